@@ -3,6 +3,7 @@
 import difflib
 import errno
 import os
+import reprlib
 from collections.abc import Iterable
 
 
@@ -18,9 +19,23 @@ class BadInput(SweepError, ValueError):
     """What the user gave cannot be used. Nothing was created or submitted."""
 
 
-def did_you_mean(word: object, known: Iterable[str]) -> str:
+class _Brief(reprlib.Repr):
+    def __init__(self) -> None:
+        super().__init__()
+        self.maxlevel, self.maxstring, self.maxother = 3, 100, 100
+
+    def repr_int(self, x: int, level: int) -> str:
+        return (
+            repr(x) if x.bit_length() < 128 else f"a number of about {x.bit_length() * 0.30103:,.0f} digits"
+        )
+
+
+brief = _Brief().repr  # What a user gave, for a message: short, whatever its size.
+
+
+def did_you_mean(word: object, known: Iterable[str], likeness: float = 0.6) -> str:
     """A sentence, with a leading space, that offers the nearest known word; or nothing."""
-    near = difflib.get_close_matches(str(word), list(known), n=1)
+    near = difflib.get_close_matches(word[:200], list(known), 1, likeness) if isinstance(word, str) else []
     return f" Did you mean {near[0]!r}?" if near else ""
 
 

@@ -10,7 +10,9 @@ from typing import TYPE_CHECKING, Any
 
 from jupysweep.errors import BadInput
 from jupysweep.spec.values import Json
-from jupysweep.trial.api import current, report, restore
+from jupysweep.trial.api import current, report
+from jupysweep.trial.checkpoints import PICKLED
+from jupysweep.trial.site.channel import channel
 
 # Lightning goes by two names, and a Trainer takes only the callbacks of its own.
 if TYPE_CHECKING or "lightning" in sys.modules:
@@ -44,9 +46,10 @@ class Report(Callback):
         global _fits
         # A Tuner runs a fit of its own, with a callback that ends it early.
         is_tuning = any(getattr(each, "_early_exit", False) for each in trainer.callbacks)
-        if stage != "fit" or is_tuning or current() is None:
+        line = channel()
+        if stage != "fit" or is_tuning or line is None:
             return
-        saved = restore() if self._checkpoint else None
+        saved = Path(line.context["restore"]) if self._checkpoint and line.context["restore"] else None
         # Each fit of a trial counts its steps on from the last one's, and only the first can be resumed.
         reporter = _Reporter(self._names, self._checkpoint and not _fits, counts_epochs=not _fits)
         trainer.callbacks[:] = [
@@ -54,7 +57,7 @@ class Report(Callback):
             reporter,
         ]
         _fits += 1
-        if isinstance(saved, Path) and _fits == 1:
+        if saved and saved.name != PICKLED and _fits == 1:
             # fit() has read its ckpt_path by now, and Lightning gives a callback no public way to change it.
             connector = trainer._checkpoint_connector
             start = connector.resume_start
@@ -80,12 +83,18 @@ class _Reporter(Checkpoint):
         self._validated = False
         self._configured: list[Json] = []  # The optimizers' settings, as this trial's own code made them.
         self._inherited: list[Json] = []  # The same, of the trial that wrote the checkpoint.
+        self._logged: Json = {}
 
     def state_dict(self) -> Json:
-        return {"configured": self._configured}
+        return {"configured": self._configured, "logged": self._logged}
 
     def load_state_dict(self, state_dict: Json) -> None:
-        self._inherited = state_dict["configured"]
+        self._inherited, self._logged = state_dict["configured"], state_dict.get("logged", {})
+
+    def on_fit_end(self, trainer: Any, pl_module: Any) -> None:
+        """A fit that was resumed after its last epoch has logged nothing."""
+        for name, value in self._logged.items():
+            trainer.callback_metrics.setdefault(name, value)
 
     def on_fit_start(self, trainer: Any, pl_module: Any) -> None:
         self._configured = [
@@ -113,6 +122,7 @@ class _Reporter(Checkpoint):
         if trial is None or (trainer.enable_validation and not validated):
             return
         logged = {name: value for name, value in trainer.callback_metrics.items() if value.numel() == 1}
+        self._logged = {name: value.detach().cpu() for name, value in logged.items()}
         if missing := [name for name in self._names or () if name not in logged]:
             raise BadInput(f"Report was given {missing[0]!r}, and the module logs only {', '.join(logged)}.")
         row = {name: logged[name].item() for name in self._names or logged if name != "step"}

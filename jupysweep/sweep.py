@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import asyncio
 import contextlib
+import functools
 import os
 import sys
 import time
 import warnings
 from collections.abc import Callable, Generator, Iterable, Iterator, Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any, Self, TypeVar, cast
 
 from jupysweep import waiting
 from jupysweep.driver import arrays, launch
@@ -18,13 +19,14 @@ from jupysweep.errors import BadInput, SweepError, did_you_mean
 from jupysweep.record import presence, steering
 from jupysweep.record.defining import define, notice_edits
 from jupysweep.record.folder import Folder, default_root, is_sweep, sweeps_in
+from jupysweep.record.places import record_place, recorded_place
 from jupysweep.record.state import State, TrialRecord
 from jupysweep.record.store import Store
 from jupysweep.spec.definition import read_definition
-from jupysweep.spec.places import Place, place_from_json
+from jupysweep.spec.places import Place
 from jupysweep.spec.resources import Resources
 from jupysweep.spec.space import Space
-from jupysweep.spec.values import Json
+from jupysweep.spec.values import Json, flag, path_text
 from jupysweep.views import summary, tables, usage
 from jupysweep.views.trial import Trial
 from jupysweep.views.usage import Usage
@@ -35,11 +37,23 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 _KEEP: Any = object()
+_Init = TypeVar("_Init", bound=Callable[..., None])
 
 
 def in_notebook() -> bool:
     shell = getattr(sys.modules.get("IPython"), "get_ipython", lambda: None)()
     return hasattr(shell, "kernel")
+
+
+def _noting_goals(init: _Init) -> _Init:
+    """A function cannot see in which order its named arguments were written."""
+
+    @functools.wraps(init)
+    def wrapper(self: Sweep, *args: Any, **kwargs: Any) -> None:
+        self._goals = sorted(("minimize", "maximize"), key=[*kwargs, "minimize", "maximize"].index)
+        init(self, *args, **kwargs)
+
+    return cast(_Init, wrapper)
 
 
 class Sweep:
@@ -57,12 +71,15 @@ class Sweep:
         timeout: No trial starts later than this after each start. In seconds, or text such as "2h".
         target: No trial starts once a complete one is this good.
         sampler: "tpe", "gp", "random", "qmc", "grid", "cmaes", a `PBT`, or an Optuna sampler.
-        pruner: "asha", "hyperband", "median", or an Optuna pruner.
+        pruner: "asha", "hyperband", "median", "none", or an Optuna pruner.
         concurrency: The most trials at once.
         retries: More tries for a trial that fails.
         trial_timeout: An attempt that takes longer fails.
     """
 
+    _goals: list[str]  # In the order in which they were written, which is that of a returned tuple.
+
+    @_noting_goals
     def __init__(
         self,
         objective: Callable[..., Any] | str | list[str],
@@ -90,8 +107,7 @@ class Sweep:
         given, pickles = read_definition(
             objective,
             space=space,
-            minimize=minimize,
-            maximize=maximize,
+            **{verb: minimize if verb == "minimize" else maximize for verb in self._goals},
             trials=trials,
             timeout=timeout,
             target=target,
@@ -119,7 +135,7 @@ class Sweep:
             on: `Local()` by default, another place, or a Dask client or cluster, which is never scaled or closed.
             detach: Keep running after this process ends.
         """
-        self._launch(on, detach)
+        self._launch(on, flag(detach, "detach"))
         if in_notebook():
             from jupysweep.notebook.showing import show
 
@@ -202,7 +218,7 @@ class Sweep:
     def enqueue(self, params: Mapping[str, Any], tags: Iterable[str] | str = ()) -> int:
         """Try these parameters next; the sampler fills in any that are left out. Returns the trial's number."""
         with self._store.lock:
-            self._steer(lambda state: steering.enqueue(state, params, tags))
+            self._steer_with_code(lambda state, pickles: steering.enqueue(state, params, tags, pickles))
             return len(self._store.state.trials) - 1
 
     def retry_failed(self) -> None:
@@ -214,7 +230,8 @@ class Sweep:
     ) -> None:
         """Change the sweep and keep its history. None lifts a limit."""
         given = {"space": space, "trials": trials, "concurrency": concurrency}
-        self._steer(lambda state: steering.update(state, {k: v for k, v in given.items() if v is not _KEEP}))
+        given = {name: value for name, value in given.items() if value is not _KEEP}
+        self._steer_with_code(lambda state, pickles: steering.update(state, given, pickles))
 
     def stack(self, number: int) -> str:
         """Where a running trial's Python threads are now."""
@@ -235,6 +252,15 @@ class Sweep:
     def _steer(self, decide: Callable[[State], list[Json]]) -> None:
         with self._reading():
             self._store.publish(decide)
+
+    def _steer_with_code(self, decide: Callable[[State, dict[str, bytes]], list[Json]]) -> None:
+        def entries(state: State) -> list[Json]:
+            pickles: dict[str, bytes] = {}
+            found = decide(state, pickles)
+            self._store.folder.keep_code(pickles)
+            return found
+
+        self._steer(entries)
 
     # Results
 
@@ -323,8 +349,9 @@ class Sweep:
     def _last_place(self) -> Any:
         """The folder knows where it last ran. Only a handle knows a password, or a user's own cluster."""
         place, own = self._store.state.place, self._last_on
-        own_record = own.on_record() if isinstance(own, Place) else None
-        return own if own is not None and own_record == place else place and place_from_json(place)
+        folder = self._store.folder
+        own_record = record_place(folder, own) if isinstance(own, Place) else None
+        return own if own is not None and own_record == place else place and recorded_place(folder, place)
 
     def _views(self, records: list[TrialRecord]) -> list[Trial]:
         folder, state = self._store.folder, self._store.state
@@ -345,8 +372,8 @@ class Sweep:
 
 def open(name_or_path: str | os.PathLike[str]) -> Sweep:
     """A handle on an existing sweep. It needs neither the objective's code nor its imports."""
-    root = default_root()
-    for path in (root / name_or_path, Path(name_or_path).expanduser()):
+    root, name_or_path = default_root(), path_text(name_or_path, "a sweep's name")
+    for path in (root / name_or_path, Path(os.path.expanduser(name_or_path))):
         if is_sweep(path):
             store = Store(Folder(Path(os.path.abspath(path))))
             if not store.state.given:

@@ -8,8 +8,8 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
 from jupysweep.errors import SweepError
-from jupysweep.spec.places import place_from_json
-from jupysweep.spec.values import duration_text, seconds
+from jupysweep.record.places import recorded_place
+from jupysweep.spec.values import duration_text, printable, seconds
 from jupysweep.views.summary import death_notice
 
 if TYPE_CHECKING:
@@ -30,7 +30,13 @@ def pauses(
     sweep: Sweep, timeout: float | str | None, progress: Progress | None, quiet: bool
 ) -> Iterator[float]:
     """Yield times to sleep until the sweep is at rest. Unless `quiet`, each problem goes to standard error once."""
-    limit_s = None if timeout is None else timeout if timeout == 0 else seconds(timeout, "timeout")
+    limit_s = (
+        None
+        if timeout is None
+        else 0
+        if isinstance(timeout, int | float) and not timeout
+        else seconds(timeout, "timeout")
+    )
     began = time.monotonic()
     said: set[str] = set()
     while True:
@@ -41,16 +47,16 @@ def pauses(
                 progress.show(state, summary, final=at_rest)
             notice = death_notice(sweep._store.folder, state)
         if summary.status == "failed":
-            raise SweepError(f"Sweep {sweep.name!r} failed. {state.error}")
+            raise SweepError(f"Sweep {sweep.name!r} failed. {summary.problems[0]}")
         if summary.status == "idle" and state.outcome != "stopped":
-            on = f"on=js.{place_from_json(state.place)!r}" if state.place else ""
+            on = f"on=js.{recorded_place(sweep._store.folder, state.place)!r}" if state.place else ""
             notice = notice or f"Trials are left and nothing runs them: call start({on})."
             raise SweepError(f"Sweep {sweep.name!r} is not running. {notice}")
         paused = ["The sweep is paused; resume it to go on."] if summary.status == "paused" else []
         for problem in summary.problems + paused:
             if not quiet and problem not in said and len(said) < MAX_SAID:
                 said.add(problem)
-                print(f"jupysweep: {problem}", file=sys.stderr, flush=True)
+                print(f"jupysweep: {printable(problem)}", file=sys.stderr, flush=True)
         if at_rest:
             return
         waited_s = time.monotonic() - began

@@ -69,6 +69,14 @@ def states(sweep):
     return [trial.state for trial in sweep.trials]
 
 
+def failed_trial(sweep, on=None):
+    """Run a sweep whose one trial must fail."""
+    with pytest.raises(js.SweepError, match="Every trial failed"):
+        sweep.run(on)
+    (trial,) = sweep.trials
+    return trial
+
+
 def steps(trial):
     return [row["step"] for row in trial.history]
 

@@ -100,7 +100,9 @@ def test_agents_work_beside_a_dask_driver_with_an_exact_budget():
 
 
 def test_a_pruner_works_across_agents():
-    sweep = js.Sweep(lambda x: js.report(value=x), {"x": [1, 2, 3]}, name="s", sampler="grid", pruner="asha")
+    sweep = js.Sweep(
+        lambda x: js.report(x) or js.report(x), {"x": [1, 2, 3]}, name="s", sampler="grid", pruner="asha"
+    )
     for _ in range(3):
         cli("agent", "s", "--count", 1)
     assert states(sweep) == ["complete", "pruned", "pruned"]

@@ -31,7 +31,11 @@ X = {"x": [1, 2]}
         (lambda: js.Sweep(square, X, name=".."), "name"),
         (lambda: js.Sweep(square, X, trials=0), "trials"),
         (lambda: js.Sweep(square, X, timeout="soon"), "timeout"),
-        (lambda: js.Sweep(square, {"x": [object()]}), "partial"),
+        (lambda: js.Sweep(square, {"x": object()}), "js.constant"),
+        (lambda: js.Sweep(square, {"x": [js.uniform(0, 1)]}), "itself a parameter"),
+        (lambda: js.Sweep(square, {"x": "loguniform(1e-3, 1)"}), r"js\.parameter\('loguniform"),
+        (lambda: js.Sweep("echo"), "no parameters and no limit"),
+        (lambda: js.Sweep(square, {"x": 10**9000}), "about 9,000 digits"),
         (lambda: js.Sweep(square, {"x": js.uniform(0, 1)}, sampler="grid"), "continuous"),
         (lambda: js.Sweep(square, {"x": js.choice(1).when(y=1)}), "'y'"),
         (lambda: js.Sweep(square, X, minimize=["a", "b"], pruner="asha"), "one objective"),
@@ -74,8 +78,7 @@ def test_a_metric_that_no_trial_reports_ends_the_sweep_early():
 
 
 def test_text_where_an_object_belongs():
-    with pytest.warns(UserWarning, match=r"js\.parameter"):
-        sweep = js.Sweep(square, {"x": "uniform(0,1)"})
+    sweep = js.Sweep(square, X)
     with pytest.raises(js.SweepError, match=r"js\.Slurm\(\)"):
         sweep.start("slurm")
 

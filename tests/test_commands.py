@@ -7,10 +7,9 @@ from pathlib import Path
 
 import psutil
 import pytest
-from support import cli, driver_pid, states, steps, until, write
+from support import cli, driver_pid, failed_trial, states, steps, until, write
 
 import jupysweep as js
-from jupysweep.trial.scrape import Scraper
 
 # Trials run one at a time, from best to worst. All but the first must be pruned, or they would never end.
 LOOP = """
@@ -132,12 +131,6 @@ def test_a_users_own_sitecustomize_still_runs(monkeypatch):
     assert js.Sweep("train.py", trials=1).run().best.metrics == {"value": 7}
 
 
-def test_a_command_that_passes_no_parameters_is_warned_of():
-    write("train.py", "print('value: 1')")
-    with pytest.warns(UserWarning, match="passes no parameter"):
-        js.Sweep("python train.py", {"x": [1, 2]})
-
-
 def test_a_script_that_is_edited_between_starts_is_a_new_version():
     write("train.py", "print('value: 1')")
     sweep = js.Sweep("train.py", {"x": [1, 2]}, name="s")
@@ -150,9 +143,7 @@ def test_a_script_that_is_edited_between_starts_is_a_new_version():
 
 def test_a_failing_command_shows_its_last_words():
     write("train.py", "import sys; sys.exit('no such dataset')")
-    assert (
-        "status 1. Its output ends:\nno such dataset" in js.Sweep("train.py", trials=1).run().trials[0].error
-    )
+    assert "status 1. Its output ends:\nno such dataset" in failed_trial(js.Sweep("train.py", trials=1)).error
 
 
 def test_a_flood_of_output_does_not_grow_the_driver():
@@ -197,24 +188,3 @@ def test_a_trial_records_where_it_came_from():
     assert found["command"] == f"{sys.executable} train.py --x=1"
     assert (found["devices"], found["git"]) == ([["3"]], {"commit": commit, "dirty": True})
     assert found["versions"]["jupysweep"] == js.__version__
-
-
-@pytest.mark.parametrize(
-    ("output", "rows"),
-    [
-        ("loss: 0.12\n", [{"loss": 0.12}]),
-        ("epoch=3 loss=1.2e-3\r\n", [{"epoch": 3, "loss": 1.2e-3}]),
-        ('INFO {"loss": 1, "val": {"acc": 2}, "note": "x"}\n', [{"loss": 1, "val.acc": 2}]),
-        ("{'loss': tensor(0.5000), 'lr': 1e-05}\n", [{"loss": 0.5, "lr": 1e-5}]),
-        ("\x1b[1mloss\x1b[0m: \x1b[32m2\x1b[0m\n", [{"loss": 2}]),
-        ("10%|# | loss=3\r50%|## | loss=3\r90%|###| loss=2\n", [{"loss": 3}, {"loss": 2}]),
-        ("val_loss: 5 at time: 12:30:01, version=1.2.3\nloss=1", [{"val_loss": 5, "loss": 1}]),
-        ("val loss: 1, train loss: 2\nloss=3\n", [{"val loss": 1, "train loss": 2, "loss": 3}]),
-        ("the loss: is unknown\n", []),
-    ],
-)
-def test_metrics_in_output_are_found_however_it_is_cut(output, rows):
-    data = output.encode()
-    for cut in range(len(data)):
-        scraper = Scraper(["loss"])
-        assert [row for _, row in scraper.feed(data[:cut]) + scraper.feed(data[cut:], final=True)] == rows

@@ -37,7 +37,7 @@ def public(trial):
         )
     yield from (f"trial.{name}" for name in dir(trial) if not name.startswith("_"))
     yield from (f"status --json has {name}" for name in trial.to_json())
-    yield from (f"current().{name}" for name in inspect.signature(Current).parameters)
+    yield from (f"current().{name}" for name in [*Current.__annotations__, "params"] if name[0] != "_")
     for name, command in {**cli.commands, "%sweep": _PARSER}.items():
         yield f"command {name}"
         yield from (
@@ -94,7 +94,7 @@ def test_imports_point_one_way():
         "clusters search",
         "record trial",
         "spec",
-        "errors",
+        "errors permissions",
     ]
     depth = {name: n for n, names in enumerate(layers) for name in names.split()}
     upward = set()

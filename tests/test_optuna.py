@@ -1,9 +1,12 @@
 """An Optuna objective, sampler or pruner does here what it does in Optuna."""
 
 import time
+from pathlib import Path
 
 import optuna
+import optuna.integration
 import pytest
+from optuna.artifacts import FileSystemArtifactStore, get_all_artifact_meta, upload_artifact
 from support import states
 
 import jupysweep as js
@@ -121,3 +124,76 @@ def test_an_enqueued_trial_takes_no_point_from_a_grid(sampler):
     assert set(states(sweep)) == {"complete"}
     assert trials[0].params["a"] == 1
     assert len({(trial.params["a"], trial.params["b"]) for trial in trials}) == 4
+
+
+def test_the_trial_may_have_any_name_and_be_handed_on():
+    def inner(trial, scale):
+        assert optuna.integration  # A module of a class of its own.
+        return scale * trial.suggest_int("x", 1, 1)
+
+    def optional(trial=None):
+        return trial.suggest_int("x", 2, 2) if trial else 0
+
+    class Callable:
+        def __call__(self, t):
+            return t.suggest_int("x", 2, 2)
+
+    for objective in (lambda t: inner(t, 2), optional, Callable()):
+        assert js.Sweep(objective, trials=1).run().best.metrics == {"value": 2}
+
+
+def test_the_study_in_a_trial_is_the_whole_one():
+    def objective(trial):
+        x, study = trial.suggest_int("x", 0, 99), trial.study
+        if trial.number == 0:
+            study.enqueue_trial({"x": 100})
+            study.set_user_attr("data", "digits")
+            Path("model").touch()
+            upload_artifact(
+                artifact_store=FileSystemArtifactStore("."), file_path="model", study_or_trial=trial
+            )
+        else:
+            trial.set_user_attr("seen", [study.best_value, len(study.trials), study.user_attrs["data"]])
+            study.stop()
+        return x
+
+    sweep = js.Sweep(objective, sampler="random").run(js.Local(1))
+    first, second = sweep.trials
+    assert (second.params, second.user_attrs["seen"]) == ({"x": 100}, [first.params["x"], 2, "digits"])
+    study = js.open(sweep.path).study
+    assert (sweep.status, study.user_attrs) == ("finished", {"data": "digits"})
+    assert [each.filename for each in get_all_artifact_meta(study.trials[0], storage=study._storage)] == [
+        "model"
+    ]
+
+
+def test_with_no_pruner_should_prune_is_optunas_default():
+    def objective(trial):
+        trial.report(trial.number, 0)
+        if trial.should_prune():
+            raise optuna.TrialPruned
+        return None if trial.number == 1 else trial.number
+
+    plain = optuna.create_study()
+    plain.optimize(objective, n_trials=8)
+    with pytest.warns(UserWarning, match="median pruner"):
+        study = js.Sweep(objective, trials=8).run(js.Local(1)).study
+    assert [(t.state, t.value) for t in study.trials] == [(t.state, t.value) for t in plain.trials]
+    assert "pruned" not in states(js.Sweep(objective, trials=8, pruner="none").run(js.Local(1)))
+
+
+def test_a_grid_goes_on_when_it_is_reopened():
+    def sweep(**more):
+        return js.Sweep(lambda trial: trial.suggest_int("x", 0, 9), name="s", **more).run(js.Local(1))
+
+    sweep(sampler="random", trials=3)
+    for trials in (5, 20):
+        found = sweep(sampler=optuna.samplers.GridSampler({"x": [0, 1, 2, 3]}), trials=trials).trials
+    assert sorted(trial.params["x"] for trial in found[3:]) == [0, 1, 2, 3]
+
+
+def test_a_parameter_that_is_never_asked_for_ends_the_sweep_early():
+    sweep = js.Sweep(lambda trial: trial.suggest_float("rate", 0, 1), {"lr": js.uniform(0, 1)}, trials=50)
+    with pytest.raises(js.SweepError, match="never asked for 'lr'"):
+        sweep.run(js.Local(1))
+    assert states(sweep) == ["failed"] * 2

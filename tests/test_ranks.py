@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 from objectives import gated
-from support import is_gone, overlapping, reported, states, steps, until, write
+from support import failed_trial, is_gone, overlapping, reported, states, steps, until, write
 
 import jupysweep as js
 
@@ -51,6 +51,8 @@ MODEL = """
         if tune:
             lightning.pytorch.tuner.Tuner(trainer).lr_find(model, data, num_training=12, update_attr=False)
         trainer.fit(model, data, data)
+        assert epochs != 1 or js.current().attempt, "interrupted after the last epoch"
+        return {"val_loss": trainer.callback_metrics["val_loss"]}
 """
 
 
@@ -62,7 +64,7 @@ def lightning_sweep(space, **more):
         import lightning  # noqa: F401
         import model
 
-        model.train(**config)
+        return model.train(**config)
 
     sys.path.insert(0, os.getcwd())
     return js.Sweep(train, space, minimize="val_loss", **more)
@@ -178,7 +180,7 @@ def test_the_error_names_the_rank_that_died_first():
             os._exit(7)
         torch.distributed.barrier()
 
-    (trial,) = js.Sweep(train, trials=1, resources=js.Resources(ranks=3)).run().trials
+    trial = failed_trial(js.Sweep(train, trials=1, resources=js.Resources(ranks=3)))
     assert trial.error.startswith("Rank 1 failed first.\nThe trial exited with status 7")
 
 
@@ -189,13 +191,13 @@ def test_ranks_that_never_meet_fail_with_the_cause(monkeypatch):
         time.sleep(1000) if js.current().rank else torch.distributed.init_process_group("gloo")
 
     monkeypatch.setenv("JUPYSWEEP_MEET_S", "2")
-    (trial,) = js.Sweep(train, trials=1, resources=js.Resources(ranks=2)).run().trials
+    trial = failed_trial(js.Sweep(train, trials=1, resources=js.Resources(ranks=2)))
     assert "in init_process_group for the other ranks" in trial.error
 
 
 @pytest.mark.parametrize(("ranks", "devices"), [(2, 1), (1, 2)])
 def test_a_trainer_of_the_wrong_size_is_refused(ranks, devices):
-    (trial,) = lightning_sweep({"devices": devices}, resources=js.Resources(ranks=ranks)).run().trials
+    trial = failed_trial(lightning_sweep({"devices": devices}, resources=js.Resources(ranks=ranks)))
     assert f"Use Trainer(devices={ranks}, num_nodes=1), or Resources(ranks={devices}, nodes=1)" in trial.error
 
 
@@ -255,4 +257,9 @@ def test_a_lone_process_that_looks_for_its_group_is_told_to_ask_for_ranks():
 
         torch.distributed.init_process_group("gloo")
 
-    assert js.Sweep(train, trials=1).run().trials[0].error.endswith("Resources(ranks=), or --ranks.")
+    assert failed_trial(js.Sweep(train, trials=1)).error.endswith("Resources(ranks=), or --ranks.")
+
+
+def test_a_fit_that_is_resumed_after_its_last_epoch_has_its_metrics():
+    (trial,) = lightning_sweep({"devices": 1, "epochs": 1}, retries=1).run().trials
+    assert (trial.attempts, trial.metrics["val_loss"]) == (2, trial.history[0]["val_loss"])

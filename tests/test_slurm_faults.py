@@ -9,7 +9,7 @@ from pathlib import Path
 import psutil
 import pytest
 from objectives import gated
-from support import driver_pid, is_gone, reported, states, steps, until
+from support import driver_pid, failed_trial, is_gone, reported, states, steps, until
 
 import jupysweep as js
 
@@ -103,7 +103,7 @@ def test_a_trial_that_kills_its_worker_fails_after_three_losses(cluster):
         psutil.Process().parent().parent().kill()
         time.sleep(1000)
 
-    (trial,) = js.Sweep(train, trials=1).run(js.Slurm()).trials
+    trial = failed_trial(js.Sweep(train, trials=1), js.Slurm())
     assert (trial.state, trial.attempts) == ("failed", 3)
     assert "lost its worker 3 times" in trial.error
 
@@ -141,7 +141,7 @@ def test_a_trial_that_slurm_kills_for_memory_says_so(cluster):
         "JobAcctGatherType=jobacct_gather/linux\nJobAcctGatherFrequency=1\nJobAcctGatherParams=OverMemoryKill"
     )
     try:
-        (trial,) = js.Sweep(train, trials=1, resources=js.Resources(memory="500MB")).run(js.Slurm()).trials
+        trial = failed_trial(js.Sweep(train, trials=1, resources=js.Resources(memory="500MB")), js.Slurm())
     finally:
         cluster.restart()
     assert (trial.state, trial.attempts) == ("failed", 1)

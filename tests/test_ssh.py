@@ -249,7 +249,7 @@ def test_a_host_whose_clock_is_behind_accepts_the_certificate():
 
 
 def test_a_password_is_never_shown():
-    assert repr(js.SSH("h1", password="secret")) == "SSH(hosts=['h1'])"
+    assert repr(js.SSH("h1", password="secret")) == "SSH(hosts=['h1'], password=…)"
 
 
 @pytest.mark.ssh

@@ -4,7 +4,6 @@ import collections
 import json
 import math
 import sys
-import warnings
 from pathlib import Path
 
 import pytest
@@ -16,6 +15,7 @@ from jupysweep.cli.sampling import samples
 from jupysweep.spec.wandb_file import read_sweep_file
 
 HEAD = "program: train.py\nmethod: random\n"
+ONE = "parameters: {x: {value: 1}}\n"
 GRIDS = {"kami": 27, "ndr": 10, "proteinworkshop": 90, "rebrac": 144, "wandb-sweeps": 8, "yaib": 72}
 
 
@@ -155,6 +155,18 @@ def test_macros(item, expected, monkeypatch):
         ),
         ("method: grid\nparameters: {x: {value: 1}}", "give --program"),
         (f"{HEAD}parameters: !!python/object/apply:os.mkdir [hacked]", "line 3"),
+        (f"{HEAD}{ONE}metric: {{name: a, goal: up}}", "line 4: .*`goal: maximize`"),
+        (f"{HEAD}{ONE}metric: {{name: a, direction: maximize}}", "line 4: 'direction'.*goal"),
+        (f"{HEAD}{ONE}early_terminat: {{min_iter: 1}}", "line 4: .*Did you mean 'early_terminate'"),
+        (f"{HEAD}{ONE}count: 5", "line 4: .*`run_cap:`"),
+        (f"{HEAD}{ONE}y: {{values: [1]}}", "line 4: .*Indent it"),
+        (f"{HEAD}parameters: {{x: {{min: 1, max: 9, distrbution: uniform}}}}", "Did you mean 'distribution'"),
+        (f"{HEAD}parameters: {{x: {{min: 1, max: 9, q: 2}}}}", "`distribution: q_uniform`"),
+        (f"{HEAD}parameters: {{x: {{distribution: log_uniform, min: 0.1, max: 10}}}}", "log_uniform_values"),
+        (
+            f"{HEAD}parameters: {{x: {{distribution: q_log_uniform, min: 16, max: 64}}}}",
+            "q_log_uniform_values",
+        ),
         ("", "the file is empty"),
         (f"```yaml\n{HEAD}```", "line 1: .*Remove the lines of ```"),
         ("program:\xa0a.py\nmethod: grid", "non-breaking spaces"),
@@ -173,16 +185,21 @@ def test_a_mistake_names_the_file_the_line_and_the_fix(text, words):
     assert not Path("hacked").exists()
 
 
-def test_what_wandb_lets_pass_is_a_warning():
-    text = f"{HEAD}metric: {{name: a, goal: up}}\nfoo: 1\n"
-    text += "parameters:\n  x: {distribution: log_uniform, min: 1e-4, max: 0.1}"
-    with warnings.catch_warnings(record=True, action="always") as caught:
-        assert read(text)["minimize"] == "a"
-    said = "\n".join(str(each.message) for each in caught)
-    assert all(
-        words in said
-        for words in ("'foo' means nothing", "it means minimize", "draws from 1.0001 to 1.10517")
-    )
+def test_a_key_that_cannot_change_the_search_is_only_a_warning():
+    with pytest.warns(UserWarning, match="'foo' means nothing"):
+        assert read(f"{HEAD}{ONE}metric: {{name: a, goal: Max}}\nfoo: 1\n")["maximize"] == "a"
+
+
+def test_a_changed_file_is_a_new_sweep_and_an_earlier_one_goes_on():
+    write("train.py", "print('a: 1')")
+    for value, goal, cap in ((1, "min", 1), (2, "min", 1), (1, "max", 1), (1, "min", 2)):
+        more = f"name: s\nrun_cap: {cap}\nmetric: {{name: a, goal: {goal}}}"
+        cli("run", write("sweep.yaml", f"{HEAD}parameters: {{x: {{min: 0.0, max: {value}}}}}\n{more}"))
+    assert {path.name: len(js.open(path).trials) for path in Path("sweeps").glob("s*")} == {
+        "s": 2,
+        "s-2": 1,
+        "s-3": 1,
+    }
 
 
 @pytest.mark.parametrize(

@@ -16,7 +16,7 @@ import click
 import jupysweep as js
 from jupysweep.cli import options, sources
 from jupysweep.errors import BadInput, SweepError
-from jupysweep.spec.values import plural
+from jupysweep.spec.values import path_text, plural, printable
 
 if TYPE_CHECKING:
     from jupysweep.sweep import Sweep
@@ -194,6 +194,8 @@ def export(name: str, csv: Path | None, html: Path | None, optuna: str | None) -
 
     if not (csv or html or optuna):
         raise BadInput("say what to write: --csv FILE, --html FILE or --optuna URL.")
+    for flag, where in (("--csv", csv), ("--html", html), ("--optuna", optuna)):
+        path_text(where or "", flag)
     sweep = js.open(name)
     with sweep._reading() as state:
         exports.export(state, sweep.name, sweep._summary(), csv, html, optuna)
@@ -261,12 +263,10 @@ def run_to_end(sweep: Sweep, place: Any, detach: bool) -> None:
         print(f"{words} {handle}{scheduler}", file=sys.stderr)
         sys.exit(130)
     print_best(sweep)
-    if sweep.trials and all(trial.state == "failed" for trial in sweep.trials):
-        raise SweepError(f"every trial failed. See why with: jupysweep logs {handle} 0")
 
 
 def _show_warning(message: Warning | str, *args: Any, **kwargs: Any) -> None:
-    print(f"jupysweep: warning: {message}", file=sys.stderr)
+    print(f"jupysweep: warning: {printable(str(message))}", file=sys.stderr)
 
 
 def main() -> None:
@@ -279,5 +279,5 @@ def main() -> None:
         error.show()
         sys.exit(error.exit_code)
     except SweepError as error:
-        print(f"jupysweep: {error}", file=sys.stderr)
+        print(f"jupysweep: {printable(str(error))}", file=sys.stderr)
         sys.exit(2 if isinstance(error, BadInput) else 1)

@@ -1,5 +1,6 @@
 """The options that the command line and the magic share, and what they become in Python."""
 
+import re
 import shlex
 from typing import Any
 
@@ -70,7 +71,9 @@ _SLURM_ONLY = ("partition", "walltime", "account", "max_jobs", "gpu_type", "prol
 
 
 def given(values: Json, options: list[click.Option]) -> Json:
-    found = {option.name: values.get(option.name or "") for option in options}
+    """In the order in which they were typed."""
+    names = {option.name for option in options}
+    found = {name: value for name, value in values.items() if name in names}
     return {
         str(k): list(v) if isinstance(v, tuple) else v
         for k, v in found.items()
@@ -87,11 +90,9 @@ def sweep_arguments(values: Json) -> Json:
     arguments = given(values, SWEEP)
     if given(values, RESOURCES):
         arguments["resources"] = resources(values)
-    if arguments.get("pruner") == "none":
-        arguments["pruner"] = None
     if arguments.get("sampler", "").lower().startswith("pbt"):
         numbers = arguments["sampler"][3:].strip("()").split(",")
-        if len(numbers) != 3 or not all(number.strip().isdecimal() for number in numbers):
+        if len(numbers) != 3 or not all(re.fullmatch(r" *[0-9]{1,12} *", number) for number in numbers):
             raise BadInput('write PBT as --sampler "pbt(POPULATION,INTERVAL,STEPS)", such as "pbt(8,5,100)".')
         arguments["sampler"] = PBT(*map(int, numbers))
     return arguments

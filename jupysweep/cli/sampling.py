@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from jupysweep.search.draws import Draws
 from jupysweep.spec.command import expand
 from jupysweep.spec.definition import Definition, read_definition
+from jupysweep.spec.objects import of_trial, replaced
 from jupysweep.spec.values import Json
 
 
@@ -21,9 +22,12 @@ def samples(arguments: Json, count: int | None) -> Iterator[Json]:
     for number in itertools.islice(range(size) if size else itertools.count(), wanted):
         params = space.nest(draws.point(number, size is not None))
         folder = f"trials/{number}"
+        passed = params
+        for path, entry in of_trial(definition.objects, space, params) if objective.command else ():
+            passed = replaced(passed, path, entry["plain"])
         command = objective.command and expand(
             objective.command,
-            params,
+            passed,
             optional=space.conditional,
             run_id=f"sample-{number}",
             trial_dir=folder,

@@ -2,6 +2,7 @@
 
 import json
 import math
+import os
 import shutil
 import sys
 from typing import Any
@@ -11,11 +12,11 @@ from rich.console import Console
 from jupysweep.errors import SweepError
 from jupysweep.record.folder import default_root, sweeps_in
 from jupysweep.record.steering import find_trial
-from jupysweep.spec.values import Json
+from jupysweep.spec.values import Json, printable
 from jupysweep.sweep import Sweep
 from jupysweep.sweep import open as open_sweep
 from jupysweep.views.summary import number_text
-from jupysweep.views.terminal import trial_grid
+from jupysweep.views.terminal import one_line, trial_grid
 from jupysweep.views.trial import log_heading
 
 
@@ -53,7 +54,7 @@ def print_list(as_json: bool) -> None:
     for row in rows:
         print(
             f"{row['name']:{width}}  {row['status']:8}  "
-            f"{row['progress']}{row['best'] and ' · best '}{row['best']}"
+            + one_line(f"{row['progress']}{row['best'] and ' · best '}{row['best']}")
         )
 
 
@@ -64,9 +65,9 @@ def print_status(sweep: Sweep, as_json: bool) -> None:
         results = {"best": best and best.to_json(), "trials": [trial.to_json() for trial in trials]}
         print(json_text(about | results | {"jobs": sweep.jobs, "usage": dict(sweep.usage)}))
         return
-    print(f"{sweep.name}: {summary.line}")
+    print(one_line(f"{sweep.name}: {summary.line}"))
     for problem in summary.problems:
-        print(f"\n{problem}")
+        print(f"\n{printable(problem)}")
     for job in sweep.jobs:
         if job["state"] != "ended":
             print(f"job {job['id']}: {job['state']} {job.get('hosts') or job.get('reason') or ''}")
@@ -83,18 +84,25 @@ def print_log(sweep: Sweep, number: int) -> None:
     files = trial.log_files
     for path in files:
         print(log_heading(path) * (len(files) > 1), end="", flush=True)
+        if not os.access(path, os.R_OK):
+            raise SweepError(f"{path} is private to its owner, since the command uses ${{envvar:…}}.")
         with path.open("rb") as log:
             shutil.copyfileobj(log, sys.stdout.buffer)
     sys.stdout.flush()
     if trial.error and "Traceback" not in trial.error:  # A traceback is in the log already.
-        print(trial.error.partition(" Its output ends:")[0], file=sys.stderr)
+        print(printable(trial.error.partition(" Its output ends:")[0]), file=sys.stderr)
 
 
 def print_best(sweep: Sweep) -> None:
-    several = len(sweep._store.state.definition.metrics) > 1
+    objectives = sweep._store.state.definition.metrics
+    several = len(objectives) > 1
     for trial in sweep.pareto if several else filter(None, [sweep.best]):
+        labels = sweep._store.state.definition.space.flatten(trial.params).keys() - objectives
+        logged = {
+            f"metrics.{name}" if name in labels else name: value for name, value in trial.metrics.items()
+        }
         metrics, params = (
-            ", ".join(f"{k}={number_text(v)}" for k, v in d.items()) for d in (trial.metrics, trial.params)
+            one_line(", ".join(f"{k}={number_text(v)}" for k, v in d.items())) for d in (logged, trial.params)
         )
         print(f"{'Pareto' if several else 'Best'} trial {trial.number}: {metrics}\n  {params}")
     print(f"Results are in {sweep.path}")

@@ -32,7 +32,9 @@ def sweep_arguments(source: str, assignments: tuple[str, ...], values: Json, mus
         if goal and goal != {verb: [name] for verb, name in own_goal.items()}:
             # The file's target is for the file's metric.
             arguments = {key: value for key, value in arguments.items() if key not in (*own_goal, "target")}
-        elif not (goal or own_goal) and (arguments["sampler"] == "tpe" or (arguments | given).get("pruner")):
+        elif not (goal or own_goal) and (
+            arguments["sampler"] == "tpe" or (arguments | given).get("pruner", "none") != "none"
+        ):
             raise BadInput(
                 f"{source}: bayes and early_terminate need a metric. Add `metric:`, or give --minimize."
             )

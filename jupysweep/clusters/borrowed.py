@@ -6,7 +6,7 @@ from distributed import Client
 
 from jupysweep.clusters.link import gpus_of
 from jupysweep.clusters.pool import Pool
-from jupysweep.errors import BadInput
+from jupysweep.errors import BadInput, brief
 from jupysweep.spec.resources import SLACK, Resources
 from jupysweep.spec.values import Json
 
@@ -53,7 +53,7 @@ def locate(on: Any, resources: Resources) -> tuple[str, Any]:
         address = on.scheduler.address
     if not isinstance(address, str):
         raise BadInput(
-            f"on= takes a place such as js.Local() or js.Slurm(), or a Dask client or cluster: not {on!r}."
+            f"on= takes a place such as js.Local() or js.Slurm(), or a Dask client or cluster: not {brief(on)}."
         )
     security = getattr(on, "security", None)
     try:

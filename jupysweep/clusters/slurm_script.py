@@ -11,6 +11,7 @@ import dask
 from dask_jobqueue.slurm import SLURMJob, slurm_format_bytes_ceil
 
 from jupysweep.clusters.slurm_commands import asks_for_gpus
+from jupysweep.errors import BadInput, brief
 from jupysweep.spec.places import Slurm, SlurmArray
 from jupysweep.spec.resources import Resources
 from jupysweep.spec.values import Json
@@ -22,6 +23,10 @@ class JobScript:
     def __init__(self, place: Slurm, resources: Resources) -> None:
         self._place, self._resources = place, resources
         self._section = f"jobqueue.{place.options.get('config_name', 'slurm')}"
+        if not isinstance(dask.config.get(self._section, None), dict):
+            raise BadInput(
+                f"jobqueue.yaml has no section {brief(place.options['config_name'])}. Check config_name=."
+            )
 
     def option(self, name: str) -> Any:
         """An option of SLURMCluster: as given, else as in jobqueue.yaml."""

@@ -8,9 +8,10 @@ import warnings
 
 from jupysweep.clusters import slurm_commands as slurm
 from jupysweep.errors import BadInput, SweepError
+from jupysweep.record.places import record_place, recorded_place
 from jupysweep.record.state import FINAL, State
 from jupysweep.record.store import Store
-from jupysweep.spec.places import SlurmArray, place_from_json
+from jupysweep.spec.places import SlurmArray
 from jupysweep.spec.values import Json
 
 MAX_TASKS = 1000  # Slurm's default MaxArraySize allows indexes up to 1000.
@@ -32,10 +33,10 @@ def submit(store: Store, place: SlurmArray) -> None:
 
     slurm.require_slurm()
     state, folder = store.refresh(), store.folder
-    queued = Watch(store).queued()
-    if queued and state.array and state.array["place"] != place.to_json():
+    queued, recorded = Watch(store).queued(), record_place(folder, place)
+    if queued and state.array and state.array["place"] != recorded:
         warnings.warn(
-            f"sweep {folder.name!r} is already running on js.{place_from_json(state.array['place'])!r}. "
+            f"sweep {folder.name!r} is already running on js.{recorded_place(folder, state.array['place'])!r}. "
             "To change that, stop it and start it again.",
             stacklevel=5,
         )
@@ -58,9 +59,7 @@ def submit(store: Store, place: SlurmArray) -> None:
             with contextlib.suppress(slurm.SlurmError):
                 slurm.cancel_named(name)
         raise SweepError(f"Slurm refused the job array.\n{error}\n{slurm.advice(str(error))}") from None
-    store.publish(
-        lambda _: [{"op": "array", "id": job, "name": name, "logs": str(logs), "place": place.to_json()}]
-    )
+    store.publish(lambda _: [{"op": "array", "id": job, "name": name, "logs": str(logs), "place": recorded}])
     with contextlib.suppress(slurm.SlurmError):  # It is submitted, and the watch will ask again.
         if never := next((j for j in slurm.queue(name).values() if j.is_hopeless(place.partition)), None):
             slurm.cancel_named(name)
@@ -71,7 +70,7 @@ def resubmit(store: Store, watch: "Watch") -> None:
     """Agents do not wait through a pause, so resuming a sweep that ran as an array needs new ones."""
     state = store.refresh()
     if state.array and state.place == state.array["place"] and state.outcome is None:
-        place = place_from_json(state.array["place"])
+        place = recorded_place(store.folder, state.array["place"])
         assert isinstance(place, SlurmArray)
         submit(store, place)
         watch.forget()
@@ -83,6 +82,7 @@ class Watch:
     def __init__(self, store: Store) -> None:
         self._store = store
         self._queued: list[Json] = []
+        self._array: str | None = None
         self._over: str | None = None
         self.forget()
 
@@ -94,6 +94,9 @@ class Watch:
         array = state.array
         if array is None or array["id"] == self._over:
             return []
+        if array["id"] != self._array:  # Another process has submitted a new one.
+            self._array = array["id"]
+            self.forget()
         if self._drivers != len(state.present):
             self._drivers, self._gap_s = len(state.present), POLL_FIRST_S
         if time.monotonic() >= self._asked_at + self._gap_s:

@@ -2,16 +2,19 @@
 
 import os
 
+from jupysweep.permissions import make_private
 from jupysweep.record.folder import Folder
+from jupysweep.spec.command import variables_of
 from jupysweep.spec.values import Json
-from jupysweep.trial.files import CHUNK_BYTES
+from jupysweep.trial.checkpoints import PICKLED
+from jupysweep.trial.files import CHUNK_BYTES, code_files
 
 
 def answer(folder: Folder, order: Json, request: Json) -> Json:
     """Carry out a "list", "read" or "write", within the paths that the attempt's order names."""
     allowed = [order["dir"], order["checkpoints"], *order["outputs"]]
     if request["op"] != "write":
-        allowed += filter(None, [order["file"], order["restore"]])
+        allowed += filter(None, [*code_files(order), order["restore"]])
     relative = os.path.normpath(request["path"])
     path = folder.path / relative
     try:
@@ -27,6 +30,8 @@ def answer(folder: Folder, order: Json, request: Json) -> Json:
         (path if request["data"] is None else path.parent).mkdir(parents=True, exist_ok=True)
         if request["data"] is not None:
             with path.open("ab" if request["offset"] else "wb") as target:
+                if path.name == PICKLED or variables_of(order["command"] or []):
+                    make_private(target.fileno())
                 target.write(request["data"])
                 if request["last"] and relative.startswith(order["checkpoints"]):
                     target.flush()

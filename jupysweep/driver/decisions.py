@@ -1,18 +1,24 @@
 """The driver's decisions, as functions of plain data."""
 
 import math
+import re
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 
 from jupysweep.errors import did_you_mean
+from jupysweep.record.presence import every_trial_failed
 from jupysweep.record.state import State, TrialRecord
 from jupysweep.spec.values import Json, is_number, plural
 from jupysweep.trial.deaths import MORE_MEMORY, first_cause, with_advice
 
 MAX_LOSSES = 3
 MAX_FRUITLESS = 5
+MAX_MISTAKES = 2  # Failures that point at the sweep's definition, and not at their parameters.
 MARGIN_S = 3.0  # Left over at a job's end, beyond what a trial is thought to need.
+
+
+_LENGTH = re.compile(r"(?i)epoch|steps|iter|rounds|estimators")
 
 
 @dataclass(frozen=True)
@@ -59,7 +65,8 @@ def combine(outcomes: list[Json]) -> Json:
     for state in ("gone", "terminated", "full", "failed", "pruned", "ended"):
         if found := [outcome for outcome in outcomes if outcome["state"] == state]:
             return first_cause(found) if state == "failed" else found[0]
-    return {"state": "complete", "result": {k: v for each in outcomes for k, v in each["result"].items()}}
+    merged = {key: value for each in outcomes for key, value in each.items()}
+    return merged | {"result": {k: v for each in outcomes for k, v in each["result"].items()}}
 
 
 def ending(
@@ -80,14 +87,15 @@ def _ending(state: State, trial: TrialRecord, told: str | None, outcome: Json, b
     definition, attempt = state.definition, trial.attempts[-1]
     metrics = trial.metrics | outcome.get("result", {})
     how, cause = outcome["state"], outcome.get("cause", told or "interrupted")
-    if attempt.verdict:
+    if attempt.verdict and not ran_to_its_end(outcome):
         how = cause = attempt.verdict
     elif told == "moved" and how == "complete":  # It swallowed the exception that told it to leave.
         how = "ended"
 
     def final(name: str, why: str, error: str | None = None) -> Json:
         fields = {"state": name, "cause": why, "metrics": metrics, "reports": len(attempt.rows)}
-        return fields | ({"error": error} if error else {})
+        last = {"last_step": attempt.rows[-1]["step"]} if attempt.rows and name == "complete" else {}
+        return fields | last | ({"error": error} if error else {})
 
     def failure(error: str, why: str = "failed") -> Json:
         if why == "failed" and trial.failures < definition.retries:
@@ -96,13 +104,20 @@ def _ending(state: State, trial: TrialRecord, told: str | None, outcome: Json, b
 
     if how in ("complete", "pruned", "stretch"):
         for name in definition.metrics:
-            if is_number(metrics.get(name)) and math.isnan(metrics[name]):
-                return failure(f"The objective {name!r} is NaN.")
-            if how != "pruned" and definition.needs_metric and not is_number(metrics.get(name)):
-                return failure(_missing(name, metrics, definition.objective.command is not None), "no metric")
+            value, sign = metrics.get(name), definition.signs[definition.metrics.index(name)]
+            if is_number(value) and not sign * value > -math.inf:
+                return failure(f"The objective {name!r} is {'NaN' if math.isnan(value) else value}.")
+            if how != "pruned" and definition.needs_metric and not is_number(value):
+                given = list(dict.fromkeys([*metrics, *outcome.get("printed", ())]))
+                error = _missing(name, given, definition.objective.command is not None)
+                return failure(error, "no metric") | (
+                    {"mistake": True} if did_you_mean(name, given, 0.85) else {}
+                )
         return final("pruned" if how == "pruned" else "complete", how)
     if told == "stopped":
         return final("stopped", told)
+    if how == "failed" and outcome.get("mistake"):  # Another try would end the same way.
+        return failure(outcome["error"], outcome.get("cause", "mistake")) | {"mistake": True}
     if how == "failed" and told is None:
         return failure(with_advice(outcome["error"]))
     words = outcome.get("words", "")
@@ -120,10 +135,29 @@ def _ending(state: State, trial: TrialRecord, told: str | None, outcome: Json, b
     return {"state": "waiting", "cause": cause} | ({"words": words} if words else {})
 
 
-def _missing(name: str, metrics: Json, is_command: bool) -> str:
-    if metrics:
-        return f"The trial ended with no metric {name!r}; it gave {', '.join(list(metrics)[:12])}." + (
-            did_you_mean(name, metrics)
+def ran_to_its_end(outcome: Json) -> bool:
+    """Whether a script that only prints had ended by itself before a verdict could reach it."""
+    return outcome["state"] == "complete" and "printed" in outcome
+
+
+def may_be_last(state: State, trial: TrialRecord, step: int) -> bool:
+    """Whether a report may be a trial's last. Pruning it there would save nothing, and lose its result."""
+    if step in state.last_steps:
+        return True
+    count = len(trial.history)
+    params = state.definition.space.flatten(trial.params)
+    if any(_LENGTH.search(label) and value in (step, count) for label, value in params.items()):
+        return True
+    if state.last_steps:
+        return False
+    others = [each.attempts[-1].rows for each in state.trials if each is not trial and each.attempts]
+    return bool(max((rows[-1]["step"] for rows in others if rows), default=None) == step)
+
+
+def _missing(name: str, given: list[str], is_command: bool) -> str:
+    if given:
+        return f"The trial ended with no metric {name!r}; it gave {', '.join(given[-12:])}." + (
+            did_you_mean(name, given)
             or " Name one of those to minimize or maximize, and run the sweep again."
         )
     how = f'Print a line such as "{name}: 0.12"' if is_command else "Return it"
@@ -133,14 +167,18 @@ def _missing(name: str, metrics: Json, is_command: bool) -> str:
 def fatal_pattern(state: State, at_rest: bool = False) -> str | None:
     """Why nothing more should be launched: failures that look like a mistake, and not like bad parameters."""
     failed = state.failed_since_start
-    if not failed:
+    if at_rest and 0 < state.counts["failed"] == len(state.trials):
+        return every_trial_failed(state)
+    if not failed or (state.counts["complete"] and state.definition.objective.version in state.working_code):
         return None
     last = failed[-1]
-    if not all(name in state.metric_names for name in state.definition.metrics):
-        for trial in failed:
-            end = trial.attempts[-1].end or {}
-            if end.get("cause") == "no metric" and (end["metrics"] or at_rest):
-                return f"No trial has reported its objective. Trial {trial.number}: {trial.error}"
+    drawn = [(each, each.attempts[-1].end or {}) for each in failed if "draw" in each.attempts[0].claim]
+    mistaken = [trial for trial, end in drawn if end.get("mistake")]
+    silent = [trial for trial, end in drawn if end.get("cause") == "no metric"]
+    unheard = not all(name in state.metric_names for name in state.definition.metrics)
+    if len(mistaken) >= MAX_MISTAKES or (unheard and len(silent) >= MAX_FRUITLESS):
+        last = (mistaken or silent)[-1]
+        return f"No trial has given a result. Trial {last.number}: {last.error}"
     if len(failed) >= MAX_FRUITLESS and state.definition.objective.version not in state.working_code:
         return (
             f"{plural(len(failed), 'trial')} failed, and none has given a report or a result. "
@@ -150,18 +188,18 @@ def fatal_pattern(state: State, at_rest: bool = False) -> str | None:
     return None
 
 
-def reached_target(state: State) -> bool:
+def is_done(state: State) -> bool:
+    """Whether a trial has reached the target, or has stopped its study."""
     target = state.definition.target
-    return (
-        target is not None
-        and state.best is not None
-        and state.score(state.best) <= state.definition.signs[0] * target
+    reached = (
+        target is not None and state.best and state.score(state.best) <= state.definition.signs[0] * target
     )
+    return bool(reached or state.halted)
 
 
 def room(state: State) -> float:
     """How many more trials may run at once."""
-    if state.paused or fatal_pattern(state) or reached_target(state):
+    if state.paused or fatal_pattern(state) or is_done(state):
         return 0
     return max(0, (state.definition.concurrency or math.inf) - len(state.running))
 

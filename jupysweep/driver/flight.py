@@ -2,15 +2,21 @@
 
 from __future__ import annotations
 
+import base64
 import collections
+import pickle
 import time
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 from jupysweep.driver import carrying, decisions
 from jupysweep.driver.decisions import Slot
+from jupysweep.errors import SweepError
+from jupysweep.record import steering
 from jupysweep.record.state import TrialRecord
+from jupysweep.spec import command, objects
 from jupysweep.spec.values import Json
+from jupysweep.trial.steps import position_of
 
 if TYPE_CHECKING:
     from jupysweep.driver.loop import Driver
@@ -29,6 +35,9 @@ class Flight:
         self._orders = {slot.name: self._order(node) for node, slot in enumerate(slots)}
         self._verdicts: collections.deque[Json] = collections.deque(maxlen=1000)
         self._reports = 0
+        self.halts = False
+        self._prune_next = False
+        self._late_rows: list[Json] = []  # What a script printed after its verdict.
         self._followers: list[tuple[str, Json]] = []
         self._suggesting: dict[str, list[tuple[str, int]]] = {}
 
@@ -78,6 +87,20 @@ class Flight:
                 self._suggest(slot, message)
             case "note":
                 self.note("note", kind=message["kind"], key=message["key"], value=message["value"])
+            case "study_attr":
+                self._driver.store.note(
+                    {"op": "study_attr", "key": message["key"], "value": message["value"]}
+                )
+            case "study":
+                from jupysweep.views.study import to_study
+
+                study = to_study(self._driver.store.refresh(), self._driver.store.folder.name)
+                text = base64.b64encode(pickle.dumps(study)).decode()
+                self._send(slot, {"op": "reply", "id": message["id"], "study": text})
+            case "enqueue":
+                self._enqueue(slot, message)
+            case "halt":
+                self.halts = True
             case "stack":
                 self.note("stack", text=message["text"], node=[each.name for each in self.slots].index(slot))
             case "meet":
@@ -91,6 +114,19 @@ class Flight:
             case "done":
                 self.landed(slot, message)
 
+    def admit_late_rows(self) -> None:
+        rows, self._late_rows = self._late_rows, []
+        for fields in rows:
+            self.note("report", **fields)
+
+    def _enqueue(self, slot: str, message: Json) -> None:
+        reply = {}
+        try:
+            self._driver.store.publish(lambda state: steering.enqueue(state, message["params"], (), {}))
+        except SweepError as error:
+            reply = {"error": str(error)}
+        self._send(slot, {"op": "reply", "id": message["id"], **reply})
+
     def _send(self, slot: str, message: Json) -> None:
         self._driver.executor.send(slot, message)
 
@@ -101,7 +137,12 @@ class Flight:
         claim = trial.attempts[-1].claim
         ranks = range(node * resources.ranks, (node + 1) * resources.ranks)
         special = objective.special(definition.space)
-        kept = claim.get("kept", 0)
+        kept, space = claim.get("kept", 0), definition.space
+        earlier = [] if claim.get("checkpoint") else trial.positions
+        labels = list(space.flatten(trial.given)) if objective.command or "trial" in special else []
+        fixed = space.params.keys() - command.varying(space) if objective.command else ()
+        named = objective.accepts is None or "config" in special or "trial" not in special
+        made = objects.of_trial(definition.objects, space, trial.params)
         return {
             **self._about,
             "run_id": folder.run_id(trial.number),
@@ -109,6 +150,15 @@ class Flight:
             "metrics": definition.metrics,
             "signs": definition.signs,
             "special": special,
+            "returns": objective.returns,
+            "needs_metric": definition.needs_metric,
+            "objects": [(p, e | {"file": f"code/{e['file']}"} if "file" in e else e) for p, e in made],
+            "asks": []
+            if named
+            else [k for k in labels if space.paths.get(k, [k])[0] not in (objective.accepts or ())],
+            "unpassed": command.unpassed(objective.command or [], [k for k in labels if k not in fixed]),
+            "kept": kept,
+            "earlier": [(row["step"], position_of(row) | at) for row, at in earlier],
             "pruning": bool(definition.pruner or trial.lineage),
             "step": trial.history[kept - 1]["step"] if kept else trial.lineage.get("start", 0),
             "timeout_s": definition.trial_timeout,
@@ -135,11 +185,13 @@ class Flight:
     def _report(self, slot: str, message: Json) -> None:
         checkpoint = message.get("checkpoint")
         verdict: Json = {"end": True}
+        fields: Json = {key: message[key] for key in ("row", "kept", "at", "checkpoint") if key in message}
         if self.told in (None, "interrupted"):  # A trial may save its work when it is told to stop.
-            self.note("report", row=message["row"], **({"checkpoint": checkpoint} if checkpoint else {}))
+            self.note("report", **fields)
             verdict = {"end": True} if self.told else self._judge(message)
         else:
             checkpoint = None
+            self._late_rows += [fields] * bool(message.get("printed"))
         self._pronounce(slot, message, verdict, checkpoint)
 
     def _pronounce(self, slot: str, message: Json, verdict: Json, checkpoint: str | None = None) -> None:
@@ -166,8 +218,10 @@ class Flight:
             now = time.monotonic()
             self.checkpoint_gap_s, self._safe_at = max(self.checkpoint_gap_s, now - self._safe_at), now
         judged = definition.pruner and definition.metrics[0] in row and not message.get("advisory")
-        if judged and driver.should_prune(self.trial):
-            self.told = "pruned"
+        doomed = judged and (self._prune_next or driver.should_prune(self.trial))
+        if doomed:  # Where this may be its last step, the next report shows that it was not.
+            self._prune_next = decisions.may_be_last(driver.store.state, self.trial, row["step"])
+            self.told = None if self._prune_next else "pruned"
         elif (until := self.trial.lineage.get("until")) and row["step"] >= until:
             last = row["step"] >= definition.sampler.get("steps", 0) and definition.metrics[0] in row
             self.told = "stretch" if saved or last else None

@@ -58,6 +58,7 @@ class Flights:
             ends = [
                 {"op": "end", "trial": flight.trial.number, "attempt": flight.attempt}
                 | decisions.ending(state, flight.trial, flight.told, outcome, flight.began_fresh)
+                | ({"halts": True} if flight.halts else {})
                 for flight, outcome in zip(flights, outcomes, strict=True)
                 if flight.trial.owner == driver.name
             ]
@@ -84,6 +85,8 @@ class Flights:
 
     def _outcome(self, flight: Flight) -> Json:
         outcome = decisions.combine(list(flight.outcomes.values()))
+        if decisions.ran_to_its_end(outcome):
+            flight.admit_late_rows()
         if outcome["state"] in ("ended", "terminated") and self._slots.left_s(flight.job) <= 1:
             return outcome | {"cause": "walltime", "words": f"job {flight.job} reached its time limit"}
         return outcome

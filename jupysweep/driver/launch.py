@@ -5,6 +5,7 @@ import contextlib
 import functools
 import json
 import os
+import re
 import secrets
 import subprocess
 import sys
@@ -17,11 +18,13 @@ from jupysweep.clusters.sizing import local_slots
 from jupysweep.clusters.slurm_commands import asks_for_gpus, require_slurm
 from jupysweep.driver import arrays
 from jupysweep.driver.recovery import Undertaker
-from jupysweep.errors import BadInput
+from jupysweep.errors import BadInput, brief
+from jupysweep.permissions import make_private
 from jupysweep.record import presence
+from jupysweep.record.places import record_place, recorded_place
 from jupysweep.record.state import State
 from jupysweep.record.store import Store
-from jupysweep.spec.places import SSH, Local, Place, Slurm, SlurmArray, place_from_json
+from jupysweep.spec.places import SSH, Local, Place, Slurm, SlurmArray
 from jupysweep.spec.resources import Resources
 from jupysweep.spec.values import Json
 
@@ -48,7 +51,7 @@ def start(store: Store, on: Any, detach: bool) -> None:
     """Start a Dask driver, unless there is one."""
     resources = store.refresh().definition.resources
     Undertaker(store).bury_the_dead()
-    if presence.is_spent(store.state) and store.state.outcome == "finished":
+    if presence.is_spent(store.state) and store.state.outcome in ("finished", "failed"):
         return
     if has_dask_driver(store.state) and not isinstance(on, SlurmArray):
         _say_what_is_ignored(store, on, detach)
@@ -56,8 +59,8 @@ def start(store: Store, on: Any, detach: bool) -> None:
     found = check_place(on, resources, detach)
     if on is None and (last := store.state.place) and last["kind"] != "Local":
         warnings.warn(
-            f"sweep {store.folder.name!r} last ran on js.{place_from_json(last)!r}, and now runs on this machine. "
-            "To go back, stop it and name that place.",
+            f"sweep {store.folder.name!r} last ran on js.{recorded_place(store.folder, last)!r}, and now runs on "
+            "this machine. To go back, stop it and name that place.",
             stacklevel=4,
         )
     if isinstance(on, SlurmArray):
@@ -71,8 +74,8 @@ def start(store: Store, on: Any, detach: bool) -> None:
 def _say_what_is_ignored(store: Store, on: Any, detach: bool) -> None:
     joined = next(each.join for each in store.state.present.values() if each.join["kind"] == "dask")
     place = joined["place"]
-    if on is not None and (on.on_record() if isinstance(on, Place) else None) != place:
-        how = f"on js.{place_from_json(place)!r}" if place else "on a Dask cluster of yours"
+    if on is not None and (record_place(store.folder, on) if isinstance(on, Place) else None) != place:
+        how = f"on js.{recorded_place(store.folder, place)!r}" if place else "on a Dask cluster of yours"
     elif detach and not joined["detach"]:
         how = "without detach=True, so it ends with the process that started it"
     else:
@@ -88,9 +91,9 @@ def check_place(on: Any, resources: Resources | None, detach: bool) -> Json:
     resources = resources or Resources()
     if isinstance(on, type) and issubclass(on, Place):
         raise BadInput(f"on= needs js.{on.__name__}(), with its parentheses.")
-    if isinstance(on, str) and ":" not in on:
+    if isinstance(on, str) and not re.fullmatch(r"[\w+./:@\[\]-]{1,300}:[\w./-]{1,100}", on):
         raise BadInput(
-            f"{on!r} is not a scheduler's address. A place is js.Local(), js.Slurm() or js.SSH([…])."
+            f"{brief(on)} is not a scheduler's address. A place is js.Local(), js.Slurm() or js.SSH([…])."
         )
     if on is None or isinstance(on, Local):
         if resources.nodes > 1:
@@ -126,6 +129,7 @@ def _start_process(store: Store, place: Place, found: Json, detach: bool) -> Non
     settings = {"path": str(store.folder.path), "place": place.to_json(), "detach": detach, **found}
     early = store.folder.drivers / f".{secrets.token_hex(4)}.log"
     with early.open("wb") as log:
+        make_private(log.fileno())
         # In its own session, it does not feel a kernel's interrupt or a terminal's Ctrl-C.
         process = subprocess.Popen(
             [sys.executable, "-P", "-m", "jupysweep.driver.process"],
@@ -145,7 +149,7 @@ def _start_process(store: Store, place: Place, found: Json, detach: bool) -> Non
     waiter = threading.Thread(target=reap, daemon=True)
     name = None
     try:
-        name = join(store, process.pid, "dask", place=place.on_record(), detach=detach)
+        name = join(store, process.pid, "dask", place=record_place(store.folder, place), detach=detach)
         if name:
             early.rename(store.folder.driver_output(name))
             print(json.dumps(settings | {"name": name, "parent": os.getpid()}), file=pipe, flush=True)

@@ -223,12 +223,11 @@ class Driver:
     def _verdict(self) -> Json | None:
         state = self._state
         unfinished = len(state.waiting) or min(decisions.budget_left(state), self.search.available())
-        if error := decisions.fatal_pattern(state, at_rest=not unfinished):
-            return {"outcome": "failed", "error": error}
         whole = self._remit.shard[1] == 1  # The end of one shard is not the end of the sweep.
-        if self.starter.timed_out or decisions.reached_target(state) or (whole and not unfinished):
-            return {"outcome": "finished"}
-        return None
+        over = self.starter.timed_out or decisions.is_done(state) or (whole and not unfinished)
+        if error := decisions.fatal_pattern(state, at_rest=over):
+            return {"outcome": "failed", "error": error}
+        return {"outcome": "finished"} if over else None
 
     # Leaving
 

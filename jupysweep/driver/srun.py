@@ -28,8 +28,8 @@ from jupysweep.errors import BadInput, SweepError
 from jupysweep.record.folder import Folder
 from jupysweep.spec.resources import Resources
 from jupysweep.spec.values import Json
+from jupysweep.trial.site.wire import Wire
 from jupysweep.trial.station import Station
-from jupysweep.trial.wire import Wire
 
 MEET_S = 120.0
 

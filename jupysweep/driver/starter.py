@@ -116,7 +116,7 @@ class Starter:
         definition = self._state.definition
 
         def entries(state: State, ends: list[Json]) -> list[Json]:
-            if any(end["state"] not in ("complete", "pruned") for end in ends):
+            if any(end["state"] not in ("complete", "pruned") or end.get("halts") for end in ends):
                 return []  # A trial that waits goes first, and a failure may mean that nothing does.
             if trial is None:
                 # The sampler may have found, since it was asked, that it has tried everything.

@@ -3,6 +3,7 @@
 import contextlib
 import inspect
 import json
+import keyword
 import re
 import warnings
 from collections.abc import Callable
@@ -13,7 +14,7 @@ from IPython.core.getipython import get_ipython
 from IPython.display import HTML, display
 
 from jupysweep.driver.launch import check_place
-from jupysweep.errors import BadInput, explain
+from jupysweep.errors import BadInput, brief, explain
 from jupysweep.notebook import code, guessing, kit
 from jupysweep.notebook.settings_form import SettingsForm
 from jupysweep.notebook.showing import panel_of
@@ -40,7 +41,11 @@ class Builder:
 
     def __init__(self, objective: Callable[..., Any], *, variable: str = "sweep") -> None:
         if not callable(objective):
-            raise BadInput(f"the builder takes a function, not {objective!r}. Pass it without calling it.")
+            raise BadInput(
+                f"the builder takes a function, not {brief(objective)}. Pass it without calling it."
+            )
+        if not isinstance(variable, str) or not variable.isidentifier() or keyword.iskeyword(variable):
+            raise BadInput(f"variable must be a variable's name, not {brief(variable)}.")
         self._objective, self._variable = objective, variable
         self._name, self._is_named = _name_of(objective)
         self._outline = outline(objective)
@@ -143,6 +148,10 @@ class Builder:
             space = self._editor.space()
         with contextlib.suppress(BadInput):
             arguments, place = self._form.read(self._more)
+            if (
+                arguments.get("pruner") == "none" and not self._outline.trial
+            ):  # Only there is it not the default.
+                del arguments["pruner"]
             if space is not None:
                 self._check(space, arguments)
                 found = space, arguments, place

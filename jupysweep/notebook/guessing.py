@@ -10,6 +10,7 @@ import typing
 from collections.abc import Callable
 from typing import Any
 
+from jupysweep.spec.inspection import trial_argument
 from jupysweep.spec.objective import SPECIAL
 from jupysweep.spec.params import Choice, Constant, Integer, Param, Uniform
 from jupysweep.spec.values import is_number
@@ -81,11 +82,13 @@ def arguments(function: Callable[..., Any]) -> dict[str, tuple[Any, Param | None
     signature = inspect.signature(function)
     with contextlib.suppress(Exception):  # An annotation may name what only a type checker imports.
         signature = inspect.signature(function, eval_str=True)
+    trial = trial_argument(function, ())
     return {
         name: (each.default, guess(name, each.default, each.annotation))
         for name, each in signature.parameters.items()
         if each.kind not in (each.VAR_KEYWORD, each.VAR_POSITIONAL)
         and not (name in SPECIAL and each.default is each.empty)
+        and name != trial
         and name not in getattr(function, "keywords", {})
     }
 

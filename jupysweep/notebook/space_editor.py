@@ -61,7 +61,7 @@ def read_param(fields: Json) -> Param | None:
     elif not values:
         raise BadInput(f"Type {'a value' if kind == 'fixed' else 'something like ' + _EXAMPLES[kind]}.")
     elif kind == "choice":
-        param = Choice.of([text.read_value(item) for item in text.split(values.removesuffix(","), ",")])
+        param = Choice.of(text.read_values(text.split(values.removesuffix(","), ",")))
     else:
         param = Constant(plain(text.read_value(values), "it")) if kind == "fixed" else text.parameter(values)
     return param.when(text.read_conditions(fields["when"])) if fields["when"].strip() else param

@@ -1,31 +1,35 @@
 """Create a sweep's folder, or reopen it with only the arguments that changed."""
 
 import hashlib
+import itertools
 import re
 import warnings
 from pathlib import Path
 
 from jupysweep.errors import BadInput
-from jupysweep.record.folder import Folder, check_name, publish, sweeps_in
+from jupysweep.record.folder import Folder, check_name, is_sweep, sweeps_in
 from jupysweep.record.presence import live_drivers, status
 from jupysweep.record.state import State
 from jupysweep.record.store import Store
-from jupysweep.spec.definition import Definition, essence
+from jupysweep.spec import objects
+from jupysweep.spec.definition import Definition, Label, essence
 from jupysweep.spec.objective import hashed
+from jupysweep.spec.space import Space
 from jupysweep.spec.values import Json, canonical, plural
 
 
 def define(root: Path, name: str | None, given: Json, pickles: dict[str, bytes]) -> Store:
-    path = _unnamed(root, given) if name is None else root / check_name(name)
+    if isinstance(name, Label):
+        path = _labelled(root, check_name(name), given)
+    else:
+        path = _unnamed(root, given) if name is None else root / check_name(name)
     store = Store(Folder.create(path))
     before = store.state.given
     _entries(store.state, given, path.name)  # Refuse before writing anything.
-    for file, data in pickles.items():
-        if not (store.folder.code / file).exists():
-            publish(store.folder.code / file, data)
+    store.folder.keep_code(pickles)
     store.publish(lambda state: _entries(state, given, path.name))
-    parts = {"objective": "code", "space": "space"}
-    changed = [word for key, word in parts.items() if before and not _same(before[key], given[key])]
+    parts = {"objective": "code", "space": "space", "objects": "values"}
+    changed = [word for key, word in parts.items() if before and not _same(before.get(key, {}), given[key])]
     if changed and store.state.trials:
         failed = store.state.counts["failed"]
         hint = " They count towards `trials`." if "space" in changed else ""
@@ -34,7 +38,7 @@ def define(root: Path, name: str | None, given: Json, pickles: dict[str, bytes])
         warnings.warn(
             f"sweep {path.name!r} goes on with changed {' and '.join(changed)}, and keeps its "
             f"{plural(len(store.state.trials), 'earlier trial')}. For a fresh start, give it another name.{hint}",
-            stacklevel=3,
+            stacklevel=4,
         )
     _drop_twin_pickle(store, before, given)
     return store
@@ -69,9 +73,13 @@ def _same(one: object, other: object) -> bool:
 def _entries(state: State, given: Json, name: str) -> list[Json]:
     if not state.given:
         return [{"op": "define", "given": given, "set": given}]
-    changes = {key: value for key, value in given.items() if not _same(value, state.given[key])}
+    changes = {key: value for key, value in given.items() if not _same(value, state.given.get(key, {}))}
     if given["objective"] != state.settings["objective"]:
         changes["objective"] = given["objective"]  # The same code may hold new data, or have moved.
+    if "objects" in changes:
+        changes["objects"] = objects.joined(
+            state.definition.objects, given["objects"], Space.from_json(given["space"])
+        )
     merged = Definition.from_json(state.settings | changes)
     retry = _failed_by_a_wrong_name(state) if merged.goal != state.definition.goal else []
     if merged.goal != state.definition.goal and not retry:
@@ -88,8 +96,6 @@ def _failed_by_a_wrong_name(state: State) -> list[int]:
     """If no trial ever gave the objective, its name was a mistake, and mending that mixes no results."""
     if state.present or state.counts["complete"] or state.counts["pruned"]:
         return []
-    if all(name in state.metric_names for name in state.definition.metrics):
-        return []
     failed = (trial for trial in state.trials if trial.state == "failed")
     return [trial.number for trial in failed if (trial.attempts[-1].end or {}).get("cause") == "no metric"]
 
@@ -100,6 +106,20 @@ def _drop_twin_pickle(store: Store, before: Json, given: Json) -> None:
     twins = old and old["file"] and old["file"] != new["file"] and _same(old, new)
     if old and twins and not live_drivers(store.folder, store.state):
         (store.folder.code / old["file"]).unlink(missing_ok=True)
+
+
+def _labelled(root: Path, label: str, given: Json) -> Path:
+    """The sweep with this label that is the same search, whatever its limits; else a new one."""
+    for number in itertools.count(1):
+        path = root / (label if number == 1 else f"{label}-{number}")
+        before = Store(Folder(path)).state.given if is_sweep(path) else {}
+        same = ("space", "minimize", "maximize", "sampler", "pruner")
+        if not before or (
+            all(_same(before[key], given[key]) for key in same)
+            and before["objective"]["command"] == given["objective"]["command"]
+        ):
+            break
+    return path
 
 
 def _unnamed(root: Path, given: Json) -> Path:
@@ -114,7 +134,7 @@ def _unnamed(root: Path, given: Json) -> Path:
         live = bool(live_drivers(store.folder, state))
         if (
             state.drivers
-            and all(_same(value, state.given[key]) for key, value in given.items())
+            and all(_same(value, state.given.get(key, {})) for key, value in given.items())
             and status(state, live) not in ("finished", "failed")
         ):
             return taken[number]
@@ -122,7 +142,7 @@ def _unnamed(root: Path, given: Json) -> Path:
             warnings.warn(
                 f"this is a new sweep, since its code or settings differ, and {store.folder.name!r} is still "
                 f"running. jupysweep.open({store.folder.name!r}).stop() ends that one.",
-                stacklevel=4,
+                stacklevel=5,
             )
     while True:
         number += 1

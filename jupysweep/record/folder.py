@@ -10,16 +10,20 @@ import time
 from pathlib import Path
 from typing import Any
 
-from jupysweep.errors import BadInput, SweepError
+from jupysweep.errors import BadInput, SweepError, brief
+from jupysweep.permissions import make_private
+from jupysweep.spec.values import path_text
 
 FORMAT = 1
 
 _MARKER = "sweep.json"
 _PARTS = ("ledger", "drivers", "code", "trials", "output", "checkpoints", "jobs")
+_PRIVATE = ("code", "jobs")  # Pickles hold globals, and a job's log may echo its prologue.
 
 
 def default_root(root: str | os.PathLike[str] | None = None) -> Path:
-    return Path(os.path.abspath(os.path.expanduser(root or os.environ.get("JUPYSWEEP_HOME") or "sweeps")))
+    given = None if root is None else path_text(root, "root")
+    return Path(os.path.abspath(os.path.expanduser(given or os.environ.get("JUPYSWEEP_HOME") or "sweeps")))
 
 
 def check_name(name: Any) -> str:
@@ -29,7 +33,7 @@ def check_name(name: Any) -> str:
         or not name.isprintable()
         or len(name.encode()) > 200
     ):
-        raise BadInput(f"a sweep's name must be printable text of at most 200 bytes, not {name!r}.")
+        raise BadInput(f"a sweep's name must be printable text of at most 200 bytes, not {brief(name)}.")
     if "/" in name or "\\" in name:
         raise BadInput(f"the name {name!r} has a path separator. Give the folder as root=, and a plain name.")
     return name
@@ -43,11 +47,13 @@ def sweeps_in(root: Path) -> list[Path]:
     return sorted(marker.parent for marker in root.glob(f"*/{_MARKER}"))
 
 
-def publish(path: str | Path, data: bytes) -> bool:
+def publish(path: str | Path, data: bytes, private: bool = False) -> bool:
     """Create a file, whole and on disk, unless it exists. Of any number of racing hosts, one gets True."""
     draft = os.path.join(os.path.dirname(path), f".{secrets.token_hex(8)}")
     try:
         with open(draft, "wb") as file:
+            if private:
+                make_private(file.fileno())
             file.write(data)
             file.flush()
             os.fsync(file.fileno())
@@ -87,6 +93,8 @@ class Folder:
                     raise BadInput(f"{path} holds other files and is not a sweep. Choose another name.")
             for part in _PARTS:
                 (path / part).mkdir(parents=True, exist_ok=True)
+            for part in _PRIVATE:
+                make_private(path / part)
             if not is_sweep(path):
                 publish(path / _MARKER, json.dumps({"format": FORMAT, "id": secrets.token_hex(4)}).encode())
         except OSError as error:
@@ -99,6 +107,11 @@ class Folder:
 
     def relative(self, path: Path) -> str:
         return str(path)[len(str(self.path)) + 1 :]
+
+    def keep_code(self, files: dict[str, bytes]) -> None:
+        for name, data in files.items():
+            if not (self.code / name).exists():
+                publish(self.code / name, data, private=True)
 
     def run_id(self, number: int) -> str:
         return f"{self.id}-{number}"

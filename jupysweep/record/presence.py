@@ -68,5 +68,13 @@ def status(state: State, driven: bool) -> str:
     if state.outcome in ("finished", "failed"):
         return state.outcome
     if is_spent(state):
-        return "finished"
+        return "failed" if state.counts["failed"] == len(state.trials) else "finished"
     return "paused" if state.paused else "idle"
+
+
+def every_trial_failed(state: State) -> str:
+    last = state.trials[-1]
+    return (
+        "Every trial failed. Mend the cause. Then call retry_failed(), or `jupysweep retry`, and run the sweep again "
+        f"under its name. Trial {last.number}:\n{last.error}"
+    )

@@ -35,6 +35,8 @@ class Attempt:
     unparsed: list[bytes] = field(default_factory=list)  # Reports, as lines of a log, that nobody has needed.
     _rows: list[Json] = field(default_factory=list)
     _checkpoints: list[tuple[int, str]] = field(default_factory=list)
+    _beginnings: list[tuple[int, int]] = field(default_factory=list)
+    positions: dict[int, Json] = field(default_factory=dict)  # A script's own counters, by row.
 
     @property
     def rows(self) -> list[Json]:
@@ -49,6 +51,10 @@ class Attempt:
 
     def add(self, report: Json) -> None:
         self._parse()
+        if "kept" in report:
+            self._beginnings.append((len(self._rows), report["kept"]))
+        if "at" in report:
+            self.positions[len(self._rows)] = report["at"]
         self._rows.append(report["row"])
         if "checkpoint" in report:
             self._checkpoints.append((len(self._rows), report["checkpoint"]))
@@ -62,6 +68,12 @@ class Attempt:
     def counted(self) -> int:
         """How many rows count. What a driver says after another has ended its attempt does not."""
         return len(self.rows) if self.end is None else self.end.get("reports", len(self.rows))
+
+    def beginning(self) -> tuple[int, int]:
+        """Its first row that stands, and how many rows of earlier attempts lead up to that."""
+        counted = self.counted() if self.rows else 0
+        found = (each for each in reversed(self._beginnings) if each[0] < counted)
+        return next(found, (0, self.claim.get("kept", 0)))
 
     def last_checkpoint(self) -> tuple[int, str] | None:
         counted = self.counted()
@@ -104,8 +116,20 @@ class TrialRecord:
     def history(self) -> list[Json]:
         rows: list[Json] = []
         for attempt in self.attempts:
-            rows = rows[: attempt.claim.get("kept", 0)] + attempt.rows[: attempt.counted()]
+            first, kept = attempt.beginning()
+            if attempt.counted() or attempt is self.attempts[-1]:
+                rows = rows[:kept] + attempt.rows[first : attempt.counted()]
         return rows
+
+    @property
+    def positions(self) -> list[tuple[Json, Json]]:
+        """The history before its last attempt, each row with the script's own counters."""
+        found: list[tuple[Json, Json]] = []
+        for attempt in (each for each in self.attempts[:-1] if each.counted()):
+            first, kept = attempt.beginning()
+            own = [(attempt.rows[n], attempt.positions.get(n, {})) for n in range(first, attempt.counted())]
+            found = found[:kept] + own
+        return found
 
     @property
     def metrics(self) -> Json:
@@ -120,7 +144,8 @@ class TrialRecord:
             return 0, None
         claim = self.attempts[-1].claim
         if own := self.attempts[-1].last_checkpoint():
-            return claim.get("kept", 0) + own[0], own[1]
+            first, kept = self.attempts[-1].beginning()
+            return kept + max(0, own[0] - first), own[1]
         return claim.get("kept", 0), claim.get("checkpoint")
 
     @property
@@ -164,6 +189,7 @@ class State:
         self.array: Json | None = None  # The last job array.
         self.study_attrs: Json = {}
         self.paused = False
+        self.halted = False  # By a trial's `study.stop()`, until the next start.
         self.outcome: str | None = None  # Why it last came to rest: "finished", "failed" or "stopped".
         self.error: str | None = None
         self.epoch = 0  # Rises when the space, the sampler or the seed changes.
@@ -173,6 +199,7 @@ class State:
         self.failed_since_start: list[TrialRecord] = []
         self.working_code: set[str] = set()  # Versions that have given a report or a result.
         self.metric_names: dict[str, None] = {}
+        self.last_steps: set[int] = set()  # At which complete trials ended.
         self.suggests = False  # Whether trials add parameters of their own.
         self.stack_requests: list[int] = []
         self.stacks: list[Json] = []
@@ -225,7 +252,7 @@ class State:
             self.drawn = set()
         if new & {"space", "sampler", "trials", "target"}:
             self._more_work()
-        if "objective" in new:
+        if new & {"objective", "objects"}:
             self.failed_since_start = []
 
     def _on_pause(self, entry: Json) -> None:
@@ -272,7 +299,7 @@ class State:
         self._start()
 
     def _start(self) -> None:
-        self.outcome, self.error, self.failed_since_start = None, None, []
+        self.outcome, self.error, self.failed_since_start, self.halted = None, None, [], False
 
     def _on_leave(self, entry: Json) -> None:
         self.present.pop(entry["driver"]).leave = entry
@@ -298,11 +325,14 @@ class State:
     def _on_end(self, entry: Json) -> None:
         trial, attempt = self.trials[entry["trial"]], self._attempt(entry)
         attempt.end = entry
+        self.halted = self.halted or entry.get("halts", False)
         trial.error = entry.get("error") if entry["state"] == "failed" else None
         trial.failures += entry["cause"] == "failed"
         trial.losses = (0 if entry.get("saved") else trial.losses) + (entry["cause"] == "lost")
         self._move(trial, "stopped" if trial.must_stop and entry["state"] == "waiting" else entry["state"])
         self.metric_names.update(dict.fromkeys(entry.get("metrics", ())))
+        if trial.state == "complete" and "last_step" in entry:
+            self.last_steps.add(entry["last_step"])
         if trial.state == "failed":
             self.failed_since_start.append(trial)
         elif trial.state in ("complete", "pruned"):
@@ -367,5 +397,6 @@ class State:
         self.changed.add(trial.number)
 
     def _more_work(self) -> None:
+        self.halted = False
         if self.outcome in ("finished", "failed"):
             self.outcome, self.error = None, None

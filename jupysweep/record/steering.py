@@ -1,20 +1,27 @@
 """Steering, checked against the state, as entries for the ledger."""
 
+import json
 import warnings
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from typing import Any
 
-from jupysweep.errors import BadInput, did_you_mean
+from jupysweep.errors import BadInput, brief, did_you_mean
 from jupysweep.record.state import FINAL, State, TrialRecord
-from jupysweep.spec.definition import Definition, read_settings
-from jupysweep.spec.params import Integer, Law, Uniform
-from jupysweep.spec.values import Json, is_number, plain, whole
+from jupysweep.spec import objects
+from jupysweep.spec.definition import Definition, essence, read_settings
+from jupysweep.spec.distributions import Distribution
+from jupysweep.spec.names import named
+from jupysweep.spec.params import Integer, Uniform
+from jupysweep.spec.space import MAX_PARAMS, Space
+from jupysweep.spec.values import Json, canonical, is_number, plain, whole
+
+MAX_TAGS = 100
 
 
 def find_trial(state: State, number: Any) -> TrialRecord:
     if not 0 <= whole(number, "a trial's number") < len(state.trials):
         known = f"its trials are 0 to {len(state.trials) - 1}" if state.trials else "it has none yet"
-        raise BadInput(f"the sweep has no trial {number}; {known}.")
+        raise BadInput(f"the sweep has no trial {brief(number)}; {known}.")
     return state.trials[int(number)]
 
 
@@ -30,11 +37,22 @@ def ask_stack(state: State, number: Any) -> list[Json]:
     return [{"op": "ask_stack", "trial": trial.number}]
 
 
-def enqueue(state: State, params: Any, tags: Iterable[str] | str) -> list[Json]:
-    if not isinstance(params, Mapping):
-        raise BadInput(f'enqueue takes a dict of parameters, such as {{"lr": 0.01}}, not {params!r}.')
-    given = plain(params, "an enqueued parameter")
+def enqueue(state: State, params: Any, tags: Any, pickles: objects.Pickles) -> list[Json]:
+    """Adds the pickles of any values that need one."""
+    if (
+        not isinstance(params, Mapping)
+        or len(params) > MAX_PARAMS
+        or not all(isinstance(k, str) for k in params)
+    ):
+        raise BadInput(f'enqueue takes a dict of parameters, such as {{"lr": 0.01}}, not {brief(params)}.')
+    tags = [tags] if isinstance(tags, str) else list(tags) if isinstance(tags, set) else tags
+    if not isinstance(tags, list | tuple) or len(tags) > MAX_TAGS:
+        raise BadInput(
+            f'tags must be a list of at most {MAX_TAGS} words, such as ["baseline"], not {brief(tags)}.'
+        )
     space = state.definition.space
+    table: Json = {}
+    given = plain(_by_name(state.definition, params, "", table, pickles), "an enqueued parameter")
     flat = space.flatten(given)
     for label, value in flat.items():
         if label not in space.params and any(known.startswith(label + ".") for known in space.params):
@@ -43,9 +61,9 @@ def enqueue(state: State, params: Any, tags: Iterable[str] | str) -> list[Json]:
             len(p) > 1 and label.startswith(p[0] + ".") for p in space.paths.values()
         ):
             raise BadInput(f"{label!r} is not in the space.{did_you_mean(label, space.params)}")
-        if isinstance(space.params.get(label), Uniform | Integer | Law) and not is_number(value):
+        if isinstance(space.params.get(label), Uniform | Integer | Distribution) and not is_number(value):
             raise BadInput(
-                f"{label!r} is {space.params[label]!r}, so its value must be a number, not {value!r}."
+                f"{label!r} is {space.params[label]!r}, so its value must be a number, not {brief(value)}."
             )
         is_command = state.definition.objective.command  # It has no signature to check a name against.
         if (
@@ -58,9 +76,36 @@ def enqueue(state: State, params: Any, tags: Iterable[str] | str) -> list[Json]:
     given = {name: value for name, value in given.items() if name not in space.params or name in space.names}
     given |= {name: value for name, value in space.nest(flat).items() if name in given or value != {}}
     state.definition.objective.check_names(list(given), space)
-    return [
-        {"op": "enqueue", "params": given, "tags": [tags] if isinstance(tags, str) else list(map(str, tags))}
-    ]
+    entry = {"op": "enqueue", "params": given, "tags": [str(plain(tag, "a tag")) for tag in tags]}
+    new = {"op": "update", "set": {"objects": objects.joined(state.definition.objects, table)}}
+    return [new, entry] if table else [entry]
+
+
+def _by_name(
+    definition: Definition, params: Mapping[str, Any], prefix: str, table: Json, pickles: Any
+) -> Json:
+    """Parameters with a name for each value that is not JSON: the space's own, or one that `table` gets."""
+    found: Json = {}
+    for key, value in params.items():
+        label = f"{prefix}{key}"
+        if isinstance(value, Mapping) and any(
+            each.startswith(f"{label}.") for each in definition.space.params
+        ):
+            found[key] = _by_name(definition, value, f"{label}.", table, pickles)
+            continue
+        found[key], is_object = named(value, "an enqueued parameter")
+        known = definition.objects.get(label, {})
+        if not (is_object or known) or (not is_object and canonical(found[key]) in known):
+            continue
+        if "trial" in definition.objective.special(definition.space) and label not in definition.space.params:
+            continue  # The objective has the object itself, among the choices that it suggests from.
+        entry = objects.stored(value, label, definition.objective.command is not None, pickles)
+        if name := next((name for name, each in known.items() if essence(each) == essence(entry)), None):
+            found[key] = json.loads(name)
+        elif is_object:
+            found[key] = f"{found[key]} #{len(known) + 1}" if canonical(found[key]) in known else found[key]
+            table[label] = {canonical(found[key]): entry}
+    return found
 
 
 def retry_failed(state: State) -> list[Json]:
@@ -68,7 +113,10 @@ def retry_failed(state: State) -> list[Json]:
     return [{"op": "retry", "trials": failed}] if failed else []
 
 
-def update(state: State, given: Json) -> list[Json]:
-    changes = read_settings(given)
+def update(state: State, given: Json, pickles: objects.Pickles) -> list[Json]:
+    changes, definition = read_settings(given), state.definition
+    if "space" in given:
+        table = objects.table_of(Space.of(given["space"]), definition.objective.command is not None, pickles)
+        changes |= {"objects": objects.joined(definition.objects, table)} if table else {}
     Definition.from_json(state.settings | changes).check()
     return [{"op": "update", "set": changes}] if changes else []

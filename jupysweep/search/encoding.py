@@ -4,7 +4,8 @@ from typing import Any
 
 from optuna.distributions import BaseDistribution, CategoricalDistribution, FloatDistribution, IntDistribution
 
-from jupysweep.spec.params import Choice, Integer, Law, Param, Uniform
+from jupysweep.spec.distributions import Distribution
+from jupysweep.spec.params import Choice, Integer, Param, Uniform
 from jupysweep.spec.values import canonical, is_number
 
 
@@ -47,7 +48,7 @@ class Codec:
             self.distribution = FloatDistribution(param.low, high, log=param.log, step=param.step)
         elif isinstance(param, Integer):
             self.distribution = IntDistribution(param.low, param.nth(param.size - 1), param.log, param.step)
-        elif isinstance(param, Law):
+        elif isinstance(param, Distribution):
             self.distribution = (
                 FloatDistribution(0.001, 0.999) if param.size is None else FloatDistribution(0, 1)
             )
@@ -58,7 +59,7 @@ class Codec:
 
     def encode(self, value: Any) -> Any:
         """Optuna's form of a value that the parameter contains."""
-        if isinstance(self.param, Law):
+        if isinstance(self.param, Distribution):
             return min(max(self.param.quantile(value), 0.001), 0.999)
         if isinstance(self.param, Uniform | Integer):
             return value
@@ -67,7 +68,7 @@ class Codec:
         ]
 
     def decode(self, value: Any) -> Any:
-        if isinstance(self.param, Law):
+        if isinstance(self.param, Distribution):
             return self.param.at(float(value))
         if isinstance(self.param, Uniform | Integer):
             return self.param.snap(float(value))

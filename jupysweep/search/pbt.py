@@ -5,7 +5,8 @@ import random
 from typing import Any
 
 from jupysweep.record.state import State, TrialRecord
-from jupysweep.spec.params import Choice, Integer, Law, Param, Uniform
+from jupysweep.spec.distributions import Distribution
+from jupysweep.spec.params import Choice, Integer, Param, Uniform
 from jupysweep.spec.values import Json
 
 SHARE = 0.25  # The worst quarter copy from the best quarter.
@@ -61,6 +62,10 @@ class Population:
         state = self._state
         needed = {state.trials[n].lineage.get("parent") for n in state.running | state.waiting}
         needed |= {t.number for m in self._members for t in self._usable(m)}
+        failed = (t for stretches in self._members.values() for t in stretches if t.state == "failed")
+        needed |= {
+            number for t in failed for number in (t.number, t.lineage["parent"])
+        }  # They may be retried.
         best = [state.best] if state.best else []
         needed |= state.running | state.waiting | {trial.number for trial in best}
         recent = [*self._once_best, *(t for stretches in self._members.values() for t in stretches[-8:])]
@@ -138,11 +143,11 @@ def _explore(param: Param, old: Json, label: str, rng: random.Random) -> Any:
     if isinstance(param, Choice) and all(isinstance(each, int | float) for each in param.values):
         ordered = sorted(param.values)
         return ordered[min(max(ordered.index(value) + direction, 0), param.size - 1)]
-    if not isinstance(param, Uniform | Integer | Law):
+    if not isinstance(param, Uniform | Integer | Distribution):
         return value
-    if not isinstance(param, Law) and param.log:
+    if not isinstance(param, Distribution) and param.log:
         return param.snap(value * 1.25**direction)
-    if isinstance(param, Law):
+    if isinstance(param, Distribution):
         return param.at(abs(1 - abs(1 - abs(param.quantile(value) + 0.1 * direction))))
     stride = max(0.1 * (param.high - param.low), param.step or 0)
     moved = param.snap(value + direction * stride)

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 from jupysweep.record.state import State, TrialRecord
 from jupysweep.search.draws import Draws, unit, unseen
 from jupysweep.search.pbt import Population
-from jupysweep.spec.params import param_from_optuna
+from jupysweep.spec.distributions import param_from_optuna
 from jupysweep.spec.values import Json, canonical
 
 if TYPE_CHECKING:
@@ -41,7 +41,7 @@ class Search:
         open_grid = self._kind == "grid" and self._takes_trial and not self._space.params
         self.slow = self._kind not in ("random", "qmc", "grid", "pbt") or open_grid
         self._study: Study | None = None
-        if self.slow or definition.pruner:
+        if self.slow or definition.pruner or self._takes_trial:
             from jupysweep.search import study
 
             seed = definition.seed

@@ -37,11 +37,13 @@ def _sampler(state: State, seed: int, load: Load) -> samplers.BaseSampler:
 
 
 def _pruner(described: Json | None, load: Load) -> pruners.BasePruner:
-    if described is None:
-        return pruners.NopPruner()
+    if described is None:  # Only an Optuna objective asks then, and this is Optuna's default.
+        return pruners.MedianPruner()
     if "file" in described:
         return load(described["file"])  # type: ignore[no-any-return]
     match described["name"]:
+        case "none":
+            return pruners.NopPruner()
         case "asha":
             return pruners.SuccessiveHalvingPruner(min_resource=1, reduction_factor=3)
         case "hyperband":
@@ -79,7 +81,7 @@ class Study:
         if self._study.spent_key in self._state.study_attrs:
             return 0
         # GridSampler repeats points for trials that start while its last ones run.
-        return max(0, getattr(self._study.sampler, "_n_min_trials", math.inf) - self._state.draws)
+        return max(0, getattr(self._study.sampler, "_n_min_trials", math.inf) - len(self._state.drawn))
 
     def ask(self, enqueued: TrialRecord | None, is_new: Callable[[Json], bool]) -> Callable[[], Json]:
         """Sample a new trial's point, or what an enqueued one lacks. Gives `point` and `attrs`."""

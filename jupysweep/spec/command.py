@@ -1,21 +1,24 @@
 """A command's macros. A command is a list of arguments, and no shell ever sees it."""
 
+import itertools
 import json
 import os
 import re
 import shlex
-import warnings
 from collections.abc import Callable, Container, Iterable
 from pathlib import Path
 from typing import Any
 
-from jupysweep.errors import BadInput, did_you_mean
+from jupysweep.errors import BadInput, brief, did_you_mean
 from jupysweep.spec.space import Space
-from jupysweep.spec.values import Json
+from jupysweep.spec.values import MAX_VALUES, Json, plain
+
+MAX_COMMAND_CHARS = 1_000_000
 
 _MACRO = re.compile(r"\$\{([^{}]+)\}")
 _FLAG = re.compile(r"--?[\w.-]+=\$\{[\w.]+\}")  # Without its dashes it may be Hydra's own interpolation.
 _SHELL_OPERATORS = ("|", "||", "&&", ";", ">", ">>", "<", "2>&1", "&")
+_HYDRA_WORDS = ("null", "true", "false", "inf", "nan")
 _TEXT_MACROS = ("env", "interpreter", "run_id", "trial_dir", "args_json", "args_json_file")
 _ARGS: dict[str, Callable[[str, Any], list[str]]] = {
     "args": lambda name, value: [f"--{name}={value}"],
@@ -24,8 +27,8 @@ _ARGS: dict[str, Callable[[str, Any], list[str]]] = {
         [f"--{name}"] * value if isinstance(value, bool) else [f"--{name}={value}"]
     ),
     "args_no_hyphens": lambda name, value: [f"{name}={value}"],
-    "args_append_hydra": lambda name, value: [f"+{name}={value}"],
-    "args_override_hydra": lambda name, value: [f"++{name}={value}"],
+    "args_append_hydra": lambda name, value: [f"+{name}={hydra_text(value)}"],
+    "args_override_hydra": lambda name, value: [f"++{name}={hydra_text(value)}"],
 }
 
 
@@ -33,12 +36,18 @@ def read_command(given: Any) -> list[str]:
     """A command as a list. Text is split as a shell would split it."""
     if isinstance(given, os.PathLike):
         given = [given]
+    if not isinstance(given, str):
+        given = [str(plain(item, "an item of the command")) for item in given[: MAX_VALUES + 1]]
+    if len(given) > MAX_VALUES or sum(map(len, given)) > MAX_COMMAND_CHARS:
+        raise BadInput(
+            f"the command is too long: over {MAX_VALUES:,} characters or items. Put it in a script."
+        )
     try:
-        items = shlex.split(given) if isinstance(given, str) else [str(item) for item in given]
+        items = shlex.split(given) if isinstance(given, str) else given
     except ValueError as error:
-        raise BadInput(f"the command {given!r} cannot be split into arguments: {error}.") from None
+        raise BadInput(f"the command {brief(given)} cannot be split into arguments: {error}.") from None
     if not items or any("\0" in item for item in items):
-        raise BadInput(f'{given!r} is not a command. Give one such as "python train.py ${{args}}".')
+        raise BadInput(f'{brief(given)} is not a command. Give one such as "python train.py ${{args}}".')
     if isinstance(given, str) and (operator := next((i for i in items if i in _SHELL_OPERATORS), None)):
         raise BadInput(f"no shell runs the command, so {operator!r} cannot work. Put the line in a script.")
     if items[0].endswith(".py"):
@@ -57,7 +66,9 @@ def check_command(command: list[str], space: Space, cwd: str) -> None:
             )
         for name in _MACRO.findall(item):
             if name.startswith("config:"):
-                _merged_config(Path(cwd, name.removeprefix("config:")), {})
+                example = space.nest({label: param.at(0.5) for label, param in space.params.items()})
+                only_there = not _macros(command) & {*_ARGS, *space.names, *space.params}
+                _merged_config(Path(cwd, name.removeprefix("config:")), example, strict=only_there)
             elif name not in known and _FLAG.fullmatch(item) and (hint := did_you_mean(name, space.params)):
                 raise BadInput(f"${{{name}}} in {item!r} is not a parameter.{hint}")
             elif name in _ARGS and not whole:
@@ -66,22 +77,76 @@ def check_command(command: list[str], space: Space, cwd: str) -> None:
                 )
 
 
-def warn_if_unheard(command: list[str], space: Space, scripts: Iterable[str]) -> None:
-    """A script that is passed no parameters can have them only from `wandb.config` or `js.current()`."""
-    macros = {name.partition(":")[0] for item in command for name in _MACRO.findall(item)}
-    passed = macros & {*_ARGS, "args_json", "args_json_file", "config", *space.names, *space.params}
-    texts = [Path(script).read_bytes().lower() for script in scripts]
-    if (
-        space.size != 1
-        and texts
-        and not passed
-        and not any(b"wandb" in t or b"jupysweep" in t for t in texts)
-    ):
-        warnings.warn(
-            "the command passes no parameter to the script. Add ${args}; in a shell, put the command in "
-            "single quotes, or the shell removes that.",
-            stacklevel=4,
-        )
+def _macros(command: list[str]) -> set[str]:
+    return {name for item in command for name in _MACRO.findall(item)}
+
+
+def unpassed(command: list[str], labels: Iterable[str]) -> list[str]:
+    """Those of these parameters that no macro hands over."""
+    macros = _macros(command)
+    if any(name in (*_ARGS, "args_json", "args_json_file") or name.startswith("config:") for name in macros):
+        return []
+    return [label for label in labels if not any(f"{label}.".startswith(f"{name}.") for name in macros)]
+
+
+def varying(space: Space) -> list[str]:
+    """The parameters that a script must get. One that others depend on may only be there for that."""
+    switches = space.switches
+    return [label for label, param in space.params.items() if param.size != 1 and label not in switches]
+
+
+def not_passed(command: list[str], labels: list[str]) -> str:
+    """What to say of parameters that a script neither is passed nor reads."""
+    added = (
+        [f"--{label}=${{{label}}}" for label in labels]
+        if _macros(command) - {*_TEXT_MACROS, "program"}
+        else []
+    )
+    line = " ".join(
+        item if "${" in item else shlex.quote(item) for item in [*command, *(added or ["${args}"])]
+    )
+    return (
+        f"the command does not pass {', '.join(labels[:12])} to the script, which reads neither wandb.config nor "
+        f"js.current(). Write: {line[:1000]}\nIn a shell, put the command in single quotes, or it removes the macros."
+    )
+
+
+def variables_of(command: list[str]) -> list[str]:
+    return [name.removeprefix("envvar:") for name in sorted(_macros(command)) if name.startswith("envvar:")]
+
+
+def as_passed(command: list[str], params: Json) -> Json:
+    """For the hooks that check what a script's parser makes of its arguments: each value, by how it is written.
+
+    `flags` and `overrides` give a parameter's name and value; the latter also its text for Hydra.
+    """
+    values, macros = dict(_by_label(params, "")), _macros(command)
+    as_flags = macros & {"args", "args_no_equals", "args_no_boolean_flags"}
+    flags = {f"--{name}": [name, value] for name, value in params.items() if as_flags}
+    bare = {name: name for name, _ in _for_hydra(params, "") if "args_no_hyphens" in macros}
+    for before, item in itertools.pairwise(["", *command]):
+        match = re.fullmatch(r"(?:([^=$]+)=)?\$\{([^{}]+)\}", item)
+        if match and match[2] in values and (key := match[1] or before).startswith("-"):
+            flags[key] = [match[2], values[match[2]]]
+        elif match and match[2] in values and match[1]:
+            bare[match[1]] = match[2]
+    overrides = {
+        f"{key}={values[n]}": [n, values[n], f"{key}={hydra_text(values[n])}"] for key, n in bare.items()
+    }
+    return {"flags": flags, "overrides": overrides, "bare_booleans": "args_no_boolean_flags" in macros}
+
+
+def hydra_text(value: Any) -> str:
+    """A value in the grammar of Hydra's overrides. An interpolation stays one."""
+    if isinstance(value, list):
+        return f"[{','.join(map(hydra_text, value))}]"
+    if isinstance(value, dict):
+        return "{" + ",".join(f"{key}:{hydra_text(item)}" for key, item in value.items()) + "}"
+    if not isinstance(value, str):
+        return "null" if value is None else str(value)
+    if re.fullmatch(r"[A-Za-z/][\w./-]*", value, re.ASCII) and value.lower() not in _HYDRA_WORDS:
+        return value
+    return "'" + re.sub(r"(\\*)('|\Z)", lambda m: 2 * m[1] + "\\'" * bool(m[2]), value) + "'"
 
 
 def expand(
@@ -94,11 +159,12 @@ def expand(
     interpreter: str,
     cwd: str,
     write: Callable[[str, str], str],
+    secret: bool = False,
 ) -> list[str]:
     """A trial's arguments. `write(name, text)` makes a file for the trial and returns its path.
 
     An item that names an `optional` parameter which this trial lacks is left out. If that is all of the item, so
-    is the flag before it.
+    is the flag before it. If `secret`, the arguments are for the record, and `${envvar:…}` stays as it is.
     """
     values = dict(_by_label(params, ""))
     fixed = {"env": "/usr/bin/env", "interpreter": interpreter, "run_id": run_id, "trial_dir": trial_dir}
@@ -113,7 +179,7 @@ def expand(
             return json.dumps(params)
         if name == "args_json_file":
             return write("params.json", json.dumps(params))
-        if kind == "envvar" and argument:
+        if kind == "envvar" and argument and not secret:
             if argument not in os.environ:
                 raise BadInput(f"the command uses {match[0]}, but {argument} is not set. Export it.")
             return os.environ[argument]
@@ -154,23 +220,7 @@ def _by_label(params: Json, prefix: str) -> list[tuple[str, Any]]:
     return pairs + [p for label, v in pairs if isinstance(v, dict) for p in _by_label(v, label + ".")]
 
 
-def _merged_config(path: Path, params: Json) -> str:
-    from jupysweep.spec.yaml_text import dump_yaml, load_yaml
+def _merged_config(path: Path, params: Json, strict: bool = False) -> str:
+    from jupysweep.spec.config_file import merged_config  # Most commands need no YAML.
 
-    base = load_yaml(path)
-    if base is not None and not isinstance(base, dict):
-        raise BadInput(f"{path} must hold a mapping for the parameters to be merged into.")
-    merged = _merge(base or {}, params)
-    return json.dumps(merged, indent=2) if path.suffix.lower() == ".json" else dump_yaml(merged)
-
-
-def _merge(base: Json, params: Json) -> Json:
-    """A dotted name reaches into the file's groups, unless the file has that very key."""
-    merged = dict(base)
-    for name, value in params.items():
-        head, dot, rest = name.partition(".")
-        if dot and name not in merged and isinstance(merged.get(head), dict):
-            name, value = head, {rest: value}
-        both = isinstance(value, dict) and isinstance(merged.get(name), dict)
-        merged[name] = _merge(merged[name], value) if both else value
-    return merged
+    return merged_config(path, params, strict)

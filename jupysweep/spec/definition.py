@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import dataclasses
 import sys
+import warnings
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-from jupysweep.errors import BadInput, did_you_mean, require
-from jupysweep.spec.command import warn_if_unheard
+from jupysweep.errors import BadInput, brief, did_you_mean, require
+from jupysweep.spec import command, inspection, objects
 from jupysweep.spec.objective import Objective, pickle_name, read_objective
 from jupysweep.spec.policies import PBT, Rungs
 from jupysweep.spec.resources import Resources
@@ -19,16 +20,24 @@ from jupysweep.spec.values import Json, finite, seconds, whole
 SAMPLERS = ("tpe", "gp", "random", "qmc", "grid", "cmaes")
 PRUNERS = ("asha", "hyperband", "median")
 
+USER_PREFIX = "jupysweep:user:"  # Of a study's user attributes, which are kept among its system attributes.
+MAX_COUNT = 10**12
+MAX_OBJECTIVES = 32
+
 _NEEDS = {"gp": ("torch", "scipy"), "qmc": ("scipy",)}
 _NUMBERS: dict[str, Callable[[Any, str], float]] = {
-    "trials": lambda value, what: whole(value, what, 1),
-    "concurrency": lambda value, what: whole(value, what, 1),
-    "retries": lambda value, what: whole(value, what, 0),
+    "trials": lambda value, what: whole(value, what, 1, MAX_COUNT),
+    "concurrency": lambda value, what: whole(value, what, 1, MAX_COUNT),
+    "retries": lambda value, what: whole(value, what, 0, MAX_COUNT),
     "seed": whole,
     "timeout": seconds,
     "trial_timeout": seconds,
     "target": finite,
 }
+
+
+class Label(str):
+    """A name that any number of sweeps may have, as a sweep file's is. Those after the first are numbered."""
 
 
 @dataclass(frozen=True)
@@ -49,6 +58,7 @@ class Definition:
     timeout: float | None
     trial_timeout: float | None
     target: float | None
+    objects: Json = dataclasses.field(default_factory=dict)  # See `spec.objects`.
 
     @classmethod
     def from_json(cls, data: Json) -> Definition:
@@ -61,7 +71,7 @@ class Definition:
 
     @property
     def metrics(self) -> list[str]:
-        """The objectives' names, in the order of a returned tuple."""
+        """The objectives' names, the minimized ones first."""
         return self.minimize + self.maximize
 
     @property
@@ -86,6 +96,12 @@ class Definition:
         sampler = self.sampler["name"]
         if len(set(self.metrics)) < len(self.metrics):
             raise BadInput(f"a metric is named twice in: {self.goal}. Name each once.")
+        endless = self.trials is None and self.timeout is None and self.target is None and sampler != "grid"
+        if self.objective.command and not self.space.params and endless:
+            raise BadInput(
+                f"the sweep has no parameters and no limit, so it would run {self.objective.name} the same way for "
+                'ever. Give parameters, such as "lr=loguniform(1e-5,1e-1)"; or a limit, such as --trials 1.'
+            )
         if len(self.metrics) > 1:
             for part, given in (("a pruner", self.pruner), ("a target", self.target is not None)):
                 if given:
@@ -102,35 +118,75 @@ class Definition:
             )
 
 
-_DEFAULTS: Json = dict.fromkeys(each.name for each in dataclasses.fields(Definition)[1:])
+_DEFAULTS: Json = dict.fromkeys(each.name for each in dataclasses.fields(Definition)[1:-1])
 _DEFAULTS |= {"sampler": "tpe", "retries": 0}
 
 
 def read_definition(objective: Any, **given: Any) -> tuple[Json, dict[str, bytes]]:
-    """Check the arguments of `Sweep`, less its name and root. Returns them as JSON, and the pickles that it names."""
+    """Check the arguments of `Sweep`, less its name and root. Returns them as JSON, and the pickles that it names.
+
+    The order of `minimize` and `maximize` in `given` is the order in which the user wrote them.
+    """
     settings = {name: given.get(name, default) for name, default in _DEFAULTS.items()}
-    described, code = (objective, None) if isinstance(objective, Objective) else read_objective(objective)
+    settings["space"] = space = Space.of(settings["space"])
+    described, code = (
+        (objective, None) if isinstance(objective, Objective) else read_objective(objective, space)
+    )
     pickles = {described.file: code} if described.file and code else {}
-    resources = settings.pop("resources") or Resources()
-    if not isinstance(resources, Resources):
-        raise BadInput(f"resources must be a js.Resources(gpus=…, cpus=…), not {resources!r}.")
-    minimize, maximize = (_metric_names(settings.pop(verb), verb) for verb in ("minimize", "maximize"))
-    pruner = settings.pop("pruner")
+    resources = settings.pop("resources")
+    if not isinstance(resources, Resources | None):
+        raise BadInput(f"resources must be a js.Resources(gpus=…, cpus=…), not {brief(resources)}.")
+    goals = {verb: _metric_names(settings.pop(verb), verb) for verb in ("minimize", "maximize")}
+    if code and sum(map(len, goals.values())) > 1:
+        written = [name for verb in given if verb in goals for name in goals[verb]]
+        described = dataclasses.replace(
+            described, returns=_tuple_order(objective, written, goals["minimize"])
+        )
+    is_optuna = "trial" in described.special(space)
     data = {
         "objective": dataclasses.asdict(described),
-        "minimize": minimize if minimize or maximize else ["value"],
-        "maximize": maximize,
+        "minimize": goals["minimize"] if any(goals.values()) else ["value"],
+        "maximize": goals["maximize"],
         "sampler": _policy(settings.pop("sampler"), "sampler", SAMPLERS, pickles),
-        "pruner": None if pruner is None else _policy(pruner, "pruner", PRUNERS, pickles),
-        "resources": dataclasses.asdict(resources),
+        "pruner": _pruner(settings.pop("pruner"), is_optuna and sum(map(len, goals.values())) < 2, pickles),
+        "resources": dataclasses.asdict(resources or Resources()),
+        "objects": objects.table_of(space, described.command is not None, pickles),
         **read_settings(settings),
     }
     definition = Definition.from_json(data)
     definition.check()
     definition.space.point(lambda _, param: param.at(0.5))  # Drawing may need a package that is missing.
     if described.command:
-        warn_if_unheard(described.command, definition.space, described.sources)
+        _check_passed(described, space)
+    elif code and is_optuna and not definition.pruner:
+        _say_default_pruner(objective)
     return data, pickles
+
+
+def _tuple_order(function: Any, written: list[str], minimized: list[str]) -> list[str]:
+    """What a returned tuple holds. The names in `return a, b` settle it; else its two likely orders must agree."""
+    returned = inspection.returned_names(function)
+    if sorted(returned) == sorted(written):
+        return returned
+    crossed = any(name in written and written.index(name) != n for n, name in enumerate(returned))
+    return written if written[: len(minimized)] == minimized and not crossed else []
+
+
+def _check_passed(objective: Objective, space: Space) -> None:
+    """Where it takes a run to tell, the first trial does."""
+    assert objective.command is not None
+    missing = command.unpassed(objective.command, command.varying(space))
+    if missing and objective.sources and not any(map(inspection.may_read_params, objective.sources)):
+        raise BadInput(command.not_passed(objective.command, missing))
+
+
+def _say_default_pruner(function: Any) -> None:
+    if any(name == "should_prune" or "Pruning" in name for name in inspection.names_used(function)):
+        warnings.warn(
+            "the objective asks whether to prune, and no pruner is given. As in Optuna, the median pruner answers. "
+            'Name one with pruner=, or give pruner="none".',
+            stacklevel=5,
+        )
 
 
 def read_settings(settings: Json) -> Json:
@@ -146,16 +202,28 @@ def read_settings(settings: Json) -> Json:
 
 def essence(value: Any) -> Any:
     """A setting as it is compared: code by its version, since its pickle differs after each restart."""
-    return value["version"] if isinstance(value, dict) and "version" in value else value
+    if not isinstance(value, dict):
+        return value
+    return value["version"] if "version" in value else {key: essence(item) for key, item in value.items()}
 
 
 def _metric_names(given: Any, verb: str) -> list[str]:
     names = [] if given is None else list(given) if isinstance(given, list | tuple) else [given]
-    if not all(isinstance(name, str) and name for name in names):
+    if len(names) > MAX_OBJECTIVES or not all(
+        isinstance(n, str) and 0 < len(n) < 1000 and n != "step" for n in names
+    ):
         raise BadInput(
-            f'{verb} takes a metric\'s name or a list of names, as in {verb}="loss", not {given!r}.'
+            f"{verb} takes a metric's name, other than step, or a list of up to {MAX_OBJECTIVES}, "
+            f'as in {verb}="loss"; not {brief(given)}.'
         )
     return names
+
+
+def _pruner(given: Any, asked: bool, pickles: dict[str, bytes]) -> Json | None:
+    """An objective that may have `asked` Optuna's `should_prune` gets Optuna's default, unless told "none"."""
+    if isinstance(given, str) and given.lower() == "none":
+        return {"name": "none"} if asked else None
+    return None if given is None else _policy(given, "pruner", PRUNERS, pickles)
 
 
 def _policy(given: Any, what: str, names: tuple[str, ...], pickles: dict[str, bytes]) -> Json:
@@ -167,7 +235,7 @@ def _policy(given: Any, what: str, names: tuple[str, ...], pickles: dict[str, by
     module = sys.modules.get(f"optuna.{what}s")
     if module is None or not isinstance(given, getattr(module, f"Base{what.title()}")):
         raise BadInput(
-            f"unknown {what} {given!r}.{did_you_mean(given, names)} "
+            f"unknown {what} {brief(given)}.{did_you_mean(given, names)} "
             f"Use one of {', '.join(names)}, or an instance of an Optuna {what}."
         )
     from jupysweep.spec.fingerprint import Survey

@@ -7,6 +7,7 @@ import dis
 import functools
 import hashlib
 import inspect
+import os
 import sys
 import sysconfig
 import types
@@ -27,12 +28,14 @@ class Survey:
         packages: The installed packages that the code has imported.
         source_files: The user's own modules that it needs, which its pickle names and does not hold.
         slow_imports: The slow libraries that its functions import as they run, which a template can load.
+        copies_environment: Whether it holds a copy of `os.environ`.
     """
 
     def __init__(self, thing: Any) -> None:
         digest = hashlib.sha256()
         modules: list[types.ModuleType] = []
         codes: list[types.CodeType] = []
+        self.copies_environment = False
         for item in _walk(thing):
             if _is_plain(item):
                 digest.update(repr(item).encode(errors="backslashreplace"))
@@ -40,6 +43,8 @@ class Survey:
                 modules.append(item)
             elif isinstance(item, types.CodeType):
                 codes.append(item)
+            elif is_environment(item):
+                self.copies_environment = True
         while isinstance(thing, functools.partial):
             thing = thing.func
         self.version = digest.hexdigest()[:12]
@@ -48,6 +53,15 @@ class Survey:
         self.source_files = [str(m.__file__) for m in modules if m.__name__ != "__main__" and _own_source(m)]
         codes += [thing.__code__] if isinstance(thing, types.FunctionType) else []
         self.slow_imports = _slow_imports(codes, self.packages)
+
+
+def is_environment(item: Any) -> bool:
+    """Whether it is a dict with most of this process's environment in it."""
+    if type(item) is not dict or "PATH" not in item:
+        return False
+    return sum(
+        item.get(name) is not None and str(item[name]) == value for name, value in os.environ.items()
+    ) > max(2, len(os.environ) // 2)
 
 
 def _is_plain(item: Any) -> bool:
@@ -87,6 +101,8 @@ def _contents(item: Any) -> list[Any]:
         return [item.co_code, item.co_names, item.co_varnames, item.co_consts]
     if isinstance(item, list):
         return item
+    if is_environment(item):
+        return [pair for pair in item.items() if os.environ.get(pair[0]) != pair[1]]
     if isinstance(item, dict):
         return list(item.items())
     if isinstance(item, types.ModuleType):

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import dataclasses
-import functools
 import hashlib
 import inspect
 import os
@@ -13,8 +12,9 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from jupysweep.errors import BadInput, did_you_mean
+from jupysweep.errors import BadInput, brief, did_you_mean
 from jupysweep.spec.command import check_command, read_command
+from jupysweep.spec.inspection import trial_argument, unbound
 from jupysweep.spec.space import Space
 
 SPECIAL = ("config", "trial")
@@ -35,10 +35,19 @@ class Objective:
     sources: dict[str, str] = field(default_factory=dict)  # The files that trials load anew, hashed.
     accepts: list[str] | None = None  # None when it takes any name.
     required: list[str] = field(default_factory=list)
+    trial: str | None = (
+        None  # The argument that gets an Optuna trial, if it is not simply a required `trial`.
+    )
+    returns: list[str] | None = (
+        None  # What a returned tuple holds; empty if unclear. By default, minimized first.
+    )
 
-    def special(self, space: Space) -> list[str]:
-        """Which of `config` and `trial` the function is given."""
-        return [name for name in SPECIAL if name in self.required and name not in space.names]
+    def special(self, space: Space) -> dict[str, str]:
+        """Which of `config` and `trial` the function is given, each with its argument's name."""
+        found = {name: name for name in SPECIAL if name in self.required} | (
+            {"trial": self.trial} if self.trial else {}
+        )
+        return {kind: name for kind, name in found.items() if name not in space.names}
 
     def check(self, space: Space) -> None:
         """Refuse a space that the objective cannot be called with."""
@@ -48,7 +57,7 @@ class Objective:
         for name in self.required:
             if name in space.optional_names:
                 raise BadInput(f"{name!r} is conditional, so {self.name}() needs a default for it.")
-            if name not in space.names and name not in SPECIAL:
+            if name not in space.names and name not in self.special(space).values():
                 raise BadInput(
                     f"{self.name}() needs {name!r}, which is not in the space. Add it there, give it a "
                     "default, or bind it with functools.partial. An argument named `config` gets all the "
@@ -76,7 +85,7 @@ def pickle_name(data: bytes) -> str:
     return hashlib.sha256(data).hexdigest()[:16] + ".pickle"
 
 
-def read_objective(given: Any) -> tuple[Objective, bytes | None]:
+def read_objective(given: Any, space: Space) -> tuple[Objective, bytes | None]:
     """Describe what a user passes as the objective, and pickle it if it is a function."""
     from jupysweep.spec.fingerprint import Survey
     from jupysweep.spec.pickles import pickled
@@ -89,12 +98,12 @@ def read_objective(given: Any) -> tuple[Objective, bytes | None]:
         return Objective(named[0].stem, version, os.getcwd(), command=command, sources=hashed(scripts)), None
     if not callable(given):
         raise BadInput(
-            f"the objective must be a function or a command, not {given!r}. "
+            f"the objective must be a function or a command, not {brief(given)}. "
             "Pass the function itself, without calling it."
         )
-    described = outline(given)
-    data = pickled(given, f"{described.name}()")
+    described = outline(given, space.names)
     survey = Survey(given)
+    data = pickled(given, f"{described.name}()", survey)
     return dataclasses.replace(
         described,
         version=survey.version,
@@ -106,13 +115,18 @@ def read_objective(given: Any) -> tuple[Objective, bytes | None]:
     ), data
 
 
-def outline(function: Callable[..., Any]) -> Objective:
-    """As much of a function's description as its signature gives."""
-    inner = _unbound(function)
-    name = getattr(inner, "__name__", type(inner).__name__).strip("<>")
+def outline(function: Callable[..., Any], given: Iterable[str] = ()) -> Objective:
+    """As much of a function's description as its signature gives. The space gives the names in `given`."""
+    inner = unbound(function)
+    name = str(getattr(inner, "__name__", type(inner).__name__)).strip("<>")
     if any(test(inner) for test in (inspect.isgeneratorfunction, inspect.iscoroutinefunction)):
         raise BadInput(f"{name}() yields or is async. Make it a plain function that calls js.report().")
-    arguments = list(inspect.signature(function).parameters.values())
+    try:
+        arguments = list(inspect.signature(function).parameters.values())
+    except (TypeError, ValueError) as error:
+        raise BadInput(
+            f"the arguments of {name}() are not known: {error}. Call it from a function of yours."
+        ) from None
     plain = [each for each in arguments if each.kind not in (each.VAR_POSITIONAL, each.VAR_KEYWORD)]
     return Objective(
         name=name,
@@ -120,10 +134,5 @@ def outline(function: Callable[..., Any]) -> Objective:
         cwd=os.getcwd(),
         accepts=None if any(a.kind is a.VAR_KEYWORD for a in arguments) else [a.name for a in plain],
         required=[each.name for each in plain if each.default is each.empty],
+        trial=trial_argument(function, given),
     )
-
-
-def _unbound(function: Any) -> Any:
-    while isinstance(function, functools.partial):
-        function = function.func
-    return function

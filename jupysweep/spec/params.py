@@ -10,23 +10,36 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from decimal import Decimal
 from functools import cached_property
-from statistics import NormalDist
 from typing import Any, ClassVar, Self
 
-from jupysweep.errors import BadInput, require
-from jupysweep.spec.values import Json, canonical, finite, is_number, plain, whole
+from jupysweep.errors import BadInput, brief
+from jupysweep.spec.names import named, named_apart
+from jupysweep.spec.values import MAX_VALUES, Json, canonical, finite, flag, is_number, whole
+
+MAX_CONDITIONS = 100
 
 
 @dataclass(frozen=True, repr=False)
 class Param:
     kind: ClassVar[str]
     conditions: Json = field(default_factory=dict, kw_only=True)
+    # The values that are not JSON, by their names as canonical text.
+    objects: Json = field(default_factory=dict, kw_only=True, compare=False)
 
     def when(self, conditions: Mapping[str, Any] | None = None, /, **more: Any) -> Self:
         """The same parameter, present only when others have these values. A list means any of them."""
-        given = plain({**(conditions or {}), **more}, "a condition")
-        if not given:
+        pairs = (
+            {**conditions, **more}
+            if isinstance(conditions, Mapping)
+            else {}
+            if conditions is not None
+            else more
+        )
+        if not pairs or not all(isinstance(name, str) for name in pairs):
             raise BadInput('when() needs a condition, such as when(optimizer="sgd").')
+        given = {name: named(value, "a condition")[0] for name, value in pairs.items()}
+        if len(self.conditions) + len(given) > MAX_CONDITIONS:
+            raise BadInput(f"a parameter may have at most {MAX_CONDITIONS} conditions.")
         return dataclasses.replace(self, conditions=self.conditions | given)
 
     @property
@@ -58,11 +71,11 @@ class Param:
         return f"{call}.when({self.conditions!r})" if self.conditions else call
 
     def to_json(self) -> Json:
-        fields = {each.name: getattr(self, each.name) for each in dataclasses.fields(self)}
+        fields = {each.name: getattr(self, each.name) for each in dataclasses.fields(self) if each.compare}
         return {"kind": self.kind, **fields}
 
 
-def _exact(number: float) -> Decimal:
+def exact(number: float) -> Decimal:
     return Decimal(repr(number))
 
 
@@ -91,7 +104,7 @@ class Uniform(Param):
             raise BadInput(f"{call} is an empty range. Widen it, or use constant({self.low}).")
         if math.isinf(self.high - self.low):
             raise BadInput(f"{call} is too wide for a float. Narrow it.")
-        if self.step is not None and not 0 < _exact(self.step) <= _exact(self.high) - _exact(self.low):
+        if self.step is not None and not 0 < exact(self.step) <= exact(self.high) - exact(self.low):
             raise BadInput(f"{call}: step must be above 0 and fit in the range, not {self.step}.")
 
     @property
@@ -102,11 +115,11 @@ class Uniform(Param):
     def size(self) -> int | None:
         if self.step is None:
             return None
-        return int((_exact(self.high) - _exact(self.low)) / _exact(self.step)) + 1
+        return int((exact(self.high) - exact(self.low)) / exact(self.step)) + 1
 
     def nth(self, index: int) -> float:
         assert self.step is not None
-        return float(_exact(self.low) + index * _exact(self.step))
+        return float(exact(self.low) + index * exact(self.step))
 
     def snap(self, value: float) -> float:
         """The nearest of this parameter's values."""
@@ -178,15 +191,17 @@ class Choice(Param):
     @classmethod
     def of(cls, values: Any, weights: list[float] | None = None) -> Choice:
         """A choice among distinct values: a repeated one adds to its weight, if there are weights."""
-        values = plain(list(values), "a choice's value")
+        if len(values) > MAX_VALUES:
+            raise BadInput(f"a choice has more than {MAX_VALUES:,} values. Use js.integer or js.uniform.")
+        values, objects = named_apart(list(values), "a choice's value")
         distinct = {canonical(value): value for value in values}
         if weights is None:
-            return cls(list(distinct.values()))
+            return cls(list(distinct.values()), objects=objects)
         totals = dict.fromkeys(distinct, 0.0)
         for value, weight in zip(values, weights, strict=True):
             totals[canonical(value)] += weight
         likely = {key: weight for key, weight in totals.items() if weight > 0}
-        return cls([distinct[key] for key in likely], list(likely.values()))
+        return cls([distinct[key] for key in likely], list(likely.values()), objects=objects)
 
     @cached_property
     def positions(self) -> dict[str, int]:
@@ -231,88 +246,6 @@ class Constant(Param):
         return [repr(self.value)]
 
 
-@dataclass(frozen=True, repr=False)
-class Law(Param):
-    """A distribution that Optuna lacks, as W&B defines it: a draw, rounded to a multiple of `q` if given.
-
-    `a` and `b` are the bounds of "quniform" and "qloguniform", the mean and deviation of "normal" and
-    "lognormal", and the shapes of "beta".
-    """
-
-    kind = "law"
-    NAMES = ("quniform", "qloguniform", "normal", "lognormal", "beta")
-    name: str
-    a: float
-    b: float
-    q: float | None = None
-
-    def __post_init__(self) -> None:
-        if self.q is not None and self.q <= 0:
-            raise BadInput(f"{self.name}: q must be above 0, not {self.q}.")
-        if self.name.startswith("q"):
-            Uniform(self.a, self.b, log=self.name == "qloguniform")
-            if self.q is None:
-                raise BadInput(f"{self.name} needs q, the number whose multiples it draws.")
-        elif self.b <= 0 or (self.name == "beta" and self.a <= 0):
-            what = "both shapes" if self.name == "beta" else "sigma"
-            raise BadInput(f"{self.name}({self.a}, {self.b}): {what} must be above 0.")
-        try:
-            if self.name != "beta":  # It lies in [0, 1], and a reader of the folder may have no SciPy.
-                finite(self.at(0), self.name), finite(self.at(1), self.name)
-        except OverflowError:
-            raise BadInput(f"{self!r} draws numbers too large for a float. Narrow it.") from None
-
-    @property
-    def function(self) -> str:
-        return self.name
-
-    @property
-    def size(self) -> int | None:
-        if self.q is None or not self.name.startswith("q"):
-            return None
-        return round(self.b / self.q) - round(self.a / self.q) + 1
-
-    def nth(self, index: int) -> float:
-        assert self.q is not None
-        return self.snap((round(self.a / self.q) + index) * self.q)
-
-    def snap(self, value: float) -> float:
-        if self.q is None:
-            return value
-        count = round(value / self.q)
-        return count * self.q if isinstance(self.q, int) else float(count * _exact(self.q))
-
-    def at(self, quantile: float) -> Any:
-        if self.name.startswith("q"):
-            return self.snap(Uniform(self.a, self.b, log=self.name == "qloguniform").at(quantile))
-        if self.name == "beta":
-            require("a beta distribution", "scipy")
-            from scipy.special import betaincinv
-
-            return self.snap(float(betaincinv(self.a, self.b, quantile)))
-        draw = NormalDist(self.a, self.b).inv_cdf(min(max(quantile, 1e-12), 1 - 1e-12))
-        return self.snap(math.exp(draw) if self.name == "lognormal" else draw)
-
-    def quantile(self, value: float) -> float:
-        """The inverse of `at`, as far as rounding allows."""
-        if self.name == "beta":
-            from scipy.special import betainc
-
-            return float(betainc(self.a, self.b, min(max(value, 0), 1)))
-        if "log" in self.name:
-            value = math.log(max(value, 1e-300))
-        if self.name.endswith("normal"):
-            return NormalDist(self.a, self.b).cdf(value)
-        low, high = (math.log(self.a), math.log(self.b)) if "log" in self.name else (self.a, self.b)
-        return min(max((value - low) / (high - low), 0), 1)
-
-    def contains(self, value: Any) -> bool:
-        return is_number(value) and self.at(0) <= value <= self.at(1) and self.snap(value) == value
-
-    def arguments(self) -> list[str]:
-        return [repr(self.a), repr(self.b), *([f"q={self.q!r}"] if self.q else [])]
-
-
 def uniform(low: float, high: float, step: float | None = None) -> Uniform:
     """A float from `low` to `high`, both included; with `step`, only low, low + step and so on."""
     step = None if step is None else finite(step, "step")
@@ -326,33 +259,26 @@ def loguniform(low: float, high: float) -> Uniform:
 
 def integer(low: int, high: int, step: int = 1, log: bool = False) -> Integer:
     """An int from `low` to `high`, both included."""
-    return Integer(whole(low, "low"), whole(high, "high"), whole(step, "step", 1), bool(log))
+    return Integer(whole(low, "low"), whole(high, "high"), whole(step, "step", 1), flag(log, "log"))
 
 
-def choice(*values: Any) -> Choice:
-    """One of `values`, each any JSON value."""
+def choice(*values: Any, **by_name: Any) -> Choice:
+    """One of `values`, each any picklable object. With `choice(relu=nn.ReLU, …)`, the record holds those names."""
+    if by_name and values:
+        raise BadInput(
+            f"choice() names some of its values, such as {next(iter(by_name))}=. Name all, or none."
+        )
+    if by_name:
+        return Choice(list(by_name), objects={canonical(name): value for name, value in by_name.items()})
     if len(values) == 1 and isinstance(values[0], list | tuple | range):
         raise BadInput(
-            f"choice({values[0]!r}) has one value, a list. "
+            f"choice({brief(values[0])}) has one value, a list. "
             "Write choice(*values) to choose among its items, or constant(values) to pass it whole."
         )
     return Choice.of(values)
 
 
 def constant(value: Any) -> Constant:
-    """Always `value`. This is how a list or a dict is passed whole."""
-    return Constant(plain(value, "a constant"))
-
-
-def param_from_json(data: Json) -> Param:
-    kinds: dict[str, type[Param]] = {kind.kind: kind for kind in (Uniform, Integer, Choice, Constant, Law)}
-    return kinds[data["kind"]](**{key: value for key, value in data.items() if key != "kind"})
-
-
-def param_from_optuna(distribution: Any) -> Param:
-    if hasattr(distribution, "choices"):
-        return Choice.of(distribution.choices)
-    if distribution.single():
-        return Constant(distribution.low)
-    kind = Integer if isinstance(distribution.low, int) else Uniform
-    return kind(distribution.low, distribution.high, distribution.step, distribution.log)
+    """Always `value`, any picklable object. This is how a list or a dict is passed whole."""
+    (name,), objects = named_apart([value], "a constant")
+    return Constant(name, objects=objects)

@@ -1,23 +1,46 @@
 """Pickle a user's code, and say what stops it."""
 
+import importlib
 import io
 import linecache
 import marshal
+import os
+import pickle
+import sys
 import threading
 import types
 import warnings
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 import cloudpickle
 
 from jupysweep.errors import BadInput
-from jupysweep.spec.fingerprint import uses
+from jupysweep.spec.fingerprint import Survey, is_environment, uses
 
 LARGE_BYTES = 100 * 2**20
 
 
-class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
+class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
+    """Cloudpickle would write out the whole environment, tokens and all. Here it stands for the reader's own."""
+
+    def reducer_override(self, thing: Any) -> Any:
+        if thing is os.environ or thing is os.environb:
+            return getattr, (os, "environ" if thing is os.environ else "environb")
+        if isinstance(thing, types.ModuleType) and type(thing) is not types.ModuleType:
+            # Cloudpickle knows only plain modules: not optuna.integration, or torch.backends.cudnn.
+            for name in (name for name, each in list(sys.modules.items()) if each is thing):
+                return importlib.import_module, (name,)
+        return super().reducer_override(thing)
+
+
+def dumps(thing: Any) -> bytes:
+    stream = io.BytesIO()
+    Pickler(stream).dump(thing)
+    return stream.getvalue()
+
+
+class _CodePickler(Pickler):
     """Also collects the notebook cells that the pickled functions came from."""
 
     def __init__(self, stream: io.BytesIO) -> None:
@@ -33,14 +56,32 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         return marshal.loads, (marshal.dumps(thing),)  # Cloudpickle would drop the file's name.
 
 
-def pickled(thing: Any, what: str) -> bytes:
+class _CopiesPickler(_CodePickler):
+    """Of a copy of the environment, it keeps what was changed. Only a persistent id can replace a plain dict."""
+
+    def persistent_id(self, thing: Any) -> Any:
+        if not is_environment(thing):
+            return None
+        return id(thing), [(name, value) for name, value in thing.items() if os.environ.get(name) != value]
+
+
+class Unpickler(pickle.Unpickler):
+    def __init__(self, stream: IO[bytes]) -> None:
+        super().__init__(stream)
+        self._environments: dict[int, dict[str, str]] = {}
+
+    def persistent_load(self, pid: Any) -> dict[str, str]:
+        return self._environments.setdefault(pid[0], {**os.environ, **dict(pid[1])})
+
+
+def pickled(thing: Any, what: str, survey: Survey) -> bytes:
     """Two pickles: of `thing`, and of its cells' lines by file name, for tracebacks.
 
     If `thing` has no pickle, or a large one, say which of the things that it uses is the cause.
     """
     stream = io.BytesIO()
     try:
-        pickler = _Pickler(stream)
+        pickler = (_CopiesPickler if survey.copies_environment else _CodePickler)(stream)
         pickler.dump(thing)
         data: bytes = stream.getvalue() + cloudpickle.dumps(pickler.cells)
     except Exception as error:
@@ -52,12 +93,12 @@ def pickled(thing: Any, what: str) -> bytes:
         warnings.warn(
             f"{what} takes {len(data) >> 20} MB{_blame(thing, len(data) // 2)}, which is copied into the "
             "sweep's folder. To avoid that, load the data inside the function.",
-            stacklevel=5,
+            stacklevel=6,
         )
     return data
 
 
-class _PolicyPickler(cloudpickle.Pickler):  # type: ignore[misc]
+class _PolicyPickler(Pickler):
     def reducer_override(self, thing: Any) -> Any:
         is_lock = isinstance(thing, type(threading.Lock()))
         return (threading.Lock, ()) if is_lock else super().reducer_override(thing)

@@ -10,16 +10,18 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from jupysweep.errors import BadInput, did_you_mean
-from jupysweep.spec.resources import Resources
-from jupysweep.spec.values import Json, clock_s, plain, seconds, whole
+from jupysweep.errors import BadInput, brief, did_you_mean
+from jupysweep.spec.resources import MAX_COUNT, Resources
+from jupysweep.spec.values import Json, clock_s, path_text, plain, seconds, whole
 
 # What SLURMCluster takes and jupysweep passes on.
-_PASSED_ON = (
-    "config_name", "death_timeout", "interface", "job_cpu", "job_directives_skip", "job_extra_directives",
-    "job_mem", "job_name", "job_script_prologue", "local_directory", "log_directory", "python",
-    "scheduler_options", "shared_temp_directory", "shebang",
-)  # fmt: skip
+_PASSED_ON: dict[str, Any] = dict.fromkeys(
+    ("config_name", "interface", "job_mem", "job_name", "local_directory", "log_directory", "python"), str
+)
+_PASSED_ON |= dict.fromkeys(("job_directives_skip", "job_extra_directives", "job_script_prologue"), list)
+_PASSED_ON |= {"shared_temp_directory": str, "shebang": str, "scheduler_options": dict}
+_PASSED_ON |= {"death_timeout": int | float, "job_cpu": int}
+_FREE_TEXT = ("prologue", "job_script_prologue", "proxy_command", "env", "client_keys", "client_certs")
 _SAID_ELSEWHERE = {
     "cores": "Resources(cpus=)", "cpus": "Resources(cpus=)", "gpus": "Resources(gpus=)",
     "memory": "Resources(memory=)", "nodes": "Resources(nodes=)", "processes": "Slurm(slots=)",
@@ -43,9 +45,26 @@ class Place:
         """What the folder may keep of it."""
         return self.to_json()
 
+    def public(self) -> Json:
+        """What others may read of that: free text, where people put tokens, is left out."""
+        recorded = self.on_record()
+        shown = {
+            name: value for name, value in recorded["arguments"].items() if not _may_be_secret(name, value)
+        }
+        return recorded | {"arguments": shown}
+
     def __repr__(self) -> str:
-        shown = self.on_record()["arguments"]  # A notebook keeps what it shows.
-        return f"{type(self).__name__}({', '.join(f'{k}={v!r}' for k, v in shown.items())})"
+        shown = self.public()["arguments"]  # A notebook keeps what it shows.
+        said = (f"{name}={shown[name]!r}" if name in shown else f"{name}=…" for name in self.arguments())
+        return f"{type(self).__name__}({', '.join(said)})"
+
+
+def _may_be_secret(name: str, value: Any) -> bool:
+    if name in ("directives", "job_extra_directives"):
+        return any(re.match("--(export|comment|wrap)", str(line)) for line in value or ())
+    if name == "python":
+        return not re.fullmatch(r"[\w~./-]*", str(value))
+    return name in _FREE_TEXT
 
 
 @dataclass(repr=False)
@@ -61,7 +80,7 @@ class Local(Place):
     gpu_ids: Sequence[int | str] | str | None = None
 
     def __post_init__(self) -> None:
-        self.slots = None if self.slots is None else whole(self.slots, "slots", 1)
+        self.slots = None if self.slots is None else whole(self.slots, "slots", 1, MAX_COUNT)
         self.gpu_ids = read_gpu_ids(self.gpu_ids)
 
 
@@ -104,11 +123,13 @@ class Slurm(Place):
         directives: Sequence[str] = (),
         **slurm_cluster_kwargs: Any,
     ) -> None:
-        self.partition = _word(partition or slurm_cluster_kwargs.pop("queue", None), "partition")
+        self.partition = _word(
+            slurm_cluster_kwargs.pop("queue", None) if partition is None else partition, "partition"
+        )
         self.walltime = None if walltime is None else _walltime(walltime)
         self.account = _word(account, "account")
-        self.max_jobs = whole(max_jobs, "max_jobs", 1)
-        self.slots = whole(slots, "slots", 1)
+        self.max_jobs = whole(max_jobs, "max_jobs", 1, MAX_COUNT)
+        self.slots = whole(slots, "slots", 1, MAX_COUNT)
         self.gpu_type = _word(gpu_type, "gpu_type")
         self.prologue = _lines(prologue, "prologue")
         self.directives = [line.removeprefix("#SBATCH").strip() for line in _lines(directives, "directives")]
@@ -125,12 +146,23 @@ class Slurm(Place):
             if name not in _PASSED_ON:
                 hint = did_you_mean(name, [*_PASSED_ON, *vars(self)])
                 raise BadInput(f'Slurm() does not take {name}=.{hint} For sbatch: directives=["--{name}=…"].')
-        self.options = plain(slurm_cluster_kwargs, "an option of Slurm()")
+        self.options = plain(
+            {k: v for k, v in slurm_cluster_kwargs.items() if v is not None}, "an option of Slurm()"
+        )
+        for name, value in self.options.items():
+            if not isinstance(value, _PASSED_ON[name]):
+                raise BadInput(
+                    f"Slurm() cannot use {name}={brief(value)}. See SLURMCluster for what it takes."
+                )
+            if isinstance(value, list):
+                _lines(value, name)
 
     def script(self, resources: Resources | None = None) -> str:
         """The job script that a sweep with these resources would submit. Nothing is submitted."""
         from jupysweep.clusters.slurm_script import JobScript  # Only this method needs Dask.
 
+        if not isinstance(resources, Resources | None):
+            raise BadInput(f"script() takes a js.Resources(gpus=…, cpus=…), not {brief(resources)}.")
         return JobScript(self, resources or Resources()).preview()
 
 
@@ -165,8 +197,8 @@ class SSH(Place):
         self.hosts = list(dict.fromkeys(name.strip() for name in names if name.strip()))
         if not self.hosts:
             raise BadInput('SSH() needs at least one host, as in js.SSH(["gpu1", "gpu2"]).')
-        self.python = None if python is None else str(python)
-        self.slots = None if slots is None else whole(slots, "slots", 1)
+        self.python = None if python is None else path_text(python, "python")
+        self.slots = None if slots is None else whole(slots, "slots", 1, MAX_COUNT)
         self.gpu_ids = read_gpu_ids(gpu_ids)
         for name in connect_options:
             if name not in (known := _connect_options()):
@@ -193,10 +225,21 @@ def place_from_json(data: Json) -> Place:
 def read_gpu_ids(given: Any) -> list[str] | None:
     if given is None:
         return None
-    items = given.split(",") if isinstance(given, str) else [given] if isinstance(given, int) else given
-    ids = [str(item).strip() for item in items if str(item).strip()]
+    items = (
+        given.split(",")
+        if isinstance(given, str)
+        else given[: MAX_COUNT + 1]
+        if isinstance(given, range)
+        else given
+    )
+    items = plain(list(items) if isinstance(items, range | set) else items, "gpu_ids")
+    ids = [str(item).strip() for item in (items if isinstance(items, list) else [items]) if str(item).strip()]
+    if len(ids) > MAX_COUNT or not all(
+        re.fullmatch(r"\d{1,5}|(GPU|MIG)-[\w/-]{1,100}", each) for each in ids
+    ):
+        raise BadInput(f"gpu_ids must list GPUs by number or UUID, such as [0, 1]; not {brief(given)}.")
     if len(set(ids)) < len(ids):
-        raise BadInput(f"gpu_ids {given!r} names a GPU twice. To share one, use Resources(gpus=0.5).")
+        raise BadInput(f"gpu_ids {brief(given)} names a GPU twice. To share one, use Resources(gpus=0.5).")
     return ids
 
 
@@ -208,15 +251,21 @@ def _connect_options() -> list[str]:
 
 
 def _word(value: Any, what: str) -> str | None:
-    if value is not None and not re.fullmatch(r"[\w.,:@+=/-]+", str(value)):
-        raise BadInput(f"{what} must be one name as Slurm lists it, not {value!r}.")
+    if value is not None and not (
+        isinstance(value, str | int) and re.fullmatch(r"[\w.,:@+=/-]{1,1000}", str(plain(value, what)))
+    ):
+        raise BadInput(f"{what} must be one name as Slurm lists it, not {brief(value)}.")
     return None if value is None else str(value)
 
 
 def _lines(value: Any, what: str) -> list[str]:
     lines = value.splitlines() if isinstance(value, str) else value
-    if not isinstance(lines, list | tuple) or not all(isinstance(line, str) for line in lines):
-        raise BadInput(f"{what} must be a list of lines of text, not {value!r}.")
+    if (
+        not isinstance(lines, list | tuple)
+        or len(lines) > MAX_COUNT
+        or not all(isinstance(line, str) for line in lines)
+    ):
+        raise BadInput(f"{what} must be a list of lines of text, not {brief(value)}.")
     return list(lines)
 
 

@@ -22,7 +22,7 @@ class PBT:
 
     def __post_init__(self) -> None:
         for name, least in (("population", 2), ("interval", 1), ("steps", 1)):
-            object.__setattr__(self, name, whole(getattr(self, name), f"PBT's {name}", least))
+            object.__setattr__(self, name, whole(getattr(self, name), f"PBT's {name}", least, 10**12))
         if self.interval > self.steps:
             raise BadInput(
                 f"PBT's interval ({self.interval}) is longer than its steps ({self.steps}). Lower it."

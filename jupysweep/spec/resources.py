@@ -3,11 +3,12 @@
 import math
 from dataclasses import dataclass
 
-from jupysweep.errors import BadInput
+from jupysweep.errors import BadInput, brief
 from jupysweep.spec.values import finite, plural, size_bytes, whole
 
 # Ten shares of 0.1 must fit on one GPU, whatever floats make of their sum.
 SLACK = 1e-6
+MAX_COUNT = 10_000  # Of GPUs, cores, ranks or nodes; and of slots and jobs.
 
 
 @dataclass(frozen=True)
@@ -30,11 +31,13 @@ class Resources:
 
     def __post_init__(self) -> None:
         gpus = finite(self.gpus, "gpus")
-        if gpus < 0 or (gpus > 1 and gpus != int(gpus)):
-            raise BadInput(f"gpus must be a whole number, or a fraction between 0 and 1, not {self.gpus!r}.")
+        if not (gpus == 0 or 0.001 <= gpus <= MAX_COUNT) or (gpus > 1 and gpus != int(gpus)):
+            raise BadInput(
+                f"gpus must be a whole number, or a fraction from 0.001 to 1, not {brief(self.gpus)}."
+            )
         object.__setattr__(self, "gpus", int(gpus) if gpus == int(gpus) else gpus)
         for name in ("ranks", "nodes", *(["cpus"] if self.cpus is not None else [])):
-            object.__setattr__(self, name, whole(getattr(self, name), name, 1))
+            object.__setattr__(self, name, whole(getattr(self, name), name, 1, MAX_COUNT))
         if self.memory is not None:
             size_bytes(self.memory, "memory")
 

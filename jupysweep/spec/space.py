@@ -7,16 +7,21 @@ import graphlib
 import itertools
 import math
 import re
-import warnings
 from collections.abc import Callable, Iterator, Mapping
 from functools import cached_property
 from typing import Any
 
-from jupysweep.errors import BadInput, did_you_mean
-from jupysweep.spec.params import Choice, Constant, Param, param_from_json, param_from_optuna
-from jupysweep.spec.values import MAX_DEPTH, Json, canonical, plain
+from jupysweep.errors import BadInput, brief, did_you_mean
+from jupysweep.spec.distributions import param_from_json, param_from_optuna, param_from_scipy
+from jupysweep.spec.params import Choice, Constant, Integer, Param
+from jupysweep.spec.values import MAX_DEPTH, MAX_VALUES, Json, canonical, plain, whole
 
 MAX_BRANCHES = 100_000
+MAX_PARAMS = 5000
+
+_A_CALL = re.compile(
+    r"\s*(js\.)?(q?(log_?)?(uniform|normal)|integer|randint|choice|beta)\s*(\(.*,.*\)|\[.*:.*\])\s*"
+)
 
 
 class Space:
@@ -26,6 +31,8 @@ class Space:
     """
 
     def __init__(self, leaves: Mapping[tuple[str, ...], Param]) -> None:
+        if len(leaves) > MAX_PARAMS:
+            raise BadInput(f"the space has more than {MAX_PARAMS:,} parameters.")
         self.params: dict[str, Param] = {}
         self.paths: dict[str, tuple[str, ...]] = {}
         for path, param in leaves.items():
@@ -41,6 +48,11 @@ class Space:
             except graphlib.CycleError as error:
                 circle = " → ".join(error.args[1])
                 raise BadInput(f"the conditions go in a circle: {circle}. Remove one of them.") from None
+            depths: dict[str, int] = {}
+            for label in self._order:
+                depths[label] = 1 + max((depths[switch] for switch in self._needs[label]), default=0)
+                if depths[label] > MAX_DEPTH:
+                    raise BadInput(f"{label!r} ends a chain of more than {MAX_DEPTH} conditions. Shorten it.")
 
     @classmethod
     def of(cls, given: Any) -> Space:
@@ -48,8 +60,10 @@ class Space:
         if isinstance(given, Space):
             return given
         if given is not None and not isinstance(given, Mapping):
-            raise BadInput(f'a space is a dict such as {{"lr": js.loguniform(1e-5, 1e-1)}}, not {given!r}.')
-        return cls(dict(_leaves(given or {}, ())))
+            raise BadInput(
+                f'a space is a dict such as {{"lr": js.loguniform(1e-5, 1e-1)}}, not {brief(given)}.'
+            )
+        return cls(dict(itertools.islice(_leaves(given or {}, ()), MAX_PARAMS + 1)))
 
     @classmethod
     def from_json(cls, data: list[Json]) -> Space:
@@ -73,6 +87,11 @@ class Space:
     def conditional(self) -> set[str]:
         """The labels that some points lack."""
         return {label for label in self.paths if self._needs[label]}
+
+    @property
+    def switches(self) -> set[str]:
+        """The labels that others depend on."""
+        return {switch for needs in self._needs.values() for switch in needs}
 
     @property
     def optional_names(self) -> set[str]:
@@ -136,7 +155,7 @@ class Space:
     @cached_property
     def _branches(self) -> tuple[list[int], list[tuple[Json, list[str]]]]:
         """Each setting of the parameters that others depend on leaves a plain product of the rest."""
-        switches = {switch for needs in self._needs.values() for switch in needs}
+        switches = self.switches
         settings: list[Json] = [{}]
         for label in (label for label in self._order if label in switches):
             param = self.params[label]
@@ -177,8 +196,8 @@ def _leaves(group: Mapping[Any, Any], path: tuple[str, ...]) -> Iterator[tuple[t
     if len(path) > MAX_DEPTH:
         raise BadInput(f"the space is nested more than {MAX_DEPTH} deep, or contains itself. Flatten it.")
     for name, value in group.items():
-        if not isinstance(name, str) or not name:
-            raise BadInput(f"a parameter's name must be text, not {name!r}.")
+        if not isinstance(name, str) or not 0 < len(name) <= 1000:
+            raise BadInput(f"a parameter's name must be text of up to 1,000 characters, not {brief(name)}.")
         if isinstance(value, Mapping) and value:
             yield from _leaves(value, (*path, name))
             continue
@@ -193,15 +212,21 @@ def _param(value: Any) -> Param:
         return value
     if type(value).__module__.startswith("optuna.distributions"):
         return param_from_optuna(value)
-    if isinstance(value, str) and re.fullmatch(r"(uniform|loguniform|integer|choice)\(.*\)", value):
-        warnings.warn(
-            f"{value!r} is text, and so a constant. To search it, write js.parameter({value!r}).",
-            stacklevel=2,
+    if type(value).__module__.startswith("scipy.stats"):
+        return param_from_scipy(value)
+    if isinstance(value, str) and len(value) < 1000 and _A_CALL.fullmatch(value):
+        raise BadInput(
+            f"{value!r} is text, so every trial would get that text. To search it, write js.parameter({value!r}); "
+            f"to pass the text, js.constant({value!r})."
         )
     if isinstance(value, tuple):
         raise BadInput(
-            f"the tuple {value!r} is ambiguous. Write js.uniform(low, high) for a range, "
+            f"the tuple {brief(value)} is ambiguous. Write js.uniform(low, high) for a range, "
             "a list for a choice, or js.constant(...) to pass it whole."
         )
-    value = plain(list(value) if isinstance(value, range) else value, "its value")
-    return Choice.of(value) if isinstance(value, list) else Constant(value)
+    if isinstance(value, range) and value[MAX_VALUES:]:
+        low, high = sorted(whole(each, "a range's end") for each in (value[0], value[-1]))
+        return Integer(low, high, abs(value.step))
+    if not isinstance(value, list | range):
+        value = plain(value, "its value")
+    return Choice.of(value) if isinstance(value, list | range) else Constant(value)

@@ -1,22 +1,25 @@
 """Parameters as text, as in `lr=loguniform(1e-5,1e-1)`. It is parsed, and never evaluated."""
 
 import ast
+import functools
 import json
 import re
 import warnings
 from collections.abc import Callable, Iterable
-from functools import partial
 from typing import Any
 
-from jupysweep.errors import BadInput, did_you_mean
+from jupysweep.errors import BadInput, brief, did_you_mean
 from jupysweep.spec import params
-from jupysweep.spec.params import Choice, Constant, Law, Param
+from jupysweep.spec.distributions import Distribution, ScipyDistribution, WandbDistribution
+from jupysweep.spec.params import MAX_CONDITIONS, Choice, Constant, Param
 from jupysweep.spec.space import Space
 from jupysweep.spec.values import MAX_DEPTH, Json, finite, plain
 
 MAX_CHARS = 100_000
 
 _WORDS = {"true": True, "false": False, "null": None, "True": True, "False": False, "None": None}
+# Not 007 or 2024_01, which are names.
+_NUMBER = re.compile(r"[-+]?((0|[1-9]\d*|[1-9]\d{0,2}(_\d{3})+)(\.\d*)?|\.\d+)([eE][-+]?\d+)?", re.ASCII)
 _CALL = re.compile(r"(?:js\.)?([A-Za-z_]\w*)\s*([(\[])")
 
 
@@ -26,8 +29,8 @@ def _choice(*values: Any, weights: Any = None) -> Choice:
     return Choice.of(values, weights and [finite(weight, "a weight") for weight in weights])
 
 
-def _law(name: str, a: Any, b: Any, q: Any = None) -> Law:
-    return Law(name, finite(a, name), finite(b, name), None if q is None else finite(q, "q"))
+def _wandb(name: str, a: Any, b: Any, q: Any = None) -> Param:
+    return WandbDistribution(name, finite(a, name), finite(b, name), None if q is None else finite(q, "q"))
 
 
 FUNCTIONS: dict[str, Callable[..., Param]] = {
@@ -36,7 +39,8 @@ FUNCTIONS: dict[str, Callable[..., Param]] = {
     "integer": params.integer,
     "choice": _choice,
     "constant": params.constant,
-    **{name: partial(_law, name) for name in Law.NAMES},
+    **{name: functools.partial(_wandb, name) for name in WandbDistribution.NAMES},
+    "scipy": ScipyDistribution.of,
 }
 
 
@@ -77,21 +81,42 @@ def read_value(text: str) -> Any:
         raise BadInput("a value is missing. Remove the stray comma, or write '' for empty text.")
     if text[0] + text[-1] in ("[]", "()"):
         items = split(text[1:-1], ",")
-        return [read_value(item) for item in (items if items[-1].strip() else items[:-1])]
+        return read_values(items if items[-1].strip() else items[:-1])
     if text[0] + text[-1] == "{}":
         pairs = [split(item, ":") for item in split(text[1:-1], ",") if item.strip()]
         if any(len(pair) < 2 for pair in pairs):
             raise BadInput(f"{text!r} is not a dict. Write {{name: value}}, or put it in quotes.")
         return {str(read_value(pair[0])): read_value(":".join(pair[1:])) for pair in pairs}
-    if text[0] in "'\"" or re.fullmatch(r"[-+]?(\d[\d_]*\.?\d*|\.\d+)([eE][-+]?\d+)?", text):
-        try:
-            with warnings.catch_warnings(action="ignore"):
-                value = ast.literal_eval(text)
-            return value if isinstance(value, str) else finite(value, "a value")
-        except (SyntaxError, ValueError):
-            if text[0] in "'\"":
-                raise BadInput(f"{text} is not one piece of quoted text.") from None
-    return text
+    if _NUMBER.fullmatch(text):
+        return finite(
+            int(text) if len(text) < 300 and text.strip("+-0123456789_") == "" else float(text), text[:20]
+        )
+    if text[0] not in "'\"":
+        return text
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            value = ast.literal_eval(text)
+    except (SyntaxError, ValueError, MemoryError, RecursionError):
+        value = None
+    if not isinstance(value, str):
+        raise BadInput(f"{text[:80]} is not one piece of quoted text.")
+    return value
+
+
+def read_values(items: list[str]) -> list[Any]:
+    """Values that are listed together. Versions stay text."""
+    return [item.strip() for item in items] if are_versions(items) else [read_value(item) for item in items]
+
+
+def are_versions(items: list[str]) -> bool:
+    """Whether a list such as 3.9, 3.10 would lose its meaning as numbers: by its order, a last zero is a digit."""
+    found = [re.fullmatch(r"\s*([1-9]\d?)\.(\d\d?)\s*", item) for item in items]
+    parts = [(match[1], match[2]) for match in found if match]
+    return len(parts) == len(items) and any(
+        major == other and len(minor) == 2 and minor.endswith("0") and minor[0] <= short and len(short) == 1
+        for major, minor in set(parts)
+        for other, short in set(parts)
+    )
 
 
 def value_text(value: Any) -> str:
@@ -101,14 +126,14 @@ def value_text(value: Any) -> str:
     return repr(value)
 
 
-def _arguments(text: str, separator: str) -> tuple[list[Any], Json]:
+def _arguments(text: str, separator: str, is_list: bool = False) -> tuple[list[Any], Json]:
     args, keywords = [], {}
     for item in split(text, separator) if text.strip() else ():
         if match := re.match(r"\s*([A-Za-z_][\w.]*)\s*=(.*)", item, re.DOTALL):
             keywords[match[1]] = read_value(match[2])
         else:
-            args.append(read_value(item))
-    return args, keywords
+            args.append(item)
+    return read_values(args) if is_list else [read_value(item) for item in args], keywords
 
 
 def read_conditions(text: str) -> Json:
@@ -121,13 +146,20 @@ def read_conditions(text: str) -> Json:
 
 def parameter(text: str) -> Param:
     """`loguniform(1e-5,1e-1)`, `32,64,128`, one value; or Guild's `[32,64]` and `loguniform[1e-5:1e-1]`."""
-    text = text.strip()
-    *before, last = split(text, ".")
-    if before and last.startswith("when(") and last.endswith(")"):
-        return parameter(".".join(before)).when(read_conditions(last[5:-1]))
+    if not isinstance(text, str):
+        raise BadInput(f'parameter() takes text, such as "loguniform(1e-5,1e-1)", not {brief(text)}.')
+    pieces, conditions = split(text.strip(), "."), []
+    while len(pieces) > 1 and pieces[-1].startswith("when(") and pieces[-1].endswith(")"):
+        conditions.append(read_conditions(pieces.pop()[5:-1]))
+        if len(conditions) > MAX_CONDITIONS:
+            raise BadInput(f"a parameter may have at most {MAX_CONDITIONS} conditions.")
+    return functools.reduce(Param.when, reversed(conditions), _unconditional(".".join(pieces).strip()))
+
+
+def _unconditional(text: str) -> Param:
     items = split(text, ",")
     if len(items) > 1:
-        return Choice.of([read_value(item) for item in items])
+        return Choice.of(read_values(items))
     call = _CALL.match(text)
     if call and text[-1] in ")]":
         name, inner = call[1], text[call.end() : -1]
@@ -137,7 +169,7 @@ def parameter(text: str) -> Param:
                 or f" Use {', '.join(list(FUNCTIONS)[:5])}, or put text in quotes."
             )
             raise BadInput(f"{name} is not a kind of parameter.{hint}")
-        args, keywords = _arguments(inner, ":" if call[2] == "[" else ",")
+        args, keywords = _arguments(inner, ":" if call[2] == "[" else ",", is_list=name == "choice")
         try:
             return FUNCTIONS[name](*args, **keywords)
         except TypeError:
@@ -172,7 +204,7 @@ def python_text(param: Param) -> str:
     conditions = param.conditions
     if not conditions and isinstance(param, Constant) and not isinstance(param.value, list | dict):
         return literal(param.value)
-    if isinstance(param, Law) or (isinstance(param, Choice) and param.weights):
+    if isinstance(param, Distribution) or (isinstance(param, Choice) and param.weights):
         return f"js.parameter({literal(repr(param))})"
     if isinstance(param, Choice):
         lone_list = param.size == 1 and isinstance(param.values[0], list)

@@ -12,15 +12,26 @@ from typing import Any
 from jupysweep.errors import BadInput, did_you_mean
 from jupysweep.spec import params
 from jupysweep.spec.command import check_command
-from jupysweep.spec.params import Choice, Constant, Integer, Law, Param, Uniform
+from jupysweep.spec.definition import Label
+from jupysweep.spec.distributions import WandbDistribution
+from jupysweep.spec.params import Choice, Constant, Integer, Param, Uniform
 from jupysweep.spec.policies import Rungs
 from jupysweep.spec.space import Space
-from jupysweep.spec.values import Json, finite, plain, whole
+from jupysweep.spec.values import Json, finite, whole
 from jupysweep.spec.yaml_text import Located, load_yaml
 
 _METHODS = {"grid": "grid", "random": "random", "bayes": "tpe"}
 _TOP = ("method", "program", "command", "parameters", "metric", "early_terminate", "run_cap", "name")
 _IGNORED = ("project", "entity", "description", "controller", "apiVersion", "kind")
+_HARMLESS = ("description", "desc", "help", "comment", "note", "notes", "impute", "imputewhilerunning")
+# What people write at the top of a file for something that W&B calls otherwise, or keeps elsewhere.
+_MEANT = dict.fromkeys(
+    ("count", "trials", "n_trials", "max_trials", "max_runs", "num_samples", "runs"), "run_cap:"
+)
+_MEANT |= dict.fromkeys(("early_stopping", "early_stop", "pruner"), "early_terminate:")
+_MEANT |= {key: f"metric: {{name: …, {key}: …}}" for key in ("goal", "target")}
+_MEANT |= dict.fromkeys(("direction", "mode"), "metric: {name: …, goal: …}")
+_GOALS = {"min": "minimize", "max": "maximize", "minimum": "minimize", "maximum": "maximize"}
 _KEYS = ("distribution", "value", "values", "probabilities", "min", "max", "q", "mu", "sigma", "a", "b")
 _DISTRIBUTIONS = (
     "constant", "categorical", "categorical_w_probabilities", "int_uniform", "uniform", "q_uniform",
@@ -63,11 +74,29 @@ class _Reader:
     def _mapping(self, value: Any, what: str, known: tuple[str, ...] | None = None) -> Located:
         if not isinstance(value, Located):
             raise BadInput(f"{what} must be a mapping of `key: value` lines, not {str(value)[:40]!r}.")
-        for key in value if known else ():
-            if key not in (known or ()):
-                with self._at(value, key):
-                    self._warn(f"{key!r} means nothing here, and is ignored.{did_you_mean(key, known or ())}")
+        for key in (key for key in value if known and key not in (*known, *_HARMLESS)):
+            with self._at(value, key) as inner:
+                self._unknown(
+                    key, inner, [each for each in known or () if each not in value], known == _TOP + _IGNORED
+                )
         return value
+
+    def _unknown(self, key: Any, value: Any, missing: list[str], at_top: bool) -> None:
+        """W&B ignores a key that it does not know. So do we, unless it was meant to change the search."""
+        hint = did_you_mean(str(key).lower(), missing, 0.7)
+        if (
+            at_top
+            and isinstance(value, Located)
+            and value.keys() & {"value", "values", "min", "distribution"}
+        ):
+            hint = " Indent it under `parameters:`."
+        elif at_top and key in _MEANT:
+            hint = f" Write `{_MEANT[key]}`."
+        elif at_top and (not hint or any(repr(each) in hint for each in (*_IGNORED, "name"))):
+            return self._warn(f"{key!r} means nothing here, and is ignored.{hint}")
+        raise BadInput(
+            f"{key!r} means nothing here.{hint or ' Remove it, or use one of ' + ', '.join(missing) + '.'}"
+        )
 
     def read(self, program: str | None, sampler: str | None) -> Json:
         loaded = load_yaml(self._path)
@@ -96,7 +125,7 @@ class _Reader:
         with self._at(top, "run_cap") as cap:
             arguments |= {} if cap is None else {"trials": _count(cap, "run_cap")}
         if name := re.sub(r"[/\\\s]+", " ", str(top.get("name") or "")).strip(" ."):
-            arguments["name"] = name[:100]
+            arguments["name"] = Label(name.encode(errors="replace")[:180].decode(errors="ignore")[:100])
         return arguments
 
     def _command(self, command: Any, program: Any) -> list[str]:
@@ -120,9 +149,12 @@ class _Reader:
             raise BadInput("metric needs a name, such as `name: val_loss`.")
         with self._at(metric, "goal") as goal:
             verb = str(goal or "minimize").lower().replace("ise", "ize")
-            if verb not in ("minimize", "maximize"):
-                self._warn(
-                    f"the goal {goal!r} is neither minimize nor maximize. As in W&B, it means minimize."
+            verb = _GOALS.get(verb, verb)
+            if verb not in _GOALS.values():
+                near = "max" in verb or "min" in verb
+                fix = did_you_mean(verb, _GOALS.values()) if near else ""
+                raise BadInput(
+                    f"the goal {goal!r} means nothing.{fix} Write `goal: minimize` or `goal: maximize`."
                 )
         with self._at(metric, "target") as target:
             found = {} if target is None else {"target": _number(target, "target")}
@@ -164,7 +196,7 @@ class _Reader:
                     yield from self._leaves(spec["parameters"], here, grid)
                     continue
                 param = self._param(self._mapping(spec, "it", _KEYS), grid)
-                if grid and (param.size is None or isinstance(param, Law)):
+                if grid and (param.size is None or isinstance(param, WandbDistribution)):
                     raise BadInput(
                         "a grid cannot cover it. List its values, or use q_uniform or `method: random`."
                     )
@@ -174,6 +206,13 @@ class _Reader:
         kind = spec.get("distribution") or _inferred(spec)
         if kind not in _DISTRIBUTIONS:
             raise BadInput(f"{kind!r} is not a distribution.{did_you_mean(kind, _DISTRIBUTIONS)}")
+        if unused := [key for key in spec if key in _KEYS and key not in _keys_of(kind)]:
+            fix = (
+                f"Write `distribution: q_{kind.removeprefix('int_')}`"
+                if unused == ["q"]
+                else "Remove one of them"
+            )
+            raise BadInput(f"`{unused[0]}:` does nothing in a {kind} distribution. {fix}.")
 
         def need(key: str) -> Any:
             if key not in spec:
@@ -181,7 +220,7 @@ class _Reader:
             return spec[key]
 
         if kind == "constant":
-            return Constant(plain(need("value"), "its value"))
+            return params.constant(need("value"))
         if kind.startswith("categorical"):
             return _categorical(
                 need("values"), need("probabilities") if "_w_" in kind else spec.get("probabilities")
@@ -189,37 +228,47 @@ class _Reader:
         q = _number(spec.get("q", 1.0), "q") if kind.startswith("q_") else None
         kind = kind.removeprefix("q_")
         if kind == "beta":
-            return Law(kind, _number(spec.get("a", 1), "a"), _number(spec.get("b", 1), "b"), q)
+            return WandbDistribution(kind, _number(spec.get("a", 1), "a"), _number(spec.get("b", 1), "b"), q)
         if kind.endswith("normal"):
             mu, sigma = _number(spec.get("mu", 0), "mu"), _number(spec.get("sigma", 1), "sigma")
-            return Law(kind.replace("_", ""), mu, sigma, q)
+            return WandbDistribution(kind.replace("_", ""), mu, sigma, q)
         low, high = _number(need("min"), "min"), _number(need("max"), "max")
         if low > high:
             raise BadInput(f"min ({low}) is above max ({high}). Swap them.")
         if kind == "int_uniform":
             return params.integer(low, high)  # type: ignore[arg-type]
         if kind.endswith("log_uniform"):
-            low, high = self._exponents(kind, low, high)
+            low, high = _exponents(spec["distribution"], low, high)
         if low == high:
             return Constant(float(low) if q is None else q * round(low / q) if q > 0 else low)
         if q is None:
             return Uniform(low, high, log="log" in kind)
         if grid and kind == "uniform":
             return _stepped(low, high, q)
-        return Law("qloguniform" if "log" in kind else "quniform", low, high, q)
+        return WandbDistribution("qloguniform" if "log" in kind else "quniform", low, high, q)
 
-    def _exponents(self, kind: str, low: float, high: float) -> tuple[float, float]:
-        advice = "If they are values, use log_uniform_values."
-        if max(abs(low), abs(high)) > 700:
-            raise BadInput(f"{kind} takes exponents, and e^{high} is too large. {advice}")
-        bounds = (
-            (math.exp(-high), math.exp(-low)) if kind.startswith("inv") else (math.exp(low), math.exp(high))
+
+def _keys_of(kind: str) -> list[str]:
+    own = {
+        "constant": ["value"],
+        "categorical": ["values", "probabilities"],
+        "normal": ["mu", "sigma"],
+        "beta": ["a", "b"],
+    }
+    keys = next((keys for word, keys in own.items() if word in kind), ["min", "max"])
+    return ["distribution", *keys, *(["q"] if kind.startswith("q_") else [])]
+
+
+def _exponents(kind: str, low: float, high: float) -> tuple[float, float]:
+    advice = f"Write `distribution: {kind}_values`."
+    if max(abs(low), abs(high)) > 700:
+        raise BadInput(f"{kind} takes exponents, and e^{max(low, high, key=abs)} is out of reach. {advice}")
+    bounds = (math.exp(-high), math.exp(-low)) if "inv" in kind else (math.exp(low), math.exp(high))
+    if low >= 0 and (high <= 1 or high > 20 or 0 < low <= 0.5):
+        raise BadInput(
+            f"{kind} takes exponents, so this would draw from {bounds[0]:.6g} to {bounds[1]:.6g}. {advice}"
         )
-        if low > 0 and (high <= 1 or high > 20):
-            self._warn(
-                f"{kind} takes exponents, so this draws from {bounds[0]:.6g} to {bounds[1]:.6g}. {advice}"
-            )
-        return bounds
+    return bounds
 
 
 def _inferred(spec: Json) -> str:

@@ -1,17 +1,21 @@
 """Read YAML safely and within limits, with numbers as people mean them and the line of each key."""
 
+import io
 import re
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 import yaml
 
 from jupysweep.errors import BadInput
+from jupysweep.spec.text import are_versions
 from jupysweep.spec.values import MAX_DEPTH
 
 MAX_BYTES = 1 << 20
 MAX_NODES = 200_000
 
+_GROUPED = re.compile(r"[-+]?[0-9]{1,3}(_[0-9]{3})+")
 _EXPONENT = re.compile(r"^[-+]?(?:[0-9][0-9_]*\.?[0-9_]*|\.[0-9][0-9_]*)[eE][-+]?[0-9]+$")
 _HINTS = {"'\\t'": " Indent with spaces, not tabs.", "'`'": " Remove the lines of ``` around the text."}
 _TAG = "tag:yaml.org,2002:"
@@ -95,17 +99,25 @@ _Dumper.add_representer(Located, _Dumper.represent_dict)
 
 
 def _integer(loader: _Loader, node: Any) -> Any:
-    """YAML 1.1 reads 010 as 8 and 1:30 as 90, which nobody who types them means."""
+    """YAML 1.1 reads 010 as 8, 1:30 as 90 and 2024_01 as 202401, which nobody who types them means."""
     text = node.value.replace("_", "")
-    if ":" in text:
+    if ":" in text or (
+        "_" in node.value and text.lstrip("+-").isdigit() and not _GROUPED.fullmatch(node.value)
+    ):
         return node.value
     return int(text) if text.lstrip("+-").isdigit() else loader.construct_yaml_int(node)
 
 
+def _sequence(loader: _Loader, node: Any) -> list[Any]:
+    texts = [each.value if each.tag == _TAG + "float" else "" for each in node.value]
+    return texts if are_versions(texts) else loader.construct_sequence(node)
+
+
 _Loader.add_constructor(_TAG + "int", _integer)
+_Loader.add_constructor(_TAG + "seq", _sequence)
 
 
-def load_yaml(path: Path) -> Any:
+def read_small(path: Path) -> bytes:
     try:
         with path.open("rb") as file:
             data = file.read(MAX_BYTES + 1)
@@ -113,8 +125,14 @@ def load_yaml(path: Path) -> Any:
         raise BadInput(f"cannot read {path}: {error.strerror}.") from None
     if len(data) > MAX_BYTES:
         raise BadInput(f"{path} is larger than {MAX_BYTES >> 20} MB. Is it the right file?")
+    return data
+
+
+def load_yaml(path: Path, parse: Callable[[bytes, Any], Any] = yaml.load) -> Any:
+    """A file's values; or, with `yaml.compose`, its nodes."""
+    data = read_small(path)
     try:
-        return yaml.load(data, _Loader)
+        return parse(data, _Loader)
     except yaml.MarkedYAMLError as error:
         line = error.problem_mark.line + 1 if error.problem_mark else 1
         problem = ", ".join(filter(None, [error.context, error.problem]))
@@ -129,3 +147,11 @@ def load_yaml(path: Path) -> Any:
 
 def dump_yaml(data: Any) -> str:
     return yaml.dump(data, Dumper=_Dumper, sort_keys=False, allow_unicode=True)
+
+
+def to_nodes(data: Any) -> Any:
+    return _Dumper(io.StringIO(), sort_keys=False).represent_data(data)
+
+
+def dump_nodes(root: Any) -> str:
+    return yaml.serialize(root, Dumper=_Dumper, allow_unicode=True, width=1 << 20)

@@ -4,14 +4,15 @@ from __future__ import annotations
 
 import os
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from jupysweep.errors import BadInput
-from jupysweep.spec.values import Json, is_number, plain, whole
+from jupysweep.spec.values import Json, whole
 from jupysweep.trial import checkpoints
-from jupysweep.trial.channel import channel
+from jupysweep.trial.metrics import read_metrics
+from jupysweep.trial.site import evidence
+from jupysweep.trial.site.channel import channel
 
 
 @dataclass(frozen=True)
@@ -21,10 +22,17 @@ class Current:
     number: int
     attempt: int
     run_id: str
-    params: Json
     dir: Path
     rank: int
     world_size: int
+    _context: Json = field(repr=False)
+
+    @property
+    def params(self) -> Json:
+        if not self._context.get("params_read"):
+            self._context["params_read"] = True
+            evidence.note("read", "*")
+        return self._context["params"]  # type: ignore[no-any-return]
 
 
 def current() -> Current | None:
@@ -34,8 +42,8 @@ def current() -> Current | None:
         return None
     context = line.context
     world_size = int(os.environ.get("WORLD_SIZE", 1))
-    named = (context[key] for key in ("trial", "attempt", "run_id", "params"))
-    return Current(*named, Path(context["dir"]), line.rank, world_size)  # type: ignore[call-arg]
+    named = (context[key] for key in ("trial", "attempt", "run_id"))
+    return Current(*named, Path(context["dir"]), line.rank, world_size, context)  # type: ignore[call-arg]
 
 
 def report(
@@ -62,7 +70,9 @@ def report(
     given = {} if metrics is None else metrics if isinstance(metrics, Mapping) else {objectives[0]: metrics}
     row = read_metrics({**given, **more}, objectives)
     step = row.pop("step", None) if step is None else step
-    message: Json = {"row": row, "step": None if step is None else whole(step, "step", 0)}
+    message: Json = {"row": row, "step": None if step is None else whole(step, "step", 0, 2**62)}
+    if objectives[0] in row:
+        line.context["reported"] = True
     if checkpoint is not None:
         where = line.context["checkpoints"], line.context["attempt"]
         message["draft"] = checkpoints.draft(checkpoint, *where) if line.rank == 0 else ""
@@ -72,23 +82,11 @@ def report(
 
 
 def restore() -> Any:
-    """The trial's last checkpoint (the object, or a `Path`), or None if it has none."""
+    """The trial's last checkpoint, or None if it has none: the object, or the `Path` of a copy to use freely."""
     line = channel()
-    path = line and line.context["restore"]
-    return checkpoints.load(Path(path)) if path else None
-
-
-def read_metrics(given: Mapping[Any, Any], objectives: list[str]) -> Json:
-    """Metrics as JSON. An objective must be one number, though it may come as an array of one."""
-    row = {}
-    for name, value in given.items():
-        if type(value) is not float:
-            value = plain(value, f"the metric {name!r}")
-            while name in objectives and isinstance(value, list) and len(value) == 1:
-                value = value[0]
-            if name in objectives and not is_number(value):
-                raise BadInput(
-                    f"the metric {name!r} is the objective, so it must be a number, not {value!r}."
-                )
-        row[str(name)] = value
-    return row
+    if line is None or not line.context["restore"]:
+        return None
+    item = Path(line.context["restore"])
+    if item.name == checkpoints.PICKLED:
+        return checkpoints.load(item)
+    return checkpoints.working_copy(item, line.context["checkpoints"], line.context["attempt"])

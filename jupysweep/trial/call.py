@@ -1,5 +1,6 @@
 """Load a function objective, and call it as the main program of a trial's process."""
 
+import ast
 import atexit
 import enum
 import functools
@@ -12,16 +13,16 @@ import sys
 import threading
 import traceback
 import types
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from multiprocessing.reduction import ForkingPickler
 from typing import Any, NamedTuple
 
-import cloudpickle
-
-from jupysweep.errors import BadInput, is_full_disk
+from jupysweep.errors import is_full_disk
+from jupysweep.spec.objects import replaced
+from jupysweep.spec.pickles import Unpickler, dumps
 from jupysweep.spec.values import Json
-from jupysweep.trial.api import read_metrics
-from jupysweep.trial.channel import Channel, TrialEnded
+from jupysweep.trial.metrics import read_result
+from jupysweep.trial.site.channel import Channel, TrialEnded
 
 LOADING_VARIABLE = "JUPYSWEEP_LOADING"
 
@@ -33,15 +34,20 @@ class Loaded(NamedTuple):
     declared: dict[str, inspect.Parameter]
 
 
-def load(file: str) -> Loaded:
+def unpickled(file: str) -> Any:
     os.environ[LOADING_VARIABLE] = "1"
     try:
         with open(file, "rb") as stream:
-            function: Callable[..., Any] = pickle.load(stream)
+            thing = Unpickler(stream).load()
             for name, lines in pickle.load(stream).items():
                 linecache.cache[name] = (0, None, lines, name)
     finally:
         del os.environ[LOADING_VARIABLE]
+    return thing
+
+
+def load(file: str) -> Loaded:
+    function: Callable[..., Any] = unpickled(file)
     # What a notebook defined lives in no module here. These let pickle and process pools find it all the same.
     inner = function
     while isinstance(inner, functools.partial):
@@ -57,7 +63,7 @@ def _by_value(pickler: Any, thing: Any) -> Any:
     if isinstance(thing, types.FunctionType | type) and (
         thing.__module__ == "__main__" or "<" in thing.__qualname__
     ):
-        return pickle.loads, (cloudpickle.dumps(thing),)
+        return pickle.loads, (dumps(thing),)
     return NotImplemented
 
 
@@ -67,10 +73,7 @@ def run(objective: Loaded | None, line: Channel) -> None:
     outcome: Json
     try:
         returned = _call(*objective or load(context["file"]), line)
-        outcome = {
-            "state": "complete",
-            "result": _result(returned, context["metrics"]) if not line.rank else {},
-        }
+        outcome = _returned(returned, line)
     except TrialEnded:
         outcome = {"state": "ended"}
     except BaseException as error:
@@ -86,6 +89,9 @@ def run(objective: Loaded | None, line: Channel) -> None:
 
 def _call(function: Callable[..., Any], declared: dict[str, inspect.Parameter], line: Channel) -> Any:
     params, special = line.context["params"], line.context["special"]
+    for path, entry in line.context["objects"]:
+        value = unpickled(entry["file"]) if "file" in entry else ast.literal_eval(entry["literal"])
+        params = replaced(params, path, value)
     takes_any = any(each.kind is each.VAR_KEYWORD for each in declared.values())
     arguments = {
         name: _as_declared(value, declared.get(name), function)
@@ -97,13 +103,13 @@ def _call(function: Callable[..., Any], declared: dict[str, inspect.Parameter], 
     if "trial" in special:
         from jupysweep.trial.optuna_trial import SweepTrial
 
-        arguments["trial"] = SweepTrial(line)
+        arguments[special["trial"]] = SweepTrial(line)
     by_position = [arguments.pop(n, p.default) for n, p in declared.items() if p.kind is p.POSITIONAL_ONLY]
     return function(*by_position, **arguments)
 
 
 def _as_declared(value: Any, declared: inspect.Parameter | None, function: Any) -> Any:
-    """Enum members and paths are recorded as text. An argument declared as one gets one again."""
+    """The builder and the command line give text. An argument declared as an enum or a path gets one."""
     if declared is None or not isinstance(value, str):
         return value
     annotation = declared.annotation
@@ -117,19 +123,20 @@ def _as_declared(value: Any, declared: inspect.Parameter | None, function: Any) 
     return value
 
 
-def _result(returned: Any, objectives: list[str]) -> Json:
-    if returned is None or isinstance(returned, Mapping):
-        return read_metrics(returned or {}, objectives)
-    if hasattr(returned, "tolist"):
-        returned = returned.tolist()
-    values = list(returned) if isinstance(returned, list | tuple) else [returned]
-    try:
-        return read_metrics(dict(zip(objectives, values, strict=True)), objectives)
-    except ValueError:
-        raise BadInput(
-            f"the objective returned {repr(returned)[:200]}. Return a number for each of "
-            f"{', '.join(objectives)}; or a dict of metrics; or nothing, after js.report()."
-        ) from None
+def _returned(returned: Any, line: Channel) -> Json:
+    context = line.context
+    if line.rank:
+        return {"state": "complete", "result": {}, "returned": True}
+    if context["asks"] and not context.get("params_read"):
+        error = (
+            f"The objective never asked for {', '.join(map(repr, context['asks']))}, so that value had no effect. "
+            "Use the name that it passes to trial.suggest_*(); in a space, give a conditional parameter .when()."
+        )
+        return {"state": "failed", "error": error, "mistake": True}
+    if returned is None and "trial" in context["special"] and not context.get("reported"):
+        return {"state": "failed", "error": "The objective returned None, which Optuna counts as a failure."}
+    result = read_result(returned, context["metrics"], context["returns"])
+    return {"state": "complete", "result": result, "returned": True}
 
 
 def _failure(error: BaseException) -> Json:

@@ -6,12 +6,14 @@ It is written under a draft name and synced; the runner then gives it its real n
 import os
 import pickle
 import shutil
+import time
 from pathlib import Path
 from typing import Any
 
 from jupysweep.errors import BadInput, is_full_disk
+from jupysweep.permissions import make_private
 
-_OBJECT = "checkpoint.cloudpickle"
+PICKLED = "checkpoint.cloudpickle"
 
 
 def draft(checkpoint: Any, parent: str, attempt: int) -> str:
@@ -33,18 +35,43 @@ def draft(checkpoint: Any, parent: str, attempt: int) -> str:
 
 
 def load(item: Path) -> Any:
-    if item.name != _OBJECT:
+    if item.name != PICKLED:
         return item
-    with item.open("rb") as file:
+    try:
+        file = item.open("rb")
+    except PermissionError:
+        raise BadInput(
+            f"{item} is a pickle, and so private to its owner. They can share it with chmod."
+        ) from None
+    with file:
         return pickle.load(file)
 
 
+def working_copy(item: Path, parent: str, attempt: int) -> Path:
+    """A copy that the trial may write to. A node's ranks share one, which goes when the attempt ends."""
+    node = os.environ.get("GROUP_RANK", "0")
+    folder = Path(
+        parent, f"{attempt}-draft-{node}.{item.parent.parent.name}.{item.parent.name.replace('-', '.')}"
+    )
+    done = folder / ".done"
+    try:
+        folder.mkdir(parents=True)
+    except FileExistsError:
+        while not done.exists():
+            time.sleep(0.02)
+    else:
+        _copy(item, folder)
+        done.touch()
+    return folder / item.name
+
+
 def _dump(checkpoint: Any, folder: Path) -> Path:
-    import cloudpickle
+    from jupysweep.spec.pickles import Pickler
 
     try:
-        with (folder / _OBJECT).open("wb") as file:
-            cloudpickle.dump(checkpoint, file)
+        with (folder / PICKLED).open("wb") as file:
+            make_private(file.fileno())
+            Pickler(file).dump(checkpoint)
     except Exception as error:
         if is_full_disk(error):
             raise
@@ -52,7 +79,7 @@ def _dump(checkpoint: Any, folder: Path) -> Path:
             f"the checkpoint cannot be pickled: {error}. Pass plain data such as a state_dict, "
             "or save a file yourself and pass its Path."
         ) from error
-    return folder / _OBJECT
+    return folder / PICKLED
 
 
 def _copy(source: Path, folder: Path) -> Path:

@@ -1,14 +1,21 @@
 """A command objective on its node: its arguments and files, its W&B settings, and the metrics that it prints."""
 
+import functools
+import json
 import os
+import shlex
 import sys
 import time
 from pathlib import Path
 
-from jupysweep.spec.command import expand
+from jupysweep.permissions import make_private
+from jupysweep.spec.command import as_passed, expand, not_passed, variables_of
+from jupysweep.spec.objects import replaced
 from jupysweep.spec.values import Json
 from jupysweep.spec.yaml_text import dump_yaml
-from jupysweep.trial.scrape import MAX_ROWS, Scraper
+from jupysweep.trial import evidence
+from jupysweep.trial.printed.scraper import MAX_ROWS, Ambiguous, Row, Scraper
+from jupysweep.trial.site.parsers import PASSED_VARIABLE
 
 _READ_BYTES = 1 << 20
 _THIN_S = 1.0
@@ -17,10 +24,19 @@ _THIN_S = 1.0
 class Command:
     """Reports made through `js.report` or `wandb.log` win: a script's printed copies of them are dropped."""
 
-    def __init__(self, order: Json, context: Json, cwd: str, output: str) -> None:
+    def __init__(self, order: Json, context: Json, cwd: str, outputs: list[str]) -> None:
         folder = Path(context["dir"])
         own = folder / ".jupysweep"
         params = order["params"]
+        for path, entry in order["objects"]:
+            params = replaced(params, path, entry["plain"])
+        self._order, self._passed = order, as_passed(order["command"], params)
+        self._secrets = {name: os.environ.get(name, "") for name in variables_of(order["command"])}
+        if self._secrets:  # Scripts print their arguments, and W&B and Hydra save them.
+            for path in outputs:
+                Path(path).touch()
+                make_private(path)
+            make_private(folder)
 
         def write(name: str, text: str) -> str:
             own.mkdir(exist_ok=True)
@@ -28,7 +44,8 @@ class Command:
             draft.write_text(text, encoding="utf-8")
             return str(draft.replace(own / name))
 
-        self.argv = expand(
+        expanded = functools.partial(
+            expand,
             order["command"],
             params,
             optional=order["optional"],
@@ -38,12 +55,14 @@ class Command:
             cwd=cwd,
             write=write,
         )
+        self.argv, self.recorded = expanded(), shlex.join(expanded(secret=True))
         sweep_params = {"wandb_version": 1, **{name: {"value": value} for name, value in params.items()}}
         self.variables = {
             "PATH": os.pathsep.join([os.path.dirname(sys.executable), os.environ.get("PATH", os.defpath)]),
             "PYTHONPATH": os.pathsep.join(
                 filter(None, [str(Path(__file__).with_name("site")), os.environ.get("PYTHONPATH")])
             ),
+            PASSED_VARIABLE: write("passed.json", json.dumps(self._passed)),
             "WANDB_MODE": "offline",
             "WANDB_SWEEP_ID": order["run_id"].rpartition("-")[0],
             "WANDB_RUN_ID": order["run_id"],
@@ -51,11 +70,13 @@ class Command:
             "WANDB_DIR": str(folder),
             "WANDB_ERROR_REPORTING": "false",
         }
-        self._output, self._offset = output, 0
+        self._output, self._offset = outputs[0], 0
         self._scraper = Scraper(order["metrics"])
-        self._held: list[tuple[int, Json]] = []
+        self._held: list[Row] = []
+        self._doubt: Ambiguous | None = None
         self._expected = self._heard = False
         self._released = 0.0
+        self.rest: Json = {}  # The pairs that were printed after the last row.
 
     @property
     def is_scraped(self) -> bool:
@@ -68,29 +89,67 @@ class Command:
     def heard_report(self) -> None:
         self._heard, self._held = True, []
 
-    def read_output(self, final: bool) -> tuple[list[tuple[int, Json]], bool]:
-        """New rows from the output, each with its count; and whether there is more to read already."""
+    def read_output(self, ended: bool = False, well: bool = False) -> tuple[list[Row], bool]:
+        """New rows from the output, and whether there is more to read already.
+
+        Raises:
+            Ambiguous: What it prints is all that there is to go by, and could mean two things.
+        """
+        behind = False
         if self._heard or not os.path.exists(self._output):
             return [], False
-        with open(self._output, "rb") as file:
-            file.seek(self._offset)
-            while True:
-                data = file.read(_READ_BYTES)
-                behind = len(data) == _READ_BYTES
-                self._hold(self._scraper.feed(data, final and not behind))
-                if not (final and behind):
-                    break
-            self._offset = file.tell()
+        try:
+            with open(self._output, "rb") as file:
+                file.seek(self._offset)
+                while not self._doubt:
+                    data = file.read(_READ_BYTES)
+                    behind, self._offset = len(data) == _READ_BYTES, file.tell()
+                    self._hold(self._scraper.feed(data))
+                    if not (ended and behind):
+                        break
+            if well and not self._doubt:
+                rows, self.rest = self._scraper.finish()
+                self._hold(rows)
+        except Ambiguous as error:
+            self._doubt = error
+        if self._doubt and self._order["needs_metric"] and (well or not (ended or self._expected)):
+            raise self._doubt
         thinning = self._scraper.count > MAX_ROWS and time.monotonic() < self._released + _THIN_S
-        if not final and (self._expected or thinning):
+        if not ended and (self._expected or thinning):
             return [], behind
         rows, self._held, self._released = self._held, [], time.monotonic()
         return rows, behind
 
-    def rest(self) -> Json:
-        """The pairs that were printed after the last row."""
-        return {} if self._heard else self._scraper.others
+    @property
+    def printed_names(self) -> list[str]:
+        return list(self._scraper.names)
 
-    def _hold(self, rows: list[tuple[int, Json]]) -> None:
+    def misread(self, address: str) -> str | None:
+        """What to say if the script is not running with the parameters that are on record."""
+        dropped, unpassed = evidence.unread(address, self._order["unpassed"])
+        if dropped:
+            return (
+                f"The script does not know {', '.join(map(repr, dropped))}: its parser dropped that argument. "
+                "Use the script's own name for the parameter, or take it out of the space."
+            )
+        return (
+            f"The trial did not get its parameters: {not_passed(self._order['command'], unpassed)}"
+            if unpassed
+            else None
+        )
+
+    def hidden_death(self, address: str) -> str | None:
+        values = [str(value) for value in self._order["params"].values()]
+        return evidence.hidden_death(
+            address, [*values, self._order["run_id"], "/.jupysweep/"] if values else [""]
+        )
+
+    def redacted(self, text: str) -> str:
+        for name, value in self._secrets.items():
+            text = text.replace(value, f"${{envvar:{name}}}") if len(value) > 3 else text
+        return text
+
+    def _hold(self, rows: list[Row]) -> None:
         if rows:
-            self._held = [each for each in self._held + rows[:-1] if each[0] <= MAX_ROWS] + rows[-1:]
+            before = [each for each in self._held if each.count < rows[0].count]
+            self._held = [each for each in before + rows[:-1] if each.count <= MAX_ROWS] + rows[-1:]

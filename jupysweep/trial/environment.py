@@ -7,9 +7,10 @@ import socket
 import psutil
 
 from jupysweep.spec.values import Json
-from jupysweep.trial.channel import ADDRESS_VARIABLE
 from jupysweep.trial.devices import VISIBLE_VARIABLES
-from jupysweep.trial.hooks import WORLD_VARIABLE
+from jupysweep.trial.site.channel import ADDRESS_VARIABLE
+from jupysweep.trial.site.hooks import WORLD_VARIABLE
+from jupysweep.trial.site.run_folders import DIR_VARIABLE, RUN_VARIABLE
 
 _THREADS = ("OMP", "MKL", "OPENBLAS", "NUMEXPR", "NUMBA", "BLIS")
 
@@ -17,6 +18,8 @@ _THREADS = ("OMP", "MKL", "OPENBLAS", "NUMEXPR", "NUMBA", "BLIS")
 _HIDDEN = re.compile(
     r"SLURM_(NTASKS.*|NPROCS|PROCID|LOCALID|NODEID|GTIDS|TASK.*|STEP.*)|(PMI|PMIX|OMPI_COMM|TORCHELASTIC|PET)_.*"
     rf"|MASTER_(ADDR|PORT)|((LOCAL|GROUP|NODE|ROLE)_)?(RANK|WORLD_SIZE)|WANDB_SERVICE|{ADDRESS_VARIABLE}"
+    # A kernel's or a terminal's, by which libraries would draw on a file as on a screen, and cut long lines.
+    r"|FORCE_COLOR|CLICOLOR_FORCE|LINES|COLUMNS|JUPYSWEEP_OUTERMOST"
 )
 
 
@@ -36,7 +39,7 @@ def for_slot(order: Json, devices: list[str], local_rank: int) -> dict[str, str]
     ranks, nodes, node = order["ranks"], order["nodes"], order["node"]
     values: Json = {f"{library}_NUM_THREADS": threads(order) for library in _THREADS}
     values |= {"VECLIB_MAXIMUM_THREADS": threads(order), "LOKY_MAX_CPU_COUNT": threads(order)}
-    values |= {"PYTHONUNBUFFERED": 1, WORLD_VARIABLE: f"{ranks} {nodes}"}
+    values |= {"PYTHONUNBUFFERED": 1, "COLUMNS": 200, WORLD_VARIABLE: f"{ranks} {nodes}"}
     # With no GPUs asked for, none is visible: concurrent trials would all pile onto the first.
     cuda, rocm = VISIBLE_VARIABLES
     if _is_amd():  # ROCm applies CUDA's variable on top of its own.
@@ -45,6 +48,8 @@ def for_slot(order: Json, devices: list[str], local_rank: int) -> dict[str, str]
         values[cuda] = ",".join(devices)
     if devices and cuda not in os.environ:  # The numbers are nvidia-smi's. CUDA's own go fastest first.
         values["CUDA_DEVICE_ORDER"] = os.environ.get("CUDA_DEVICE_ORDER", "PCI_BUS_ID")
+    if nodes == 1:  # Left to themselves, ranks listen on the host's public address.
+        values |= dict.fromkeys(("GLOO_SOCKET_IFNAME", "NCCL_SOCKET_IFNAME"), "lo0" if psutil.MACOS else "lo")
     if ranks * nodes > 1:
         values |= {"RANK": node * ranks + local_rank, "WORLD_SIZE": ranks * nodes, "LOCAL_RANK": local_rank}
         values |= {
@@ -58,9 +63,10 @@ def for_slot(order: Json, devices: list[str], local_rank: int) -> dict[str, str]
     return {name: str(value) for name, value in values.items()}
 
 
-def for_attempt(order: Json, master: tuple[str, int]) -> dict[str, str]:
+def for_attempt(order: Json, trial_dir: str, master: tuple[str, int]) -> dict[str, str]:
     """What is new with each attempt. The PET_ variables are the defaults of a command's own torchrun."""
-    values: Json = {"MASTER_ADDR": master[0], "MASTER_PORT": master[1], "JUPYSWEEP_RUN_ID": order["run_id"]}
+    values: Json = {"MASTER_ADDR": master[0], "MASTER_PORT": master[1]}
+    values |= {RUN_VARIABLE: order["run_id"], DIR_VARIABLE: trial_dir}
     values |= {"PET_MASTER_ADDR": master[0], "PET_MASTER_PORT": master[1]}
     values |= {"PET_RDZV_ENDPOINT": f"{master[0]}:{master[1]}", "PET_RDZV_ID": order["run_id"]}
     if order["ranks"] * order["nodes"] > 1:

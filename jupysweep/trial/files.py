@@ -16,6 +16,10 @@ class Interrupted(Exception):
     """The driver ended the attempt, or went away, while the runner waited for it."""
 
 
+def code_files(order: Json) -> list[str]:
+    return [file for file in (order["file"], *(entry.get("file") for _, entry in order["objects"])) if file]
+
+
 class Files:
     """The files of an attempt whose node sees the folder: the trial reads and writes them in place."""
 
@@ -70,20 +74,20 @@ class CarriedFiles(Files):
         self._scratch, self._workdir, self._ask = scratch, workdir, ask
         self._sent: dict[str, int] = {}
         self._fetched: dict[Path, int] = {}
-        self._code: str | None = None
+        self._code: list[str] = []
 
     def path(self, relative: str) -> str:
         # The objective stays between trials, under one path, so that its template can too.
-        return f"{self._scratch if relative == self._code else self._root}/{relative}"
+        return f"{self._scratch if relative in self._code else self._root}/{relative}"
 
     def prepare(self, order: Json) -> None:
-        self._code = order["file"]
+        self._code = code_files(order)
         super().prepare(order)
         os.makedirs(os.path.dirname(self.path(order["outputs"][0])), exist_ok=True)
-        if self._code and not os.path.exists(self.path(self._code)):
-            self._fetch(self._code)
-            os.makedirs(os.path.dirname(self.path(self._code)), exist_ok=True)
-            os.replace(f"{self._root}/{self._code}", self.path(self._code))
+        for file in (file for file in self._code if not os.path.exists(self.path(file))):
+            self._fetch(file)
+            os.makedirs(os.path.dirname(self.path(file)), exist_ok=True)
+            os.replace(f"{self._root}/{file}", self.path(file))
         if order["restore"]:
             self._fetch(order["restore"])
         if order["attempt"] > 0:

@@ -35,15 +35,23 @@ class Warm:
         self._random_state = random.getstate() if seeds else None
 
     @staticmethod
-    def can_fork() -> bool:
-        """A fork hangs on another thread's locks, cannot use an open GPU, and shares open files' offsets."""
+    def can_fork(control: int) -> bool:
+        """A fork hangs on another thread's locks, cannot use an open GPU, and shares what else is open.
+
+        That is files' offsets, connections, and the helper processes that an import started.
+        """
         if len(os.listdir("/proc/self/task")) > 1:
+            return False
+        with contextlib.suppress(ChildProcessError):
+            while os.waitpid(-1, os.WNOHANG)[0]:
+                pass
             return False
         for descriptor in os.listdir("/proc/self/fd"):
             with contextlib.suppress(OSError):
                 target = os.readlink(f"/proc/self/fd/{descriptor}")
                 on_gpu = target.startswith(("/dev/nvidia", "/dev/kfd", "/dev/dri", "/dev/dxg"))
-                if int(descriptor) > 2 and (on_gpu or os.path.isfile(target)):
+                shared = target.startswith("socket:") or os.path.isfile(target)
+                if int(descriptor) not in (0, 1, 2, control) and (on_gpu or shared):
                     return False
         return True
 

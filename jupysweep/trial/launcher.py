@@ -12,7 +12,7 @@ import threading
 
 from jupysweep.spec.values import Json
 from jupysweep.trial import environment
-from jupysweep.trial.wire import Wire
+from jupysweep.trial.site.wire import Wire
 
 
 class Launcher:
@@ -59,9 +59,11 @@ class Launcher:
         if self.trial_pid:
             with contextlib.suppress(ProcessLookupError, PermissionError):
                 os.killpg(self.trial_pid, signal.SIGKILL)
-        try:
+        with contextlib.suppress(subprocess.TimeoutExpired):
             self._process.wait(5 if self.ready else 0.2)
-        except subprocess.TimeoutExpired:
+        with contextlib.suppress(
+            ProcessLookupError, PermissionError
+        ):  # With any helper that an import started.
             os.killpg(self._process.pid, signal.SIGKILL)
         shutil.rmtree(self.scratch, ignore_errors=True)
         return self._process.wait()

@@ -1,13 +1,18 @@
 """A real `optuna.Trial` whose sampler and pruner are the driver's."""
 
+import base64
+import pickle
 from typing import Any
 
 import optuna
 from optuna.distributions import BaseDistribution, distribution_to_json
+from optuna.study import StudyDirection
+from optuna.trial import FrozenTrial, TrialState
 
-from jupysweep.errors import SweepError
+from jupysweep.errors import SweepError, brief
+from jupysweep.spec.definition import USER_PREFIX
 from jupysweep.spec.values import Json, plain
-from jupysweep.trial.channel import Channel
+from jupysweep.trial.site.channel import Channel
 
 
 class _DriversSampler(optuna.samplers.BaseSampler):
@@ -33,7 +38,9 @@ class _DriversSampler(optuna.samplers.BaseSampler):
         )
         if "error" in reply:
             raise SweepError(f"the sampler could not suggest {param_name!r}: {reply['error']}")
-        value = self._line.context["params"][param_name] = reply["value"]
+        context = self._line.context
+        context["asks"] = [name for name in context["asks"] if name != param_name]
+        value = context["params"][param_name] = reply["value"]
         return choices[names.index(value)] if choices is not None and value in names else value
 
 
@@ -46,18 +53,80 @@ def _name(choice: Any) -> Any:
     return getattr(choice, "__name__", None) or (type(choice).__name__ if " at 0x" in text else text)
 
 
+class _Storage(optuna.storages.InMemoryStorage):
+    """Holds this one trial, and passes on what is written. Artifacts and integrations write here directly."""
+
+    def __init__(self, line: Channel) -> None:
+        super().__init__()
+        self._line = line
+
+    def set_trial_user_attr(self, trial_id: int, key: str, value: Any) -> None:
+        super().set_trial_user_attr(trial_id, key, value)
+        self._line.tell({"op": "note", "kind": "user", "key": str(key), "value": _as_json(value)})
+
+    def set_trial_system_attr(self, trial_id: int, key: str, value: Any) -> None:
+        super().set_trial_system_attr(trial_id, key, value)
+        self._line.tell({"op": "note", "kind": "system", "key": str(key), "value": _as_json(value)})
+
+    def set_study_user_attr(self, study_id: int, key: str, value: Any) -> None:
+        self._line.tell({"op": "study_attr", "key": USER_PREFIX + str(key), "value": _as_json(value)})
+
+    def set_study_system_attr(self, study_id: int, key: str, value: Any) -> None:
+        self._line.tell({"op": "study_attr", "key": str(key), "value": _as_json(value)})
+
+    def get_study_user_attrs(self, study_id: int) -> Json:
+        return self._whole().user_attrs
+
+    def get_all_trials(self, study_id: int, deepcopy: bool = True, states: Any = None) -> list[FrozenTrial]:
+        return self._whole().get_trials(deepcopy=False, states=states)
+
+    def get_best_trial(self, study_id: int) -> FrozenTrial:
+        whole = self._whole()
+        return whole._storage.get_best_trial(whole._study_id)
+
+    def _whole(self) -> optuna.Study:
+        """A copy of the sweep as it is now."""
+        return pickle.loads(base64.b64decode(self._line.ask({"op": "study"})["study"]))  # type: ignore[no-any-return]
+
+
+def _as_json(value: Any) -> Any:
+    try:
+        return plain(value, "")
+    except SweepError:  # Optuna's in-memory storage takes any object, so existing objectives pass them.
+        return brief(value)
+
+
+class _Study(optuna.Study):
+    def __init__(self, line: Channel) -> None:
+        storage = _Storage(line)
+        directions = [
+            StudyDirection.MINIMIZE if s > 0 else StudyDirection.MAXIMIZE for s in line.context["signs"]
+        ]
+        verbosity = optuna.logging.get_verbosity()
+        optuna.logging.set_verbosity(optuna.logging.WARNING)
+        storage.create_new_study(directions, "jupysweep")
+        optuna.logging.set_verbosity(verbosity)
+        super().__init__("jupysweep", storage, _DriversSampler(line))
+        self._line = line
+
+    def stop(self) -> None:
+        self._line.tell({"op": "halt"})
+
+    def add_trial(self, trial: FrozenTrial) -> None:
+        if trial.state != TrialState.WAITING:
+            raise SweepError(
+                "a sweep holds only trials that it ran. Use study.enqueue_trial() to have it run one."
+            )
+        params = {name: _name(value) for name, value in trial.system_attrs["fixed_params"].items()}
+        if error := self._line.ask({"op": "enqueue", "params": params}).get("error"):
+            raise SweepError(error)
+
+
 class SweepTrial(optuna.Trial):
     def __init__(self, line: Channel) -> None:
         self._line = line
-        directions: list[Any] = ["minimize" if sign > 0 else "maximize" for sign in line.context["signs"]]
-        storage = optuna.storages.InMemoryStorage()
-        verbosity = optuna.logging.get_verbosity()
-        optuna.logging.set_verbosity(optuna.logging.WARNING)
-        study = optuna.create_study(
-            storage=storage, sampler=_DriversSampler(line), study_name="jupysweep", directions=directions
-        )
-        optuna.logging.set_verbosity(verbosity)
-        super().__init__(study, storage.create_new_trial(storage.get_study_id_from_name("jupysweep")))
+        study = _Study(line)
+        super().__init__(study, study._storage.create_new_trial(study._study_id))
 
     @property
     def number(self) -> int:
@@ -76,17 +145,6 @@ class SweepTrial(optuna.Trial):
             self._line.report(row=row, step=int(step), judged=False, advisory=True)
 
     def should_prune(self) -> bool:
-        return bool(self._line.context["pruning"] and self._line.report("judge").get("prune"))
-
-    def set_user_attr(self, key: str, value: Any) -> None:
-        super().set_user_attr(key, value)
-        try:
-            value = plain(value, key)
-        except SweepError:  # Optuna's in-memory storage takes any object, so existing objectives pass them.
-            value = repr(value)
-        self._line.tell({"op": "note", "kind": "user", "key": key, "value": value})
-
-    def set_constraint(self, key: str, value: float) -> None:
-        super().set_constraint(key, value)
-        for name, stored in self._cached_frozen_trial.system_attrs.items():
-            self._line.tell({"op": "note", "kind": "system", "key": name, "value": stored})
+        if len(self.study.directions) > 1:
+            return super().should_prune()  # Optuna's own refusal.
+        return bool(self._line.report("judge", wait=True).get("prune"))

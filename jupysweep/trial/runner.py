@@ -8,7 +8,6 @@ import itertools
 import math
 import os
 import selectors
-import shlex
 import signal
 import time
 import traceback
@@ -16,15 +15,17 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from jupysweep.errors import is_full_disk
+from jupysweep.errors import is_full_disk, tail
 from jupysweep.spec.values import Json, duration_text
-from jupysweep.trial import deaths, environment
+from jupysweep.trial import deaths, environment, evidence
 from jupysweep.trial.command import Command
 from jupysweep.trial.files import Files, Interrupted
-from jupysweep.trial.hooks import STACK_SIGNAL
 from jupysweep.trial.launcher import Launcher, Launchers
 from jupysweep.trial.mailbox import Mailbox
-from jupysweep.trial.wire import Wire
+from jupysweep.trial.printed.scraper import Ambiguous
+from jupysweep.trial.site.hooks import STACK_SIGNAL
+from jupysweep.trial.site.wire import Wire
+from jupysweep.trial.steps import Steps
 
 TERM_GRACE_S = 3.0  # From SIGTERM to SIGKILL.
 UNWIND_GRACE_S = 5.0  # For a trial whose report raised to run its `finally` blocks.
@@ -88,7 +89,8 @@ class _Supervisor:
         self._outbox: list[Json] = []
         self._asking: dict[int, Wire] = {}
         self._ids = itertools.count()
-        self._step: int = order["step"]
+        self._steps = Steps(order["step"], order["kept"], order["earlier"])
+        self._checked = False
         self._failures: list[Json] = []
         self._summary: Json = {}
         self._ending = self._terminated = False
@@ -101,7 +103,10 @@ class _Supervisor:
         files.prepare(order)
         self._context = {
             **{key: order[key] for key in ("trial", "attempt", "run_id", "params", "metrics", "signs")},
-            **{key: order[key] for key in ("special", "pruning")},
+            **{key: order[key] for key in ("special", "pruning", "returns", "asks")},
+            "objects": [
+                (p, e | {"file": files.path(e["file"])} if "file" in e else e) for p, e in order["objects"]
+            ],
             **{
                 key: order[key] and files.path(order[key])
                 for key in ("dir", "checkpoints", "restore", "file")
@@ -111,11 +116,11 @@ class _Supervisor:
             key: order[key] for key in ("cwd", "import_path", "imports", "version")
         } | files.relocated(order)
         self._setup |= {"file": self._context["file"], "threads": environment.threads(order)}
-        self._variables = environment.for_attempt(order, self._meet())
+        self._variables = environment.for_attempt(order, self._context["dir"], self._meet())
         if order["command"]:
-            self._command = Command(order, self._context, self._setup["cwd"], self._ranks[0].output)
+            self._command = Command(order, self._context, self._setup["cwd"], [r.output for r in self._ranks])
             self._variables |= self._command.variables
-            self._note("command", shlex.join(self._command.argv))
+            self._note("command", self._command.recorded)
         self._selector.register(self._mailbox, selectors.EVENT_READ, self._hear_driver)
         for rank in self._ranks:
             self._launch(rank)
@@ -124,7 +129,7 @@ class _Supervisor:
         while not all(rank.exited for rank in self._ranks) or "settle" in self._timers:
             self._turn()
         if self._command:
-            self._scrape(final=True)
+            self._scrape(ended=True)
         self._flush()
         files.finish(order)
         return self._outcome()
@@ -175,7 +180,7 @@ class _Supervisor:
     def _tick(self) -> None:
         """Look at what the trial has printed, where that matters."""
         if self._command or not self._files.shared:
-            behind = self._scrape(final=False) if self._command else False
+            behind = self._scrape(ended=False) if self._command else False
             self._files.send_outputs(self._order)
             self._after("tick", 0 if behind else 0.02 if self._command else 0.5, self._tick)
 
@@ -190,6 +195,7 @@ class _Supervisor:
 
     def _start(self, rank: _Rank, launcher: Launcher) -> None:
         launcher.ready = True
+        evidence.clear(launcher.address)
         argv = self._command and self._command.argv
         launcher.start(
             {"context": self._context, "environment": self._variables, "output": rank.output, "command": argv}
@@ -287,16 +293,17 @@ class _Supervisor:
         return True
 
     def _report(self, message: Json) -> None:
-        row, step = message["row"], message.pop("step")
+        row = message["row"]
         judged = self._order["metrics"][0] in row
-        if step is None:
-            step = self._step + 1
         # What a script logs counts as a step only when it has the objective, as in W&B.
-        if judged or not message.pop("counted", False):
-            self._step = step
-        message["row"] = {"step": step, **row}
+        counts = not message.pop("counted", False) or judged
+        if judged and not self._got_its_params():
+            return
+        message |= self._steps.reported(row, message.pop("step"), message.pop("at", {}), counts)
         if "draft" in message:
-            message["checkpoint"] = self._files.commit(message.pop("draft"), self._order, step)
+            message["checkpoint"] = self._files.commit(
+                message.pop("draft"), self._order, message["row"]["step"]
+            )
         if self._command and judged:
             self._command.heard_report()
         if self._summary:
@@ -307,18 +314,45 @@ class _Supervisor:
             with contextlib.suppress(OSError):  # The log's age says how long the trial has been silent.
                 os.utime(self._ranks[0].output)
 
-    def _scrape(self, final: bool) -> bool:
+    def _scrape(self, ended: bool) -> bool:
         assert self._command is not None
-        if self._order["node"] > 0:
+        if self._order["node"] > 0 or self._failures:
             return False
-        rows, behind = self._command.read_output(final)
-        for count, row in rows:
-            self._outbox.append({"op": "report", "row": {"step": self._order["step"] + count, **row}})
+        well = ended and all(rank.outcome and rank.outcome["state"] == "complete" for rank in self._ranks)
+        try:
+            rows, behind = self._command.read_output(ended, well)
+        except Ambiguous as error:
+            self._fail({"error": str(error), "cause": "no metric", "mistake": True})
+            return False
+        if (rows or well) and self._got_its_params(again=well):
+            for row in rows:
+                fields = self._steps.printed(row.values, row.count, row.position)
+                self._outbox.append({"op": "report", "printed": True, **fields})
         return behind
+
+    def _got_its_params(self, again: bool = False) -> bool:
+        """A script has read its arguments by the time that it has a metric."""
+        if self._command and (again or not self._checked) and (launcher := self._ranks[0].launcher):
+            self._checked = True
+            if error := self._command.misread(launcher.address):
+                self._fail({"error": error, "mistake": True})
+        return not any(each.get("mistake") for each in self._failures)
+
+    def _fail(self, failure: Json) -> None:
+        self._failures.append({"state": "failed", **failure})
+        self._end(0)
 
     def _result(self, rank: _Rank, outcome: Json) -> None:
         if rank.outcome is not None or self._ending:
             return
+        if outcome["state"] == "complete" and rank.launcher:
+            address = rank.launcher.address
+            error = evidence.cut_short(address, outcome.get("returned", False))
+            if not error and self._command and (error := self._command.hidden_death(address)):
+                error += f" Its output ends:\n{tail(rank.output)}"
+            if error:
+                outcome = {"state": "failed", "error": error}
+                self._after("settle", SETTLE_S, lambda: None)
         rank.outcome = outcome
         alone = self._order["ranks"] * self._order["nodes"] == 1
         if outcome["state"] in ("failed", "full"):
@@ -329,7 +363,8 @@ class _Supervisor:
                 self._after("settle", 0.05, lambda: None)
             if all(each.outcome for each in self._ranks):
                 self._timers.pop("timeout", None)
-                self._after("term", EXIT_GRACE_S, lambda: self._end(0))
+                grace_s = EXIT_GRACE_S if outcome["state"] == "complete" else UNWIND_GRACE_S
+                self._after("term", grace_s, lambda: self._end(0))
         elif "gang" not in self._timers:
             self._after("gang", SETTLE_S, lambda: self._end(0))
 
@@ -380,8 +415,7 @@ class _Supervisor:
     def _arm_timeout(self) -> None:
         def expire() -> None:
             error = f"The trial timed out after {duration_text(limit_s)}. If it needs longer, raise trial_timeout."
-            self._failures.append({"state": "failed", "error": error})
-            self._end(0)
+            self._fail({"error": error})
 
         if (limit_s := self._order["timeout_s"]) and not self._ending:
             self._after("timeout", limit_s, expire)
@@ -410,8 +444,15 @@ class _Supervisor:
         if self._terminated and (states != {"complete"} or any(each["catches_term"] for each in outcomes)):
             return {"state": "terminated"}
         if self._failures:
-            return {key: deaths.first_cause(self._failures)[key] for key in ("state", "error")}
+            first = deaths.first_cause(self._failures)
+            error = self._command.redacted(first["error"]) if self._command else first["error"]
+            return {key: first[key] for key in ("state", "cause", "mistake") if key in first} | {
+                "error": error
+            }
         if states != {"complete"}:
             return {"state": "pruned" if "pruned" in states else "ended"}
-        rest = self._command.rest() if self._command else {}
-        return {"state": "complete", "result": rest | self._summary | outcomes[0]["result"]}
+        result = (self._command.rest if self._command else {}) | self._summary | outcomes[0]["result"]
+        printed = (
+            {"printed": self._command.printed_names} if self._command and self._command.is_scraped else {}
+        )
+        return {"state": "complete", "result": result, **printed}

@@ -20,10 +20,11 @@ from typing import NoReturn
 
 from jupysweep.errors import is_full_disk
 from jupysweep.spec.values import Json
-from jupysweep.trial import call, hooks
-from jupysweep.trial.channel import ADDRESS_VARIABLE, channel
+from jupysweep.trial import call
 from jupysweep.trial.forking import Warm
-from jupysweep.trial.wire import Wire
+from jupysweep.trial.site import evidence, hooks
+from jupysweep.trial.site.channel import ADDRESS_VARIABLE, channel
+from jupysweep.trial.site.wire import Wire
 
 _PR_SET_PDEATHSIG, _PR_SET_CHILD_SUBREAPER = 1, 36
 _WATCHED = (signal.SIGCHLD, signal.SIGTERM)
@@ -60,7 +61,7 @@ def _warm_up(control: Wire, setup: Json) -> Warm | None:
         return None
     finally:
         fcntl.fcntl(control, fcntl.F_SETFL, flags)
-    return warm if warm.can_fork() else None
+    return warm if warm.can_fork(control.fileno()) else None
 
 
 def _prepare(setup: Json) -> None:
@@ -179,6 +180,7 @@ class _Keeper:
             os.environ.update(order["environment"])
             if order["command"]:
                 _exec(order["command"])
+            evidence.record_signals()
             line = channel(order["context"])
             assert line is not None
             call.run(self._warm.objective if self._warm else None, line)

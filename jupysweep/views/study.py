@@ -17,7 +17,9 @@ from optuna.trial import TrialState
 from jupysweep.record.state import State, TrialRecord
 from jupysweep.search.encoding import Codec, categories, holding
 from jupysweep.search.mirror import intermediate_values
-from jupysweep.spec.params import Choice, Integer, Law, Param, Uniform
+from jupysweep.spec.definition import USER_PREFIX
+from jupysweep.spec.distributions import Distribution
+from jupysweep.spec.params import Choice, Integer, Param, Uniform
 from jupysweep.spec.values import canonical, is_number
 
 _STATES = {
@@ -39,11 +41,10 @@ class _Column:
         numeric = all(is_number(value) and math.isfinite(value) for value in values)
         if isinstance(param, Uniform | Integer) and all(map(param.contains, values)):
             self.distribution = Codec(param).distribution
-        elif numeric and isinstance(param, Uniform | Integer | Law):
+        elif numeric and isinstance(param, Uniform | Integer | Distribution):
             span = [*values, param.at(0.001), param.at(0.999)]
             kind = IntDistribution if all(isinstance(value, int) for value in span) else FloatDistribution
-            log = "log" in param.name if isinstance(param, Law) else param.log
-            self.distribution = kind(min(span), max(span), log=log and min(span) > 0)
+            self.distribution = kind(min(span), max(span), log=param.log and min(span) > 0)
         else:
             known = Choice.of([*(param.values if isinstance(param, Choice) else []), *values])
             self._names = dict(zip(known.positions, categories(known.values), strict=True))
@@ -69,6 +70,11 @@ def to_study(state: State, name: str, storage: str | None = None) -> optuna.Stud
         study = optuna.create_study(study_name=name, storage=storage, directions=directions)
     finally:
         optuna.logging.set_verbosity(verbosity)
+    for key, value in state.study_attrs.items():
+        if key.startswith(USER_PREFIX):
+            study.set_user_attr(key.removeprefix(USER_PREFIX), value)
+        elif not key.startswith("jupysweep:"):
+            study._storage.set_study_system_attr(study._study_id, key, value)
     for trial, point in zip(state.trials, points, strict=True):
         params = {label: columns[label].encode(value) for label, value in point.items()}
         distributions = {label: columns[label].distribution for label in point}
@@ -81,9 +87,10 @@ def to_study(state: State, name: str, storage: str | None = None) -> optuna.Stud
 
 def _frozen(state: State, trial: TrialRecord, params: Any, distributions: Any) -> optuna.trial.FrozenTrial:
     names, metrics = state.definition.metrics, trial.metrics
+    has_last = trial.state == "pruned" and all(is_number(metrics.get(name)) for name in names)
     frozen = optuna.trial.create_trial(
         state=TrialState.COMPLETE if state.has_result(trial) else _STATES[trial.state],
-        values=[metrics[name] for name in names] if state.has_result(trial) else None,
+        values=[metrics[name] for name in names] if state.has_result(trial) or has_last else None,
         params=params,
         distributions=distributions,
         user_attrs={key: value for key, value in metrics.items() if key not in names} | trial.notes("user"),

@@ -1,6 +1,7 @@
 """How a sweep stands, in numbers and in plain words."""
 
 import math
+import re
 import statistics
 from typing import Any
 
@@ -8,7 +9,7 @@ from jupysweep.errors import tail
 from jupysweep.record import presence
 from jupysweep.record.folder import Folder
 from jupysweep.record.state import FINAL, State, TrialRecord
-from jupysweep.spec.values import Json, duration_text, plural
+from jupysweep.spec.values import ESCAPE_CODE, Json, duration_text, plural
 
 TABS = {"timeline": "Cluster", "slices": "Parameters"}  # The plots whose tabs have other names.
 QUIET_S = 600  # A running trial that is silent for longer is pointed out.
@@ -30,12 +31,24 @@ def scientific(value: float, decimals: int) -> str:
 
 def last_line(error: str | None) -> str:
     """The line of an error that says most: a traceback's exception, or a message's first."""
-    lines = (error or "").strip().splitlines() or [""]
+    plain = re.sub("[─-╿]", " ", ESCAPE_CODE.sub("", error or ""))  # Without colours or a box.
+    lines = [line.rstrip() for line in plain.splitlines() if re.search(r"\w", line)] or [""]
     start = max((n for n, line in enumerate(lines) if line.startswith("Traceback (most")), default=None)
-    if start is None:
-        last_words = f" {lines[-1]}" if "status" in lines[0] and len(lines) > 1 else ""
-        return lines[0].removesuffix(" Its output ends:") + last_words
-    return next((line for line in lines[start + 1 :] if line and not line.startswith(" ")), lines[-1])
+    if start is not None:
+        at = next((n for n in range(start + 1, len(lines)) if not lines[n].startswith(" ")), -1)
+        said = lines[at:]
+        return " ".join(" ".join(said[:3] if said[0].endswith(":") else said[:1]).split())
+    if "status" not in lines[0] or len(lines) == 1:
+        return lines[0].removesuffix(" Its output ends:")
+    boxed = (
+        (error or "").rpartition("╭")[2].splitlines()[1:]
+        if "╰" in (error or "").rstrip().rpartition("\n")[2]
+        else []
+    )
+    inside = re.sub("[─-╿]", " ", ESCAPE_CODE.sub("", " ".join(boxed)))
+    hints = ("Set the environment variable HYDRA_FULL_ERROR", "For full helptext", "Try '")
+    last = inside or next(line for line in reversed(lines) if not line.strip().startswith(hints))
+    return f"{lines[0].removesuffix(' Its output ends:')} {' '.join(last.split())[:300]}"
 
 
 def kinds_for(state: State) -> list[str]:
@@ -133,7 +146,8 @@ class Summary:
         self.line = f"{self.status} · {self.progress}" + (f" · best {self.best}" if self.best else "")
 
     def _problems(self, folder: Folder, state: State) -> list[str]:
-        problems = [state.error] if self.status == "failed" and state.error else []
+        problems = [state.error or presence.every_trial_failed(state)] if self.status == "failed" else []
+        problems = [ESCAPE_CODE.sub("", each) for each in problems]
         if self.status == "idle" and (notice := death_notice(folder, state)):
             problems.append(notice)
         problems += [text for driver in self.live.values() for text in driver.problems.values() if text]

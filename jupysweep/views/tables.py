@@ -23,9 +23,10 @@ class Table:
             state.trials if state.epoch > 1 or state.suggests or state.draws < len(state.trials) else ()
         ):
             labels.update(dict.fromkeys(self._space.flatten(trial.params)))
-        names = metrics_of(state)
-        self.metrics = {n: f"metrics.{n}" if n in (*_FIRST, *_LAST) else n for n in names}
-        self.params = {k: f"params.{k}" if k in (*_FIRST, *_LAST) or k in names else k for k in labels}
+        objectives = state.definition.metrics
+        self.params = {k: f"params.{k}" if k in (*_FIRST, *_LAST, *objectives) else k for k in labels}
+        taken = {*_FIRST, *_LAST, *self.params.values()}
+        self.metrics = {name: f"metrics.{name}" if name in taken else name for name in metrics_of(state)}
         fixed = {label for label, param in self._space.params.items() if param.size == 1 and state.epoch == 1}
         self.varied = [column for label, column in self.params.items() if label not in fixed]
         self.columns = [*_FIRST, *self.metrics.values(), *self.params.values(), *_LAST]

@@ -10,12 +10,16 @@ from rich.table import Table as Grid
 from rich.text import Text
 
 from jupysweep.record.state import State
-from jupysweep.spec.values import Json, duration_text
+from jupysweep.spec.values import Json, duration_text, printable
 from jupysweep.views.summary import Summary, number_text
 from jupysweep.views.tables import Table
 
 LINE_EVERY_S = 5.0
 _COLOURS = {"running": "blue", "complete": "green", "pruned": "dim", "failed": "red", "stopped": "yellow"}
+
+
+def one_line(text: str) -> str:
+    return printable(text).replace("\n", "\\n").replace("\t", "\\t")
 
 
 def trial_grid(
@@ -33,7 +37,7 @@ def trial_grid(
     grid = Grid(box=None, header_style="dim", pad_edge=False)
     cells: list[list[Text]] = []
     for column in columns:
-        texts = [number_text(row.get(column, ""))[:30] for row in rows]
+        texts = [one_line(number_text(row.get(column, "")))[:30] for row in rows]
         for n, row in enumerate(rows if column == "state" and silences else ()):
             if silences and row["number"] in silences:
                 texts[n] += f", silent {duration_text(silences[row['number']])}"
@@ -41,7 +45,8 @@ def trial_grid(
         if width < 0 and len(cells) > 2:
             break
         grid.add_column(
-            Text("trial" if column == "number" else column), justify="left" if column == "state" else "right"
+            Text("trial" if column == "number" else one_line(column)),
+            justify="left" if column == "state" else "right",
         )
         cells.append(
             [
@@ -68,7 +73,7 @@ class Progress:
         if not final and time.monotonic() < self._shown_at + (0.25 if terminal else LINE_EVERY_S):
             return
         self._shown_at = time.monotonic()
-        line = f"{self._name}: {summary.line}"
+        line = one_line(f"{self._name}: {summary.line}")
         if terminal:
             self._live.start()
             bar = ProgressBar(summary.total, summary.done, width=min(self._console.width, 80))

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+import os
 from collections.abc import Container
 from functools import cached_property
 from pathlib import Path
@@ -91,7 +92,7 @@ class Trial:
     @property
     def log(self) -> str:
         """Its output as text. Where there are several attempts or ranks, a heading marks each."""
-        files = self.log_files
+        files = [path for path in self.log_files if os.access(path, os.R_OK)]
         texts = ((log_heading(path) if len(files) > 1 else "", path.read_bytes()) for path in files)
         return "".join(heading + data.decode(errors="replace") for heading, data in texts if data)
 

@@ -12,7 +12,7 @@ def _install() -> None:
     if sys.version_info >= (3, 8) and "JUPYSWEEP_RUNNER" in os.environ:
         # This interpreter may lack jupysweep, so the hooks load as a package of their own.
         package = sys.modules["_jupysweep_trial"] = types.ModuleType("_jupysweep_trial")
-        package.__path__ = [os.path.dirname(here)]
+        package.__path__ = [here]
         importlib.import_module("_jupysweep_trial.hooks").install_for_command()
 
     ours = sys.modules.pop("sitecustomize")

@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping
 
 from matplotlib.figure import Figure
 
-from jupysweep.errors import BadInput, did_you_mean
+from jupysweep.errors import BadInput, brief, did_you_mean
 from jupysweep.record.state import DriverRecord, State
 from jupysweep.views.canvas import GREY, Blank, new_figure
 from jupysweep.views.plots import parameters, progress, schedule
@@ -25,11 +25,15 @@ PLOTS: dict[str, Callable[[Scene], Figure]] = {
 
 def draw(kind: str, state: State, live: Mapping[str, DriverRecord], metric: str | None = None) -> Figure:
     """A plot; or, where there is nothing to plot, a figure that says why."""
+    if not isinstance(kind, str) or not isinstance(metric, str | None):
+        raise BadInput(
+            f'plot() takes names, as in plot("history", "loss"); not {brief(kind)} and {brief(metric)}.'
+        )
     kind = next((name for name, tab in TABS.items() if tab.lower() == kind), kind)
     for what, given, known in (("plot", kind, list(PLOTS)), ("metric", metric, metrics_of(state))):
         if given is not None and given not in known:
             hint = did_you_mean(given, known)
-            raise BadInput(f"there is no {what} {given!r}.{hint} Choose from {', '.join(known[:20])}.")
+            raise BadInput(f"there is no {what} {brief(given)}.{hint} Choose from {', '.join(known[:20])}.")
     try:
         return PLOTS[kind](Scene(state, live, metric))
     except Blank as reason:

@@ -1,4 +1,4 @@
-"""JSON messages, a line each, over a socket. Like `channel` and `hooks`, it runs on any Python 3.8+."""
+"""JSON messages, a line each, over a socket."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""A trial process's line to its runner. The protocol is: hello, suggest, note, report, judge, result."""
+"""A trial process's line to its runner."""
 
 from __future__ import annotations
 
@@ -53,11 +53,13 @@ class Channel:
             raise TrialEnded
         return reply
 
-    def report(self, op: str = "report", *, judged: bool = True, **message: Any) -> dict[str, Any]:
+    def report(
+        self, op: str = "report", *, judged: bool = True, wait: bool = False, **message: Any
+    ) -> dict[str, Any]:
         """Send a report, and return the verdict if one is due. Other ranks only share rank 0's verdict."""
         with self._lock:
             self._reports += 1
-            wait = (judged and self.context["pruning"]) or "draft" in message
+            wait = wait or (judged and self.context["pruning"]) or "draft" in message
             if self.rank != 0:
                 return self.ask({"op": "follow", "count": self._reports}) if wait else {}
             if wait or self._reports % _WINDOW == 0:

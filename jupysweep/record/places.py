@@ -1,0 +1,40 @@
+"""A place on record. What in it may be a secret lies in a private file, which the ledger only names."""
+
+import hmac
+import json
+import os
+
+from jupysweep.errors import SweepError
+from jupysweep.record.folder import Folder
+from jupysweep.spec.places import Place, place_from_json
+from jupysweep.spec.values import Json, canonical
+
+
+def record_place(folder: Folder, place: Place) -> Json:
+    """The same for equal places."""
+    whole, public = place.on_record(), place.public()
+    if whole == public:
+        return public
+    folder.keep_code(
+        {"key": os.urandom(32)}
+    )  # A plain hash in the ledger would let others test their guesses.
+    data = canonical(whole).encode()
+    name = hmac.new((folder.code / "key").read_bytes(), data, "sha256").hexdigest()[:16] + ".json"
+    folder.keep_code({name: data})
+    return public | {"private": name}
+
+
+def recorded_place(folder: Folder, recorded: Json) -> Place:
+    try:
+        whole = (
+            json.loads((folder.code / recorded["private"]).read_bytes())
+            if "private" in recorded
+            else recorded
+        )
+    except PermissionError:  # A colleague may look at the sweep, and cannot start it.
+        whole = recorded
+    except (OSError, ValueError) as error:
+        raise SweepError(
+            f"the options of the place where it last ran are lost ({error}). Name a place."
+        ) from None
+    return place_from_json(whole)

@@ -1,0 +1,274 @@
+"""Choose, among all that a script prints, the numbers that are its objective; and make a row of each."""
+
+import re
+from dataclasses import dataclass, field
+
+from jupysweep.errors import SweepError
+from jupysweep.spec.values import Json
+from jupysweep.trial.printed.lines import MAX_LINE_BYTES, Line, Lines, split_whole
+from jupysweep.trial.printed.numbers import Numbers
+from jupysweep.trial.printed.readings import Reader, Reading
+from jupysweep.trial.steps import COUNTERS
+
+MAX_ROWS = 10_000
+MAX_NAMES = 64
+
+_COUNTER = re.compile(
+    rf"(?<![\w/])({'|'.join(COUNTERS)})['\" :=\[#|]+(\d{{1,15}}(?:\.\d+)?)|^\[?(\d{{1,15}})[\]:]\t", re.I
+)
+
+
+class Ambiguous(SweepError):
+    """The output gives the objective in a way that could mean two things."""
+
+
+@dataclass(frozen=True, slots=True)
+class Row:
+    """`count` is its place among the rows. If that goes back, the rows from there on are withdrawn."""
+
+    count: int
+    values: Json
+    position: Json  # The script's own counters, such as its epoch.
+
+
+@dataclass
+class _Source:
+    """The rows that one name gives, either in plain lines or in progress bars."""
+
+    name: str
+    exact: bool
+    drawn: bool
+    unit: str
+    rows: list[Row] = field(default_factory=list)
+    count: int = 0
+    doubt: str = ""  # Why its latest line cannot be read.
+    overtaken: bool = False  # A bar has been drawn since its one plain line, which was only a first look.
+
+    @property
+    def rank(self) -> int:
+        return 1 if self.drawn else 0 if self.overtaken and self.count == 1 else 2
+
+
+class Scraper:
+    """The objective's own name outranks a longer one that ends in it, and a plain line outranks a progress bar.
+
+    A bar gives one row, when it is full. Other pairs since the last row join the next. Past MAX_ROWS rows, only the
+    last of each piece of output is kept.
+    """
+
+    def __init__(self, objectives: list[str]) -> None:
+        self._objectives = objectives
+        self._hints = [re.split(r"[ ./]", name.partition("[")[0])[-1] for name in objectives]
+        self._lines, self._reader = Lines(), Reader([name.partition("[")[0] for name in objectives])
+        self._partial = b""
+        self._sources: dict[tuple[str, str, bool], _Source] = {}
+        self._chosen: _Source | None = None
+        self._offset = 0  # Rows before those of the chosen source.
+        self._given = 0  # The count of its last row that was given out.
+        self._position: Json = {}
+        self._full_bar: tuple[Line, list[Reading], Json] | None = (
+            None  # It may yet be drawn again, or erased.
+        )
+        self._last_drawn: Line | None = (
+            None  # The latest drawing with the objective, unless that was a full bar.
+        )
+        self._previous: Line | None = None
+        self._erased = False
+        self._others: Json = {}
+        self.names: dict[str, None] = {}  # Some of those that it has printed, for a message.
+        self.count = 0
+
+    def feed(self, data: bytes) -> list[Row]:
+        """The rows that more output makes certain."""
+        whole, self._partial = split_whole(self._partial + data)
+        self._read(self._thinned(whole.decode(errors="replace")))
+        return self._release(final=False)
+
+    def finish(self) -> tuple[list[Row], Json]:
+        """The script has ended well. Returns its last rows, and the values that are not in them."""
+        self._read(self._partial.decode(errors="replace").rstrip("\r"))
+        self._commit_bar()
+        if self._last_drawn:
+            self._take(self._reader.read(self._last_drawn), self._position, drawn=True)
+        rows, rest = self._release(final=True), self._others
+        for objective in self._objectives:
+            source = self._best(objective, final=True)
+            if source and source.doubt:
+                raise Ambiguous(source.doubt)
+            if source and objective != self._objectives[0]:
+                rest[objective] = source.rows[-1].values[objective]
+            if source is None and self._erased:
+                raise Ambiguous(
+                    f"The script shows {objective!r} only in a progress bar that it erases, so its last value is "
+                    "unknown. Print it in a line of its own."
+                )
+        return rows, rest
+
+    def _thinned(self, text: str) -> str:
+        """Of a flood, only the end is read."""
+        if len(text) <= 4 * MAX_LINE_BYTES:
+            return text
+        in_table = self._wanted(" ".join(self._reader.header))
+        if not self._wanted(text):
+            return text if in_table and self.count < MAX_ROWS else _last_lines(text)
+        if self.count < MAX_ROWS or not self._chosen:
+            return text
+        end = text.find("\n", text.rfind(self._hints[0])) + 1 or len(text)
+        kept = _last_lines(text[:end])
+        self._chosen.count += text.count(self._hints[0], 0, end - len(kept))
+        return kept + _last_lines(text[end:])
+
+    def _wanted(self, text: str) -> bool:
+        return any(hint in text for hint in self._hints)
+
+    def _read(self, text: str) -> None:
+        for line in self._lines.of(text):
+            if line.text.isspace():
+                self._erase()
+            elif line.title is not None or line.overdrawn:
+                self._draw(line)
+            else:
+                self._say(line)
+            self._previous = line
+
+    def _say(self, line: Line) -> None:
+        before, self._position = self._position, self._position | _counters(line.text)
+        readings = self._reader.read(line)
+        has_objective = any(map(self._objective_of, readings))
+        # Keras names the epoch in a line before its bar, which in a short epoch is only ever drawn full.
+        untitled = self._full_bar and not self._full_bar[0].title
+        if has_objective or (untitled and self._position.get("epoch") != before.get("epoch")):
+            self._commit_bar()
+        self._take(readings, self._position, drawn=False)
+        if has_objective:
+            self._last_drawn = None
+
+    def _draw(self, line: Line) -> None:
+        full = self._full_bar[0] if self._full_bar else None
+        same = full and (line.title, line.total) == (full.title, full.total)
+        if full and not line.finished and (same or (self._wanted(line.text) and line.total == full.total)):
+            self._commit_bar()
+        if not line.finished:
+            self._last_drawn = line if self._wanted(line.text) else self._last_drawn
+            return
+        readings = self._reader.read(line)
+        if any(self._objective_of(each) for each in readings):
+            if not same:
+                self._commit_bar()
+            self._position = self._position | _counters(line.title or "")
+            self._full_bar, self._last_drawn = (line, readings, self._position), None
+
+    def _erase(self) -> None:
+        if self._previous and self._previous.overdrawn:
+            if self._previous is self._last_drawn:
+                self._last_drawn, self._erased = None, True
+            elif self._full_bar and self._previous is self._full_bar[0]:
+                self._full_bar, self._erased = None, True
+
+    def _commit_bar(self) -> None:
+        if self._full_bar:
+            (_, readings, position), self._full_bar = self._full_bar, None
+            self._take(readings, position, drawn=True)
+
+    def _objective_of(self, reading: Reading) -> str | None:
+        name = reading.full_name
+        for objective in self._objectives:
+            stem = objective if "[" in name else objective.partition("[")[0]
+            if stem in (name, reading.name) or name.endswith(f" {stem}"):
+                return objective
+        return None
+
+    def _take(self, readings: list[Reading], position: Json, drawn: bool) -> None:
+        matched = [(objective, each) for each in readings if (objective := self._objective_of(each))]
+        if len(self.names) < MAX_NAMES:
+            self.names |= dict.fromkeys(r.full_name for r in readings if not r.loose or "." in r.numbers.text)
+        in_prose = not any(each.loose for _, each in matched)
+        for each in readings:
+            name = each.full_name if (self._objective_of(each), each) in matched else each.before + each.name
+            plain = len(each.numbers.values) == 1 and each.numbers.unit in ("", "%")
+            room = name in self._others or len(self._others) < MAX_NAMES
+            if plain and room and name not in (*self._objectives, "step") and not (each.loose and in_prose):
+                self._others[name] = each.numbers.values[0]
+        beside = {
+            objective: each.numbers.values[0] for objective, each in matched if len(each.numbers.values) == 1
+        }
+        for objective, reading in matched:
+            self._add(objective, reading, self._others | beside, position, drawn)
+        if any(objective == self._objectives[0] and r.full_name == objective for objective, r in matched):
+            self._others = {}
+
+    def _add(self, objective: str, reading: Reading, others: Json, position: Json, drawn: bool) -> None:
+        name, numbers = reading.full_name, reading.numbers
+        stem, _, index = objective.partition("[") if "[" not in name else (objective, "", "")
+        if index:
+            if not index[:-1].isdecimal() or len(numbers.values) <= max(1, int(index[:-1])):
+                return
+            numbers = Numbers([numbers.values[int(index[:-1])]], numbers.text)
+        key = objective, name, drawn
+        if key not in self._sources and len(self._sources) >= MAX_NAMES and name != stem:
+            return
+        source = self._sources.setdefault(key, _Source(name, name == stem, drawn, numbers.unit))
+        if len(numbers.values) != 1:
+            source.doubt = _doubt(name, numbers)
+            return
+        if source.count and numbers.unit != source.unit:
+            units = " and ".join(repr(unit) if unit else "no unit" for unit in (source.unit, numbers.unit))
+            source.doubt = (
+                f"The script prints {name!r} with {units}. Print it in one unit, or under two names."
+            )
+            return
+        source.count, source.unit, source.doubt = source.count + 1, numbers.unit, ""
+        if drawn and (plain := self._sources.get((objective, name, False))):
+            plain.overtaken = True
+        del source.rows[MAX_ROWS:]
+        values = {key: value for key, value in others.items() if key != name} | {objective: numbers.values[0]}
+        source.rows.append(Row(source.count, values, position))
+
+    def _best(self, objective: str, final: bool) -> _Source | None:
+        """The source that counts. While the script runs, a doubtful one counts only once it has repeated itself."""
+        sources = [each for key, each in self._sources.items() if key[0] == objective]
+        exact = [each for each in sources if each.exact]
+        rivals = exact or sources
+        names = list(dict.fromkeys(each.name for each in rivals))
+        if len(names) > 1:
+            if final or sum(each.count > 1 for each in rivals) > 1:
+                raise Ambiguous(
+                    f"The script prints {' and '.join(map(repr, names[:12]))}, and {objective!r} could mean either. "
+                    "Name one of them to minimize or maximize."
+                )
+            return None
+        best = max(rivals, key=lambda each: each.rank, default=None)
+        return best if best and (final or best.count > 1 or (best.exact and not best.drawn)) else None
+
+    def _release(self, final: bool) -> list[Row]:
+        source = self._best(self._objectives[0], final)
+        if source is None or not source.rows:
+            return []
+        if source is not self._chosen:
+            # One plain line after an epoch's bars sums them up. A second shows that the bars were batches.
+            sums_up = self._chosen and self._chosen.name == source.name and source.count == 1
+            if sums_up and not final:
+                return []
+            self._chosen, self._offset, self._given = source, self.count if sums_up else 0, 0
+        new = [row for row in source.rows[min(self._given, MAX_ROWS) :] if row.count > self._given]
+        self._given = source.rows[-1].count
+        self.count = self._offset + self._given
+        return [Row(self._offset + row.count, row.values, row.position) for row in new]
+
+
+def _doubt(name: str, numbers: Numbers) -> str:
+    said = f"The script prints {name!r} as {numbers.text[:60]!r}"
+    if not numbers.values:
+        return f"{said}, which could mean two numbers. Print one number, with a decimal point."
+    choices = " or ".join(repr(f"{name}[{index}]") for index in range(min(4, len(numbers.values))))
+    return f"{said}, which is {len(numbers.values)} numbers. Name {choices} to minimize or maximize."
+
+
+def _counters(text: str) -> Json:
+    return {
+        (name or "iteration").lower(): float(value or bare) for name, value, bare in _COUNTER.findall(text)
+    }
+
+
+def _last_lines(text: str) -> str:
+    return text if len(text) <= MAX_LINE_BYTES else text[-MAX_LINE_BYTES:].partition("\n")[2]

@@ -1,0 +1,5 @@
+"""What jupysweep adds to a trial's Python processes.
+
+A command's interpreter may lack jupysweep, so these modules use only the standard library of Python 3.8, and import
+each other relatively.
+"""

@@ -1,0 +1,73 @@
+"""Change a library once it is imported, and not before."""
+
+from __future__ import annotations
+
+import contextlib
+import copy
+import functools
+import importlib.util
+import sys
+from collections.abc import Callable
+from typing import Any
+
+
+class _AfterImport:
+    """A finder that lets the others find a module, and then calls back once it has run."""
+
+    def __init__(self) -> None:
+        self.callbacks: dict[str, list[Callable[[Any], object]]] = {}
+        self._busy: set[str] = set()
+
+    def find_spec(self, name: str, path: Any = None, target: Any = None) -> Any:
+        if name not in self.callbacks or name in self._busy:
+            return None
+        self._busy.add(name)
+        try:
+            spec: Any = importlib.util.find_spec(name)
+        finally:
+            self._busy.remove(name)
+        if spec is not None and spec.loader is not None:
+            spec.loader = copy.copy(spec.loader)  # A zip file's modules share one.
+            after(spec.loader, "exec_module", self.call_back)
+        return spec
+
+    def call_back(self, module: Any) -> None:
+        for callback in self.callbacks.pop(module.__name__, ()):
+            # A script's own module may have a library's name, and a library of another age may lack a hook.
+            with contextlib.suppress(AttributeError, KeyError):
+                callback(module)
+
+
+_finder = _AfterImport()
+
+
+def when_imported(name: str, callback: Callable[[Any], object]) -> None:
+    _finder.callbacks.setdefault(name, []).append(callback)
+    if name in sys.modules:
+        _finder.call_back(sys.modules[name])
+    elif _finder not in sys.meta_path:
+        sys.meta_path.insert(0, _finder)
+
+
+def after(owner: Any, name: str, then: Callable[..., object]) -> None:
+    """Make a method call `then`, with the same arguments, each time that it returns."""
+    original = getattr(owner, name)
+
+    @functools.wraps(original)
+    def wrapper(*args: Any, **kwargs: Any) -> Any:
+        result = original(*args, **kwargs)
+        then(*args, **kwargs)
+        return result
+
+    setattr(owner, name, wrapper)
+
+
+def around(owner: Any, name: str, instead: Callable[..., Any]) -> None:
+    """Make a method call `instead`, with the original and then its own arguments."""
+    original = getattr(owner, name)
+
+    @functools.wraps(original)
+    def wrapper(*args: Any, **kwargs: Any) -> Any:
+        return instead(original, *args, **kwargs)
+
+    setattr(owner, name, wrapper)

@@ -1,0 +1,70 @@
+"""Number an attempt's reports, going on from those of the attempts before it."""
+
+from jupysweep.spec.values import Json, is_number
+
+# What scripts count their progress in, the coarsest first.
+COUNTERS = (
+    "fold",
+    "epoch",
+    "round",
+    "episode",
+    "iteration",
+    "iterations",
+    "iter",
+    "update",
+    "global_step",
+    "step",
+)
+
+
+def position_of(row: Json) -> Json:
+    return {name: row[name] for name in COUNTERS[:-1] if is_number(row.get(name))}
+
+
+class Steps:
+    """With no checkpoint of ours, a trial may still resume itself. Its own counters then show where it goes on.
+
+    Args:
+        last: The step of the checkpoint that this attempt restores.
+        kept: How many earlier rows lead up to that.
+        earlier: With no such checkpoint, the step and the position of each row so far.
+    """
+
+    def __init__(self, last: int, kept: int, earlier: list[tuple[int, Json]]) -> None:
+        self._restored, self._earlier = (last, kept), earlier
+        self._start = self.last = last
+        self._source: str | None = None
+        self._count = 0
+
+    def reported(self, row: Json, step: int | None, position: Json, counts: bool) -> Json:
+        """The fields of a report that the trial made. It takes the place of what the trial had printed."""
+        fields = {"at": position} if position else {}
+        if self._source != "reported" and (counts or not self._source):
+            self._source = "reported" if counts or position_of(row) else None
+            fields |= self._begin(step, position_of(row) | position)
+        step = self.last + 1 if step is None else step
+        self.last = step if counts else self.last
+        return fields | {"row": {"step": step, **row}}
+
+    def printed(self, row: Json, count: int, position: Json) -> Json:
+        fields = {"at": position} if position else {}
+        if self._source is None or count <= self._count:
+            self._source = "printed"
+            fields |= self._begin(None, position)
+        self._count = count
+        return fields | {"row": {"step": self._start + count, **row}}
+
+    def _begin(self, step: int | None, position: Json) -> Json:
+        """Returns the field that says how many earlier rows stand, unless the claim has said as much."""
+        self.last, kept = self._restored
+        for count, (old_step, old) in enumerate(self._earlier, 1):
+            names = [name for name in COUNTERS if name in old and name in position]
+            before = (
+                [old[n] for n in names] < [position[n] for n in names] if step is None else old_step < step
+            )
+            if not before and (old or step is not None):
+                break
+            if before:
+                self.last, kept = old_step, count
+        withdrawn, self._count, self._start = self._count, 0, self.last
+        return {"kept": kept} if withdrawn or kept != self._restored[1] else {}
