@@ -40,7 +40,7 @@ MODEL = """
         def configure_optimizers(self):
             return torch.optim.SGD(self.parameters(), self.lr)
 
-    def train(lr=0.1, devices=2, nodes=1, epochs=3, gate=None, tune=False):
+    def train(lr=0.1, devices=2, nodes=1, epochs=3, gate=None, tune=False, crash=False):
         data = torch.utils.data.DataLoader(torch.linspace(-1, 1, 32).reshape(16, 2), batch_size=4)
         trainer = lightning.Trainer(
             accelerator="cpu", devices=devices, num_nodes=nodes, max_epochs=epochs, callbacks=[Report()],
@@ -51,7 +51,7 @@ MODEL = """
         if tune:
             lightning.pytorch.tuner.Tuner(trainer).lr_find(model, data, num_training=12, update_attr=False)
         trainer.fit(model, data, data)
-        assert epochs != 1 or js.current().attempt, "interrupted after the last epoch"
+        assert not crash or js.current().attempt, "interrupted after the last epoch"
         return {"val_loss": trainer.callback_metrics["val_loss"]}
 """
 
@@ -119,6 +119,7 @@ def test_a_pruned_two_node_trial_leaves_nothing_behind(cluster):
             gated()
         while now.number == 1 and now.rank == 3:  # As if it were stuck in a collective.
             time.sleep(1)
+        js.report(value=now.number)
         js.report(value=now.number)
 
     sweep = js.Sweep(train, trials=3, pruner="asha", resources=js.Resources(ranks=2, nodes=2))
@@ -261,5 +262,5 @@ def test_a_lone_process_that_looks_for_its_group_is_told_to_ask_for_ranks():
 
 
 def test_a_fit_that_is_resumed_after_its_last_epoch_has_its_metrics():
-    (trial,) = lightning_sweep({"devices": 1, "epochs": 1}, retries=1).run().trials
+    (trial,) = lightning_sweep({"devices": 1, "epochs": 1, "crash": True}, retries=1).run().trials
     assert (trial.attempts, trial.metrics["val_loss"]) == (2, trial.history[0]["val_loss"])

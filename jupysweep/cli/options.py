@@ -71,9 +71,7 @@ _SLURM_ONLY = ("partition", "walltime", "account", "max_jobs", "gpu_type", "prol
 
 
 def given(values: Json, options: list[click.Option]) -> Json:
-    """In the order in which they were typed."""
-    names = {option.name for option in options}
-    found = {name: value for name, value in values.items() if name in names}
+    found = {option.name: values.get(option.name or "") for option in options}
     return {
         str(k): list(v) if isinstance(v, tuple) else v
         for k, v in found.items()
@@ -88,6 +86,11 @@ def resources(values: Json) -> Resources:
 def sweep_arguments(values: Json) -> Json:
     """The keyword arguments of `Sweep` that were given."""
     arguments = given(values, SWEEP)
+    if (
+        "minimize" in arguments
+        and next(name for name in values if name in ("minimize", "maximize")) == "maximize"
+    ):
+        arguments["minimize"] = arguments.pop("minimize")  # The order in which they were typed is a tuple's.
     if given(values, RESOURCES):
         arguments["resources"] = resources(values)
     if arguments.get("sampler", "").lower().startswith("pbt"):
