@@ -25,9 +25,9 @@ def stand_in(order, devices, launchers, files, mailbox, send):
 
 def dask_setup(worker):
     """Dask calls this in each worker that preloads the module."""
-    from jupysweep.trial import station
+    from jupysweep.trial.node import slots
 
-    station.run_attempt = stand_in
+    slots.run_attempt = stand_in
 
 
 def run():

@@ -22,9 +22,9 @@ if TYPE_CHECKING:
     from jupysweep.spec.text import parameter as parameter
     from jupysweep.sweep import Sweep as Sweep
     from jupysweep.sweep import open as open
-    from jupysweep.trial.api import current as current
-    from jupysweep.trial.api import report as report
-    from jupysweep.trial.api import restore as restore
+    from jupysweep.trial.process.api import current as current
+    from jupysweep.trial.process.api import report as report
+    from jupysweep.trial.process.api import restore as restore
 
 __version__ = "0.1.0"
 
@@ -41,13 +41,13 @@ _HOMES = {
     "SweepError": "errors",
     "choice": "spec.params",
     "constant": "spec.params",
-    "current": "trial.api",
+    "current": "trial.process.api",
     "integer": "spec.params",
     "loguniform": "spec.params",
     "open": "sweep",
     "parameter": "spec.text",
-    "report": "trial.api",
-    "restore": "trial.api",
+    "report": "trial.process.api",
+    "restore": "trial.process.api",
     "uniform": "spec.params",
 }
 __all__ = list(_HOMES)

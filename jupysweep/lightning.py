@@ -1,7 +1,6 @@
 """A Lightning callback that reports, checkpoints and resumes a Trainer."""
 
 import importlib.util
-import inspect
 import shutil
 import sys
 from collections.abc import Sequence
@@ -10,8 +9,8 @@ from typing import TYPE_CHECKING, Any
 
 from jupysweep.errors import BadInput
 from jupysweep.spec.values import Json
-from jupysweep.trial.api import current, report
-from jupysweep.trial.checkpoints import PICKLED
+from jupysweep.trial.process.api import current, report
+from jupysweep.trial.process.checkpoints import PICKLED
 from jupysweep.trial.site.channel import channel
 
 # Lightning goes by two names, and a Trainer takes only the callbacks of its own.
@@ -24,6 +23,12 @@ elif "pytorch_lightning" in sys.modules or not importlib.util.find_spec("lightni
         raise ImportError("jupysweep.lightning needs Lightning: pip install lightning") from None
 else:
     from lightning.pytorch.callbacks import Callback, Checkpoint
+
+_VERSION = sys.modules[Callback.__module__.partition(".")[0]].__version__
+if tuple(map(int, _VERSION.split(".")[:2])) < (2, 6):
+    raise ImportError(
+        f"jupysweep.lightning needs Lightning 2.6 or later, not {_VERSION}: pip install -U lightning"
+    )
 
 _fits = 0  # In this process, which is one attempt.
 
@@ -64,13 +69,7 @@ class Report(Callback):
 
             def resume_start(*args: Any, **kwargs: Any) -> None:
                 del connector.resume_start
-                # This sweep wrote it. Lightning before 2.6 does not ask.
-                start(
-                    saved,
-                    **{"weights_only": False}
-                    if "weights_only" in inspect.signature(start).parameters
-                    else {},
-                )
+                start(saved, weights_only=False)  # This sweep wrote it.
 
             connector.resume_start = resume_start
 

@@ -14,7 +14,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self, TypeVar, cast
 
 from jupysweep import waiting
-from jupysweep.driver import arrays, launch
+from jupysweep.clusters.slurm import arrays
+from jupysweep.driver import launch
 from jupysweep.errors import BadInput, SweepError, did_you_mean
 from jupysweep.record import presence, steering
 from jupysweep.record.defining import define, notice_edits

@@ -12,7 +12,7 @@ from support import REPOSITORY, states, steps
 import jupysweep as js
 from jupysweep.cli.commands import cli
 from jupysweep.notebook.magic import _PARSER
-from jupysweep.trial.api import Current
+from jupysweep.trial.process.api import Current
 
 FIXTURES = Path(__file__).with_name("fixtures")
 

@@ -12,11 +12,11 @@ import jupysweep as js
 from jupysweep.clusters.sizing import Held, plan_jobs
 from jupysweep.driver import decisions
 from jupysweep.driver.decisions import Slot
-from jupysweep.driver.recovery import burial
+from jupysweep.driver.recovery import death_entries
 from jupysweep.driver.slots import Slots
 from jupysweep.record.state import FINAL, State
 from jupysweep.spec.definition import read_definition
-from jupysweep.trial.devices import Devices
+from jupysweep.trial.node.devices import Devices
 
 TRIALS, STEPS = 7, 3
 UNSET = (
@@ -194,7 +194,7 @@ class Cluster(RuleBasedStateMachine):
     @rule()
     def the_driver_dies(self):
         self.zombies += self.flights.items()
-        for entry in burial(self.state, self.driver):
+        for entry in death_entries(self.state, self.driver):
             self.state.apply(entry | {"time": 0})
         self.join()
 

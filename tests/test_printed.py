@@ -8,7 +8,7 @@ import pytest
 from support import failed_trial, steps, until, write
 
 import jupysweep as js
-from jupysweep.trial.printed.scraper import Ambiguous, Scraper
+from jupysweep.trial.node.printed.scraper import Ambiguous, Scraper
 
 # Each library trained a small model on scikit-learn's digits, or CartPole. The values are from its own history.
 CAPTURED = Path(__file__).with_name("fixtures") / "printed"

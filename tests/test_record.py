@@ -11,7 +11,7 @@ from objectives import square
 
 import jupysweep as js
 from jupysweep.record import store
-from jupysweep.spec.fingerprint import Survey
+from jupysweep.spec.fingerprint import Fingerprint
 
 
 @pytest.mark.parametrize("harm", ["none", "removed", "cut short", "alone"])
@@ -43,5 +43,5 @@ def test_packs_and_single_files_give_the_same_state(monkeypatch, harm):
     ],
 )
 def test_a_version_changes_with_the_data_and_only_then(make):
-    one, same, other = (Survey(functools.partial(square, make(n))).version for n in (1, 1, 2))
+    one, same, other = (Fingerprint(functools.partial(square, make(n))).version for n in (1, 1, 2))
     assert one == same != other

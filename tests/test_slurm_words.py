@@ -3,7 +3,7 @@
 import pytest
 
 import jupysweep as js
-from jupysweep.clusters import slurm_commands as slurm
+from jupysweep.clusters.slurm import commands as slurm
 
 POLICY = "Job violates accounting/QOS policy (job submit limit, user's size and/or time limits)"
 

@@ -14,7 +14,7 @@ from rigs.hosts import NAMES, Hosts, make_key
 from support import cli, driver_pid, reported, running, states, steps, until, write
 
 import jupysweep as js
-from jupysweep.clusters.keys import Keys
+from jupysweep.clusters.dask.keys import Keys
 from jupysweep.clusters.ssh.sync import listing
 
 SPACE = {"x": js.uniform(0, 1)}

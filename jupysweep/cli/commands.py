@@ -97,14 +97,14 @@ def agent(
 ) -> None:
     """Work on a sweep here, with no master, beside any number of other agents."""
     from jupysweep.driver.agent import run_agent
-    from jupysweep.driver.starter import Remit
+    from jupysweep.driver.starter import AgentScope
 
     index, _, shards = (shard or "0/1").partition("/")
     if not (index.isdecimal() and shards.isdecimal() and int(shards) >= max(1, int(index))):
         raise BadInput(f"--shard is I/N, with I from 0 to N-1 or from 1 to N; not {shard!r}.")
     local, sweep = js.Local(**values), js.open(name)
-    remit = Remit(agent=True, count=count, tag=tag, shard=(int(index) % int(shards), int(shards)))
-    outcome = run_agent(sweep._store, remit, local.slots, local.gpu_ids, requeue)  # type: ignore[arg-type]
+    scope = AgentScope(agent=True, count=count, tag=tag, shard=(int(index) % int(shards), int(shards)))
+    outcome = run_agent(sweep._store, scope, local.slots, local.gpu_ids, requeue)  # type: ignore[arg-type]
     if outcome.get("outcome") == "failed":
         raise SweepError(outcome["error"])
     if outcome.get("why") != "followed":
@@ -171,11 +171,11 @@ def logs(name: str, trial: int, stack: bool) -> None:
 @_command(_NAME, click.Argument(["folders"], nargs=-1, required=True))
 def merge(name: str, folders: tuple[str, ...]) -> None:
     """Add the finished trials of other folders, such as shards, to a sweep. Doing it again adds nothing."""
-    from jupysweep.driver.recovery import Undertaker
+    from jupysweep.driver.recovery import DeadDriverCheck
     from jupysweep.record.merging import merge_into
 
     sweep = js.open(name)
-    Undertaker(sweep._store).bury_the_dead()
+    DeadDriverCheck(sweep._store).recover_dead_drivers()
     added = merge_into(sweep._store, [js.open(folder)._store for folder in folders])
     print(f"{sweep.name}: added {plural(added, 'trial')}; {sweep._summary().progress}.")
 

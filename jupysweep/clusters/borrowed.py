@@ -4,7 +4,7 @@ from typing import Any
 
 from distributed import Client
 
-from jupysweep.clusters.link import gpus_of
+from jupysweep.clusters.dask.link import gpus_of
 from jupysweep.clusters.pool import Pool
 from jupysweep.errors import BadInput, brief
 from jupysweep.spec.resources import SLACK, Resources

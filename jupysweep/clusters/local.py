@@ -4,8 +4,8 @@ import socket
 import time
 from typing import Any
 
-from jupysweep.clusters import servers
-from jupysweep.clusters.link import Link
+from jupysweep.clusters.dask import servers
+from jupysweep.clusters.dask.link import Link
 from jupysweep.clusters.pool import Pool
 
 

@@ -62,7 +62,7 @@ class Pool:
         """Give everything back."""
 
     def worker_settings(self, addresses: list[str], pem: str, slots: int | None, silence_s: float) -> Json:
-        """What `clusters.worker` must be told."""
+        """What `clusters.dask.worker` must be told."""
         where = {"driver": self.driver, "addresses": addresses, "pem": pem, "versions": versions()}
         return where | {"resources": asdict(self.resources), "slots": slots, "silence_s": silence_s}
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import psutil
 
 from jupysweep.spec.resources import Resources
-from jupysweep.trial.devices import usable_cores, visible_gpus
+from jupysweep.trial.node.devices import usable_cores, visible_gpus
 
 
 def local_slots(

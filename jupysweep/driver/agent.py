@@ -9,21 +9,22 @@ import threading
 import time
 from collections.abc import Sequence
 
-from jupysweep.clusters import slurm_commands as slurm
 from jupysweep.clusters.pool import Demand
 from jupysweep.clusters.sizing import local_slots
-from jupysweep.driver import launch, srun
-from jupysweep.driver.executor import Post
+from jupysweep.clusters.slurm import commands as slurm
+from jupysweep.driver import launch
+from jupysweep.driver.executors import srun
+from jupysweep.driver.executors.base import Post
 from jupysweep.driver.loop import Driver
-from jupysweep.driver.starter import Remit
+from jupysweep.driver.starter import AgentScope
 from jupysweep.errors import BadInput
 from jupysweep.record import presence
 from jupysweep.record.defining import notice_edits
 from jupysweep.record.store import Store
 from jupysweep.spec.resources import Resources
 from jupysweep.spec.values import Json
-from jupysweep.trial.devices import Devices
-from jupysweep.trial.station import Station
+from jupysweep.trial.node.devices import Devices
+from jupysweep.trial.node.slots import NodeSlots
 
 
 class DirectExecutor:
@@ -31,7 +32,7 @@ class DirectExecutor:
 
     def __init__(self, resources: Resources, slots: int, gpus: list[str], step: srun.Leader | None) -> None:
         self._resources, self._slots, self._step = resources, slots, step
-        self._station = Station(self._hear)
+        self._node_slots = NodeSlots(self._hear)
         self._host = os.environ.get("SLURMD_NODENAME") or socket.gethostname()
         self._job = slurm_job() or f"agent {os.getpid()} on {self._host}"
         devices = Devices()
@@ -62,11 +63,11 @@ class DirectExecutor:
         if message["op"] == "end" and message.get("dismissed"):
             self._retired.set()
         if not (self._step and self._step.send(slot, message)):
-            self._station.deliver(slot, message)
+            self._node_slots.deliver(slot, message)
 
     def close(self) -> None:
         self._retired.set()
-        self._station.close(driver_is_gone=True)
+        self._node_slots.close(driver_is_gone=True)
         if self._step:
             self._step.close()
         self._note(state="ended", ended=time.time())
@@ -75,7 +76,7 @@ class DirectExecutor:
         for turn in itertools.count():
             if self._retired.is_set():
                 return
-            self._station.serve(f"{index}-{turn}")
+            self._node_slots.serve(f"{index}-{turn}")
 
     def _hear(self, slot: str, messages: list[Json]) -> None:
         if messages[0]["op"] != "ready":
@@ -112,12 +113,12 @@ def slurm_job() -> str | None:
 
 
 def run_agent(
-    store: Store, remit: Remit, slots: int | None, gpu_ids: Sequence[str] | None, requeue: bool
+    store: Store, scope: AgentScope, slots: int | None, gpu_ids: Sequence[str] | None, requeue: bool
 ) -> Json:
     """Work on a sweep until nothing is left for this agent. Returns how it left, with how many trials it `ran`."""
     definition = store.state.definition
     resources = definition.resources
-    if remit.shard[1] > 1:
+    if scope.shard[1] > 1:
         sampler = definition.sampler["name"]
         if sampler != "grid" and (sampler not in ("random", "qmc") or definition.seed is None):
             raise BadInput(
@@ -133,7 +134,7 @@ def run_agent(
         slots, step = 1, srun.Leader(store.folder, layout)
     else:
         slots, gpus = local_slots(resources, slots or srun.allocated_slots(os.environ, resources), gpu_ids)
-    slots = min(slots, remit.count or slots)
+    slots = min(slots, scope.count or slots)
     notice_edits(store)
     ran = 0
     while True:
@@ -144,13 +145,13 @@ def run_agent(
         name = launch.join(store, os.getpid(), "agent", starts=starts, slurm_job=slurm_job())
         assert name is not None
         executor = DirectExecutor(resources, slots, gpus, step)
-        driver = Driver(store, name, executor, remit.less(ran))
+        driver = Driver(store, name, executor, scope.less(ran))
         for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
             signal.signal(number, lambda *_, post=driver.post: post({"op": "stop", "why": "a signal"}))
         outcome = driver.run()
         ran += driver.starter.launched
         # One that was frozen, and given up for dead, goes on under a new name.
-        if outcome.get("why") != "buried" or step or ran == remit.count:
+        if outcome.get("why") != "buried" or step or ran == scope.count:
             break
         store = Store(store.folder)
     out_of_time = outcome.get("why") == "out of time" or time.monotonic() > (

@@ -10,7 +10,7 @@ from jupysweep.errors import did_you_mean
 from jupysweep.record.presence import every_trial_failed
 from jupysweep.record.state import State, TrialRecord
 from jupysweep.spec.values import Json, is_number, plural
-from jupysweep.trial.deaths import MORE_MEMORY, first_cause, with_advice
+from jupysweep.trial.node.deaths import MORE_MEMORY, first_cause, with_advice
 
 MAX_LOSSES = 3
 MAX_FRUITLESS = 5

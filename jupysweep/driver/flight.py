@@ -9,14 +9,14 @@ import time
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
-from jupysweep.driver import carrying, decisions
+from jupysweep.driver import decisions, file_transfer
 from jupysweep.driver.decisions import Slot
 from jupysweep.errors import SweepError
 from jupysweep.record import steering
 from jupysweep.record.state import TrialRecord
 from jupysweep.spec import command, objects
 from jupysweep.spec.values import Json
-from jupysweep.trial.steps import position_of
+from jupysweep.trial.node.steps import position_of
 
 if TYPE_CHECKING:
     from jupysweep.driver.loop import Driver
@@ -109,7 +109,8 @@ class Flight:
                 ours = self.trial.attempts[self.attempt].end is None
                 folder = self._driver.store.folder
                 self._send(
-                    slot, carrying.answer(folder, self._orders[slot], message) if ours else {"op": "gone"}
+                    slot,
+                    file_transfer.answer(folder, self._orders[slot], message) if ours else {"op": "gone"},
                 )
             case "done":
                 self.landed(slot, message)
@@ -163,7 +164,7 @@ class Flight:
             "step": trial.history[kept - 1]["step"] if kept else trial.lineage.get("start", 0),
             "timeout_s": definition.trial_timeout,
             "root": str(folder.path),
-            "witness": folder.relative(folder.facts(self._driver.name)),
+            "marker": folder.relative(folder.facts(self._driver.name)),
             "dir": folder.relative(folder.trial_dir(trial.number)),
             "checkpoints": folder.relative(folder.checkpoints(trial.number)),
             "outputs": [folder.relative(folder.output(trial.number, self.attempt, rank)) for rank in ranks],
@@ -174,7 +175,8 @@ class Flight:
             "optional": sorted(definition.space.conditional) if objective.command else [],
             "cwd": objective.cwd,
             "import_path": objective.import_path,
-            "imports": objective.imports + (["jupysweep.trial.optuna_trial"] if "trial" in special else []),
+            "imports": objective.imports
+            + (["jupysweep.trial.process.optuna_trial"] if "trial" in special else []),
             "cpus": resources.cores,
             "ranks": resources.ranks,
             "nodes": resources.nodes,

@@ -15,9 +15,9 @@ from collections.abc import Callable
 from typing import Any
 
 from jupysweep.clusters.sizing import local_slots
-from jupysweep.clusters.slurm_commands import asks_for_gpus, require_slurm
-from jupysweep.driver import arrays
-from jupysweep.driver.recovery import Undertaker
+from jupysweep.clusters.slurm import arrays
+from jupysweep.clusters.slurm.commands import asks_for_gpus, require_slurm
+from jupysweep.driver.recovery import DeadDriverCheck
 from jupysweep.errors import BadInput, brief
 from jupysweep.permissions import make_private
 from jupysweep.record import presence
@@ -50,7 +50,7 @@ def has_dask_driver(state: State) -> bool:
 def start(store: Store, on: Any, detach: bool) -> None:
     """Start a Dask driver, unless there is one."""
     resources = store.refresh().definition.resources
-    Undertaker(store).bury_the_dead()
+    DeadDriverCheck(store).recover_dead_drivers()
     if presence.is_spent(store.state) and store.state.outcome in ("finished", "failed"):
         return
     if has_dask_driver(store.state) and not isinstance(on, SlurmArray):
@@ -169,7 +169,7 @@ def _close(pipe: Any) -> None:
 
 def _start_thread(store: Store, resources: Resources, address: str, security: Any) -> None:
     from jupysweep.clusters.borrowed import BorrowedPool
-    from jupysweep.driver.dask_executor import DaskExecutor
+    from jupysweep.driver.executors.dask import DaskExecutor
     from jupysweep.driver.loop import Driver
 
     name = join(store, os.getpid(), "dask", place=None, detach=False)

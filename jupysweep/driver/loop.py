@@ -12,13 +12,13 @@ import traceback
 from typing import Any
 
 from jupysweep.clusters.pool import Demand
-from jupysweep.driver import decisions, errands
+from jupysweep.driver import background, decisions
 from jupysweep.driver.decisions import Slot
-from jupysweep.driver.executor import Executor
+from jupysweep.driver.executors.base import Executor
 from jupysweep.driver.flights import Flights
-from jupysweep.driver.recovery import Undertaker, burial
+from jupysweep.driver.recovery import DeadDriverCheck, death_entries
 from jupysweep.driver.slots import Slots
-from jupysweep.driver.starter import Remit, Starter
+from jupysweep.driver.starter import AgentScope, Starter
 from jupysweep.errors import SweepError, is_full_disk
 from jupysweep.record import presence
 from jupysweep.record.state import State, TrialRecord
@@ -34,17 +34,17 @@ _RESERVE_BYTES = 1 << 18
 class Driver:
     """One writer of a sweep. It must have joined the ledger under `name` before `run`."""
 
-    def __init__(self, store: Store, name: str, executor: Executor, remit: Remit | None = None) -> None:
+    def __init__(self, store: Store, name: str, executor: Executor, scope: AgentScope | None = None) -> None:
         self.store, self.name, self.executor = store, name, executor
-        self._remit = remit or Remit()
+        self._scope = scope or AgentScope()
         self._inbox: queue.SimpleQueue[Json] = queue.SimpleQueue()
         self.post = self._inbox.put  # Safe in a signal handler, and from any thread.
         self.slots = Slots(lambda slot: executor.send(slot, {"op": "end", "dismissed": True}))
-        self.sampler = errands.Errands(self.post, "sampler")
-        self.chores = errands.Errands(self.post, "chores")
-        self._undertaker = Undertaker(store, name)
+        self.sampler = background.BackgroundThread(self.post, "sampler")
+        self.chores = background.BackgroundThread(self.post, "chores")
+        self._undertaker = DeadDriverCheck(store, name)
         self.flights = Flights(self)
-        self.starter = Starter(self, self._remit)
+        self.starter = Starter(self, self._scope)
         self._due: dict[str, float] = {}
         self._demand = Demand()
         self._stacks_asked = len(store.state.stack_requests)
@@ -62,11 +62,11 @@ class Driver:
         try:
             # Room to write down why it stopped, should the disk fill.
             self._reserve.write_bytes(os.urandom(_RESERVE_BYTES))
-            self.starter.git = errands.git_state(self._state.definition.objective.cwd)
+            self.starter.git = background.git_state(self._state.definition.objective.cwd)
             self.renew_search()
             self.executor.start(self.post)
             started = True
-            self.chores.run(errands.package_versions, lambda get: self._fact("versions", versions=get()))
+            self.chores.run(background.package_versions, lambda get: self._fact("versions", versions=get()))
             while self.outcome is None:
                 self._turn()
         except Exception as error:
@@ -171,10 +171,10 @@ class Driver:
             self.store.folder.facts(self.name).touch()
         if self._is_due("alive", 30):
             self._fact("alive")
-            look = functools.partial(errands.git_state, self._state.definition.objective.cwd)
+            look = functools.partial(background.git_state, self._state.definition.objective.cwd)
             self.chores.run(look, lambda get: setattr(self.starter, "git", get()))
         if len(self._state.present) > 1 and self._is_due("burials", 1):
-            self._undertaker.bury_the_dead()
+            self._undertaker.recover_dead_drivers()
 
     def _fact(self, op: str, **fields: Any) -> None:
         self.store.note({"op": op, "time": time.time(), **fields})
@@ -189,7 +189,7 @@ class Driver:
         def load(file: str) -> Any:
             return pickle.loads((folder.code / file).read_bytes())
 
-        self.search = Search(self._state, folder.id, load, self._remit.shard)
+        self.search = Search(self._state, folder.id, load, self._scope.shard)
         self.sampler.inline = not self.search.slow
 
     def _assess(self) -> None:
@@ -204,26 +204,26 @@ class Driver:
             self.executor.want(demand)
         if not startable and not self.starter.proposing:
             self.slots.dismiss(lambda slot: not slot.job)  # These hold threads of a user's own cluster.
-        if self._remit.agent and self.slots.closed and not self.flights.by_trial and startable:
+        if self._scope.agent and self.slots.closed and not self.flights.by_trial and startable:
             self.outcome = {"why": "out of time"}
         if demand.trials or self.starter.proposing or self.sampler.pending:
             return
         revision = state.revision
         self.store.refresh()
         self.obey()
-        if self._remit.agent:
-            self._undertaker.bury_the_dead()
+        if self._scope.agent:
+            self._undertaker.recover_dead_drivers()
         if state.revision != revision or self.outcome:
             return
         if not state.running and (outcome := self._verdict()):
             self.outcome = outcome
-        elif self._remit.agent:
+        elif self._scope.agent:
             self.outcome = {"why": "idle"}
 
     def _verdict(self) -> Json | None:
         state = self._state
         unfinished = len(state.waiting) or min(decisions.budget_left(state), self.search.available())
-        whole = self._remit.shard[1] == 1  # The end of one shard is not the end of the sweep.
+        whole = self._scope.shard[1] == 1  # The end of one shard is not the end of the sweep.
         over = self.starter.timed_out or decisions.is_done(state) or (whole and not unfinished)
         if error := decisions.fatal_pattern(state, at_rest=over):
             return {"outcome": "failed", "error": error}
@@ -286,7 +286,7 @@ class Driver:
         self.fail(error)
         self._reserve.unlink(missing_ok=True)
         outcome = self.outcome or {}
-        Store(self.store.folder).publish(lambda state: burial(state, self.name, outcome))
+        Store(self.store.folder).publish(lambda state: death_entries(state, self.name, outcome))
         return outcome
 
     def _still_finished(self) -> bool:

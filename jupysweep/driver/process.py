@@ -11,11 +11,11 @@ import threading
 import warnings
 from pathlib import Path
 
-from jupysweep.clusters import servers
+from jupysweep.clusters.dask import servers
 from jupysweep.clusters.local import LocalPool
 from jupysweep.clusters.pool import Pool
-from jupysweep.driver.dask_executor import DaskExecutor
-from jupysweep.driver.executor import Post
+from jupysweep.driver.executors.base import Post
+from jupysweep.driver.executors.dask import DaskExecutor
 from jupysweep.driver.loop import Driver
 from jupysweep.record.folder import Folder
 from jupysweep.record.store import Store
@@ -27,7 +27,7 @@ def _pool(settings: Json, store: Store, post: Post) -> Pool:
     place = place_from_json(settings["place"])
     common = store.folder, settings["name"], store.state.definition.resources, post
     if isinstance(place, Slurm):
-        from jupysweep.clusters.slurm import SlurmPool
+        from jupysweep.clusters.slurm.pool import SlurmPool
 
         return SlurmPool(place, *common)
     if isinstance(place, SSH):

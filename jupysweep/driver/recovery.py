@@ -3,7 +3,7 @@
 import contextlib
 import time
 
-from jupysweep.clusters import slurm_commands as slurm
+from jupysweep.clusters.slurm import commands as slurm
 from jupysweep.driver import decisions
 from jupysweep.record import presence
 from jupysweep.record.state import DriverRecord, State
@@ -13,7 +13,7 @@ from jupysweep.spec.values import Json
 ASK_SLURM_EVERY_S = 30.0
 
 
-def burial(state: State, name: str, last_words: Json | None = None) -> list[Json]:
+def death_entries(state: State, name: str, last_words: Json | None = None) -> list[Json]:
     """The entries that declare a driver dead. One that declares it of itself says why, in `last_words`."""
     if name not in state.present:
         return []
@@ -29,20 +29,20 @@ def burial(state: State, name: str, last_words: Json | None = None) -> list[Json
     return [*entries, {"op": "leave", "driver": name, **(last_words or {"died": True})}]
 
 
-class Undertaker:
+class DeadDriverCheck:
     def __init__(self, store: Store, own_name: str | None = None) -> None:
         self._store, self._own_name = store, own_name
         self._asked_at = -ASK_SLURM_EVERY_S
 
-    def bury_the_dead(self) -> None:
+    def recover_dead_drivers(self) -> None:
         store = self._store
         others = {name: each for name, each in store.state.present.items() if name != self._own_name}
         dead = [name for name, driver in others.items() if not presence.is_alive(store.folder, driver)]
         for name in dict.fromkeys(dead + self._ended_by_slurm(others)):
             store.refresh()
-            if store.publish(lambda state: burial(state, name)):  # noqa: B023
+            if store.publish(lambda state: death_entries(state, name)):  # noqa: B023
                 # It may only have been frozen, and have committed a checkpoint just now. Either it sees the
-                # burial before it removes the older one, or this read sees the newer.
+                # death_entries before it removes the older one, or this read sees the newer.
                 store.reread(name)
                 self._cancel_jobs(others[name])
 
@@ -63,7 +63,7 @@ class Undertaker:
         ]
 
     def _cancel_jobs(self, driver: DriverRecord) -> None:
-        """Its janitor has done this already, unless their whole host went down."""
+        """Its cleanup process has done this already, unless their whole host went down."""
         for name in {
             job["name"] for job in driver.jobs.values() if "name" in job and job["state"] != "ended"
         }:

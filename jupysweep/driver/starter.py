@@ -24,7 +24,7 @@ _UNBOUNDED = 1 << 20
 
 
 @dataclass(frozen=True)
-class Remit:
+class AgentScope:
     """Which of a sweep's trials a driver takes. An `agent` leaves rather than wait for work."""
 
     agent: bool = False
@@ -32,13 +32,13 @@ class Remit:
     tag: str | None = None
     shard: tuple[int, int] = (0, 1)
 
-    def less(self, ran: int) -> Remit:
+    def less(self, ran: int) -> AgentScope:
         return dataclasses.replace(self, count=self.count and self.count - ran)
 
 
 class Starter:
-    def __init__(self, driver: Driver, remit: Remit) -> None:
-        self._driver, self._state, self._remit = driver, driver.store.state, remit
+    def __init__(self, driver: Driver, scope: AgentScope) -> None:
+        self._driver, self._state, self._scope = driver, driver.store.state, scope
         self._began_at = time.monotonic()
         self.git: Json | None = None  # What each claim records of the code's repository.
         self.proposing = False
@@ -57,12 +57,12 @@ class Starter:
     def startable(self) -> int:
         if self.timed_out:
             return 0
-        own = self._remit.count - self.launched if self._remit.count else _UNBOUNDED
+        own = self._scope.count - self.launched if self._scope.count else _UNBOUNDED
         return int(min(own, decisions.room(self._state), len(self._waiting()) + self._new()))
 
     def _new(self) -> float:
         """How many new trials this driver could create."""
-        if self._remit.tag is not None:
+        if self._scope.tag is not None:
             return 0
         return min(decisions.budget_left(self._state), self._driver.search.available())
 
@@ -93,7 +93,7 @@ class Starter:
 
     def _waiting(self) -> list[TrialRecord]:
         trials = (self._state.trials[number] for number in sorted(self._state.waiting))
-        return [trial for trial in trials if self._remit.tag is None or self._remit.tag in trial.tags]
+        return [trial for trial in trials if self._scope.tag is None or self._scope.tag in trial.tags]
 
     def _pick(self, trial: TrialRecord | None) -> list[Slot] | None:
         needs_whole_job = bool(trial and decisions.outgrew_a_job(trial))

@@ -15,7 +15,7 @@ from IPython.display import HTML, display
 
 from jupysweep.driver.launch import check_place
 from jupysweep.errors import BadInput, brief, explain
-from jupysweep.notebook import code, guessing, kit
+from jupysweep.notebook import code, guessing, widgets
 from jupysweep.notebook.settings_form import SettingsForm
 from jupysweep.notebook.showing import panel_of
 from jupysweep.notebook.space_editor import SpaceEditor, fields_of
@@ -59,25 +59,25 @@ class Builder:
         self._editor = SpaceEditor(self._changed)
         self._metrics, reports = guessing.metrics(objective)
         self._form = SettingsForm(self._metrics, reports, self._changed)
-        self._code, self._notice, self._size = kit.html(), kit.html(), kit.html("grow")
-        self._start = kit.button("Start sweep", self._on_start, "primary")
-        self._reopen = kit.button("Edit settings", lambda: self._fold(False))
-        self._reset = kit.button("Guess again", self._guess, "quiet", "Forget the edits to these rows")
-        self._fields = kit.stack(
+        self._code, self._notice, self._size = widgets.html(), widgets.html(), widgets.html("grow")
+        self._start = widgets.button("Start sweep", self._on_start, "primary")
+        self._reopen = widgets.button("Edit settings", lambda: self._fold(False))
+        self._reset = widgets.button("Guess again", self._guess, "quiet", "Forget the edits to these rows")
+        self._fields = widgets.stack(
             self._editor.widget,
-            kit.row(self._editor.add_button, self._reset),
-            kit.html("heading", "Search"),
+            widgets.row(self._editor.add_button, self._reset),
+            widgets.html("heading", "Search"),
             self._form.widget,
-            kit.html("heading", "The same in Python"),
+            widgets.html("heading", "The same in Python"),
         )
-        self._actions = kit.row(self._start, self._size)
-        title = kit.html("grow", f'<span class="js-name">Sweep {markup.text(self._name)}</span>')
-        parts = (kit.row(title, self._reopen), self._fields, self._code, self._notice, self._actions)
-        self._card = kit.stack(kit.style(), *parts, classes="card live builder")
+        self._actions = widgets.row(self._start, self._size)
+        title = widgets.html("grow", f'<span class="js-name">Sweep {markup.text(self._name)}</span>')
+        parts = (widgets.row(title, self._reopen), self._fields, self._code, self._notice, self._actions)
+        self._card = widgets.stack(widgets.style(), *parts, classes="card live builder")
         self.widget = ipywidgets.VBox([self._card])
         self._recall()
         self._fold(False)
-        kit.say(self._notice, "")
+        widgets.say(self._notice, "")
         self._loaded = True
         self._read()
 
@@ -138,7 +138,7 @@ class Builder:
     def _changed(self) -> None:
         if self._loaded:
             self._remember()
-            kit.say(self._notice, "")
+            widgets.say(self._notice, "")
             self._read()
 
     def _read(self) -> tuple[Space, Json, Any] | None:
@@ -189,7 +189,7 @@ class Builder:
                 sweep = Sweep(objective, space, **arguments)
             sweep._launch(place, self._detach)
         except Exception as error:
-            kit.say(self._notice, markup.problem(explain(error)))
+            widgets.say(self._notice, markup.problem(explain(error)))
             return
         self._remember()
         self.sweep, panel = sweep, panel_of(sweep)
@@ -197,15 +197,15 @@ class Builder:
             shell.user_ns[self._variable] = sweep
         if self._snapshot:
             panel.snapshots.append(self._snapshot)
-        kit.say(self._notice, "<br>".join(markup.faint(str(each.message)) for each in caught or ()))
+        widgets.say(self._notice, "<br>".join(markup.faint(str(each.message)) for each in caught or ()))
         self.widget.children = [self._card, panel.widget]
         self._fold(True)
         panel.poke()
 
     def _fold(self, folded: bool) -> None:
         for part in (self._fields, self._code, self._actions):
-            kit.reveal(part, not folded)
-        kit.reveal(self._reopen, folded)
+            widgets.reveal(part, not folded)
+        widgets.reveal(self._reopen, folded)
 
 
 def _name_of(objective: Any) -> tuple[str, bool]:

@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 from jupysweep.cli.options import words
 from jupysweep.errors import BadInput
-from jupysweep.notebook import kit
+from jupysweep.notebook import widgets
 from jupysweep.notebook.space_editor import SpaceEditor, fields_of
 from jupysweep.record.state import State
 from jupysweep.spec.text import read_value, value_text
@@ -24,8 +24,8 @@ class Controls:
     def __init__(self, sweep: Sweep, act: Callable[[Callable[[], object]], None]) -> None:
         self._sweep = sweep
 
-        def button(text: str, action: Callable[[], object], classes: str = "") -> kit.Widget:
-            return kit.button(text, lambda: act(action), classes)
+        def button(text: str, action: Callable[[], object], classes: str = "") -> widgets.Widget:
+            return widgets.button(text, lambda: act(action), classes)
 
         self._buttons = {
             "retry": button("Retry failed", lambda: self._add_work(sweep.retry_failed)),
@@ -34,27 +34,27 @@ class Controls:
             "start": button("Start", self._start, "primary"),
             "stop": button("Stop", sweep._ask_to_stop),
         }
-        self._interrupt = kit.html(value=_INTERRUPT)
+        self._interrupt = widgets.html(value=_INTERRUPT)
         self.buttons = (*self._buttons.values(), self._interrupt)
         self._limits = {
-            "trials": kit.entry("trials", "", "no limit"),
-            "concurrency": kit.entry("at-once", "", "any"),
+            "trials": widgets.entry("trials", "", "no limit"),
+            "concurrency": widgets.entry("at-once", "", "any"),
         }
-        self._params = kit.classed(kit.entry("exact"), "grow")
+        self._params = widgets.classed(widgets.entry("exact"), "grow")
         self._editor = SpaceEditor(lambda: None)
         self._shown: dict[str, object] = {}
-        self.tab = kit.stack(
-            kit.row(
-                kit.field("Trials in all", self._limits["trials"]),
-                kit.field("At once", self._limits["concurrency"]),
+        self.tab = widgets.stack(
+            widgets.row(
+                widgets.field("Trials in all", self._limits["trials"]),
+                widgets.field("At once", self._limits["concurrency"]),
                 button("Set limits", self._set_limits, "low"),
                 classes="fields",
             ),
-            kit.html("heading", "Try exact parameters"),
-            kit.row(self._params, button("Try these", self._enqueue)),
-            kit.html("heading", "Edit the space"),
+            widgets.html("heading", "Try exact parameters"),
+            widgets.row(self._params, button("Try these", self._enqueue)),
+            widgets.html("heading", "Edit the space"),
             self._editor.widget,
-            kit.row(self._editor.add_button, button("Apply space", self._set_space)),
+            widgets.row(self._editor.add_button, button("Apply space", self._set_space)),
         )
 
     def update(self, state: State, summary: Summary, waiting: bool) -> None:
@@ -67,8 +67,8 @@ class Controls:
             "stop": driven,
         }
         for name, widget in self._buttons.items():
-            kit.reveal(widget, visible[name] and not waiting)
-        kit.reveal(self._interrupt, waiting)
+            widgets.reveal(widget, visible[name] and not waiting)
+        widgets.reveal(self._interrupt, waiting)
         self._buttons["retry"].description = f"Retry {state.counts['failed']:,} failed"
         self._buttons["start"].tooltip = f"On {self._sweep._last_place() or 'this machine'}"
 

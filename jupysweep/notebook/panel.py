@@ -14,7 +14,7 @@ import ipywidgets
 from IPython.display import HTML
 
 from jupysweep.errors import explain
-from jupysweep.notebook import kit
+from jupysweep.notebook import widgets
 from jupysweep.notebook.controls import Controls
 from jupysweep.notebook.trial_detail import TrialDetail
 from jupysweep.notebook.trial_table import PAGE_ROWS, TrialTable
@@ -63,23 +63,23 @@ class Panel:
         self._seen: dict[str, object] = {}
         self._history = ""
         self._snapshot_at = -math.inf
-        self._title, self._standing, self._notice = kit.html("grow"), kit.html(), kit.html()
-        self._trouble = kit.html()
+        self._title, self._standing, self._notice = widgets.html("grow"), widgets.html(), widgets.html()
+        self._trouble = widgets.html()
         self._controls = Controls(sweep, self._act)
         self._table = TrialTable(self._wake.set)
         self._detail = TrialDetail(sweep, self._act, lambda: self._table.choose(None))
-        self._tabs = kit.classed(ipywidgets.ToggleButtons(options=[("History", "history")]), "grow")
-        self._metric = kit.menu("plotted", sweep._store.state.definition.metrics, width=120)
-        self._plot, self._cluster = kit.html("plot", '<div class="js-empty">&nbsp;</div>'), kit.html()
-        kit.on_change(self._wake.set, self._tabs, self._metric)
+        self._tabs = widgets.classed(ipywidgets.ToggleButtons(options=[("History", "history")]), "grow")
+        self._metric = widgets.menu("plotted", sweep._store.state.definition.metrics, width=120)
+        self._plot, self._cluster = widgets.html("plot", '<div class="js-empty">&nbsp;</div>'), widgets.html()
+        widgets.on_change(self._wake.set, self._tabs, self._metric)
         for widget in (self._notice, self._trouble, self._cluster, self._controls.tab, self._detail.widget):
-            kit.reveal(widget, False)
-        self.widget = kit.stack(
-            kit.style(),
-            kit.row(self._title, *self._controls.buttons),
+            widgets.reveal(widget, False)
+        self.widget = widgets.stack(
+            widgets.style(),
+            widgets.row(self._title, *self._controls.buttons),
             self._standing,
             self._trouble,
-            kit.row(self._tabs, self._metric, classes="tabs"),
+            widgets.row(self._tabs, self._metric, classes="tabs"),
             self._cluster,
             self._plot,
             self._controls.tab,
@@ -139,9 +139,11 @@ class Panel:
             self._wake.clear()
             try:
                 moving = self.update(paced=not asked).status in ("running", "paused")
-                kit.say(self._trouble, "")
+                widgets.say(self._trouble, "")
             except Exception as error:
-                kit.say(self._trouble, markup.problem(f"The panel cannot follow the sweep: {explain(error)}"))
+                widgets.say(
+                    self._trouble, markup.problem(f"The panel cannot follow the sweep: {explain(error)}")
+                )
                 if not self.sweep.path.exists():
                     return
                 moving = False
@@ -150,9 +152,9 @@ class Panel:
     def _act(self, action: Callable[[], object]) -> None:
         try:
             said = action()
-            kit.say(self._notice, markup.faint(said) if isinstance(said, str) else "")
+            widgets.say(self._notice, markup.faint(said) if isinstance(said, str) else "")
         except Exception as error:
-            kit.say(self._notice, markup.problem(explain(error)))
+            widgets.say(self._notice, markup.problem(explain(error)))
         self._wake.set()
 
     def _update_top(self, summary: Summary) -> None:
@@ -166,10 +168,10 @@ class Panel:
                 self._controls.update_tab(state)
             _offer(self._tabs, [(TABS.get(k, k.title()), k) for k in (*kinds_for(state), "steer")])
             _offer(self._metric, [(name[:60], name) for name in metrics_of(state)])
-        kit.reveal(self._metric, len(self._metric.options) > 1)
+        widgets.reveal(self._metric, len(self._metric.options) > 1)
         self._metric.disabled = tab in ("timeline", "pareto", "steer")
-        kit.reveal(self._controls.tab, tab == "steer")
-        kit.reveal(self._plot, tab != "steer")
+        widgets.reveal(self._controls.tab, tab == "steer")
+        widgets.reveal(self._plot, tab != "steer")
 
     def _update_table(self, summary: Summary) -> None:
         chosen = self._table.chosen
@@ -180,12 +182,12 @@ class Panel:
 
     def _update_plots(self, summary: Summary) -> None:
         tab, metric, chosen = self._tabs.value, self._metric.value, self._table.chosen
-        kit.say(self._cluster, self._jobs() if tab == "timeline" else "")
+        widgets.say(self._cluster, self._jobs() if tab == "timeline" else "")
         if tab != "steer":
             self._plot.value = self._picture(tab, summary, metric)
         if chosen is not None:
             curve = self._picture("curves", summary, metric, chosen)
-            kit.say(self._detail.curve, curve if curve.startswith("<img") else "")
+            widgets.say(self._detail.curve, curve if curve.startswith("<img") else "")
 
     def _update_snapshots(self, summary: Summary) -> None:
         first = self.sweep._store.state.definition.metrics[0]
@@ -199,11 +201,11 @@ class Panel:
 
     def _picture(self, kind: str, summary: Summary, metric: str, chosen: int | None = None) -> str:
         from jupysweep.views.canvas import Blank, png
-        from jupysweep.views.plots import PLOTS, Scene
+        from jupysweep.views.plots import PLOTS, PlotData
 
         try:
             with self.sweep._store.lock:
-                figure = PLOTS[kind](Scene(self.sweep._store.state, summary.live, metric, chosen))
+                figure = PLOTS[kind](PlotData(self.sweep._store.state, summary.live, metric, chosen))
             return markup.picture(png(figure), kind)
         except Blank as reason:
             return f'<div class="js-empty">{markup.text(reason)}</div>'
@@ -241,7 +243,7 @@ class Panel:
         return f'<div class="js-figures">{"".join(figures)}</div>{listed}' if figures else ""
 
 
-def _offer(widget: kit.Widget, options: list[tuple[str, str]]) -> None:
+def _offer(widget: widgets.Widget, options: list[tuple[str, str]]) -> None:
     """Change a widget's options, and keep what is selected."""
     if list(widget.options) != options:
         selected = widget.value

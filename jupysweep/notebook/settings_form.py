@@ -5,9 +5,9 @@ from collections.abc import Callable
 import ipywidgets
 
 from jupysweep.cli import options
-from jupysweep.clusters import slurm_commands as slurm
+from jupysweep.clusters.slurm import commands as slurm
 from jupysweep.errors import BadInput
-from jupysweep.notebook import guessing, kit
+from jupysweep.notebook import guessing, widgets
 from jupysweep.spec.definition import PRUNERS, SAMPLERS
 from jupysweep.spec.places import Slurm
 from jupysweep.spec.resources import Resources
@@ -39,39 +39,43 @@ class SettingsForm:
         goal = {
             "direction": (
                 "Goal",
-                kit.menu("direction", ("minimize", "maximize"), guessing.direction(first)),
+                widgets.menu("direction", ("minimize", "maximize"), guessing.direction(first)),
                 100,
             ),
-            "metric": ("Metric", kit.classed(metric, "in-metric"), 160),
-            "trials": ("Trials", kit.entry("trials", 50, "no limit"), 70),
-            "timeout": ("Time limit", kit.entry("timeout", "", "none"), 70),
-            "sampler": ("Sampler", kit.menu("sampler", SAMPLERS), 90),
-            "pruner": ("Pruner", kit.menu("pruner", ("none", *PRUNERS), "asha" if reports else "none"), 110),
+            "metric": ("Metric", widgets.classed(metric, "in-metric"), 160),
+            "trials": ("Trials", widgets.entry("trials", 50, "no limit"), 70),
+            "timeout": ("Time limit", widgets.entry("timeout", "", "none"), 70),
+            "sampler": ("Sampler", widgets.menu("sampler", SAMPLERS), 90),
+            "pruner": (
+                "Pruner",
+                widgets.menu("pruner", ("none", *PRUNERS), "asha" if reports else "none"),
+                110,
+            ),
         }
         size = {
-            "gpus": ("GPUs a trial", kit.entry("gpus", "", "0"), 80),
-            "cpus": ("CPUs a trial", kit.entry("cpus", "", "1"), 80),
-            "memory": ("Memory", kit.entry("memory", "", "default"), 80),
-            "ranks": ("Ranks a node", kit.entry("ranks", "", "1"), 80),
-            "nodes": ("Nodes a trial", kit.entry("nodes", "", "1"), 80),
-            "name": ("Sweep's name", kit.entry("sweep-name", "", "automatic"), 200),
+            "gpus": ("GPUs a trial", widgets.entry("gpus", "", "0"), 80),
+            "cpus": ("CPUs a trial", widgets.entry("cpus", "", "1"), 80),
+            "memory": ("Memory", widgets.entry("memory", "", "default"), 80),
+            "ranks": ("Ranks a node", widgets.entry("ranks", "", "1"), 80),
+            "nodes": ("Nodes a trial", widgets.entry("nodes", "", "1"), 80),
+            "name": ("Sweep's name", widgets.entry("sweep-name", "", "automatic"), 200),
         }
         place = {
-            "place": ("Run on", kit.menu("place", _PLACES), 140),
-            "ssh": ("Hosts", kit.entry("hosts", "", "gpu1, gpu2"), 260),
-            "partition": ("Partition", kit.menu("partition", listed), 130),
-            "walltime": ("Walltime", kit.entry("walltime", "", "default"), 90),
-            "account": ("Account", kit.entry("account", "", "default"), 100),
-            "max_jobs": ("Most jobs", kit.entry("max-jobs", "", "8"), 80),
-            "slots": ("Slots", kit.entry("slots", "", "automatic"), 90),
+            "place": ("Run on", widgets.menu("place", _PLACES), 140),
+            "ssh": ("Hosts", widgets.entry("hosts", "", "gpu1, gpu2"), 260),
+            "partition": ("Partition", widgets.menu("partition", listed), 130),
+            "walltime": ("Walltime", widgets.entry("walltime", "", "default"), 90),
+            "account": ("Account", widgets.entry("account", "", "default"), 100),
+            "max_jobs": ("Most jobs", widgets.entry("max-jobs", "", "8"), 80),
+            "slots": ("Slots", widgets.entry("slots", "", "automatic"), 90),
         }
         every = goal | size | place
         self._inputs = {name: control for name, (_, control, _) in every.items()}
-        self._boxes = {name: kit.field(*each) for name, each in every.items()}
-        self._notes = {"goal": kit.html(), "size": kit.html(), "place": kit.html()}
-        kit.on_change(changed, *self._inputs.values())
-        rows = [kit.row(*map(self._boxes.get, group), classes="fields") for group in (goal, size, place)]
-        self.widget = kit.stack(
+        self._boxes = {name: widgets.field(*each) for name, each in every.items()}
+        self._notes = {"goal": widgets.html(), "size": widgets.html(), "place": widgets.html()}
+        widgets.on_change(changed, *self._inputs.values())
+        rows = [widgets.row(*map(self._boxes.get, group), classes="fields") for group in (goal, size, place)]
+        self.widget = widgets.stack(
             *(each for pair in zip(rows, self._notes.values(), strict=True) for each in pair)
         )
 
@@ -103,12 +107,12 @@ class SettingsForm:
         kind = texts.pop("place")
         hidden = [*(() if kind == "ssh" else ("ssh",)), *(() if "slurm" in kind else _ON_SLURM)]
         for name, box in self._boxes.items():
-            kit.reveal(box, name not in hidden)
+            widgets.reveal(box, name not in hidden)
         self._inputs["slots"].placeholder = "1 a job" if "slurm" in kind else "automatic"
         partition = self._partitions.get(texts["partition"], self._default) if "slurm" in kind else None
         for note in self._notes.values():
-            kit.say(note, "")
-        kit.say(self._notes["place"], markup.faint(_limits(partition)) if partition else "")
+            widgets.say(note, "")
+        widgets.say(self._notes["place"], markup.faint(_limits(partition)) if partition else "")
         row = "goal"
         try:
             values = _values({k: v for k, v in texts.items() if v and k not in hidden}, more)
@@ -126,7 +130,7 @@ class SettingsForm:
             raise
 
     def blame(self, error: BadInput, row: str = "goal") -> None:
-        kit.say(self._notes[row], kit.error(error))
+        widgets.say(self._notes[row], widgets.error(error))
 
 
 def _values(texts: dict[str, str], more: Json) -> Json:

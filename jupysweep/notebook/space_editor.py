@@ -7,7 +7,7 @@ from collections.abc import Callable
 import ipywidgets
 
 from jupysweep.errors import BadInput
-from jupysweep.notebook import kit
+from jupysweep.notebook import widgets
 from jupysweep.spec import params, text
 from jupysweep.spec.params import Choice, Constant, Integer, Param, Uniform
 from jupysweep.spec.space import Space
@@ -84,22 +84,22 @@ class _Row:
     ) -> None:
         self._path = fields.get("path", [])
         self._inputs = {
-            "name": kit.entry("name", fields["name"], "name", 140),
-            "kind": kit.menu("kind", KINDS, fields["kind"], 112),
-            "low": kit.entry("low", fields["low"], "lowest", 96),
-            "high": kit.entry("high", fields["high"], "highest", 96),
-            "values": kit.entry("values", fields["values"], width=200),
-            "when": kit.entry("when", fields["when"], "optimizer=sgd", 140),
+            "name": widgets.entry("name", fields["name"], "name", 140),
+            "kind": widgets.menu("kind", KINDS, fields["kind"], 112),
+            "low": widgets.entry("low", fields["low"], "lowest", 96),
+            "high": widgets.entry("high", fields["high"], "highest", 96),
+            "values": widgets.entry("values", fields["values"], width=200),
+            "when": widgets.entry("when", fields["when"], "optimizer=sgd", 140),
         }
         self._conditional = ipywidgets.ToggleButton(
             bool(fields["when"]), description="if", tooltip="Only when another parameter has some value"
         )
-        self._note = kit.html("grow preview")
-        kit.on_change(changed, self._conditional, *self._inputs.values())
+        self._note = widgets.html("grow preview")
+        widgets.on_change(changed, self._conditional, *self._inputs.values())
         *before, when = self._inputs.values()
-        cross = kit.button("✕", lambda: remove(self), "quiet", "Remove")
-        self.widget = kit.row(
-            *before, kit.classed(self._conditional, "quiet"), when, self._note, cross, classes="param"
+        cross = widgets.button("✕", lambda: remove(self), "quiet", "Remove")
+        self.widget = widgets.row(
+            *before, widgets.classed(self._conditional, "quiet"), when, self._note, cross, classes="param"
         )
 
     def fields(self) -> Json:
@@ -113,8 +113,8 @@ class _Row:
         fields = self.fields()
         kind, name = fields["kind"], fields["name"].strip()
         for key in ("low", "high", "values"):
-            kit.reveal(self._inputs[key], (kind in _RANGES) == (key != "values"))
-        kit.reveal(self._inputs["when"], self._conditional.value)
+            widgets.reveal(self._inputs[key], (kind in _RANGES) == (key != "values"))
+        widgets.reveal(self._inputs["when"], self._conditional.value)
         self._inputs["values"].disabled = kind == "its default"
         self._inputs["values"].placeholder = _EXAMPLES.get(kind, "\u200b")
         try:
@@ -125,7 +125,7 @@ class _Row:
         except BadInput as error:
             self.blame(error)
             raise BadInput(f"{name or 'a row'}: {error}") from None
-        kit.flag(self.widget, False)
+        widgets.flag(self.widget, False)
         self._note.value = markup.faint(_preview(param))
         return tuple(fields["path"]), param
 
@@ -133,16 +133,18 @@ class _Row:
         self._inputs["name"].layout.width = f"{min(max(140, 7 * letters + 24), 260)}px"
 
     def blame(self, error: BadInput) -> None:
-        kit.flag(self.widget, True)
-        self._note.value = kit.error(error)
+        widgets.flag(self.widget, True)
+        self._note.value = widgets.error(error)
 
 
 class SpaceEditor:
     def __init__(self, changed: Callable[[], object]) -> None:
         self._changed = changed
         self._rows: list[_Row] = []
-        self.widget = kit.stack()
-        self.add_button = kit.button("+ Add parameter", lambda: self._set([*self._rows, self._row(_BLANK)]))
+        self.widget = widgets.stack()
+        self.add_button = widgets.button(
+            "+ Add parameter", lambda: self._set([*self._rows, self._row(_BLANK)])
+        )
 
     def load(self, rows: list[Json]) -> None:
         self._set([self._row(fields) for fields in rows])

@@ -5,7 +5,7 @@ import threading
 from collections.abc import Callable
 
 from jupysweep.errors import SweepError, tail
-from jupysweep.notebook import kit
+from jupysweep.notebook import widgets
 from jupysweep.spec.values import Json, duration_text
 from jupysweep.sweep import Sweep
 from jupysweep.views import markup
@@ -38,17 +38,21 @@ class TrialDetail:
     ) -> None:
         self._sweep = sweep
         self._number: int | None = None
-        self._title, self._facts, self._stack = kit.html("grow"), kit.html(), kit.html("log")
-        self.curve, self._log = kit.html(), kit.html("log")
-        self._ask = kit.button("Show stack", self._fetch_stack, tooltip="Where its Python threads are now")
-        self._stop = kit.button("Stop trial", lambda: act(lambda: sweep.stop_trial(self._number or 0)))
-        top = kit.row(self._title, self._ask, self._stop, kit.button("✕", close, "quiet close", "Close"))
-        self.widget = kit.stack(top, self._facts, self.curve, self._stack, self._log, classes="detail")
+        self._title, self._facts, self._stack = widgets.html("grow"), widgets.html(), widgets.html("log")
+        self.curve, self._log = widgets.html(), widgets.html("log")
+        self._ask = widgets.button(
+            "Show stack", self._fetch_stack, tooltip="Where its Python threads are now"
+        )
+        self._stop = widgets.button("Stop trial", lambda: act(lambda: sweep.stop_trial(self._number or 0)))
+        top = widgets.row(
+            self._title, self._ask, self._stop, widgets.button("✕", close, "quiet close", "Close")
+        )
+        self.widget = widgets.stack(top, self._facts, self.curve, self._stack, self._log, classes="detail")
 
     def update(self, trial: Trial | None) -> None:
-        kit.reveal(self.widget, trial)
+        widgets.reveal(self.widget, trial)
         if trial is None or trial.number != self._number:
-            kit.say(self._stack, "")
+            widgets.say(self._stack, "")
         self._number = None if trial is None else trial.number
         if trial is None:
             return
@@ -63,8 +67,8 @@ class TrialDetail:
         self._facts.value = _pairs(trial.params) + _pairs(trial.metrics) + error
         log = _log(trial)
         self._log.value = f"<pre>{markup.text(log)}</pre>" if log else markup.faint("It has printed nothing.")
-        kit.reveal(self._ask, trial.state == "running")
-        kit.reveal(self._stop, trial.state in ("running", "waiting"))
+        widgets.reveal(self._ask, trial.state == "running")
+        widgets.reveal(self._stop, trial.state in ("running", "waiting"))
 
     def _fetch_stack(self) -> None:
         def fetch(number: int) -> None:
@@ -73,6 +77,6 @@ class TrialDetail:
             except SweepError as error:
                 words = str(error)
             if number == self._number:
-                kit.say(self._stack, f"<pre>{markup.text(words)}</pre>")
+                widgets.say(self._stack, f"<pre>{markup.text(words)}</pre>")
 
         threading.Thread(target=fetch, args=(self._number,), daemon=True).start()

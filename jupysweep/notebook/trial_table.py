@@ -6,7 +6,7 @@ from collections.abc import Callable
 
 import ipywidgets
 
-from jupysweep.notebook import kit
+from jupysweep.notebook import widgets
 from jupysweep.record.state import State
 from jupysweep.views import markup
 from jupysweep.views.summary import Summary
@@ -26,17 +26,17 @@ class TrialTable:
         self._descending = False
         self._page = 0
         self._numbers: list[int] = []
-        self._headings: dict[str, kit.Widget] = {}
-        self._cells = kit.html()
-        self._picks = [kit.button("", functools.partial(self._pick, n), "pick") for n in range(PAGE_ROWS)]
+        self._headings: dict[str, widgets.Widget] = {}
+        self._cells = widgets.html()
+        self._picks = [widgets.button("", functools.partial(self._pick, n), "pick") for n in range(PAGE_ROWS)]
         for n, pick in enumerate(self._picks):
             pick.layout.top = f"{(n + 1) * ROW_PX}px"
         self._grid = ipywidgets.GridBox()
-        self._range = kit.html("grow")
-        self._back = kit.button("‹ Previous", lambda: self._turn(-1), "quiet")
-        self._next = kit.button("Next ›", lambda: self._turn(1), "quiet")
-        scroller = kit.classed(ipywidgets.VBox([self._grid]), "grid")
-        self.widget = kit.stack(scroller, kit.row(self._range, self._back, self._next))
+        self._range = widgets.html("grow")
+        self._back = widgets.button("‹ Previous", lambda: self._turn(-1), "quiet")
+        self._next = widgets.button("Next ›", lambda: self._turn(1), "quiet")
+        scroller = widgets.classed(ipywidgets.VBox([self._grid]), "grid")
+        self.widget = widgets.stack(scroller, widgets.row(self._range, self._back, self._next))
 
     @property
     def view(self) -> object:
@@ -54,7 +54,7 @@ class TrialTable:
         self._numbers = [trial.number for trial in shown]
         for column, heading in columns.items():
             if column not in self._headings:
-                self._headings[column] = kit.button("", functools.partial(self._sort, column), "sort")
+                self._headings[column] = widgets.button("", functools.partial(self._sort, column), "sort")
             arrow = (" ▾" if self._descending else " ▴") if column == self._column else ""
             self._headings[column].description = heading[: markup.MAX_CELL_CHARS] + arrow
         self._cells.value = "".join(
@@ -70,8 +70,8 @@ class TrialTable:
         self._range.value = markup.faint(f"{first + 1:,}–{first + len(shown):,} of {len(ordered):,}{hint}")
         self._back.disabled, self._next.disabled = self._page == 0, self._page == pages - 1
         for turner in (self._back, self._next):
-            kit.reveal(turner, pages > 1)
-        kit.reveal(self.widget, ordered)
+            widgets.reveal(turner, pages > 1)
+        widgets.reveal(self.widget, ordered)
 
     def choose(self, number: int | None) -> None:
         self.chosen = number

@@ -238,10 +238,10 @@ def _policy(given: Any, what: str, names: tuple[str, ...], pickles: dict[str, by
             f"unknown {what} {brief(given)}.{did_you_mean(given, names)} "
             f"Use one of {', '.join(names)}, or an instance of an Optuna {what}."
         )
-    from jupysweep.spec.fingerprint import Survey
+    from jupysweep.spec.fingerprint import Fingerprint
     from jupysweep.spec.pickles import pickled_policy
 
     data = pickled_policy(given, what)
     pickles[pickle_name(data)] = data
-    version = Survey((type(given), vars(given))).version
+    version = Fingerprint((type(given), vars(given))).version
     return {"name": type(given).__name__, "file": pickle_name(data), "version": version}

@@ -20,7 +20,7 @@ _SLOW = (*_TORCH, "numpy", "optuna", "pandas", "scipy", "sklearn")
 _INSTALLED = (sysconfig.get_path("stdlib"), str(Path(__file__).parents[1]) + "/")
 
 
-class Survey:
+class Fingerprint:
     """What a walk over the user's own code and data behind `thing` finds.
 
     Attributes:

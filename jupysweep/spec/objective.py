@@ -87,14 +87,14 @@ def pickle_name(data: bytes) -> str:
 
 def read_objective(given: Any, space: Space) -> tuple[Objective, bytes | None]:
     """Describe what a user passes as the objective, and pickle it if it is a function."""
-    from jupysweep.spec.fingerprint import Survey
+    from jupysweep.spec.fingerprint import Fingerprint
     from jupysweep.spec.pickles import pickled
 
     if isinstance(given, str | list | tuple | os.PathLike):
         command = read_command(given)
         scripts = [Path(item) for item in command if item.endswith((".py", ".sh")) and os.path.isfile(item)]
         named = scripts or [Path(next((item for item in command if "${" not in item), "command"))]
-        version = Survey((command, [script.read_bytes() for script in scripts])).version
+        version = Fingerprint((command, [script.read_bytes() for script in scripts])).version
         return Objective(named[0].stem, version, os.getcwd(), command=command, sources=hashed(scripts)), None
     if not callable(given):
         raise BadInput(
@@ -102,16 +102,16 @@ def read_objective(given: Any, space: Space) -> tuple[Objective, bytes | None]:
             "Pass the function itself, without calling it."
         )
     described = outline(given, space.names)
-    survey = Survey(given)
-    data = pickled(given, f"{described.name}()", survey)
+    fingerprint = Fingerprint(given)
+    data = pickled(given, f"{described.name}()", fingerprint)
     return dataclasses.replace(
         described,
-        version=survey.version,
+        version=fingerprint.version,
         file=pickle_name(data),
         import_path=[os.path.abspath(entry) for entry in sys.path],
-        imports=survey.slow_imports,
-        packages=survey.packages,
-        sources=hashed(survey.source_files),
+        imports=fingerprint.slow_imports,
+        packages=fingerprint.packages,
+        sources=hashed(fingerprint.source_files),
     ), data
 
 

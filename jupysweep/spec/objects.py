@@ -37,15 +37,15 @@ def stored(value: Any, label: str, is_command: bool, pickles: Pickles) -> Json:
         return {"plain": literal}
     if literal is not None:
         return {"literal": literal}
-    from jupysweep.spec.fingerprint import Survey
+    from jupysweep.spec.fingerprint import Fingerprint
     from jupysweep.spec.pickles import pickled
 
-    survey = Survey(
+    fingerprint = Fingerprint(
         (value, named(value, label), None if hasattr(value, "__name__") else getattr(value, "__dict__", None))
     )
-    data = pickled(value, f"a value of {label!r}", survey)
+    data = pickled(value, f"a value of {label!r}", fingerprint)
     pickles[pickle_name(data)] = data
-    return {"file": pickle_name(data), "version": survey.version}
+    return {"file": pickle_name(data), "version": fingerprint.version}
 
 
 def joined(old: Json, new: Json, space: Space | None = None) -> Json:

@@ -16,7 +16,7 @@ from typing import IO, Any
 import cloudpickle
 
 from jupysweep.errors import BadInput
-from jupysweep.spec.fingerprint import Survey, is_environment, uses
+from jupysweep.spec.fingerprint import Fingerprint, is_environment, uses
 
 LARGE_BYTES = 100 * 2**20
 
@@ -74,14 +74,14 @@ class Unpickler(pickle.Unpickler):
         return self._environments.setdefault(pid[0], {**os.environ, **dict(pid[1])})
 
 
-def pickled(thing: Any, what: str, survey: Survey) -> bytes:
+def pickled(thing: Any, what: str, fingerprint: Fingerprint) -> bytes:
     """Two pickles: of `thing`, and of its cells' lines by file name, for tracebacks.
 
     If `thing` has no pickle, or a large one, say which of the things that it uses is the cause.
     """
     stream = io.BytesIO()
     try:
-        pickler = (_CopiesPickler if survey.copies_environment else _CodePickler)(stream)
+        pickler = (_CopiesPickler if fingerprint.copies_environment else _CodePickler)(stream)
         pickler.dump(thing)
         data: bytes = stream.getvalue() + cloudpickle.dumps(pickler.cells)
     except Exception as error:

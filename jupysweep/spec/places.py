@@ -159,7 +159,7 @@ class Slurm(Place):
 
     def script(self, resources: Resources | None = None) -> str:
         """The job script that a sweep with these resources would submit. Nothing is submitted."""
-        from jupysweep.clusters.slurm_script import JobScript  # Only this method needs Dask.
+        from jupysweep.clusters.slurm.script import JobScript  # Only this method needs Dask.
 
         if not isinstance(resources, Resources | None):
             raise BadInput(f"script() takes a js.Resources(gpus=…, cpus=…), not {brief(resources)}.")

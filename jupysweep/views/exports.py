@@ -36,12 +36,12 @@ def export(
 def report(state: State, name: str, summary: Summary) -> str:
     """A page with no script, that fetches nothing."""
     from jupysweep.views.canvas import Blank, png
-    from jupysweep.views.plots import PLOTS, Scene
+    from jupysweep.views.plots import PLOTS, PlotData
 
     parts = []
     for kind in kinds_for(state):
         with contextlib.suppress(Blank):
-            picture = png(PLOTS[kind](Scene(state, summary.live, None)))
+            picture = png(PLOTS[kind](PlotData(state, summary.live, None)))
             parts.append(f"<h2>{kind.title()}</h2>{markup.picture(picture, kind)}")
     parts += ["<h2>Trials</h2>", markup.trial_table(state, summary, MAX_REPORT_ROWS)]
     return (

@@ -12,7 +12,7 @@ from typing import Any
 from jupysweep.record.folder import Folder
 from jupysweep.record.state import State, TrialRecord
 from jupysweep.spec.values import Json
-from jupysweep.trial import checkpoints
+from jupysweep.trial.process import checkpoints
 
 
 class Trial:

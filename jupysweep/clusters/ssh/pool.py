@@ -8,8 +8,8 @@ from typing import Any
 
 import asyncssh
 
-from jupysweep.clusters import servers
-from jupysweep.clusters.keys import Keys, listen
+from jupysweep.clusters.dask import servers
+from jupysweep.clusters.dask.keys import Keys, listen
 from jupysweep.clusters.pool import Pool
 from jupysweep.clusters.ssh.host import Host, HostError
 from jupysweep.clusters.ssh.sync import listing, sync
@@ -97,7 +97,7 @@ class SSHPool(Pool):
             "host": host.name,
             "known": {"host": host.name, "node": host.name, "address": address, "workdir": workdir},
         }
-        process = await host.start(f"{python} -P -m jupysweep.clusters.worker - {_JOB}")
+        process = await host.start(f"{python} -P -m jupysweep.clusters.dask.worker - {_JOB}")
         process.stdin.write(json.dumps(settings) + "\n")
         log = self.folder.jobs / f"{self.driver}-{self._place.hosts.index(host.name)}.log"
         log.write_bytes(b"")

@@ -1,4 +1,4 @@
-"""A sweep's plots. To add one, write a function of a `Scene` and name it here and in `summary.kinds_for`."""
+"""A sweep's plots. To add one, write a function of a `PlotData` and name it here and in `summary.kinds_for`."""
 
 from collections.abc import Callable, Mapping
 
@@ -8,10 +8,10 @@ from jupysweep.errors import BadInput, brief, did_you_mean
 from jupysweep.record.state import DriverRecord, State
 from jupysweep.views.canvas import GREY, Blank, new_figure
 from jupysweep.views.plots import parameters, progress, schedule
-from jupysweep.views.plots.scene import Scene as Scene
+from jupysweep.views.plots.data import PlotData as PlotData
 from jupysweep.views.summary import TABS, metrics_of
 
-PLOTS: dict[str, Callable[[Scene], Figure]] = {
+PLOTS: dict[str, Callable[[PlotData], Figure]] = {
     "history": progress.history,
     "curves": progress.curves,
     "parallel": parameters.parallel,
@@ -35,7 +35,7 @@ def draw(kind: str, state: State, live: Mapping[str, DriverRecord], metric: str 
             hint = did_you_mean(given, known)
             raise BadInput(f"there is no {what} {brief(given)}.{hint} Choose from {', '.join(known[:20])}.")
     try:
-        return PLOTS[kind](Scene(state, live, metric))
+        return PLOTS[kind](PlotData(state, live, metric))
     except Blank as reason:
         figure = new_figure(1)
         figure.text(0.5, 0.5, str(reason), color=GREY, ha="center", va="center", parse_math=False)

@@ -10,7 +10,7 @@ from matplotlib.figure import Figure
 from jupysweep.errors import BadInput, require
 from jupysweep.spec.values import Json
 from jupysweep.views.canvas import BLUE, GREY, ORANGE, STATE_COLOURS, Blank, dots, dress, legend, new_figure
-from jupysweep.views.plots.scene import Scene, thinned
+from jupysweep.views.plots.data import PlotData, thinned
 from jupysweep.views.scales import Names, label
 
 MAX_LINES, MAX_DOTS, MAX_FITTED, MAX_PARAMETERS = 250, 1500, 1000, 24
@@ -19,13 +19,13 @@ LEAST_FITTED = 8
 _GOOD_TO_BAD = LinearSegmentedColormap.from_list("", [BLUE + "e6", BLUE + "50", GREY + "38", GREY + "28"])
 
 
-def parallel(scene: Scene) -> Figure:
-    complete, pruned = scene.results()
-    ranked = sorted(complete + pruned, key=lambda each: (scene.sign or -1) * each[1])
+def parallel(data: PlotData) -> Figure:
+    complete, pruned = data.results()
+    ranked = sorted(complete + pruned, key=lambda each: (data.sign or -1) * each[1])
     shown = (ranked[:10] + thinned(ranked[10:], MAX_LINES))[::-1]
-    columns = list(scene.columns([trial for trial, _ in shown]).items())[:MAX_PARAMETERS]
+    columns = list(data.columns([trial for trial, _ in shown]).items())[:MAX_PARAMETERS]
     values = [value for _, value in shown]
-    columns.append((scene.metric, (scene.scale(values), values)))
+    columns.append((data.metric, (data.scale(values), values)))
     heights = numpy.array([scale.unit(found) for _, (scale, found) in columns]).T
     absent = numpy.isnan(heights).any(axis=0)
     lines = [numpy.column_stack([range(len(columns)), row]) for row in numpy.nan_to_num(heights, nan=-0.17)]
@@ -36,10 +36,10 @@ def parallel(scene: Scene) -> Figure:
     colours[:, 3] = numpy.maximum(colours[:, 3], min(0.8, 6 / len(lines)))
     axes.add_collection(LineCollection(lines, colors=colours, lw=0.9))
     for line, (trial, _) in zip(lines, shown, strict=True):
-        if trial is scene.state.best:
+        if trial is data.state.best:
             axes.plot(*line.T, color=ORANGE, linewidth=2, label=f"best: trial {trial.number}")
-    axes.plot([], [], color=BLUE, label="better" if scene.sign else "higher")
-    axes.plot([], [], color=GREY + "70", label="worse" if scene.sign else "lower")
+    axes.plot([], [], color=BLUE, label="better" if data.sign else "higher")
+    axes.plot([], [], color=GREY + "70", label="worse" if data.sign else "lower")
     size = 6.5 if crowded else 8
     for x, (_, (scale, _)) in enumerate(columns):
         axes.plot([x, x], [0, 1], color=GREY, linewidth=0.8)
@@ -66,15 +66,15 @@ def parallel(scene: Scene) -> Figure:
     return figure
 
 
-def slices(scene: Scene) -> Figure:
-    complete, pruned = (thinned(found, MAX_DOTS) for found in scene.results())
-    best = [(t, t.metrics.get(scene.metric, math.nan)) for t in [scene.state.best] if t]
+def slices(data: PlotData) -> Figure:
+    complete, pruned = (thinned(found, MAX_DOTS) for found in data.results())
+    best = [(t, t.metrics.get(data.metric, math.nan)) for t in [data.state.best] if t]
     shown = pruned + complete + best
-    columns = list(scene.columns([trial for trial, _ in shown]).items())[:MAX_PARAMETERS]
+    columns = list(data.columns([trial for trial, _ in shown]).items())[:MAX_PARAMETERS]
     rows = math.ceil(len(columns) / (4 if len(columns) <= 12 else 5))
     across = math.ceil(len(columns) / rows)
     figure = new_figure(3.1 if rows == 1 else 0.3 + 1.75 * rows)
-    heights = scene.scale([value for _, value in pruned + complete])
+    heights = data.scale([value for _, value in pruned + complete])
     y = heights.place([value for _, value in shown])
     parts = {"pruned": slice(len(pruned)), "complete": slice(len(pruned), len(shown) - len(best))}
     for n, (name, (scale, values)) in enumerate(columns):
@@ -89,19 +89,19 @@ def slices(scene: Scene) -> Figure:
         scale.apply(axes, "x", 3 if across > 2 else 6)
         heights.apply(axes, "y", 6 if rows == 1 else 3)
         axes.tick_params(labelleft=n % across == 0)
-        axes.set_ylabel(label(scene.metric, 18) if n % across == 0 else "")
+        axes.set_ylabel(label(data.metric, 18) if n % across == 0 else "")
     legend(figure)
     return figure
 
 
-def importances(scene: Scene) -> Figure:
+def importances(data: PlotData) -> Figure:
     """Each parameter's share of what a random forest explains of the trials' ranks."""
-    complete, pruned = scene.results()
+    complete, pruned = data.results()
     shown = thinned(sorted(complete + pruned, key=lambda each: each[0].number), MAX_FITTED)
     if len(shown) < LEAST_FITTED:
         raise Blank(f"Importances need {LEAST_FITTED} results; there are {len(shown)}.")
     if len({value for _, value in shown}) == 1:
-        raise Blank(f"Every trial has the same {scene.metric}.")
+        raise Blank(f"Every trial has the same {data.metric}.")
     try:
         require("This plot", "sklearn")
     except BadInput as missing:
@@ -109,13 +109,13 @@ def importances(scene: Scene) -> Figure:
     from scipy.stats import rankdata
     from sklearn.ensemble import ExtraTreesRegressor
 
-    columns = scene.columns([trial for trial, _ in shown])
+    columns = data.columns([trial for trial, _ in shown])
     features = numpy.nan_to_num([scale.unit(values) for scale, values in columns.values()], nan=-1).T
     forest = ExtraTreesRegressor(40, min_samples_leaf=max(2, len(shown) // 100), random_state=0)
     shares = forest.fit(features, rankdata([value for _, value in shown])).feature_importances_
     ranked = sorted(zip(shares, columns, strict=True))[-MAX_PARAMETERS:]
     figure = new_figure(max(1.6, 0.6 + 0.24 * len(ranked)))
-    axes = dress(figure.subplots(), f"share of the explained variation in {scene.title}", grid=None)
+    axes = dress(figure.subplots(), f"share of the explained variation in {data.title}", grid=None)
     bars = axes.barh(range(len(ranked)), [share for share, _ in ranked], 0.62, color=BLUE)
     axes.bar_label(bars, [f"{share:.0%}" for share, _ in ranked], padding=4, color=GREY, fontsize=8.5)
     axes.set_yticks(range(len(ranked)), [label(name) for _, name in ranked])

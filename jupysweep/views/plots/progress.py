@@ -19,18 +19,18 @@ from jupysweep.views.canvas import (
     legend,
     new_figure,
 )
-from jupysweep.views.plots.scene import Scene, thinned
+from jupysweep.views.plots.data import PlotData, thinned
 from jupysweep.views.scales import Scale, is_drawable, label
 from jupysweep.views.summary import pareto_front
 
 MAX_CURVES, MAX_POINTS = 200, 200
 
 
-def history(scene: Scene) -> Figure:
-    complete, pruned = scene.results()
+def history(data: PlotData) -> Figure:
+    complete, pruned = data.results()
     figure = new_figure()
-    axes = dress(figure.subplots(), "trial", scene.title)
-    scale, among = scene.scale([value for _, value in complete + pruned]), len(complete) + len(pruned)
+    axes = dress(figure.subplots(), "trial", data.title)
+    scale, among = data.scale([value for _, value in complete + pruned]), len(complete) + len(pruned)
     for name, found in (("pruned", pruned), ("complete", complete)):
         numbers, values = numpy.array([t.number for t, _ in found]), numpy.array([v for _, v in found])
         inside, colour = (values >= scale.low) & (values <= scale.high), STATE_COLOURS[name]
@@ -41,10 +41,10 @@ def history(scene: Scene) -> Figure:
         ):
             dots(axes, numbers[off], [edge] * off.sum(), colour, 0, marker=marker)
     if any(not scale.low <= value <= scale.high for _, value in complete + pruned):
-        axes.plot([], [], "v" if scene.sign < 0 else "^", color="grey", markersize=4, label="off the scale")
-    last = len(scene.state.trials) - 1
-    if scene.sign and complete:
-        best = list(itertools.accumulate((value for _, value in complete), min if scene.sign > 0 else max))
+        axes.plot([], [], "v" if data.sign < 0 else "^", color="grey", markersize=4, label="off the scale")
+    last = len(data.state.trials) - 1
+    if data.sign and complete:
+        best = list(itertools.accumulate((value for _, value in complete), min if data.sign > 0 else max))
         numbers = numpy.array([*(trial.number for trial, _ in complete), last])
         axes.step(numbers, scale.place([*best, best[-1]]), where="post", color=ORANGE, label="best so far")
     scale.apply(axes, "y")
@@ -59,9 +59,9 @@ def _curve(trial: TrialRecord, metric: str) -> list[tuple[float, float]]:
     return points[:1] + thinned(points[1:], MAX_POINTS)
 
 
-def curves(scene: Scene) -> Figure:
-    state, best = scene.state, scene.state.best
-    if scene.chosen is None:
+def curves(data: PlotData) -> Figure:
+    state, best = data.state, data.state.best
+    if data.chosen is None:
         running = [state.trials[number] for number in sorted(state.running)[: MAX_CURVES // 2]]
         others = [trial for trial in state.trials if trial.state != "running" and trial is not best]
         complete = thinned([trial for trial in others if trial.state == "complete"], MAX_CURVES // 2)
@@ -73,16 +73,16 @@ def curves(scene: Scene) -> Figure:
             (f"best: trial {best and best.number}", [best] if best else [], ORANGE, 2.0, 1.0),
         ]
     else:
-        groups = [("", [state.trials[scene.chosen]], BLUE, 1.8, 1.0)]
-    lines = [list(filter(None, (_curve(trial, scene.metric) for trial in group[1]))) for group in groups]
+        groups = [("", [state.trials[data.chosen]], BLUE, 1.8, 1.0)]
+    lines = [list(filter(None, (_curve(trial, data.metric) for trial in group[1]))) for group in groups]
     if not any(lines):
-        raise Blank(f"No reports of {scene.metric} yet. Call js.report() at each epoch to see curves.")
-    figure = new_figure() if scene.chosen is None else new_figure(1.9)
-    axes = dress(figure.subplots(), "step", scene.title)
+        raise Blank(f"No reports of {data.metric} yet. Call js.report() at each epoch to see curves.")
+    figure = new_figure() if data.chosen is None else new_figure(1.9)
+    axes = dress(figure.subplots(), "step", data.title)
     # A curve's first steps may be far worse than all that follows, so each curve has the same say.
     values = [value for line in itertools.chain(*lines) for _, value in line]
     says = [line[n * (len(line) - 1) // 7][1] for line in itertools.chain(*lines) for n in range(8)]
-    scale = scene.scale(says + ([min(values) if scene.sign > 0 else max(values)] if scene.sign else []))
+    scale = data.scale(says + ([min(values) if data.sign > 0 else max(values)] if data.sign else []))
     for (name, _, colour, width, alpha), found in zip(groups, lines, strict=True):
         if found:
             axes.add_collection(
@@ -91,14 +91,14 @@ def curves(scene: Scene) -> Figure:
             ends = [line[-1] for line in found if len(line) == 1 or name != "complete"]
             dots(axes, [x for x, _ in ends], [y for _, y in ends], colour, 1000, alpha=alpha)
     axes.autoscale_view()
-    scale.apply(axes, "y", 6 if scene.chosen is None else 4)
+    scale.apply(axes, "y", 6 if data.chosen is None else 4)
     count_along(axes)
     legend(figure)
     return figure
 
 
-def pareto(scene: Scene) -> Figure:
-    state, definition = scene.state, scene.state.definition
+def pareto(data: PlotData) -> Figure:
+    state, definition = data.state, data.state.definition
     if len(definition.metrics) < 2:
         raise Blank("A Pareto front needs several objectives.")
     complete = [trial for trial in state.trials if state.has_result(trial)]

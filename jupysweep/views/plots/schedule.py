@@ -21,7 +21,7 @@ from jupysweep.views.canvas import (
     legend,
     new_figure,
 )
-from jupysweep.views.plots.scene import Scene
+from jupysweep.views.plots.data import PlotData
 from jupysweep.views.scales import label
 from jupysweep.views.usage import attempt_spans
 
@@ -30,8 +30,8 @@ MAX_BARS, MAX_LABELS, MAX_SCHEDULES = 1500, 32, 4
 _MEMBERS = (BLUE, GREEN, "#9a6fd6", "#22a3bd", "#d0679d", "#a39420")
 
 
-def timeline(scene: Scene) -> Figure:
-    every = sorted(attempt_spans(scene.state, scene.live, time.time()), key=lambda span: span[2])
+def timeline(data: PlotData) -> Figure:
+    every = sorted(attempt_spans(data.state, data.live, time.time()), key=lambda span: span[2])
     spans = every[-MAX_BARS:]
     if not spans:
         raise Blank("No trial has started yet.")
@@ -79,24 +79,24 @@ def _colour(stretch: TrialRecord) -> str:
     return _MEMBERS[int(stretch.lineage["member"]) % len(_MEMBERS)]
 
 
-def lineage(scene: Scene) -> Figure:
+def lineage(data: PlotData) -> Figure:
     """Above, each stretch joined to its parent. Below, the parameters along the best one's ancestry."""
-    trials = scene.state.trials
-    ends = {t.number: (t.lineage["until"], value) for t, value in scene.ended("complete") if t.lineage}
+    trials = data.state.trials
+    ends = {t.number: (t.lineage["until"], value) for t, value in data.ended("complete") if t.lineage}
     if not ends:
-        is_pbt = scene.state.definition.sampler["name"] == "pbt"
+        is_pbt = data.state.definition.sampler["name"] == "pbt"
         raise Blank("No stretch is complete yet." if is_pbt else "Only js.PBT makes a lineage.")
     best = min(
-        (trials[number] for number in ends), key=lambda t: (t is not scene.state.best, scene.state.score(t))
+        (trials[number] for number in ends), key=lambda t: (t is not data.state.best, data.state.score(t))
     )
     chain = [best]
     while (parent := chain[0].lineage["parent"]) is not None:
         chain.insert(0, trials[parent])
-    varying = scene.columns(chain)
+    varying = data.columns(chain)
     columns = list(varying.items())[:MAX_SCHEDULES]
     figure = new_figure(2.9 + 0.9 * len(columns))
     top, *below = figure.subplots(1 + len(columns), sharex=True, height_ratios=[3] + [1] * len(columns))
-    dress(top, y=scene.title)
+    dress(top, y=data.title)
     for copied in (False, True):
         children = [
             trial
@@ -122,7 +122,7 @@ def lineage(scene: Scene) -> Figure:
         ms=3,
         label=f"best: trial {best.number}, and its ancestors",
     )
-    scene.scale([value for _, value in ends.values()]).apply(top, "y")
+    data.scale([value for _, value in ends.values()]).apply(top, "y")
     edges = [*(trial.lineage["start"] for trial in chain), best.lineage["until"]]
     for axes, (name, (scale, values)) in zip(below, columns, strict=True):
         dress(axes).set_facecolor(GREY + "10")

@@ -20,8 +20,8 @@ from typing import NoReturn
 
 from jupysweep.errors import is_full_disk
 from jupysweep.spec.values import Json
-from jupysweep.trial import call
-from jupysweep.trial.forking import Warm
+from jupysweep.trial.process import call
+from jupysweep.trial.process.forking import Preloaded
 from jupysweep.trial.site import evidence, hooks
 from jupysweep.trial.site.channel import ADDRESS_VARIABLE, channel
 from jupysweep.trial.site.wire import Wire
@@ -44,19 +44,19 @@ def main() -> None:
         if warm or not setup["warm"]:
             _prepare(setup)
             try:
-                _Keeper(control, warm).serve()
+                _ForkServer(control, warm).serve()
             finally:
                 shutil.rmtree(setup["scratch"], ignore_errors=True)
     os._exit(0)
 
 
-def _warm_up(control: Wire, setup: Json) -> Warm | None:
+def _warm_up(control: Wire, setup: Json) -> Preloaded | None:
     # While an import runs nothing reads the socket, so let its closing kill us with SIGIO.
     flags = fcntl.fcntl(control, fcntl.F_GETFL)
     fcntl.fcntl(control, fcntl.F_SETOWN, os.getpid())
     fcntl.fcntl(control, fcntl.F_SETFL, flags | os.O_ASYNC)
     try:
-        warm = Warm(setup["file"], setup["imports"], setup["threads"])
+        warm = Preloaded(setup["file"], setup["imports"], setup["threads"])
     except BaseException:  # The trial will load it anew, and fail with the traceback on its record.
         return None
     finally:
@@ -73,8 +73,8 @@ def _prepare(setup: Json) -> None:
         hooks.install_for_function()
 
 
-class _Keeper:
-    def __init__(self, control: Wire, warm: Warm | None) -> None:
+class _ForkServer:
+    def __init__(self, control: Wire, warm: Preloaded | None) -> None:
         self._control, self._warm = control, warm
         self._libc = ctypes.CDLL(None) if sys.platform == "linux" else None
         self._prctl(_PR_SET_CHILD_SUBREAPER, 1)

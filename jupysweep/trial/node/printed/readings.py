@@ -8,8 +8,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from jupysweep.spec.values import is_number
-from jupysweep.trial.printed.lines import Line
-from jupysweep.trial.printed.numbers import Numbers, numbers_at
+from jupysweep.trial.node.printed.lines import Line
+from jupysweep.trial.node.printed.numbers import Numbers, numbers_at
 
 MAX_READINGS = 1000
 

@@ -8,9 +8,9 @@ import itertools
 from dataclasses import dataclass, field
 from typing import Any
 
-from jupysweep.clusters.pipe import HANDLER, Pipe
+from jupysweep.clusters.dask.pipe import HANDLER, Pipe
 from jupysweep.spec.values import Json
-from jupysweep.trial.devices import Devices
+from jupysweep.trial.node.devices import Devices
 
 
 def install(dask_scheduler: Any) -> None:

@@ -23,13 +23,13 @@ from pathlib import Path
 
 from jupysweep.clusters.addresses import own_addresses, write_private
 from jupysweep.clusters.sizing import local_slots
-from jupysweep.driver.executor import Post
+from jupysweep.driver.executors.base import Post
 from jupysweep.errors import BadInput, SweepError
 from jupysweep.record.folder import Folder
 from jupysweep.spec.resources import Resources
 from jupysweep.spec.values import Json
+from jupysweep.trial.node.slots import NodeSlots
 from jupysweep.trial.site.wire import Wire
-from jupysweep.trial.station import Station
 
 MEET_S = 120.0
 
@@ -182,18 +182,18 @@ def follow(folder: Folder, layout: Layout, resources: Resources, gpus: list[str]
         for turn in itertools.count():
             if over.is_set():
                 return
-            station.serve(f"node{layout.node}-{turn}")
+            node_slots.serve(f"node{layout.node}-{turn}")
 
-    station = Station(send)
+    node_slots = NodeSlots(send)
     signal.signal(signal.SIGTERM, lambda *_: None)  # The leader hears it too, and says when to go.
     if layout.first_on_node:
         threading.Thread(target=serve, daemon=True).start()
     while frame := wire.receive():
         if frame["message"].get("dismissed"):
             over.set()
-        station.deliver(frame["slot"], frame["message"])
+        node_slots.deliver(frame["slot"], frame["message"])
     over.set()
-    station.close(driver_is_gone=True)
+    node_slots.close(driver_is_gone=True)
 
 
 def _call_in(card_path: Path, hello: Json) -> Wire:

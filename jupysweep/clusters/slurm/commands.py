@@ -72,7 +72,7 @@ class Queued:
         return "," not in (partition or "") and bool(_NEVER.search(self.reason))
 
     @property
-    def obituary(self) -> str:
+    def why_never(self) -> str:
         return f"Slurm will never start job {self.id}: {self.reason}. {advice(self.reason)}"
 
     @property

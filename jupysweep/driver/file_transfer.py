@@ -6,8 +6,8 @@ from jupysweep.permissions import make_private
 from jupysweep.record.folder import Folder
 from jupysweep.spec.command import variables_of
 from jupysweep.spec.values import Json
-from jupysweep.trial.checkpoints import PICKLED
-from jupysweep.trial.files import CHUNK_BYTES, code_files
+from jupysweep.trial.node.files import CHUNK_BYTES, code_files
+from jupysweep.trial.process.checkpoints import PICKLED
 
 
 def answer(folder: Folder, order: Json, request: Json) -> Json:

@@ -17,15 +17,15 @@ from pathlib import Path
 
 from jupysweep.errors import is_full_disk, tail
 from jupysweep.spec.values import Json, duration_text
-from jupysweep.trial import deaths, environment, evidence
-from jupysweep.trial.command import Command
-from jupysweep.trial.files import Files, Interrupted
-from jupysweep.trial.launcher import Launcher, Launchers
-from jupysweep.trial.mailbox import Mailbox
-from jupysweep.trial.printed.scraper import Ambiguous
+from jupysweep.trial.node import deaths, environment, evidence
+from jupysweep.trial.node.command import Command
+from jupysweep.trial.node.files import Files, Interrupted
+from jupysweep.trial.node.launcher import Launcher, Launchers
+from jupysweep.trial.node.mailbox import Mailbox
+from jupysweep.trial.node.printed.scraper import Ambiguous
+from jupysweep.trial.node.steps import Steps
 from jupysweep.trial.site.hooks import STACK_SIGNAL
 from jupysweep.trial.site.wire import Wire
-from jupysweep.trial.steps import Steps
 
 TERM_GRACE_S = 3.0  # From SIGTERM to SIGKILL.
 UNWIND_GRACE_S = 5.0  # For a trial whose report raised to run its `finally` blocks.

@@ -6,7 +6,7 @@ from typing import Any
 import dask
 from distributed import Scheduler, Security, Worker
 
-from jupysweep.clusters.link import Link, open_link
+from jupysweep.clusters.dask.link import Link, open_link
 from jupysweep.spec.resources import SLACK, Resources
 
 _SETTINGS = {

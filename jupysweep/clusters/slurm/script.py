@@ -10,13 +10,13 @@ from typing import Any
 import dask
 from dask_jobqueue.slurm import SLURMJob, slurm_format_bytes_ceil
 
-from jupysweep.clusters.slurm_commands import asks_for_gpus
+from jupysweep.clusters.slurm.commands import asks_for_gpus
 from jupysweep.errors import BadInput, brief
 from jupysweep.spec.places import Slurm, SlurmArray
 from jupysweep.spec.resources import Resources
 from jupysweep.spec.values import Json
 
-WORKER = ("-m", "jupysweep.clusters.worker")
+WORKER = ("-m", "jupysweep.clusters.dask.worker")
 
 
 class JobScript:

@@ -8,13 +8,13 @@ from collections.abc import Callable
 from pathlib import Path
 
 from jupysweep.spec.values import Json
-from jupysweep.trial.files import CarriedFiles, Files, Interrupted
-from jupysweep.trial.launcher import Launchers
-from jupysweep.trial.mailbox import Mailbox
-from jupysweep.trial.runner import run_attempt
+from jupysweep.trial.node.files import Files, Interrupted, TransferredFiles
+from jupysweep.trial.node.launcher import Launchers
+from jupysweep.trial.node.mailbox import Mailbox
+from jupysweep.trial.node.runner import run_attempt
 
 
-class Station:
+class NodeSlots:
     """
     Args:
         send: Takes a slot's name and messages from it to the driver. Called from each slot's thread.
@@ -77,7 +77,7 @@ class Station:
             shutil.rmtree(self._scratch, ignore_errors=True)
 
     def _files(self, slot: str, order: Json, mailbox: Mailbox) -> Files:
-        if self._workdir is None and Path(order["root"], order["witness"]).exists():
+        if self._workdir is None and Path(order["root"], order["marker"]).exists():
             return Files(order["root"])
 
         gone = False
@@ -96,4 +96,4 @@ class Station:
 
         with self._changed:
             self._scratch = self._scratch or tempfile.mkdtemp(prefix="jupysweep-")
-        return CarriedFiles(self._scratch, self._workdir, ask)
+        return TransferredFiles(self._scratch, self._workdir, ask)

@@ -5,10 +5,10 @@ from dataclasses import dataclass, field
 
 from jupysweep.errors import SweepError
 from jupysweep.spec.values import Json
-from jupysweep.trial.printed.lines import MAX_LINE_BYTES, Line, Lines, split_whole
-from jupysweep.trial.printed.numbers import Numbers
-from jupysweep.trial.printed.readings import Reader, Reading
-from jupysweep.trial.steps import COUNTERS
+from jupysweep.trial.node.printed.lines import MAX_LINE_BYTES, Line, Lines, split_whole
+from jupysweep.trial.node.printed.numbers import Numbers
+from jupysweep.trial.node.printed.readings import Reader, Reading
+from jupysweep.trial.node.steps import COUNTERS
 
 MAX_ROWS = 10_000
 MAX_NAMES = 64

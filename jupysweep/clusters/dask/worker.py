@@ -1,6 +1,6 @@
 """The program that a Slurm job or an SSH host runs: one Dask worker, which ends when its driver does.
 
-Usage: python -m jupysweep.clusters.worker SETTINGS_FILE JOB_NAME. The file "-" is a line of standard input.
+Usage: python -m jupysweep.clusters.dask.worker SETTINGS_FILE JOB_NAME. The file "-" is a line of standard input.
 """
 
 import asyncio
@@ -17,14 +17,14 @@ from typing import Any, NoReturn
 
 from distributed.comm import connect
 
-from jupysweep.clusters import servers
-from jupysweep.clusters.keys import Keys
-from jupysweep.clusters.link import Link
+from jupysweep.clusters.dask import servers
+from jupysweep.clusters.dask.keys import Keys
+from jupysweep.clusters.dask.link import Link
 from jupysweep.clusters.sizing import local_slots
 from jupysweep.clusters.versions import versions
 from jupysweep.spec.resources import Resources
 from jupysweep.spec.values import Json
-from jupysweep.trial.devices import visible_gpus
+from jupysweep.trial.node.devices import visible_gpus
 
 CONNECT_S = 8
 

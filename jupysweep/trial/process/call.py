@@ -21,7 +21,7 @@ from jupysweep.errors import is_full_disk
 from jupysweep.spec.objects import replaced
 from jupysweep.spec.pickles import Unpickler, dumps
 from jupysweep.spec.values import Json
-from jupysweep.trial.metrics import read_result
+from jupysweep.trial.process.metrics import read_result
 from jupysweep.trial.site.channel import Channel, TrialEnded
 
 LOADING_VARIABLE = "JUPYSWEEP_LOADING"
@@ -101,7 +101,7 @@ def _call(function: Callable[..., Any], declared: dict[str, inspect.Parameter], 
     if "config" in special:
         arguments["config"] = dict(params)
     if "trial" in special:
-        from jupysweep.trial.optuna_trial import SweepTrial
+        from jupysweep.trial.process.optuna_trial import SweepTrial
 
         arguments[special["trial"]] = SweepTrial(line)
     by_position = [arguments.pop(n, p.default) for n, p in declared.items() if p.kind is p.POSITIONAL_ONLY]

@@ -11,11 +11,11 @@ from typing import Any
 
 import distributed
 
-from jupysweep.clusters.pipe import Pipe
+from jupysweep.clusters.dask.pipe import Pipe
 from jupysweep.clusters.versions import versions
 from jupysweep.spec.values import Json
-from jupysweep.trial.devices import visible_gpus
-from jupysweep.trial.station import Station
+from jupysweep.trial.node.devices import visible_gpus
+from jupysweep.trial.node.slots import NodeSlots
 
 
 def trial(slot: str, driver: str, gpus: float) -> None:
@@ -30,7 +30,7 @@ def trial(slot: str, driver: str, gpus: float) -> None:
         opening = asyncio.run_coroutine_threadsafe(connected(), worker.loop.asyncio_loop)  # type: ignore[attr-defined]
     link = opening.result()
     if link.fits:
-        link.station.serve(slot)
+        link.node_slots.serve(slot)
 
 
 def open_link(worker: Any, driver: str, gpus: float, /, **known: Any) -> asyncio.Task[Link]:
@@ -53,7 +53,7 @@ class Link:
     def __init__(self, worker: Any, gpus: float, known: Json) -> None:
         self._worker = worker
         self._loop = asyncio.get_running_loop()
-        self.station = Station(self._send, known.pop("workdir", None))
+        self.node_slots = NodeSlots(self._send, known.pop("workdir", None))
         self.closed: asyncio.Future[None] = self._loop.create_future()
         self.heard_at = time.monotonic()
         host = os.environ.get("SLURMD_NODENAME") or socket.gethostname()
@@ -82,7 +82,7 @@ class Link:
         """End this node's attempts, tell the driver how they ended, and hang up."""
         if not driver_is_gone:
             self._pipe.send({"op": "leaving"})
-        await asyncio.to_thread(self.station.close, driver_is_gone)
+        await asyncio.to_thread(self.node_slots.close, driver_is_gone)
         await self._pipe.close()
 
     async def _read(self) -> None:
@@ -92,7 +92,7 @@ class Link:
                 if frame["op"] == "ping":
                     self._pipe.send({"op": "pong"})
                 else:
-                    self.station.deliver(frame["slot"], pickle.loads(frame["body"]))
+                    self.node_slots.deliver(frame["slot"], pickle.loads(frame["body"]))
         finally:
             await self.close(driver_is_gone=True)
             self.closed.set_result(None)

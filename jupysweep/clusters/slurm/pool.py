@@ -20,13 +20,13 @@ from dask_jobqueue.slurm import SLURMJob
 from distributed.deploy.spec import ProcessInterface
 from distributed.utils import get_ip_interface
 
-from jupysweep.clusters import servers
-from jupysweep.clusters import slurm_commands as slurm
 from jupysweep.clusters.addresses import own_addresses, write_private
-from jupysweep.clusters.keys import Keys, listen
+from jupysweep.clusters.dask import servers
+from jupysweep.clusters.dask.keys import Keys, listen
 from jupysweep.clusters.pool import Demand, Pool
 from jupysweep.clusters.sizing import Held, plan_jobs
-from jupysweep.clusters.slurm_script import WORKER, JobScript
+from jupysweep.clusters.slurm import commands as slurm
+from jupysweep.clusters.slurm.script import WORKER, JobScript
 from jupysweep.errors import BadInput, SweepError, tail
 from jupysweep.spec.places import Slurm
 from jupysweep.spec.values import Json
@@ -37,7 +37,7 @@ MAX_BACKOFF_S = 120.0
 SILENCE_S = 45.0
 SLOW_START_S = 25.0
 # Jobs in a row that die before their worker links up: at first, and once some job has worked.
-MAX_STILLBORN, MAX_STILLBORN_LATER = 2, 10
+MAX_FAILED_STARTS, MAX_FAILED_STARTS_LATER = 2, 10
 
 _CAUSES = {"TIMEOUT": "walltime", "DEADLINE": "walltime", "PREEMPTED": "preempted", "CANCELLED": "cancelled"}
 _OVER_MEMORY = re.compile(r"exceeded (job )?memory limit", re.IGNORECASE)  # Slurm then cancels the job.
@@ -109,10 +109,10 @@ class SlurmPool(Pool):
         self._wake = asyncio.Event()
         self._polled_at, self._poll_gap_s = 0.0, POLL_FIRST_S
         self._submit_at, self._backoff_s = 0.0, 0.0
-        self._stillborn = 0
+        self._failed_starts = 0
         self._any_worked = self._unsure = False
         self._cluster: Any = None
-        self._janitor: subprocess.Popen[str] | None = None
+        self._cleanup: subprocess.Popen[str] | None = None
 
     async def open(self) -> tuple[str, Any]:
         self._logs.mkdir(parents=True, exist_ok=True)
@@ -128,8 +128,8 @@ class SlurmPool(Pool):
             settings=str(self._private / "worker.json"),
             options=self._script.sbatch_options(self._name, self._logs),
         )
-        self._janitor = subprocess.Popen(
-            [sys.executable, "-P", "-m", "jupysweep.clusters.janitor", self._name, self._private],
+        self._cleanup = subprocess.Popen(
+            [sys.executable, "-P", "-m", "jupysweep.clusters.slurm.cleanup", self._name, self._private],
             stdin=subprocess.PIPE,
             text=True,
             start_new_session=True,
@@ -167,7 +167,7 @@ class SlurmPool(Pool):
         job.workers.add(hello["worker"])
         if len(job.workers) >= self.resources.nodes:
             job.phase, job.worked = "ready", True
-            self._any_worked, self._stillborn = True, 0
+            self._any_worked, self._failed_starts = True, 0
             self._began(job, hello["host"])
             self.problem("start")
             self.problem(f"slow-{job.id}")
@@ -215,7 +215,7 @@ class SlurmPool(Pool):
 
     async def close(self) -> None:
         tidy = False
-        with contextlib.suppress(slurm.SlurmError):  # The janitor goes on trying.
+        with contextlib.suppress(slurm.SlurmError):  # The cleanup process goes on trying.
             if self._jobs or self._unsure:
                 await asyncio.to_thread(slurm.cancel_named, self._name)
                 for delay_s in (0.2, 0.3, 0.5, 1, 2, 4):
@@ -227,9 +227,9 @@ class SlurmPool(Pool):
         for job in self._jobs.values():
             self._ended(job, "CANCELLED")
         shutil.rmtree(self._private, ignore_errors=True)
-        if self._janitor and self._janitor.stdin:
-            self._janitor.stdin.write("tidy" if tidy else "")
-            self._janitor.stdin.close()
+        if self._cleanup and self._cleanup.stdin:
+            self._cleanup.stdin.write("tidy" if tidy else "")
+            self._cleanup.stdin.close()
 
     async def _resize(self) -> None:
         demand = self.demand
@@ -354,17 +354,19 @@ class SlurmPool(Pool):
             if seen != before:
                 self._note(job, state="pending", reason=seen.reason)
             if not self._any_worked and seen.is_hopeless(self._place.partition):
-                raise SweepError(seen.obituary)
+                raise SweepError(seen.why_never)
             self.problem(f"slow-{job.id}", seen.obstacle)
 
     def _give_up_or_wait(self, key: str, words: str) -> None:
         """One bad node should not end a sweep, and a job that can never work should not be sent for ever."""
-        self._stillborn += 1
+        self._failed_starts += 1
         hopeful = any(job.workers or job.phase == "starting" for job in self._jobs.values())
-        if not hopeful and self._stillborn >= (MAX_STILLBORN_LATER if self._any_worked else MAX_STILLBORN):
+        if not hopeful and self._failed_starts >= (
+            MAX_FAILED_STARTS_LATER if self._any_worked else MAX_FAILED_STARTS
+        ):
             raise SweepError(words)
         self.problem(key, words)
-        if self._stillborn > 1:
+        if self._failed_starts > 1:
             self._back_off()
 
     def _back_off(self) -> None:

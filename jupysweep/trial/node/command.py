@@ -13,8 +13,9 @@ from jupysweep.spec.command import as_passed, expand, not_passed, variables_of
 from jupysweep.spec.objects import replaced
 from jupysweep.spec.values import Json
 from jupysweep.spec.yaml_text import dump_yaml
-from jupysweep.trial import evidence
-from jupysweep.trial.printed.scraper import MAX_ROWS, Ambiguous, Row, Scraper
+from jupysweep.trial import site
+from jupysweep.trial.node import evidence
+from jupysweep.trial.node.printed.scraper import MAX_ROWS, Ambiguous, Row, Scraper
 from jupysweep.trial.site.parsers import PASSED_VARIABLE
 
 _READ_BYTES = 1 << 20
@@ -60,7 +61,7 @@ class Command:
         self.variables = {
             "PATH": os.pathsep.join([os.path.dirname(sys.executable), os.environ.get("PATH", os.defpath)]),
             "PYTHONPATH": os.pathsep.join(
-                filter(None, [str(Path(__file__).with_name("site")), os.environ.get("PYTHONPATH")])
+                filter(None, [str(Path(site.__file__).parent), os.environ.get("PYTHONPATH")])
             ),
             PASSED_VARIABLE: write("passed.json", json.dumps(self._passed)),
             "WANDB_MODE": "offline",

@@ -9,8 +9,8 @@ from pathlib import Path
 from typing import Any
 
 from jupysweep.spec.values import Json, whole
-from jupysweep.trial import checkpoints
-from jupysweep.trial.metrics import read_metrics
+from jupysweep.trial.process import checkpoints
+from jupysweep.trial.process.metrics import read_metrics
 from jupysweep.trial.site import evidence
 from jupysweep.trial.site.channel import channel
 

@@ -6,10 +6,10 @@ import random
 import sys
 from typing import Any
 
-from jupysweep.trial import call
+from jupysweep.trial.process import call
 
 
-class Warm:
+class Preloaded:
     """An objective, loaded once for many trials."""
 
     def __init__(self, file: str, imports: list[str], threads: int) -> None:

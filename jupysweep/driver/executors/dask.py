@@ -20,12 +20,12 @@ from typing import Any
 
 from distributed import Client, Future, KilledWorker
 
-from jupysweep.clusters import link, relay
 from jupysweep.clusters.borrowed import annotation
-from jupysweep.clusters.pipe import Pipe
+from jupysweep.clusters.dask import link, relay
+from jupysweep.clusters.dask.pipe import Pipe
 from jupysweep.clusters.pool import Demand, Pool
 from jupysweep.clusters.versions import versions
-from jupysweep.driver.executor import Post
+from jupysweep.driver.executors.base import Post
 from jupysweep.errors import SweepError, explain, is_full_disk
 from jupysweep.spec.values import Json
 
@@ -142,8 +142,8 @@ class DaskExecutor:
             self._annotation = {name: amount for name, amount in needs.items() if amount}
             client.scheduler_comm.interval = 0
         else:
-            await self._survey()
-        for work in (self._read(pipe), self._patrol(pipe), self._pool.run()):
+            await self._check_workers()
+        for work in (self._read(pipe), self._watch_workers(pipe), self._pool.run()):
             self._spawn(work)
         self._top_up()
 
@@ -222,7 +222,7 @@ class DaskExecutor:
         usable = self._pool.joined(hello) and len(hello["gpus"]) >= hello["wants"]
         self._workers[number] = _Worker(number, {"job": "", **hello}, usable)
         if not self._pool.owned:
-            await self._survey()
+            await self._check_workers()
         self._top_up(self._workers[number])
 
     def _hear(self, pipe: Pipe, worker: _Worker, frame: Json) -> None:
@@ -273,8 +273,8 @@ class DaskExecutor:
             self._post({"op": "withdrawn", "slot": name})
         self._spawn(tell_cause(started, worker.loss))
 
-    async def _patrol(self, pipe: Pipe) -> None:
-        pinged_at = surveyed_at = time.monotonic()
+    async def _watch_workers(self, pipe: Pipe) -> None:
+        pinged_at = checked_at = time.monotonic()
         while True:
             await asyncio.sleep(0.1)
             now = time.monotonic()
@@ -282,19 +282,19 @@ class DaskExecutor:
             for name in [
                 name for name, slot in self._slots.items() if not slot.worker and slot.future.done()
             ]:
-                await self._bury(name)
+                await self._drop_unstarted(name)
             if now > pinged_at + PING_S:
                 for worker in self._workers.values():
                     # Measured to the last ping, a silence cannot be this process's own.
                     silent = self._pool.owned and pinged_at - worker.heard_at > self._pool.silence_s
                     pipe.send({"op": "cut" if silent else "ping", "link": worker.number})
                 pinged_at = now
-            if not self._pool.owned and now > surveyed_at + 2:
-                surveyed_at = now
-                await self._survey()
+            if not self._pool.owned and now > checked_at + 2:
+                checked_at = now
+                await self._check_workers()
             self._top_up()
 
-    async def _bury(self, name: str) -> None:
+    async def _drop_unstarted(self, name: str) -> None:
         """A future ended without having offered its slot."""
         if name not in self._slots:
             return
@@ -305,7 +305,7 @@ class DaskExecutor:
         if error is not None and not isinstance(error, KilledWorker | OSError):
             raise SweepError(f"A Dask worker cannot run trials: {error!r}. Is jupysweep installed there?")
 
-    async def _survey(self) -> None:
+    async def _check_workers(self) -> None:
         """See what a user's workers declare, and which of them have too few GPUs."""
         assert self._client is not None and self._client.scheduler is not None
         resources = self._pool.resources

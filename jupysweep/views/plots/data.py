@@ -17,7 +17,7 @@ def thinned(items: Sequence[T], limit: int) -> list[T]:
     return list(items[:: -max(1, math.ceil(len(items) / limit))][::-1])
 
 
-class Scene:
+class PlotData:
     """`sign` is 1 for a metric that is minimized, -1 for one that is maximized, and 0 for any other."""
 
     def __init__(

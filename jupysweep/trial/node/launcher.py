@@ -11,7 +11,7 @@ import tempfile
 import threading
 
 from jupysweep.spec.values import Json
-from jupysweep.trial import environment
+from jupysweep.trial.node import environment
 from jupysweep.trial.site.wire import Wire
 
 
@@ -33,7 +33,7 @@ class Launcher:
         ours, theirs = socket.socketpair()
         with theirs, open(output, "ab") as log:
             self._process = subprocess.Popen(
-                [sys.executable, "-P", "-c", "from jupysweep.trial.template import main; main()"],
+                [sys.executable, "-P", "-c", "from jupysweep.trial.process.template import main; main()"],
                 stdin=theirs.fileno(),
                 stdout=log,
                 stderr=log,

@@ -1,6 +1,6 @@
 """A small process that outlives its driver just long enough to cancel its jobs and remove its keys.
 
-Usage: python -m jupysweep.clusters.janitor JOB_NAME PRIVATE_FOLDER. It acts when its standard input closes.
+Usage: python -m jupysweep.clusters.slurm.cleanup JOB_NAME PRIVATE_FOLDER. It acts when its standard input closes.
 """
 
 import shutil
@@ -8,7 +8,7 @@ import signal
 import sys
 import time
 
-from jupysweep.clusters import slurm_commands as slurm
+from jupysweep.clusters.slurm import commands as slurm
 
 
 def main() -> None:

@@ -8,13 +8,13 @@ import subprocess
 from collections.abc import Callable
 from typing import Any
 
-from jupysweep.driver.executor import Post
+from jupysweep.driver.executors.base import Post
 from jupysweep.spec.values import Json
 
 _PACKAGES = ("jupysweep", "optuna", "distributed", "numpy", "scikit-learn", "torch", "lightning", "jax")
 
 
-class Errands:
+class BackgroundThread:
     """Runs functions in order on a thread of its own; each one's sequel then runs on the driver's."""
 
     def __init__(self, post: Post, name: str) -> None:

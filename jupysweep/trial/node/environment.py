@@ -7,7 +7,7 @@ import socket
 import psutil
 
 from jupysweep.spec.values import Json
-from jupysweep.trial.devices import VISIBLE_VARIABLES
+from jupysweep.trial.node.devices import VISIBLE_VARIABLES
 from jupysweep.trial.site.channel import ADDRESS_VARIABLE
 from jupysweep.trial.site.hooks import WORLD_VARIABLE
 from jupysweep.trial.site.run_folders import DIR_VARIABLE, RUN_VARIABLE

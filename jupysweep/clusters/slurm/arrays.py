@@ -6,7 +6,7 @@ import secrets
 import time
 import warnings
 
-from jupysweep.clusters import slurm_commands as slurm
+from jupysweep.clusters.slurm import commands as slurm
 from jupysweep.errors import BadInput, SweepError
 from jupysweep.record.places import record_place, recorded_place
 from jupysweep.record.state import FINAL, State
@@ -29,7 +29,7 @@ def _trials_left(state: State) -> float:
 
 def submit(store: Store, place: SlurmArray) -> None:
     """Submit agents for whatever remains, unless an earlier array is still in the queue."""
-    from jupysweep.clusters.slurm_script import JobScript
+    from jupysweep.clusters.slurm.script import JobScript
 
     slurm.require_slurm()
     state, folder = store.refresh(), store.folder
@@ -63,7 +63,7 @@ def submit(store: Store, place: SlurmArray) -> None:
     with contextlib.suppress(slurm.SlurmError):  # It is submitted, and the watch will ask again.
         if never := next((j for j in slurm.queue(name).values() if j.is_hopeless(place.partition)), None):
             slurm.cancel_named(name)
-            raise SweepError(never.obituary)
+            raise SweepError(never.why_never)
 
 
 def resubmit(store: Store, watch: "Watch") -> None:

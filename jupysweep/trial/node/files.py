@@ -58,7 +58,7 @@ class Files:
         """Remove whatever was kept on the node."""
 
 
-class CarriedFiles(Files):
+class TransferredFiles(Files):
     """The files of an attempt whose node does not see the folder. They go through the driver, in chunks.
 
     Args:

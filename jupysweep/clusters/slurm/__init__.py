@@ -1,0 +1,1 @@
+"""Slurm: its commands, the job script, the elastic pool and job arrays."""
