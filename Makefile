@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN = .venv/bin
 
-.PHONY: demo lab test lint benchmarks
+.PHONY: demo lab test quick lint benchmarks
 
 demo: .venv/.science
 	$(BIN)/jupysweep demo
@@ -12,6 +12,9 @@ lab: .venv/.lab
 # Most tests wait for Slurm, sshd or a browser, so more of them run at once than there are cores.
 test: .venv/.test
 	$(BIN)/pytest --numprocesses 3 --dist worksteal $(ARGS)
+
+quick: .venv/.test
+	$(BIN)/pytest --numprocesses 3 --dist worksteal -m 'not (slurm or ssh or browser or torch or gpu or slow)' $(ARGS)
 
 lint: .venv/.test
 	$(BIN)/ruff check .

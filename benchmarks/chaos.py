@@ -32,7 +32,7 @@ def strike(kind, sweep, lab, rng):
             bool(jobs)
             and lab.run("scancel", *rng.choice([[], ["--signal=KILL", "--full"]]), rng.choice(jobs)) == ""
         )
-    pids = [driver.join["pid"] for driver in sweep._summary().live.values()]
+    pids = [driver.join["pid"] for driver in sweep.view.summary().live.values()]
     if kind == "trial":
         # Only a row of the attempt that is running now names a process that is still this sweep's.
         attempts = (sweep._store.state.trials[number].attempts[-1] for number in sweep._store.state.running)
@@ -53,7 +53,7 @@ def run():
             assert sweep.status != "failed", sweep.problems
             sweep.start(place)
             time.sleep(rng.uniform(0.4, 1.4))
-            if kills.total() < KILLS and sweep._summary().running:
+            if kills.total() < KILLS and sweep.view.summary().running:
                 kind = rng.choices(["trial", "job", "driver"], [6, 3, 1])[0]
                 kills[kind] += strike(kind, sweep, lab, rng)
         left = lab.jobs()

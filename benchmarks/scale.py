@@ -29,7 +29,7 @@ def one_more_by_agent(sweep):
 
 def run():
     sweep = js.Sweep(train, SPACE, name="big", trials=TRIALS, sampler="random").start(js.Local(2))
-    (record,) = sweep._summary().live.values()
+    (record,) = sweep.view.summary().live.values()
     driver, peak = psutil.Process(record.join["pid"]), 0
     with contextlib.suppress(psutil.NoSuchProcess):
         while True:

@@ -7,7 +7,7 @@ import optuna
 
 import jupysweep as js
 from benchmarks import scale, table
-from jupysweep.search.search import Search
+from jupysweep.search.choosing import policy_for
 
 SIZES, ASKS = (100, 1000, 10_000), 15
 
@@ -15,14 +15,14 @@ SIZES, ASKS = (100, 1000, 10_000), 15
 def ask_costs(sweep):
     """Seconds for one ask on the same trials: through jupysweep's mirror, and on a study of Optuna's own."""
     state = sweep._store.refresh()
-    search = Search(state, "", None)
+    search = policy_for(state, "", None)
     plain = optuna.create_study(sampler=optuna.samplers.TPESampler())
     plain.add_trials(sweep.study.trials)
     distributions = plain.trials[0].distributions
     found = []
     for _ in range(ASKS):
         began = time.perf_counter()
-        search.propose(None)()
+        search.propose(1)()
         search.settle(len(state.trials), claimed=False)
         between = time.perf_counter()
         trial = plain.ask(distributions)

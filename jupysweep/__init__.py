@@ -5,6 +5,8 @@ from __future__ import annotations
 import importlib
 from typing import TYPE_CHECKING, Any
 
+from jupysweep.version import __version__ as __version__
+
 if TYPE_CHECKING:
     from jupysweep.errors import SweepError as SweepError
     from jupysweep.notebook.builder import Builder as Builder
@@ -25,8 +27,6 @@ if TYPE_CHECKING:
     from jupysweep.trial.process.api import current as current
     from jupysweep.trial.process.api import report as report
     from jupysweep.trial.process.api import restore as restore
-
-__version__ = "0.1.0"
 
 # Every trial imports this package, so each name loads its module on first use.
 _HOMES = {

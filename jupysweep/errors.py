@@ -19,6 +19,11 @@ class BadInput(SweepError, ValueError):
     """What the user gave cannot be used. Nothing was created or submitted."""
 
 
+class NewerFormat(SweepError):
+    def __init__(self, what: str) -> None:
+        super().__init__(f"the sweep has {what}, which is from a newer jupysweep. Upgrade jupysweep.")
+
+
 class _Brief(reprlib.Repr):
     def __init__(self) -> None:
         super().__init__()

@@ -13,8 +13,8 @@ from jupysweep.spec.values import duration_text, printable, seconds
 from jupysweep.views.summary import death_notice
 
 if TYPE_CHECKING:
-    from jupysweep.sweep import Sweep
     from jupysweep.views.terminal import Progress
+    from jupysweep.views.view import SweepView
 
 MAX_SAID = 20
 
@@ -27,7 +27,7 @@ class StoppedWaiting(KeyboardInterrupt):
 
 
 def pauses(
-    sweep: Sweep, timeout: float | str | None, progress: Progress | None, quiet: bool
+    view: SweepView, timeout: float | str | None, progress: Progress | None, quiet: bool
 ) -> Iterator[float]:
     """Yield times to sleep until the sweep is at rest. Unless `quiet`, each problem goes to standard error once."""
     limit_s = (
@@ -40,18 +40,18 @@ def pauses(
     began = time.monotonic()
     said: set[str] = set()
     while True:
-        with sweep._reading() as state:
-            summary = sweep._summary()
+        with view.reading() as state:
+            summary = view.summary()
             at_rest = summary.status in ("idle", "finished", "failed")
             if progress:
                 progress.show(state, summary, final=at_rest)
-            notice = death_notice(sweep._store.folder, state)
+            notice = death_notice(view.folder, state)
         if summary.status == "failed":
-            raise SweepError(f"Sweep {sweep.name!r} failed. {summary.problems[0]}")
+            raise SweepError(f"Sweep {view.folder.name!r} failed. {summary.problems[0]}")
         if summary.status == "idle" and state.outcome != "stopped":
-            on = f"on=js.{recorded_place(sweep._store.folder, state.place)!r}" if state.place else ""
+            on = f"on=js.{recorded_place(view.folder, state.place)!r}" if state.place else ""
             notice = notice or f"Trials are left and nothing runs them: call start({on})."
-            raise SweepError(f"Sweep {sweep.name!r} is not running. {notice}")
+            raise SweepError(f"Sweep {view.folder.name!r} is not running. {notice}")
         paused = ["The sweep is paused; resume it to go on."] if summary.status == "paused" else []
         for problem in summary.problems + paused:
             if not quiet and problem not in said and len(said) < MAX_SAID:
@@ -62,7 +62,7 @@ def pauses(
         waited_s = time.monotonic() - began
         if limit_s is not None and waited_s >= limit_s:
             raise TimeoutError(
-                f"sweep {sweep.name!r} is still {summary.status} after {duration_text(limit_s)}, "
+                f"sweep {view.folder.name!r} is still {summary.status} after {duration_text(limit_s)}, "
                 "and goes on: " + "\n".join([summary.progress, *summary.problems])
             )
         yield min(0.02 + waited_s / 500, 0.25)

@@ -92,8 +92,8 @@ def reported(sweep, count):
 
 
 def driver_pid(sweep):
-    with sweep._reading() as state:
-        (driver,) = sweep._summary().live.values() or state.present.values()
+    with sweep.view.reading() as state:
+        (driver,) = sweep.view.summary().live.values() or state.present.values()
         return driver.join["pid"]
 
 

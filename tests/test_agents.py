@@ -15,6 +15,8 @@ from support import cli, is_gone, reported, running, states, steps, until
 
 import jupysweep as js
 
+pytestmark = pytest.mark.slow
+
 SPACE = {"x": js.uniform(0, 1)}
 
 
@@ -40,7 +42,7 @@ def test_32_agents_race_over_a_grid_while_some_are_killed_and_frozen(monkeypatch
         rng.shuffle(agents)
         Path("go").touch()
         for n, victim in enumerate(agents[:12]):
-            until(lambda n=n: sweep._summary().done > 15 * n)
+            until(lambda n=n: sweep.view.summary().done > 15 * n)
             victim.send_signal(signal.SIGSTOP if n % 2 else signal.SIGKILL)
         # A late agent takes over whatever the frozen ones hold. Then they wake, and must spoil nothing.
         until(lambda: cli("agent", "s") and states(sweep) == ["complete"] * 500, 300)
@@ -78,7 +80,7 @@ def test_a_frozen_agent_that_wakes_cannot_spoil_its_successor(monkeypatch):
     with agent() as frozen:
         until(lambda: len(reported(sweep, 1)[0].history) == 2)
         frozen.send_signal(signal.SIGSTOP)
-        until(lambda: sweep._store.folder.age_s(next(sweep.path.glob("drivers/*.jsonl"))) > 3)
+        until(lambda: sweep.view.folder.age_s(next(sweep.path.glob("drivers/*.jsonl"))) > 3)
         with agent(env=os.environ | {"JUPYSWEEP_LAPSE_S": "3"}) as successor:
             until(lambda: sweep.trials[0].attempts == 2)
             Path("go-0").touch()

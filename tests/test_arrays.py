@@ -45,7 +45,7 @@ def test_an_array_is_submitted_stopped_and_started_again(cluster):
     watcher = js.open(sweep.start(place).start(place).path)
     reported(watcher, 2)
     assert len(cluster.jobs()) == 2
-    assert {each.join["kind"] for each in watcher._summary().live.values()} == {"agent"}
+    assert {each.join["kind"] for each in watcher.view.summary().live.values()} == {"agent"}
     watcher.stop()
     until(lambda: not cluster.jobs())
     assert states(sweep) == ["waiting"] * 2

@@ -226,7 +226,7 @@ def test_every_steering_control():
         lab.click("Set limits")
         lab.shows("9 of 9 done")
         assert {trial.params["width"] for trial in sweep.trials[6:]} <= {1, 2}
-        assert sweep._store.state.definition.concurrency == 1
+        assert sweep.view.definition.concurrency == 1
 
 
 def test_it_is_a_good_guest():
@@ -247,7 +247,7 @@ print(dict(matplotlib.rcParams) == before)
         lab.interrupt()
         lab.run(1)
         lab.shows("2 running")
-        assert len(sweep._summary().live) == 1
+        assert len(sweep.view.summary().live) == 1
 
         lab.start(2)
         lab.click("Stop waiting", 2)

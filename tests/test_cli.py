@@ -19,6 +19,8 @@ from support import cli, opened, reported, running, states, until, write
 import jupysweep as js
 from jupysweep.cli import options
 
+pytestmark = pytest.mark.slow
+
 TRAIN = """
     import os, time, jupysweep as js
     def train(x, text="", gate=False):
@@ -174,7 +176,7 @@ def test_a_files_target_goes_with_its_metric(flag, metric, target):
     goal = "metric: {name: acc, goal: maximize, target: 0.99}"
     write("s.yaml", f"program: model.py\nmethod: random\n{goal}\nparameters: {{x: {{values: [1, 2]}}}}")
     cli("create", "s.yaml", "--name", "s", flag, metric)
-    assert js.open("s")._store.state.definition.target == target
+    assert js.open("s").view.definition.target == target
 
 
 def test_a_command_may_end_in_a_script_and_lose_a_conditional_flag():

@@ -11,6 +11,8 @@ from support import cli, driver_pid, failed_trial, states, steps, until, write
 
 import jupysweep as js
 
+pytestmark = pytest.mark.slow
+
 # Trials run one at a time, from best to worst. All but the first must be pruned, or they would never end.
 LOOP = """
     for epoch in range(1, 4):

@@ -1,51 +1,48 @@
 """The two promises: released programs keep working, and released folders keep opening."""
 
 import ast
+import functools
+import graphlib
 import inspect
+import io
 import json
+import re
 import shutil
 from pathlib import Path
 
 import pytest
-from support import REPOSITORY, states, steps
+from support import REPOSITORY, cli, states, steps
 
 import jupysweep as js
-from jupysweep.cli.commands import cli
+from jupysweep.cli.commands import cli as commands
 from jupysweep.notebook.magic import _PARSER
+from jupysweep.spec.pickles import Unpickler
 from jupysweep.trial.process.api import Current
 
 FIXTURES = Path(__file__).with_name("fixtures")
+PINNED = (FIXTURES / "public.txt").read_text().splitlines()
 
 
-def arguments(name, function):
+def signature(function):
+    """Each argument as it is pinned: `name@position=default`."""
     for position, each in enumerate(inspect.signature(function).parameters.values()):
-        by_position = (
-            f" at {position}" if each.kind in (each.POSITIONAL_ONLY, each.POSITIONAL_OR_KEYWORD) else ""
-        )
-        default = f" = {each.default!r}" if isinstance(each.default, None | int | str | tuple) else ""
-        yield f"{name} takes {each.name}{by_position}{default}"
+        if each.kind not in (each.VAR_POSITIONAL, each.VAR_KEYWORD):
+            place = "" if each.kind is each.KEYWORD_ONLY else f"@{position}"
+            yield each.name + place + ("" if each.default is each.empty else f"={each.default!r}")
+            yield each.name + place
+            yield each.name
 
 
-def public(trial):
-    for name in js.__all__:
-        yield f"js.{name}"
-        yield from arguments(f"js.{name}", getattr(js, name)) if name != "SweepError" else ()
-    for name in (name for name in dir(js.Sweep) if not name.startswith("_")):
-        yield f"sweep.{name}"
-        yield from (
-            arguments(f"sweep.{name}", getattr(js.Sweep, name)) if callable(getattr(js.Sweep, name)) else ()
-        )
-    yield from (f"trial.{name}" for name in dir(trial) if not name.startswith("_"))
-    yield from (f"status --json has {name}" for name in trial.to_json())
-    yield from (f"current().{name}" for name in [*Current.__annotations__, "params"] if name[0] != "_")
-    for name, command in {**cli.commands, "%sweep": _PARSER}.items():
-        yield f"command {name}"
-        yield from (
-            f"command {name} {flag}"
-            for param in command.params
-            for flag in param.opts
-            if flag.startswith("--")
-        )
+def is_kept(line, owners):
+    name, *parts = line.split()
+    if name == "command":
+        command = _PARSER if parts[0] == "%sweep" else commands.commands[parts[0]]
+        return set(parts[1:]) <= {flag for param in command.params for flag in param.opts}
+    if name == "json":
+        return set(parts) <= owners["json"].keys()
+    first, *rest = name.split(".")
+    found = functools.reduce(inspect.getattr_static if first == "current" else getattr, rest, owners[first])
+    return not parts or set(parts) <= set(signature(found))
 
 
 @pytest.fixture
@@ -53,8 +50,39 @@ def old():
     return shutil.copytree(FIXTURES / "format-1", Path("sweeps/old"))
 
 
-def test_the_public_names_arguments_and_flags_are_the_pinned_ones(old):
-    assert sorted(public(js.open(old).best)) == (FIXTURES / "public.txt").read_text().splitlines()
+def test_what_the_docs_have_shown_is_still_there(old):
+    sweep = js.open(old)
+    owners = {
+        "js": js,
+        "sweep": sweep,
+        "trial": sweep.best,
+        "usage": sweep.usage,
+        "parameter": js.uniform(0, 1),
+        "builder": js.Builder(lambda x=1: x),
+        "current": Current(0, 0, "", Path(), 0, 1, {}),
+        "json": json.loads(cli("status", "old", "--json").stdout)["best"],
+    }
+    assert [line for line in PINNED if not line.startswith("lightning") and not is_kept(line, owners)] == []
+
+
+@pytest.mark.torch
+def test_the_callback_is_still_there():
+    from jupysweep import lightning
+
+    assert [is_kept(line, {"lightning": lightning}) for line in PINNED if line.startswith("lightning")] == [
+        True
+    ]
+
+
+def test_only_what_the_docs_show_is_pinned():
+    pages = [REPOSITORY / "README.md", *(REPOSITORY / "docs").glob("*.md")]
+    words = set(re.findall(r"\w+", " ".join(page.read_text() for page in pages).replace("-", "_")))
+    pinned = {
+        word
+        for line in PINNED
+        for word in re.findall(r"[a-z]\w+", re.sub(r"=\S+", "", line).replace("-", "_"), re.I)
+    }
+    assert pinned - words - {word.lstrip("_") for word in words} == set()
 
 
 def test_a_folder_of_format_1_opens_whole(old):
@@ -77,7 +105,12 @@ def test_a_folder_of_format_1_goes_on(old):
     with pytest.warns(UserWarning, match="changed code"):
         sweep = js.Sweep(train, space, name="old", minimize="loss", sampler="grid", pruner="asha")
     assert states(sweep.run()) == ["complete", "pruned", "failed", "complete", "pruned"]
+    assert json.loads((old / "sweep.json").read_text())["format"] == 2
     assert ["resumed" in row for row in sweep.best.history] == [False, False, True, True]
+
+
+def test_a_pickle_of_format_1_finds_what_it_took_from_jupysweep():
+    assert Unpickler(io.BytesIO(b"cjupysweep.trial.api\nreport\n.")).load() is js.report
 
 
 def test_a_newer_format_is_refused_by_name(old):
@@ -86,22 +119,58 @@ def test_a_newer_format_is_refused_by_name(old):
         js.open(old)
 
 
+@pytest.mark.parametrize(
+    ("entry", "words"),
+    [
+        ({"op": "teleport"}, "entry 'teleport' in .*12.json"),
+        ({"op": "update", "set": {"mood": 1}}, "setting 'mood'"),
+    ],
+)
+def test_a_later_releases_entry_is_refused_by_name_and_its_fact_is_skipped(old, entry, words):
+    before = js.open(old).to_dataframe()
+    with next(old.glob("drivers/*.jsonl")).open("a") as log:
+        log.write('{"op": "weather", "trial": 0}\n')
+    assert js.open(old).to_dataframe().equals(before)
+    (old / "ledger/12.json").write_text(json.dumps([entry]))
+    with pytest.raises(js.SweepError, match=f"{words}.*Upgrade jupysweep"):
+        js.open(old)
+
+
+def imports():
+    """Each module of the package, with those that it imports: lazily and for types too."""
+    paths = {
+        ".".join(p.relative_to(REPOSITORY).with_suffix("").parts): p
+        for p in (REPOSITORY / "jupysweep").rglob("*.py")
+    }
+    for own, path in paths.items():
+        found = set()
+        for node in ast.walk(ast.parse(path.read_text(encoding="utf-8"))):
+            if isinstance(node, ast.ImportFrom):
+                module = ".".join(filter(None, [own.rpartition(".")[0] * node.level, node.module]))
+                found |= {module, *(f"{module}.{each.name}" for each in node.names)}
+        yield own, found & paths.keys()
+
+
 def test_imports_point_one_way():
     layers = [
-        "notebook cli __main__ lightning",
-        "sweep waiting",
+        "__init__ notebook cli __main__ lightning",
+        "sweep waiting control",
         "driver views",
         "clusters search",
         "record trial",
         "spec",
-        "errors permissions",
+        "errors permissions version",
     ]
     depth = {name: n for n, names in enumerate(layers) for name in names.split()}
-    upward = set()
-    for path in (REPOSITORY / "jupysweep").rglob("*.py"):
-        own = path.relative_to(REPOSITORY / "jupysweep").parts[0].removesuffix(".py")
-        for node in ast.walk(ast.parse(path.read_text(encoding="utf-8"))):
-            if isinstance(node, ast.ImportFrom) and (node.module or "").startswith("jupysweep."):
-                other = node.module.split(".")[1]
-                upward |= {(own, other)} if depth[other] < depth.get(own, 0) else set()
-    assert upward == {("sweep", "notebook"), ("spec", "clusters")}
+    graph = dict(imports())
+    pairs = {(own.split(".")[1], other.split(".")[1]) for own, others in graph.items() for other in others}
+    assert {(a, b) for a, b in pairs if depth[b] < depth[a]} == {("sweep", "notebook"), ("spec", "clusters")}
+    graphlib.TopologicalSorter(graph).prepare()  # Raises on a circle.
+
+
+def test_the_machine_has_no_io_threads_or_clock():
+    for name in ("machine", "events", "instructions", "starting", "attempts", "orders", "slots", "decisions"):
+        text = (REPOSITORY / f"jupysweep/driver/{name}.py").read_text()
+        assert not re.search(
+            r"\b(import (os|time|threading|subprocess)|record\.(store|folder)|open\()", text
+        ), name

@@ -14,6 +14,8 @@ from support import driver_pid, is_gone, opened, python, reported, running, stat
 
 import jupysweep as js
 
+pytestmark = pytest.mark.slow
+
 # Trials 0 to 5 are good, and 6 and 7 wait at a gate. The rest are so bad that only a pruner with no memory
 # would spare the first of them.
 TUNE = """

@@ -11,6 +11,8 @@ from support import cli, failed_trial, write
 import jupysweep as js
 from jupysweep.spec.config_file import merged_config
 
+pytestmark = pytest.mark.slow
+
 
 def received(script, params, macro="${args}"):
     write("train.py", f"{script}\nprint(repr(got))\nprint('value: 0')")

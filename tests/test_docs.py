@@ -15,6 +15,8 @@ from support import REPOSITORY, python, write
 import jupysweep as js
 from jupysweep.record.folder import sweeps_in
 
+pytestmark = pytest.mark.slow
+
 PAGES = [REPOSITORY / "README.md", *sorted((REPOSITORY / "docs").glob("*.md"))]
 MARKS = {
     "slurm": pytest.mark.slurm,

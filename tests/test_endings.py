@@ -13,6 +13,8 @@ from support import cli, failed_trial, states, steps, write
 import jupysweep as js
 from jupysweep.views.summary import last_line
 
+pytestmark = pytest.mark.slow
+
 CAUGHT = """
     import os, signal, sys, time
     signal.signal(signal.SIGUSR1, lambda *_: sys.exit())

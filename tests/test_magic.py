@@ -15,6 +15,8 @@ from support import states, write
 import jupysweep as js
 from jupysweep.notebook import guessing
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def shell(monkeypatch, workdir):

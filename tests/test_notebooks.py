@@ -8,6 +8,8 @@ from support import REPOSITORY
 import jupysweep as js
 from jupysweep.record.folder import sweeps_in
 
+pytestmark = pytest.mark.slow
+
 MARKS = {"slurm": [pytest.mark.slurm, pytest.mark.torch], "lightning-ddp": [pytest.mark.torch]}
 NOTEBOOKS = sorted((REPOSITORY / "notebooks").glob("*.ipynb"))
 
@@ -20,7 +22,7 @@ def test_a_notebook_runs(path, request, workdir, monkeypatch):
     notebook = nbclient.execute(nbformat.read(path, 4), cwd=workdir)
     (sweep,) = map(js.open, sweeps_in(workdir / "sweeps"))
     assert not [trial.error for trial in sweep.trials if trial.error]
-    assert sweep.best.metrics[sweep._store.state.definition.metrics[0]] > 0.7
+    assert sweep.best.metrics[sweep.view.definition.metrics[0]] > 0.7
     outputs = [output for cell in notebook.cells for output in cell.get("outputs", [])]
     assert not [output for output in outputs if output.get("name") == "stderr"]
     snapshots = [each.data["text/html"] for each in outputs if "js-snapshot" in str(each.get("data"))]

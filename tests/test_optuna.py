@@ -12,6 +12,8 @@ from support import states
 import jupysweep as js
 from jupysweep.search.mirror import Mirror
 
+pytestmark = pytest.mark.slow
+
 
 def test_an_optuna_objective_runs_unchanged():
     def objective(trial):

@@ -7,6 +7,8 @@ from support import overlapping, python, reported, states, steps, until, write
 
 import jupysweep as js
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def client():

@@ -9,6 +9,8 @@ from support import cli, failed_trial, python, write
 
 import jupysweep as js
 
+pytestmark = pytest.mark.slow
+
 SECRET = "made-up-token"
 
 
@@ -101,7 +103,7 @@ def test_ranks_on_one_node_listen_on_loopback_only(command):
             each.laddr.ip for process in own for each in process.net_connections() if each.status == "LISTEN"
         ))
         torch.distributed.barrier()
-        print("value: 0")
+        os.write(1, b"\\nvalue: 0\\n")
         """,
     )
     js.Sweep(command, trials=1, resources=js.Resources(ranks=1 if "torchrun" in command else 2)).run()

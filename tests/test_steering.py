@@ -90,7 +90,7 @@ def test_starting_twice_attaches():
     first = js.Sweep(gated, SPACE, trials=4).start(js.Local(1))
     second = js.Sweep(gated, SPACE, trials=4).start(js.Local(1))
     assert second.path == first.path
-    assert len(second._summary().live) == 1
+    assert len(second.view.summary().live) == 1
     Path("go").touch()
     second.wait()
     assert js.Sweep(gated, SPACE, trials=4).name == "gated-2"
@@ -106,7 +106,7 @@ def test_changed_code_is_recorded_on_each_trial():
 def test_every_handle_agrees_on_where_it_last_ran():
     first = js.Sweep(square, SPACE, name="s", trials=1).run(js.Local(1))
     js.Sweep(square, SPACE, name="s", trials=2).run(js.Local(3))
-    assert (first.status, first._last_place()) == ("finished", js.Local(3))
+    assert (first.status, first.last_place()) == ("finished", js.Local(3))
 
 
 def test_a_module_that_is_edited_while_the_sweep_runs_is_loaded_anew():

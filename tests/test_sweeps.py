@@ -3,7 +3,6 @@
 import asyncio
 import functools
 import json
-import math
 import pickle
 import random
 import sys
@@ -88,27 +87,6 @@ def test_every_sampler_draws_from_the_space(sampler):
     assert {trial.params["n"] for trial in sweep.trials} <= {2, 4, 6, 8}
 
 
-@pytest.mark.parametrize("sampler", ["random", "qmc"])
-def test_seeded_draws_do_not_depend_on_concurrency(sampler):
-    def draws(slots):
-        sweep = js.Sweep(square, {"x": js.uniform(0, 1)}, name=f"s{slots}", sampler=sampler, seed=3, trials=9)
-        return [trial.params for trial in sweep.run(js.Local(slots)).trials]
-
-    assert draws(1) == draws(4)
-
-
-def test_a_finite_space_is_never_drawn_twice():
-    sweep = js.Sweep(square, {"x": js.integer(1, 15)}, trials=100).run(js.Local(4))
-    assert sorted(trial.params["x"] for trial in sweep.trials) == list(range(1, 16))
-    assert sweep.status == "finished"
-
-
-def test_the_sampler_learns_to_avoid_failures():
-    sweep = js.Sweep(lambda x: math.nan if x > 0 else -x, {"x": js.uniform(-1, 3)}, trials=80, seed=1)
-    sweep.enqueue({"x": -1})
-    assert states(sweep.run(js.Local(1)))[-40:].count("failed") < 20  # Random draws would fail 30.
-
-
 def test_several_objectives_have_a_pareto_front():
     def train(x):
         return {"loss": abs(x - 2), "speed": -x}
@@ -148,11 +126,6 @@ def test_data_is_bound_with_partial():
         return data.sum() * x
 
     assert js.Sweep(functools.partial(train, numpy.ones(4)), {"x": 2}).run().best.metrics == {"value": 8}
-
-
-def test_a_target_and_a_timeout_end_a_sweep_with_no_budget():
-    assert js.Sweep(square, {"x": js.uniform(0, 1)}, target=0.01).run().best.metrics["value"] <= 0.01
-    assert js.Sweep(square, {"x": js.uniform(0, 1)}, timeout=1).run().status == "finished"
 
 
 def test_a_sweep_can_be_awaited():

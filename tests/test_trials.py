@@ -19,6 +19,8 @@ from support import is_gone, most_at_once, overlapping, reported, states, until,
 
 import jupysweep as js
 
+pytestmark = pytest.mark.slow
+
 
 def test_each_kind_of_failure_stays_in_its_trial():
     def train(kind):

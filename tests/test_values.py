@@ -14,6 +14,8 @@ from support import cli, failed_trial, python, write
 
 import jupysweep as js
 
+pytestmark = pytest.mark.slow
+
 
 def test_nested_and_odd_metrics_cost_no_result():
     def train():

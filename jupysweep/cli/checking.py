@@ -6,12 +6,12 @@ import platform
 import re
 import secrets
 import shutil
-from typing import Any
 
 import jupysweep as js
-from jupysweep.driver.launch import check_place
+from jupysweep.clusters.registry import check_place
 from jupysweep.errors import BadInput, SweepError, tail
 from jupysweep.record.folder import default_root
+from jupysweep.spec.places import Place
 from jupysweep.spec.resources import Resources
 from jupysweep.spec.values import Json
 
@@ -23,23 +23,18 @@ def probe() -> Json:
     return {"python": platform.python_version(), "gpus": os.environ.get("CUDA_VISIBLE_DEVICES") or "none"}
 
 
-def try_place(place: Any, resources: Resources, script: bool) -> None:
+def try_place(place: Place, resources: Resources, script: bool) -> None:
     if script:
         if not isinstance(place, js.Slurm):
             raise BadInput("--script prints a Slurm job script. Add --slurm or --slurm-array.")
         print(place.script(resources), end="")
         return
     check_place(place, resources, detach=False)
-    places = [place]
-    if isinstance(place, js.SSH) and resources.nodes == 1:  # A sweep would go on without a host that fails.
-        options = place.arguments()
-        hosts = options.pop("hosts")
-        places = [js.SSH([host], **options) for host in hosts]
     # In the real root, since part of the check is that the nodes can write there.
     root, errors = default_root(), []
     had_root = root.exists()
     try:
-        for each in places:
+        for each in place.parts(resources):
             try:
                 _try(each, resources)
             except SweepError as error:
@@ -51,15 +46,15 @@ def try_place(place: Any, resources: Resources, script: bool) -> None:
         raise SweepError("\n".join(errors))
 
 
-def _try(place: Any, resources: Resources) -> None:
+def _try(place: Place, resources: Resources) -> None:
     sweep = js.Sweep(
         probe, name=f"check-{secrets.token_hex(3)}", trials=1, sampler="random", resources=resources
     )
     try:
-        trial = sweep.start(place)._follow(lines=True).trials[0]
+        trial = sweep.start(place).follow(lines=True).trials[0]
         if trial.state != "complete" or trial.restore() != "written":
             raise SweepError(f"the trial started, and then failed:\n{trial.error}")
-        logs = (tail(log) for log in sweep._store.folder.jobs.glob("*.log"))
+        logs = (tail(log) for log in sweep.view.folder.jobs.glob("*.log"))
         said = [line for log in logs for line in log.splitlines() if not _ROUTINE.search(line)]
     finally:
         sweep.stop()

@@ -16,6 +16,7 @@ import click
 import jupysweep as js
 from jupysweep.cli import options, sources
 from jupysweep.errors import BadInput, SweepError
+from jupysweep.spec.places import DaskCluster, Place, read_place
 from jupysweep.spec.values import path_text, plural, printable
 
 if TYPE_CHECKING:
@@ -58,11 +59,11 @@ def run(source: str, assignments: tuple[str, ...], **values: Any) -> None:
     jupysweep run sweep.yaml --slurm --gpus 1
     jupysweep run train.py "lr=loguniform(1e-5,1e-1)" width=32,64 --minimize loss --trials 50
     """
-    from jupysweep.driver.launch import check_place
+    from jupysweep.clusters.registry import check_place
 
     place = options.place(values)
     arguments = sources.sweep_arguments(source, assignments, values)
-    check_place(place, arguments.get("resources"), values["detach"])
+    check_place(read_place(place), arguments.get("resources"), values["detach"])
     run_to_end(js.Sweep(**arguments), place, values["detach"])
 
 
@@ -97,29 +98,31 @@ def agent(
 ) -> None:
     """Work on a sweep here, with no master, beside any number of other agents."""
     from jupysweep.driver.agent import run_agent
-    from jupysweep.driver.starter import AgentScope
+    from jupysweep.driver.starting import AgentScope
+    from jupysweep.record.defining import open_store
 
     index, _, shards = (shard or "0/1").partition("/")
     if not (index.isdecimal() and shards.isdecimal() and int(shards) >= max(1, int(index))):
         raise BadInput(f"--shard is I/N, with I from 0 to N-1 or from 1 to N; not {shard!r}.")
-    local, sweep = js.Local(**values), js.open(name)
+    local, store = js.Local(**values), open_store(name)
     scope = AgentScope(agent=True, count=count, tag=tag, shard=(int(index) % int(shards), int(shards)))
-    outcome = run_agent(sweep._store, scope, local.slots, local.gpu_ids, requeue)  # type: ignore[arg-type]
+    outcome, ran = run_agent(store, scope, local.slots, local.gpu_ids, requeue)  # type: ignore[arg-type]
     if outcome.get("outcome") == "failed":
         raise SweepError(outcome["error"])
     if outcome.get("why") != "followed":
-        idle = "all that --count allows" if outcome["ran"] == count else "nothing more for it to do"
+        idle = "all that --count allows" if ran == count else "nothing more for it to do"
         why = outcome.get("why", "the sweep is finished").replace("idle", idle)
-        print(f"{sweep.name}: this agent ran {plural(outcome['ran'], 'trial')} ({why}).", file=sys.stderr)
+        print(f"{store.folder.name}: this agent ran {plural(ran, 'trial')} ({why}).", file=sys.stderr)
 
 
 @_command(_NAME, *options.PLACE, options.DETACH)
 def start(name: str, **values: Any) -> None:
     """Run a sweep that exists, and wait. With no place given, it runs where it last did."""
     sweep = js.open(name)
-    place = options.place(values, sweep._last_place())
-    had_driver = any(each.join["kind"] == "dask" for each in sweep._store.state.drivers.values())
-    if place is None and had_driver and not sweep._summary().live:
+    place = options.place(values, sweep.last_place())
+    with sweep.view.reading() as state:
+        had_driver = any(each.join["kind"] == "dask" for each in state.drivers.values())
+    if place is None and had_driver and not sweep.view.summary().live:
         raise BadInput(f"{name} last ran on a Dask cluster of yours. Give --scheduler ADDRESS, or --local.")
     run_to_end(sweep, place, values["detach"])
 
@@ -171,13 +174,15 @@ def logs(name: str, trial: int, stack: bool) -> None:
 @_command(_NAME, click.Argument(["folders"], nargs=-1, required=True))
 def merge(name: str, folders: tuple[str, ...]) -> None:
     """Add the finished trials of other folders, such as shards, to a sweep. Doing it again adds nothing."""
-    from jupysweep.driver.recovery import DeadDriverCheck
+    from jupysweep.driver.recovery import recover_dead_drivers
+    from jupysweep.record.defining import open_store
     from jupysweep.record.merging import merge_into
+    from jupysweep.views.view import SweepView
 
-    sweep = js.open(name)
-    DeadDriverCheck(sweep._store).recover_dead_drivers()
-    added = merge_into(sweep._store, [js.open(folder)._store for folder in folders])
-    print(f"{sweep.name}: added {plural(added, 'trial')}; {sweep._summary().progress}.")
+    store = open_store(name)
+    recover_dead_drivers(store)
+    added = merge_into(store, [open_store(folder) for folder in folders])
+    print(f"{store.folder.name}: added {plural(added, 'trial')}; {SweepView(store).summary().progress}.")
 
 
 @_command(
@@ -197,8 +202,8 @@ def export(name: str, csv: Path | None, html: Path | None, optuna: str | None) -
     for flag, where in (("--csv", csv), ("--html", html), ("--optuna", optuna)):
         path_text(where or "", flag)
     sweep = js.open(name)
-    with sweep._reading() as state:
-        exports.export(state, sweep.name, sweep._summary(), csv, html, optuna)
+    with sweep.view.reading() as state:
+        exports.export(state, sweep.name, sweep.view.summary(), csv, html, optuna)
 
 
 @_command(
@@ -210,7 +215,7 @@ def check(script: bool, **values: Any) -> None:
     """Run one tiny trial in a place, and say what is wrong and what to change."""
     from jupysweep.cli.checking import try_place
 
-    try_place(options.place(values), options.resources(values), script)
+    try_place(read_place(options.place(values)), options.resources(values), script)
 
 
 @_command(
@@ -235,26 +240,28 @@ def demo(**values: Any) -> None:
     run_to_end(digits_sweep(**options.given(values, options.SWEEP)), options.place(values), detach=False)
 
 
-def run_to_end(sweep: Sweep, place: Any, detach: bool) -> None:
+def run_to_end(sweep: Sweep, place: Place | None, detach: bool) -> None:
     from jupysweep.cli.showing import print_best
 
     handle = shlex.quote(os.path.relpath(sweep.path))
-    joins = sweep.status in ("running", "paused") and bool(sweep._summary().live)
+    joins = sweep.status in ("running", "paused") and bool(sweep.view.summary().live)
     sweep.start(place, detach=detach)
-    definition = sweep._store.state.definition
-    if not (sweep._summary().total or definition.timeout or definition.target is not None):
+    definition = sweep.view.definition
+    if not (sweep.view.summary().total or definition.timeout or definition.target is not None):
         print(f"{sweep.name} has no --trials or --timeout, so it runs until it is stopped.", file=sys.stderr)
-    if detach or isinstance(place, js.SlurmArray):
+    if detach or (place and not place.waits):
         print(f"{sweep.name} is {sweep.status}. Follow it with: jupysweep status {handle}")
         return
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
-        sweep._follow(lines=True)
+        sweep.follow(lines=True)
     except KeyboardInterrupt:
         if not joins:
             print("Stopping…", file=sys.stderr)
             sweep.stop()
-        scheduler = f" --scheduler {shlex.quote(place)}" if isinstance(place, str) and not joins else ""
+        scheduler = (
+            f" --scheduler {shlex.quote(place.given)}" if isinstance(place, DaskCluster) and not joins else ""
+        )
         words = (
             "It goes on. To stop it: jupysweep stop"
             if joins

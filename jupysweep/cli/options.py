@@ -8,11 +8,15 @@ import click
 
 from jupysweep.errors import BadInput
 from jupysweep.spec.definition import PRUNERS, SAMPLERS
-from jupysweep.spec.places import SSH, Local, Place, Slurm, SlurmArray
+from jupysweep.spec.places import PLACES, Local, Place
 from jupysweep.spec.policies import PBT
 from jupysweep.spec.resources import Resources
 from jupysweep.spec.text import split
 from jupysweep.spec.values import Json
+
+
+def _flag(name: str) -> str:
+    return "--" + name.replace("_", "-")
 
 
 def _option(flag: str, metavar: str | None, words: str, **more: Any) -> click.Option:
@@ -44,30 +48,13 @@ RESOURCES = [
     _option("--ranks", "N", "Processes for a trial on each node."),
     _option("--nodes", "N", "Nodes for a trial."),
 ]
+_OF_PLACES = {each.name: each for kind in PLACES for each in (kind.flag, *kind.offered)}
 PLACE = [
-    _option("--local", None, "Run on this machine, as a new sweep does by default."),
-    _option("--slurm", None, "Run on Slurm, with jobs that come and go with demand."),
-    _option("--slurm-array", None, "Submit a job array of agents, and leave nothing running here."),
-    _option("--ssh", "HOSTS", "Run on these SSH hosts, separated by commas."),
-    _option("--scheduler", "ADDRESS", "Run on the Dask cluster with this scheduler."),
-    _option("--slots", "N", "Trials at once: on this machine, or in each job or host."),
-    _option("--gpu-ids", "IDS", "The GPUs to use, such as 0,1."),
-    _option("--partition", "NAME", "Slurm's partition."),
-    _option("--walltime", "TIME", "Each job's time limit, such as 2:00:00 or 2h."),
-    _option("--account", "NAME", "Slurm's account."),
-    _option("--max-jobs", "N", "The most jobs in the queue at once. [default: 8]"),
-    _option("--gpu-type", "NAME", "The type in --gres=gpu:TYPE:N."),
-    _option(
-        "--prologue", "LINE", "A shell line to run first in each job. Repeat it for more.", multiple=True
-    ),
-    _option("--directives", "OPTION", "Another sbatch option, as --directives=--qos=long.", multiple=True),
-    _option("--python", "PATH", "The interpreter on the nodes or hosts."),
+    _option(_flag(each.name), each.metavar, each.help, **({"multiple": True} if each.many else {}))
+    for each in sorted(_OF_PLACES.values(), key=lambda each: all(each is not kind.flag for kind in PLACES))
 ]
 PROGRAM = _option("--program", "FILE", "The program, for a sweep file that names none.")
 DETACH = _option("--detach", None, "Keep running after this command or kernel ends.")
-
-_PLACES: dict[str, type[Place]] = {"local": Local, "slurm": Slurm, "slurm_array": SlurmArray, "ssh": SSH}
-_SLURM_ONLY = ("partition", "walltime", "account", "max_jobs", "gpu_type", "prologue", "directives")
 
 
 def given(values: Json, options: list[click.Option]) -> Json:
@@ -101,25 +88,24 @@ def sweep_arguments(values: Json) -> Json:
     return arguments
 
 
-def place(values: Json, last: Place | None = None) -> Any:
-    """The place that the options name, or a scheduler's address. If they name none they amend `last`, if any."""
+def place(values: Json, last: Place | None = None) -> Place | None:
+    """The place that the options name. If they name none they amend `last`, if any."""
     options = given(values, PLACE)
-    kinds = [kind for kind in (*_PLACES, "scheduler") if kind in options]
+    kinds = [kind for kind in PLACES if kind.flag.name in options]
     if len(kinds) > 1:
-        raise BadInput(f"{' and '.join(map(_flag, kinds))} are different places. Give one of them.")
+        raise BadInput(
+            f"{' and '.join(_flag(k.flag.name) for k in kinds)} are different places. Give one of them."
+        )
     if not options:
         return last
-    kind = kinds[0] if kinds else next((k for k, each in _PLACES.items() if type(last) is each), "local")
-    where = options.pop(kind, None)
-    takes = {"local": ("slots", "gpu_ids"), "ssh": ("slots", "gpu_ids", "python"), "scheduler": ()}
-    for name in options:
-        if name not in takes.get(kind, (*_SLURM_ONLY, "slots", "python")):
-            there, fix = ("this machine", "Add --slurm") if kind == "local" else (_flag(kind), "Leave it out")
-            raise BadInput(f"{_flag(name)} does not apply to {there}. {fix}.")
-    if kind == "scheduler":
-        return where
-    before = last.arguments() if last and not kinds else {"hosts": where} if kind == "ssh" else {}
-    return _PLACES[kind](**before | options)
+    kind = kinds[0] if kinds else type(last) if last else Local
+    where = options.pop(kind.flag.name, None)
+    for name in options.keys() - {each.name for each in kind.offered}:
+        there, fix = (kind.label, "Add --slurm") if kind is Local else (_flag(kind.flag.name), "Leave it out")
+        raise BadInput(f"{_flag(name)} does not apply to {there}. {fix}.")
+    if last and not kinds:
+        return kind(**last.arguments() | options)
+    return kind(*[where] * bool(kind.flag.metavar), **options)
 
 
 def words(line: str) -> list[str]:
@@ -133,7 +119,3 @@ def words(line: str) -> list[str]:
         else:
             found.append(piece)
     return [shlex.split(each)[0] if each[0] in "'\"-" and each[-1] in "'\"" else each for each in found]
-
-
-def _flag(name: str) -> str:
-    return "--" + name.replace("_", "-")

@@ -11,7 +11,6 @@ from rich.console import Console
 
 from jupysweep.errors import SweepError
 from jupysweep.record.folder import default_root, sweeps_in
-from jupysweep.record.steering import find_trial
 from jupysweep.spec.values import Json, printable
 from jupysweep.sweep import Sweep
 from jupysweep.sweep import open as open_sweep
@@ -37,7 +36,7 @@ def listing() -> list[Json]:
     rows = []
     for path in sweeps_in(default_root()):
         try:
-            summary = open_sweep(path)._summary()
+            summary = open_sweep(path).view.summary()
             row = {"status": summary.status, "progress": summary.progress, "best": summary.best}
         except SweepError as error:
             row = {"status": "unreadable", "progress": str(error), "best": ""}
@@ -59,7 +58,7 @@ def print_list(as_json: bool) -> None:
 
 
 def print_status(sweep: Sweep, as_json: bool) -> None:
-    summary, trials, best = sweep._summary(), sweep.trials, sweep.best
+    summary, trials, best = sweep.view.summary(), sweep.trials, sweep.best
     if as_json:
         about = {"name": sweep.name, "status": summary.status, "problems": summary.problems}
         results = {"best": best and best.to_json(), "trials": [trial.to_json() for trial in trials]}
@@ -74,13 +73,12 @@ def print_status(sweep: Sweep, as_json: bool) -> None:
     if trials:
         console = Console()
         silences = {trial.number: trial.silent_s or 0 for trial in trials if trial.state == "running"}
-        with sweep._reading() as state:
+        with sweep.view.reading() as state:
             console.print("", trial_grid(state, summary, 10, console.width, silences))
 
 
 def print_log(sweep: Sweep, number: int) -> None:
-    with sweep._reading() as state:
-        (trial,) = sweep._views([find_trial(state, number)])
+    trial = sweep.view.trial(number)
     files = trial.log_files
     for path in files:
         print(log_heading(path) * (len(files) > 1), end="", flush=True)
@@ -94,10 +92,10 @@ def print_log(sweep: Sweep, number: int) -> None:
 
 
 def print_best(sweep: Sweep) -> None:
-    objectives = sweep._store.state.definition.metrics
+    objectives = sweep.view.definition.metrics
     several = len(objectives) > 1
     for trial in sweep.pareto if several else filter(None, [sweep.best]):
-        labels = sweep._store.state.definition.space.flatten(trial.params).keys() - objectives
+        labels = sweep.view.definition.space.flatten(trial.params).keys() - objectives
         logged = {
             f"metrics.{name}" if name in labels else name: value for name, value in trial.metrics.items()
         }

@@ -7,6 +7,7 @@ from distributed import Client
 from jupysweep.clusters.dask.link import gpus_of
 from jupysweep.clusters.pool import Pool
 from jupysweep.errors import BadInput, brief
+from jupysweep.spec.places import DaskCluster
 from jupysweep.spec.resources import SLACK, Resources
 from jupysweep.spec.values import Json
 
@@ -14,12 +15,12 @@ from jupysweep.spec.values import Json
 class BorrowedPool(Pool):
     owned = False
 
-    def __init__(self, address: str, security: Any, *args: Any) -> None:
+    def __init__(self, place: DaskCluster, *args: Any) -> None:
         super().__init__(*args)
-        self._address, self._security = address, security
+        self._place = place
 
     async def open(self) -> tuple[str, Any]:
-        return self._address, self._security
+        return _address(self._place.given), getattr(self._place.given, "security", None)
 
 
 def annotation(resources: Resources, declared: list[Json]) -> Json:
@@ -44,8 +45,7 @@ def annotation(resources: Resources, declared: list[Json]) -> Json:
     return {name: amount * (1 - SLACK) if amount % 1 else amount for name, amount in asked.items()}
 
 
-def locate(on: Any, resources: Resources) -> tuple[str, Any]:
-    """The address and security of a client's or cluster's scheduler, once its workers are seen to fit."""
+def _address(on: Any) -> str:
     address = on if isinstance(on, str) else getattr(on, "scheduler_address", None)
     if isinstance(on, Client):
         if on.status != "running" or on.scheduler is None:
@@ -55,7 +55,12 @@ def locate(on: Any, resources: Resources) -> tuple[str, Any]:
         raise BadInput(
             f"on= takes a place such as js.Local() or js.Slurm(), or a Dask client or cluster: not {brief(on)}."
         )
-    security = getattr(on, "security", None)
+    return address
+
+
+def check(place: DaskCluster, resources: Resources) -> None:
+    """Refuse a cluster that does not answer, or on whose workers no trial fits."""
+    address, security = _address(place.given), getattr(place.given, "security", None)
     try:
         client = Client(address, security=security, set_as_default=False, timeout=10, asynchronous=False)
     except (OSError, ValueError) as error:
@@ -67,4 +72,3 @@ def locate(on: Any, resources: Resources) -> tuple[str, Any]:
             seen = client.run(gpus_of, on_error="ignore")
             if seen and (most := max(map(len, seen.values()))) < resources.gpus:
                 raise resources.too_many_gpus("the largest worker", most)
-    return address, security

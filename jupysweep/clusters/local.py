@@ -7,12 +7,14 @@ from typing import Any
 from jupysweep.clusters.dask import servers
 from jupysweep.clusters.dask.link import Link
 from jupysweep.clusters.pool import Pool
+from jupysweep.clusters.sizing import local_slots
+from jupysweep.spec.places import Local, read_gpu_ids
 
 
 class LocalPool(Pool):
-    def __init__(self, slots: int, gpus: list[str], *args: Any) -> None:
+    def __init__(self, place: Local, *args: Any) -> None:
         super().__init__(*args)
-        self._slots, self._gpus = slots, gpus
+        self._slots, self._gpus = local_slots(self.resources, place.slots, read_gpu_ids(place.gpu_ids))
         self._link: Link | None = None
 
     async def open(self) -> tuple[str, Any]:

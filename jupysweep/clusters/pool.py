@@ -1,39 +1,26 @@
 """What every live place does for the Dask executor."""
 
 import time
-from collections.abc import Callable
-from dataclasses import asdict, dataclass, field
-from typing import Any
+from dataclasses import asdict
+from typing import Any, Unpack
 
+from jupysweep.clusters.events import Demand, JobClosed, Noted, Tell
 from jupysweep.clusters.versions import versions
+from jupysweep.record.facts import JobChange
 from jupysweep.record.folder import Folder
-from jupysweep.spec.resources import Resources
+from jupysweep.spec.definition import Definition
 from jupysweep.spec.values import Json
 
 
-@dataclass(frozen=True)
-class Demand:
-    """What the driver wants of its executor."""
-
-    trials: int = 0  # Running now, or able to start.
-    busy: dict[str, int] = field(default_factory=dict)  # Running trials, by job.
-    closed: frozenset[str] = frozenset()  # Jobs on which it will start nothing more.
-
-
 class Pool:
-    """A cluster and its jobs. Every method runs on the executor's event loop.
-
-    Args:
-        post: Takes an event to the driver: "job", "problem", "fatal", "deadline", "retire" or "reopen".
-    """
+    """A cluster and its jobs. Every method runs on the executor's event loop."""
 
     owned = True  # Whether its workers are jupysweep's own, so that the driver says where each trial goes.
     silence_s = 60.0  # A worker of ours that is this quiet has lost its host or its network.
 
-    def __init__(
-        self, folder: Folder, driver: str, resources: Resources, post: Callable[[Json], None]
-    ) -> None:
-        self.folder, self.driver, self.resources, self.post = folder, driver, resources, post
+    def __init__(self, folder: Folder, driver: str, definition: Definition, post: Tell) -> None:
+        self.folder, self.driver, self.definition, self.post = folder, driver, definition, post
+        self.resources = definition.resources
         self.demand = Demand()
 
     async def open(self) -> tuple[str, Any]:
@@ -52,7 +39,7 @@ class Pool:
 
     def leaving(self, hello: Json) -> None:
         """A worker has been told to end."""
-        self.post({"op": "retire", "job": hello["job"]})
+        self.post(JobClosed(hello["job"]))
 
     async def explain_loss(self, hello: Json) -> tuple[str, str]:
         """Why a worker went away: a cause ("walltime", "preempted", "cancelled", "memory", "lost") and words."""
@@ -66,14 +53,14 @@ class Pool:
         where = {"driver": self.driver, "addresses": addresses, "pem": pem, "versions": versions()}
         return where | {"resources": asdict(self.resources), "slots": slots, "silence_s": silence_s}
 
-    def running(self, hosts: str, slots: int, nodes: int = 1) -> Json:
+    def running(self, hosts: str, slots: int, nodes: int = 1) -> JobChange:
         """The facts of a job that has just started."""
-        size = {"gpus": self.resources.gpus_for(slots) * nodes, "cpus": self.resources.cores * slots * nodes}
-        return {"state": "running", "hosts": hosts, "started": time.time(), **size}
+        gpus, cpus = self.resources.gpus_for(slots) * nodes, self.resources.cores * slots * nodes
+        return {"state": "running", "hosts": hosts, "started": time.time(), "gpus": gpus, "cpus": cpus}
 
-    def note_job(self, job: str, **fields: Any) -> None:
-        self.post({"op": "job", "id": job, "time": time.time(), **fields})
+    def note_job(self, job: str, **change: Unpack[JobChange]) -> None:
+        self.post(Noted({"op": "job", "id": job, "time": time.time(), **change}))
 
     def problem(self, key: str, text: str = "") -> None:
         """Show the user a problem; with no text, withdraw it."""
-        self.post({"op": "problem", "key": key, "text": text, "time": time.time()})
+        self.post(Noted({"op": "problem", "key": key, "text": text, "time": time.time()}))

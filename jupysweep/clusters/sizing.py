@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 import psutil
 
+from jupysweep.spec.places import Local, read_gpu_ids
 from jupysweep.spec.resources import Resources
 from jupysweep.trial.node.devices import usable_cores, visible_gpus
 
@@ -24,6 +25,10 @@ def local_slots(
         if resources.memory_bytes:
             slots = min(slots, psutil.virtual_memory().total // resources.memory_bytes)
     return int(max(1, min(slots, by_gpus))), gpus
+
+
+def check_local(place: Local, resources: Resources) -> None:
+    local_slots(resources, place.slots, read_gpu_ids(place.gpu_ids))
 
 
 @dataclass(frozen=True)

@@ -4,15 +4,15 @@ import importlib.metadata
 import json
 import platform
 
-import jupysweep
 from jupysweep.spec.values import Json
+from jupysweep.version import __version__
 
 
 def versions() -> Json:
     import distributed  # Agents import this module, and no Dask.
 
     python = ".".join(platform.python_version_tuple()[:2])
-    return {"Python": python, "jupysweep": jupysweep.__version__, "distributed": distributed.__version__}
+    return {"Python": python, "jupysweep": __version__, "distributed": distributed.__version__}
 
 
 def own_source() -> str | None:

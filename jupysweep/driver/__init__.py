@@ -1,1 +1,5 @@
-"""The loop that claims trials, hands them to an executor and writes what happens."""
+"""The driver claims trials, hands them to an executor, and writes what happens.
+
+Its decisions are a pure machine: `machine`, with `events`, `instructions`, `starting`, `attempts`, `orders`, `slots`
+and `decisions`. The rest does what the machine says.
+"""

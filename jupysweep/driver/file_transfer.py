@@ -5,16 +5,17 @@ import os
 from jupysweep.permissions import make_private
 from jupysweep.record.folder import Folder
 from jupysweep.spec.command import variables_of
-from jupysweep.spec.values import Json
 from jupysweep.trial.node.files import CHUNK_BYTES, code_files
 from jupysweep.trial.process.checkpoints import PICKLED
+from jupysweep.trial.protocol import FileAnswer, FileRequest, Order
 
 
-def answer(folder: Folder, order: Json, request: Json) -> Json:
+def answer(folder: Folder, order: Order, request: FileRequest) -> FileAnswer:
     """Carry out a "list", "read" or "write", within the paths that the attempt's order names."""
-    allowed = [order["dir"], order["checkpoints"], *order["outputs"]]
+    paths, script = order["paths"], order["script"]
+    allowed = [paths["dir"], paths["checkpoints"], *paths["outputs"]]
     if request["op"] != "write":
-        allowed += filter(None, [*code_files(order), order["restore"]])
+        allowed += filter(None, [*code_files(order), paths["restore"]])
     relative = os.path.normpath(request["path"])
     path = folder.path / relative
     try:
@@ -22,20 +23,20 @@ def answer(folder: Folder, order: Json, request: Json) -> Json:
             raise PermissionError(13, f"{relative} is not this trial's")
         if request["op"] == "list":
             files = [each for each in (path, *path.rglob("*")) if each.is_file()]
-            return {"op": "answer", "files": [str(each.relative_to(folder.path)) for each in files]}
+            return {"op": "file", "files": [str(each.relative_to(folder.path)) for each in files]}
         if request["op"] == "read":
             with path.open("rb") as source:
                 source.seek(request["offset"])
-                return {"op": "answer", "data": source.read(CHUNK_BYTES)}
-        (path if request["data"] is None else path.parent).mkdir(parents=True, exist_ok=True)
-        if request["data"] is not None:
+                return {"op": "file", "data": source.read(CHUNK_BYTES)}
+        (path if "data" not in request else path.parent).mkdir(parents=True, exist_ok=True)
+        if "data" in request:
             with path.open("ab" if request["offset"] else "wb") as target:
-                if path.name == PICKLED or variables_of(order["command"] or []):
+                if path.name == PICKLED or (script and variables_of(script["command"])):
                     make_private(target.fileno())
                 target.write(request["data"])
-                if request["last"] and relative.startswith(order["checkpoints"]):
+                if request["last"] and relative.startswith(paths["checkpoints"]):
                     target.flush()
                     os.fsync(target.fileno())
     except OSError as error:
-        return {"op": "answer", "errno": error.errno, "error": f"{error.strerror}: {path}"}
-    return {"op": "answer"}
+        return {"op": "file", "errno": error.errno, "error": f"{error.strerror}: {path}"}
+    return {"op": "file"}

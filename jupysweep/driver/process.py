@@ -12,36 +12,18 @@ import warnings
 from pathlib import Path
 
 from jupysweep.clusters.dask import servers
-from jupysweep.clusters.local import LocalPool
-from jupysweep.clusters.pool import Pool
-from jupysweep.driver.executors.base import Post
-from jupysweep.driver.executors.dask import DaskExecutor
-from jupysweep.driver.loop import Driver
+from jupysweep.driver.events import Post, Stop
+from jupysweep.driver.launch import PARENT_ENDED, dask_driver
 from jupysweep.record.folder import Folder
 from jupysweep.record.store import Store
-from jupysweep.spec.places import SSH, Slurm, place_from_json
-from jupysweep.spec.values import Json
-
-
-def _pool(settings: Json, store: Store, post: Post) -> Pool:
-    place = place_from_json(settings["place"])
-    common = store.folder, settings["name"], store.state.definition.resources, post
-    if isinstance(place, Slurm):
-        from jupysweep.clusters.slurm.pool import SlurmPool
-
-        return SlurmPool(place, *common)
-    if isinstance(place, SSH):
-        from jupysweep.clusters.ssh.pool import SSHPool
-
-        return SSHPool(place, store.state.definition.objective, *common)
-    return LocalPool(settings["slots"], settings["gpus"], *common)
+from jupysweep.spec.places import place_from_json
 
 
 def _watch_parent(parent: int, post: Post) -> None:
     # A fork of the parent may hold the pipe open after the parent itself is gone.
     while os.getppid() == parent and not select.select([sys.stdin], [], [], 1)[0]:
         pass
-    post({"op": "stop", "outcome": "stopped", "why": "its parent ended"})
+    post(Stop(PARENT_ENDED))
 
 
 def main() -> None:
@@ -58,9 +40,9 @@ def main() -> None:
     servers.configure()
     store = Store(Folder(Path(settings["path"])))
     sys.path += store.state.definition.objective.import_path  # For a user's own sampler or pruner.
-    driver = Driver(store, settings["name"], DaskExecutor(lambda post: _pool(settings, store, post)))
+    driver = dask_driver(store, settings["name"], place_from_json(settings["place"]))
     for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
-        signal.signal(number, lambda *_: driver.post({"op": "stop", "outcome": "stopped", "why": "a signal"}))
+        signal.signal(number, lambda *_: driver.post(Stop({"outcome": "stopped", "why": "a signal"})))
     if not settings["detach"]:
         threading.Thread(target=_watch_parent, args=(settings["parent"], driver.post), daemon=True).start()
     driver.run()

@@ -3,16 +3,16 @@
 import collections
 import math
 import statistics
-import time
 from collections.abc import Callable
 
 from jupysweep.driver import decisions
-from jupysweep.driver.decisions import Slot
+from jupysweep.driver.events import Slot
+from jupysweep.driver.instructions import Outbox, Send
 
 
 class Slots:
-    def __init__(self, dismiss: Callable[[str], None], clock: Callable[[], float] = time.monotonic) -> None:
-        self._dismiss, self._clock = dismiss, clock
+    def __init__(self, out: Outbox) -> None:
+        self._out = out
         self.free: dict[str, Slot] = {}
         self.busy: collections.Counter[str] = collections.Counter()
         self.closed: frozenset[str] = frozenset()
@@ -20,10 +20,10 @@ class Slots:
         self._first_seen: dict[str, float] = {}
         self._needs_s: collections.deque[float] = collections.deque(maxlen=50)
 
-    def offer(self, slot: Slot) -> None:
-        self._first_seen.setdefault(slot.job, self._clock())
+    def offer(self, slot: Slot, now: float) -> None:
+        self._first_seen.setdefault(slot.job, now)
         if slot.job in self.closed:
-            self._dismiss(slot.name)
+            self._out.add(Send(slot.name, {"op": "dismiss"}))
         else:
             self.free[slot.name] = slot
 
@@ -41,27 +41,27 @@ class Slots:
     def dismiss(self, which: Callable[[Slot], bool]) -> None:
         for slot in [slot for slot in self.free.values() if which(slot)]:
             del self.free[slot.name]
-            self._dismiss(slot.name)
+            self._out.add(Send(slot.name, {"op": "dismiss"}))
 
-    def left_s(self, job: str) -> float:
-        return self.deadlines.get(job, math.inf) - self._clock()
+    def left_s(self, job: str, now: float) -> float:
+        return self.deadlines.get(job, math.inf) - now
 
-    def is_fresh(self, job: str) -> bool:
-        age_s = self._clock() - self._first_seen[job]
-        return decisions.is_fresh(age_s, self.left_s(job) if job in self.deadlines else 0)
+    def is_fresh(self, job: str, now: float) -> bool:
+        left_s = self.left_s(job, now) if job in self.deadlines else 0
+        return decisions.is_fresh(now - self._first_seen.get(job, now), left_s)
 
     def learn(self, need_s: float) -> None:
         """A trial took this long to reach a checkpoint, or its end."""
         self._needs_s.append(need_s)
 
-    def pick(self, nodes: int, needs_whole_job: bool = False) -> list[Slot] | None:
+    def pick(self, nodes: int, now: float, needs_whole_job: bool = False) -> list[Slot] | None:
         """Slots for one trial. Jobs that turn out to be too near their end are closed."""
         while gang := decisions.pick_slots(self.free.values(), nodes, self.busy):
             job = gang[0].job
             if job not in self.deadlines:
                 return gang
             need_s = math.inf if needs_whole_job else statistics.median_high(self._needs_s or [0])
-            if decisions.has_time(self._clock() - self._first_seen[job], self.left_s(job), need_s):
+            if decisions.has_time(now - self._first_seen.get(job, now), self.left_s(job, now), need_s):
                 return gang
             self.close(job)
         return None
@@ -73,3 +73,9 @@ class Slots:
 
     def give_back(self, job: str) -> None:
         self.busy -= collections.Counter([job])
+
+    def put_back(self, gang: list[Slot], now: float) -> None:
+        """It was taken for a claim that did not get into the ledger."""
+        self.give_back(gang[0].job)
+        for slot in gang:
+            self.offer(slot, now)

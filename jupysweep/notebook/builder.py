@@ -13,7 +13,7 @@ import ipywidgets
 from IPython.core.getipython import get_ipython
 from IPython.display import HTML, display
 
-from jupysweep.driver.launch import check_place
+from jupysweep.clusters.registry import check_place
 from jupysweep.errors import BadInput, brief, explain
 from jupysweep.notebook import code, guessing, widgets
 from jupysweep.notebook.settings_form import SettingsForm
@@ -22,6 +22,7 @@ from jupysweep.notebook.space_editor import SpaceEditor, fields_of
 from jupysweep.record.folder import check_name, default_root
 from jupysweep.spec.definition import read_definition
 from jupysweep.spec.objective import outline
+from jupysweep.spec.places import read_place
 from jupysweep.spec.space import Space
 from jupysweep.spec.values import Json, plural
 from jupysweep.sweep import Sweep, in_notebook
@@ -88,7 +89,7 @@ class Builder:
         display(self.widget)
         self._snapshot = display(HTML("<span></span>"), display_id=True)
 
-    def _take(self, values: Json) -> None:
+    def take(self, values: Json) -> None:
         """Start from the magic's options."""
         self._more, self._detach = self._form.take(values), bool(values.get("detach"))
         self._read()
@@ -184,10 +185,10 @@ class Builder:
         # The function may have been mended in its own cell since the builder was shown.
         objective = shell.user_ns.get(self._name, self._objective) if self._is_named else self._objective
         try:
-            check_place(place, arguments.get("resources"), self._detach)
+            check_place(read_place(place), arguments.get("resources"), self._detach)
             with warnings.catch_warnings(record=True, action="always") as caught:
                 sweep = Sweep(objective, space, **arguments)
-            sweep._launch(place, self._detach)
+            sweep.launch(place, detach=self._detach)
         except Exception as error:
             widgets.say(self._notice, markup.problem(explain(error)))
             return

@@ -3,12 +3,12 @@
 from collections.abc import Callable
 
 from jupysweep.cli.options import words
+from jupysweep.control import Control
 from jupysweep.errors import BadInput
 from jupysweep.notebook import widgets
 from jupysweep.notebook.space_editor import SpaceEditor, fields_of
 from jupysweep.record.state import State
 from jupysweep.spec.text import read_value, value_text
-from jupysweep.sweep import Sweep
 from jupysweep.views.summary import Summary
 
 # A widget's click waits for the running cell to end. JupyterLab itself handles this one.
@@ -21,7 +21,7 @@ _INTERRUPT = (
 class Controls:
     """`act` runs an action, and shows what it returns or the error that it raises."""
 
-    def __init__(self, sweep: Sweep, act: Callable[[Callable[[], object]], None]) -> None:
+    def __init__(self, sweep: Control, act: Callable[[Callable[[], object]], None]) -> None:
         self._sweep = sweep
 
         def button(text: str, action: Callable[[], object], classes: str = "") -> widgets.Widget:
@@ -32,7 +32,7 @@ class Controls:
             "pause": button("Pause", sweep.pause),
             "resume": button("Resume", sweep.resume),
             "start": button("Start", self._start, "primary"),
-            "stop": button("Stop", sweep._ask_to_stop),
+            "stop": button("Stop", lambda: sweep.stop(wait=False)),
         }
         self._interrupt = widgets.html(value=_INTERRUPT)
         self.buttons = (*self._buttons.values(), self._interrupt)
@@ -70,7 +70,7 @@ class Controls:
             widgets.reveal(widget, visible[name] and not waiting)
         widgets.reveal(self._interrupt, waiting)
         self._buttons["retry"].description = f"Retry {state.counts['failed']:,} failed"
-        self._buttons["start"].tooltip = f"On {self._sweep._last_place() or 'this machine'}"
+        self._buttons["start"].tooltip = f"On {self._sweep.last_place() or 'this machine'}"
 
     def update_tab(self, state: State) -> None:
         """A field follows the sweep only when the sweep changes, so that nothing is typed over."""
@@ -88,12 +88,13 @@ class Controls:
 
     def _knows_where(self) -> bool:
         """Not so for a sweep that only agents have run, or another process's own Dask cluster."""
-        return bool(self._sweep._last_place()) or not self._sweep._store.state.drivers
+        with self._sweep.view.reading(refresh=False) as state:
+            return bool(self._sweep.last_place()) or not state.drivers
 
     def _start(self) -> None:
-        sweep = self._sweep
-        joins = [each.join for each in sweep._store.state.drivers.values() if each.join["kind"] == "dask"]
-        sweep._launch(sweep._last_place(), detach=bool(joins and joins[-1]["detach"]))
+        with self._sweep.view.reading() as state:
+            joins = [each.join for each in state.drivers.values() if each.join["kind"] == "dask"]
+        self._sweep.launch(self._sweep.last_place(), detach=bool(joins and joins[-1]["detach"]))
 
     def _add_work(self, steer: Callable[[], object]) -> None:
         """More work for a sweep that had run out of it starts it again."""

@@ -16,6 +16,7 @@ from IPython.display import HTML, display
 from jupysweep.cli import options, sources
 from jupysweep.errors import BadInput, did_you_mean
 from jupysweep.spec.definition import PRUNERS, SAMPLERS
+from jupysweep.spec.places import read_place
 from jupysweep.spec.text import read_assignments
 from jupysweep.spec.values import Json
 
@@ -74,7 +75,7 @@ def _as_usage_error() -> Iterator[None]:
 
 def _run(shell: Any, line: str, cell: str | None) -> None:
     from jupysweep.cli.showing import print_list
-    from jupysweep.driver.launch import check_place
+    from jupysweep.clusters.registry import check_place
     from jupysweep.sweep import Sweep, in_notebook
 
     values = _PARSER.make_context("%sweep", options.words(line)).params
@@ -113,7 +114,7 @@ def _run(shell: Any, line: str, cell: str | None) -> None:
         raise BadInput(f"there is no function {words[0]!r}.{hint}")
     else:
         arguments = sources.sweep_arguments(words[0], words[1:], values)
-    check_place(place, arguments.get("resources"), values["detach"])
+    check_place(read_place(place), arguments.get("resources"), values["detach"])
     shell.user_ns[variable] = sweep = Sweep(**arguments)
     sweep.start(place, detach=values["detach"])
     if not in_notebook():
@@ -130,7 +131,7 @@ def _show_builder(function: Callable[..., Any], values: Json) -> bool:
     if values["on"]:
         raise BadInput("the builder has its own field for the place. With --on, give the parameters too.")
     builder = Builder(function, variable=values["variable"])
-    builder._take(values)
+    builder.take(values)
     display(builder)
     return True
 

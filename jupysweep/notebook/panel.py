@@ -13,13 +13,13 @@ from typing import Any
 import ipywidgets
 from IPython.display import HTML
 
+from jupysweep.control import Control
 from jupysweep.errors import explain
 from jupysweep.notebook import widgets
 from jupysweep.notebook.controls import Controls
 from jupysweep.notebook.trial_detail import TrialDetail
 from jupysweep.notebook.trial_table import PAGE_ROWS, TrialTable
 from jupysweep.spec.values import duration_text
-from jupysweep.sweep import Sweep
 from jupysweep.views import markup
 from jupysweep.views.summary import TABS, Summary, kinds_for, metrics_of
 
@@ -54,7 +54,7 @@ class _Pace:
 class Panel:
     """One for each sweep in a kernel, however often it is displayed."""
 
-    def __init__(self, sweep: Sweep) -> None:
+    def __init__(self, sweep: Control) -> None:
         self.sweep = sweep
         self.snapshots: collections.deque[Any] = collections.deque(maxlen=3)  # Display handles.
         self.waiting = False  # Whether a cell is blocked in wait().
@@ -69,7 +69,7 @@ class Panel:
         self._table = TrialTable(self._wake.set)
         self._detail = TrialDetail(sweep, self._act, lambda: self._table.choose(None))
         self._tabs = widgets.classed(ipywidgets.ToggleButtons(options=[("History", "history")]), "grow")
-        self._metric = widgets.menu("plotted", sweep._store.state.definition.metrics, width=120)
+        self._metric = widgets.menu("plotted", sweep.view.definition.metrics, width=120)
         self._plot, self._cluster = widgets.html("plot", '<div class="js-empty">&nbsp;</div>'), widgets.html()
         widgets.on_change(self._wake.set, self._tabs, self._metric)
         for widget in (self._notice, self._trouble, self._cluster, self._controls.tab, self._detail.widget):
@@ -98,12 +98,13 @@ class Panel:
         """Bring up to date what has changed. If `paced`, a costly part waits for its turn."""
         with self._updating:
             with self._paces["top"].charge():
-                summary = self.sweep._summary()
-            state = self.sweep._store.state
+                summary = self.sweep.view.summary()
+            with self.sweep.view.reading(refresh=False) as state:
+                revision, epoch, begun = state.revision, state.epoch, bool(state.trials)
             clock = time.monotonic() // CLOCK_S if summary.live or summary.status == "running" else None
-            trials = state.revision, summary.status, clock
+            trials = revision, summary.status, clock
             looking_at = self._tabs.value, self._metric.value, self._table.chosen
-            results = summary.done, summary.status, state.epoch, len(state.trials) > 0
+            results = summary.done, summary.status, epoch, begun
             moving = self._tabs.value in ("curves", "timeline") or self._table.chosen is not None
             parts = [
                 ("top", self._update_top, (trials, summary.problems, self.waiting, looking_at)),
@@ -125,8 +126,8 @@ class Panel:
 
     def snapshot(self, summary: Summary | None = None) -> HTML:
         """The panel as plain HTML, which a saved notebook shows with no kernel."""
-        summary = summary or self.sweep._summary()
-        with self.sweep._reading() as state:
+        summary = summary or self.sweep.view.summary()
+        with self.sweep.view.reading() as state:
             parts = [self._history, markup.trial_table(state, summary, PAGE_ROWS)]
             card = markup.card(self.sweep.name, state, summary, parts)
         return HTML(f'<div class="js-snapshot"><style>{markup.STYLE}{_HIDE_DEAD_WIDGET}</style>{card}</div>')
@@ -159,8 +160,7 @@ class Panel:
 
     def _update_top(self, summary: Summary) -> None:
         tab = self._tabs.value
-        with self.sweep._store.lock:
-            state = self.sweep._store.state
+        with self.sweep.view.reading(refresh=False) as state:
             self._title.value = markup.title(self.sweep.name, summary.status)
             self._standing.value = markup.standing(state, summary)
             self._controls.update(state, summary, self.waiting)
@@ -175,10 +175,9 @@ class Panel:
 
     def _update_table(self, summary: Summary) -> None:
         chosen = self._table.chosen
-        with self.sweep._store.lock:
-            state = self.sweep._store.state
+        with self.sweep.view.reading(refresh=False) as state:
             self._table.update(state, summary)
-            self._detail.update(None if chosen is None else self.sweep._views([state.trials[chosen]])[0])
+            self._detail.update(None if chosen is None else self.sweep.view.trials([state.trials[chosen]])[0])
 
     def _update_plots(self, summary: Summary) -> None:
         tab, metric, chosen = self._tabs.value, self._metric.value, self._table.chosen
@@ -190,7 +189,7 @@ class Panel:
             widgets.say(self._detail.curve, curve if curve.startswith("<img") else "")
 
     def _update_snapshots(self, summary: Summary) -> None:
-        first = self.sweep._store.state.definition.metrics[0]
+        first = self.sweep.view.definition.metrics[0]
         on_screen = (self._tabs.value, self._metric.value) == ("history", first)
         picture = self._plot.value if on_screen else self._picture("history", summary, first)
         self._history = picture if picture.startswith("<img") else ""
@@ -204,8 +203,8 @@ class Panel:
         from jupysweep.views.plots import PLOTS, PlotData
 
         try:
-            with self.sweep._store.lock:
-                figure = PLOTS[kind](PlotData(self.sweep._store.state, summary.live, metric, chosen))
+            with self.sweep.view.reading(refresh=False) as state:
+                figure = PLOTS[kind](PlotData(state, summary.live, metric, chosen))
             return markup.picture(png(figure), kind)
         except Blank as reason:
             return f'<div class="js-empty">{markup.text(reason)}</div>'
@@ -213,7 +212,7 @@ class Panel:
             return markup.problem(f"The plot cannot be drawn.\n{traceback.format_exc()}")
 
     def _jobs(self) -> str:
-        jobs, usage = self.sweep.jobs, self.sweep.usage
+        jobs, usage = self.sweep.view.jobs(), self.sweep.view.usage()
         held = [job for job in jobs if job["state"] != "ended"]
         figures = [
             f"<span>{kind.upper()} hours <b>{used:,.2f}</b> "

@@ -9,15 +9,26 @@ from jupysweep.clusters.slurm import commands as slurm
 from jupysweep.errors import BadInput
 from jupysweep.notebook import guessing, widgets
 from jupysweep.spec.definition import PRUNERS, SAMPLERS
-from jupysweep.spec.places import Slurm
+from jupysweep.spec.places import PLACES, Local, Place, Slurm
 from jupysweep.spec.resources import Resources
 from jupysweep.spec.text import read_value
 from jupysweep.spec.values import Json, clock_s
 from jupysweep.views import markup
 
-_PLACES = {"this machine": "local", "Slurm": "slurm", "Slurm job array": "slurm_array", "SSH hosts": "ssh"}
-_NUMBERS = ("trials", "gpus", "cpus", "ranks", "nodes", "slots", "max_jobs")
-_ON_SLURM = ("partition", "walltime", "account", "max_jobs")
+_PLACES = {kind.flag.name: kind for kind in PLACES if kind.label}
+# Each place's fields. One that several have comes where the last of them has it.
+_FIELDS = {name: {o.name: o for o in (kind.flag, *kind.offered) if o.form} for name, kind in _PLACES.items()}
+_OF_PLACES = dict(
+    reversed({o.name: o for own in reversed(_FIELDS.values()) for o in reversed(own.values())}.items())
+)
+_NUMBERS = (
+    "trials",
+    "gpus",
+    "cpus",
+    "ranks",
+    "nodes",
+    *(n for n, o in _OF_PLACES.items() if o.metavar == "N"),
+)
 
 
 def _limits(partition: slurm.Partition) -> str:
@@ -61,14 +72,13 @@ class SettingsForm:
             "name": ("Sweep's name", widgets.entry("sweep-name", "", "automatic"), 200),
         }
         place = {
-            "place": ("Run on", widgets.menu("place", _PLACES), 140),
-            "ssh": ("Hosts", widgets.entry("hosts", "", "gpu1, gpu2"), 260),
-            "partition": ("Partition", widgets.menu("partition", listed), 130),
-            "walltime": ("Walltime", widgets.entry("walltime", "", "default"), 90),
-            "account": ("Account", widgets.entry("account", "", "default"), 100),
-            "max_jobs": ("Most jobs", widgets.entry("max-jobs", "", "8"), 80),
-            "slots": ("Slots", widgets.entry("slots", "", "automatic"), 90),
+            "place": ("Run on", widgets.menu("place", {k.label: name for name, k in _PLACES.items()}), 140)
         }
+        for name, option in _OF_PLACES.items():
+            assert option.form is not None
+            css = "hosts" if name == "ssh" else name.replace("_", "-")
+            control = widgets.menu(name, listed) if name == "partition" else widgets.entry(css)
+            place[name] = option.form[0], control, option.form[2]
         every = goal | size | place
         self._inputs = {name: control for name, (_, control, _) in every.items()}
         self._boxes = {name: widgets.field(*each) for name, each in every.items()}
@@ -91,9 +101,9 @@ class SettingsForm:
     def take(self, values: Json) -> Json:
         """Fill in the magic's options. Returns those that have no field here."""
         rest = options.given(values, [*options.SWEEP, *options.RESOURCES, *options.PLACE])
-        kinds = [kind for kind in _PLACES.values() if rest.get(kind)]
+        kinds = [kind for kind in _PLACES if rest.get(kind)]
         texts = {"place": kinds[0]} if kinds else {}
-        rest = {name: value for name, value in rest.items() if name not in ("slurm", "slurm_array")}
+        rest = {name: value for name, value in rest.items() if name not in _PLACES or name in _OF_PLACES}
         goals = [verb for verb in ("minimize", "maximize") if verb in rest]
         if len(goals) == 1:
             texts |= {"direction": goals[0], "metric": ", ".join(rest.pop(goals[0]))}
@@ -101,22 +111,24 @@ class SettingsForm:
         shown = self.texts()
         return {k: v for k, v in rest.items() if k not in shown or (isinstance(v, str) and shown[k] != v)}
 
-    def read(self, more: Json) -> tuple[Json, object]:
+    def read(self, more: Json) -> tuple[Json, Place | None]:
         """The arguments of Sweep, and the place. An error is shown under its row of fields, and raised."""
         texts = {name: value.strip() for name, value in self.texts().items()}
         kind = texts.pop("place")
-        hidden = [*(() if kind == "ssh" else ("ssh",)), *(() if "slurm" in kind else _ON_SLURM)]
+        own = _FIELDS[kind]
+        hidden = _OF_PLACES.keys() - own.keys()
         for name, box in self._boxes.items():
             widgets.reveal(box, name not in hidden)
-        self._inputs["slots"].placeholder = "1 a job" if "slurm" in kind else "automatic"
-        partition = self._partitions.get(texts["partition"], self._default) if "slurm" in kind else None
+            if name in own and (form := own[name].form) and form[1]:
+                self._inputs[name].placeholder = form[1]
+        partition = self._partitions.get(texts["partition"], self._default) if "partition" in own else None
         for note in self._notes.values():
             widgets.say(note, "")
         widgets.say(self._notes["place"], markup.faint(_limits(partition)) if partition else "")
         row = "goal"
         try:
             values = _values({k: v for k, v in texts.items() if v and k not in hidden}, more)
-            values |= {kind: texts["ssh"] if kind == "ssh" else kind != "local"} | more
+            values |= {kind: texts.get(kind, _PLACES[kind] is not Local)} | more
             row = "size"
             resources = options.resources(values)
             row = "place"

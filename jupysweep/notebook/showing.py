@@ -7,24 +7,24 @@ from typing import Any
 from IPython.core.getipython import get_ipython
 from IPython.display import display
 
+from jupysweep.control import Control
 from jupysweep.notebook.panel import Panel
-from jupysweep.sweep import Sweep
 from jupysweep.waiting import StoppedWaiting
 
 _panels: dict[tuple[str, str], Panel] = {}
 _shown_in: dict[Panel, object] = {}
 
 
-def panel_of(sweep: Sweep) -> Panel:
-    key = str(sweep.path), sweep._store.folder.id
+def panel_of(sweep: Control) -> Panel:
+    key = str(sweep.path), sweep.view.folder.id
     if key not in _panels:
         _panels[key] = Panel(sweep)
-    elif sweep._last_on is not None:  # This handle knows the user's own cluster, to start on it again.
-        _panels[key].sweep._last_on = sweep._last_on
+    elif sweep.started_on is not None:  # This handle knows the user's own cluster, to start on it again.
+        _panels[key].sweep.started_on = sweep.started_on
     return _panels[key]
 
 
-def show(sweep: Sweep) -> Panel:
+def show(sweep: Control) -> Panel:
     """Display the panel, once in a cell: `sweep.start()` shows it, and is also the cell's value."""
     shell: Any = get_ipython()
     panel, cell = panel_of(sweep), shell.get_parent()["header"]["msg_id"]
@@ -37,9 +37,9 @@ def show(sweep: Sweep) -> Panel:
 
 
 @contextlib.contextmanager
-def while_waiting(sweep: Sweep) -> Iterator[None]:
+def while_waiting(sweep: Control) -> Iterator[None]:
     """Keep the panel in sight of a cell that waits, and make an interrupt end only the waiting."""
-    shown = (str(sweep.path), sweep._store.folder.id) in _panels
+    shown = (str(sweep.path), sweep.view.folder.id) in _panels
     panel = show(sweep) if sweep.status in ("running", "paused") else panel_of(sweep) if shown else None
     try:
         if panel:

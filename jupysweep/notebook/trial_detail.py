@@ -4,10 +4,10 @@ import re
 import threading
 from collections.abc import Callable
 
+from jupysweep.control import Control
 from jupysweep.errors import SweepError, tail
 from jupysweep.notebook import widgets
 from jupysweep.spec.values import Json, duration_text
-from jupysweep.sweep import Sweep
 from jupysweep.views import markup
 from jupysweep.views.trial import Trial, log_heading
 
@@ -32,7 +32,7 @@ def _log(trial: Trial) -> str:
 class TrialDetail:
     def __init__(
         self,
-        sweep: Sweep,
+        sweep: Control,
         act: Callable[[Callable[[], object]], None],
         close: Callable[[], object],
     ) -> None:

@@ -7,13 +7,13 @@ from pathlib import Path
 from jupysweep.record.folder import Folder
 
 
-def superseded(folder: Folder, number: int, attempt: int, keep: list[str | None], ended: bool) -> list[Path]:
+def superseded(folder: Folder, number: int, attempt: int, keep: list[str], ended: bool) -> list[Path]:
     """A trial's checkpoints and drafts up to this attempt's, less those in `keep`, whose first is the newest.
 
     While the attempt runs, it may be writing drafts and newer ones, so those stay too.
     """
     parent = folder.checkpoints(number)
-    kept = [(folder.path / each).parent for each in keep if each]
+    kept = [(folder.path / each).parent for each in keep]
     try:
         names = os.listdir(parent)
     except FileNotFoundError:

@@ -2,12 +2,14 @@
 
 import hashlib
 import itertools
+import os
 import re
 import warnings
 from pathlib import Path
 
-from jupysweep.errors import BadInput
-from jupysweep.record.folder import Folder, check_name, is_sweep, sweeps_in
+from jupysweep.errors import BadInput, SweepError, did_you_mean
+from jupysweep.record.entries import Entry
+from jupysweep.record.folder import Folder, check_name, default_root, is_sweep, sweeps_in
 from jupysweep.record.presence import live_drivers, status
 from jupysweep.record.state import State
 from jupysweep.record.store import Store
@@ -15,7 +17,19 @@ from jupysweep.spec import objects
 from jupysweep.spec.definition import Definition, Label, essence
 from jupysweep.spec.objective import hashed
 from jupysweep.spec.space import Space
-from jupysweep.spec.values import Json, canonical, plural
+from jupysweep.spec.values import Json, canonical, path_text, plural
+
+
+def open_store(name_or_path: str | os.PathLike[str]) -> Store:
+    root, given = default_root(), path_text(name_or_path, "a sweep's name")
+    for path in (root / given, Path(os.path.expanduser(given))):
+        if is_sweep(path):
+            store = Store(Folder(Path(os.path.abspath(path))))
+            if not store.state.given:
+                raise SweepError(f"{path} was cut short while it was being created. Create the sweep again.")
+            return store
+    hint = did_you_mean(given, [path.name for path in sweeps_in(root)])
+    raise BadInput(f"there is no sweep {given!r} in {root}.{hint or ' Give the path of its folder.'}")
 
 
 def define(root: Path, name: str | None, given: Json, pickles: dict[str, bytes]) -> Store:
@@ -47,7 +61,7 @@ def define(root: Path, name: str | None, given: Json, pickles: dict[str, bytes])
 def notice_edits(store: Store) -> None:
     """Give the objective a new version if its files have changed since it was defined."""
 
-    def entries(state: State) -> list[Json]:
+    def entries(state: State) -> list[Entry]:
         objective = state.settings["objective"]
         before = state.definition.objective.sources
         now = before | hashed(before)
@@ -70,7 +84,7 @@ def _same(one: object, other: object) -> bool:
     return canonical(essence(one)) == canonical(essence(other))
 
 
-def _entries(state: State, given: Json, name: str) -> list[Json]:
+def _entries(state: State, given: Json, name: str) -> list[Entry]:
     if not state.given:
         return [{"op": "define", "given": given, "set": given}]
     changes = {key: value for key, value in given.items() if not _same(value, state.given.get(key, {}))}
@@ -88,8 +102,8 @@ def _entries(state: State, given: Json, name: str) -> list[Json]:
             "Give the new sweep another name."
         )
     merged.check()
-    entries: list[Json] = [{"op": "define", "given": given, "set": changes}] if changes else []
-    return entries + ([{"op": "retry", "trials": retry}] if retry else [])
+    entries: list[Entry] = [{"op": "define", "given": given, "set": changes}] if changes else []
+    return [*entries, {"op": "retry", "trials": retry}] if retry else entries
 
 
 def _failed_by_a_wrong_name(state: State) -> list[int]:
@@ -97,7 +111,7 @@ def _failed_by_a_wrong_name(state: State) -> list[int]:
     if state.present or state.counts["complete"] or state.counts["pruned"]:
         return []
     failed = (trial for trial in state.trials if trial.state == "failed")
-    return [trial.number for trial in failed if (trial.attempts[-1].end or {}).get("cause") == "no metric"]
+    return [trial.number for trial in failed if trial.cause == "no metric"]
 
 
 def _drop_twin_pickle(store: Store, before: Json, given: Json) -> None:

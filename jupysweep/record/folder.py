@@ -1,4 +1,4 @@
-"""Where things lie in a sweep's folder, and the two ways in which a file appears there."""
+"""A sweep's folder on disk: making it, finding it, and how a file appears there."""
 
 from __future__ import annotations
 
@@ -12,9 +12,10 @@ from typing import Any
 
 from jupysweep.errors import BadInput, SweepError, brief
 from jupysweep.permissions import make_private
+from jupysweep.record import layout
 from jupysweep.spec.values import path_text
 
-FORMAT = 1
+FORMAT = 2
 
 _MARKER = "sweep.json"
 _PARTS = ("ledger", "drivers", "code", "trials", "output", "checkpoints", "jobs")
@@ -76,10 +77,11 @@ class Folder:
             version, self.id = marker["format"], str(marker["id"])
         except (ValueError, KeyError, TypeError) as error:
             raise SweepError(f"{path / _MARKER} is not a sweep's marker ({error!r}). Restore it.") from None
-        if version != FORMAT:
+        if version not in range(1, FORMAT + 1):
             raise SweepError(
-                f"{path} has format {version}, and this jupysweep reads format {FORMAT}. Upgrade jupysweep."
+                f"{path} has format {version}, and this jupysweep reads up to {FORMAT}. Upgrade jupysweep."
             )
+        self._format = version
         self.ledger, self.drivers, self.code = path / "ledger", path / "drivers", path / "code"
         self.jobs = path / "jobs"
 
@@ -108,26 +110,34 @@ class Folder:
     def relative(self, path: Path) -> str:
         return str(path)[len(str(self.path)) + 1 :]
 
+    def upgrade(self) -> None:
+        """Call this before writing. What format 1 holds means the same in format 2, so only the marker changes."""
+        if self._format < FORMAT:
+            draft = self.path / f".{secrets.token_hex(8)}"
+            publish(draft, json.dumps({"format": FORMAT, "id": self.id}).encode())
+            draft.replace(self.path / _MARKER)
+            self._format = FORMAT
+
     def keep_code(self, files: dict[str, bytes]) -> None:
         for name, data in files.items():
             if not (self.code / name).exists():
                 publish(self.code / name, data, private=True)
 
     def run_id(self, number: int) -> str:
-        return f"{self.id}-{number}"
+        return layout.run_id(self.id, number)
 
     def trial_dir(self, number: int) -> Path:
-        return self.path / f"trials/{number}"
+        return self.path / layout.trial_dir(number)
 
     def checkpoints(self, number: int) -> Path:
-        return self.path / f"checkpoints/{number}"
+        return self.path / layout.checkpoints(number)
 
     def output(self, number: int, attempt: int, rank: int = 0) -> Path:
-        return self.path / f"output/{number}.{attempt}.{rank}.log"
+        return self.path / layout.output(number, attempt, rank)
 
     def facts(self, driver: str) -> Path:
         """A driver's log. Its modification time is the driver's heartbeat."""
-        return self.drivers / f"{driver}.jsonl"
+        return self.path / layout.facts(driver)
 
     def driver_output(self, driver: str) -> Path:
         return self.drivers / f"{driver}.log"

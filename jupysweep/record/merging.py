@@ -1,15 +1,20 @@
 """Join the finished trials of other folders, such as shards, to a sweep."""
 
 import json
-import secrets
+import os
 import shutil
 import warnings
+from typing import get_args
 
 from jupysweep.errors import BadInput
+from jupysweep.record import budget, presence
+from jupysweep.record.entries import Claim, End, Entry, NoteKind, leave
+from jupysweep.record.facts import Report
 from jupysweep.record.folder import publish
-from jupysweep.record.state import FINAL, State, TrialRecord
+from jupysweep.record.state import State
 from jupysweep.record.store import Store
-from jupysweep.spec.values import Json, canonical, plural
+from jupysweep.record.trials import FINAL, TrialRecord
+from jupysweep.spec.values import canonical, plural
 
 
 def _origin(trial: TrialRecord) -> str:
@@ -36,9 +41,7 @@ def _merge_one(target: Store, source: Store) -> int:
     known = {_origin(trial) for trial in target.state.trials if trial.attempts}
     new = [t for t in source.state.trials if t.state in FINAL and t.attempts and _origin(t) not in known]
     tried = {canonical(trial.params) for trial in target.state.trials if trial.state in FINAL}
-    if repeated := [
-        t for t in new if "draw" in t.attempts[0].claim and t.params and canonical(t.params) in tried
-    ]:
+    if repeated := [t for t in new if t.is_drawn and t.params and canonical(t.params) in tried]:
         warnings.warn(
             f"{source.folder.path} repeats {plural(len(repeated), 'point')}, which are left out. "
             "Did two folders run the same shard?",
@@ -48,42 +51,45 @@ def _merge_one(target: Store, source: Store) -> int:
         new = [trial for trial in new if trial.number not in numbers]
     if not new:
         return 0
-    driver, first = secrets.token_hex(4), len(target.state.trials)
+    join = presence.joining(os.getpid(), "merge") | {"source": str(source.folder.path)}
+    driver, first = join["driver"], len(target.state.trials)
     shared_epoch = _shared_epoch(target.state, source.state)
-    facts: list[Json] = []
-    entries: list[Json] = []
+    facts: list[Report] = []
+    entries: list[Entry] = []
     for number, trial in enumerate(new, first):
-        about = {"trial": number, "attempt": 0}
-        facts += [{"op": "report", **about, "row": row} for row in trial.history]
+        facts += [{"op": "report", "trial": number, "attempt": 0, "row": row} for row in trial.history]
         _check_unchanged(target.refresh(), target, first)
-        checkpoint = _copy_files(target, source, trial, number)
-        last = trial.attempts[-1]
-        claim = {key: value for key, value in last.claim.items() if key not in ("draw", "kept", "lineage")}
-        if "draw" in (drawn := trial.attempts[0].claim) and drawn["epoch"] == shared_epoch:
-            claim["draw"] = drawn["draw"]  # So that going on here does not make it again.
-        notes = {kind: trial.notes(kind) for kind in ("suggested", "system", "user", "run")}
-        ours = {"driver": driver, "params": trial.given, "checkpoint": checkpoint, "notes": notes}
-        entries.append(claim | about | ours | {"origin": _origin(trial)})
-        result = {"state": trial.state, "metrics": trial.metrics, "reports": len(trial.history)}
-        entries.append((last.end or {}) | about | result)
+        entries += _as_one_attempt(
+            trial, number, driver, _copy_files(target, source, trial, number), shared_epoch
+        )
     # The files and the log are in place before one entry makes all of it part of the sweep.
     publish(target.folder.facts(driver), "".join(json.dumps(fact) + "\n" for fact in facts).encode())
-    join = {"op": "join", "driver": driver, "kind": "merge", "starts": False, "from": str(source.folder.path)}
 
-    def decide(state: State) -> list[Json]:
+    def decide(state: State) -> list[Entry]:
         _check_unchanged(state, target, first)
-        space = state.definition.space
-        points = {space.key(trial.given) for trial in (*state.trials, *new)} - {None}
-        whole = space.params and len(points) == space.size and not state.waiting
-        return [
-            join,
-            *entries,
-            {"op": "leave", "driver": driver} | ({"outcome": "finished"} if whole else {}),
-        ]
+        points = {state.definition.space.key(trial.given) for trial in (*state.trials, *new)} - {None}
+        whole = len(points) == budget.points(state) and not state.waiting
+        return [join, *entries, leave(driver, {"outcome": "finished"} if whole else {})]
 
     target.publish(decide)
     target.refresh()
     return len(new)
+
+
+def _as_one_attempt(
+    trial: TrialRecord, number: int, driver: str, checkpoint: str | None, shared_epoch: int | None
+) -> tuple[Claim, End]:
+    assert trial.end is not None
+    claim, end, drawn = trial.attempts[-1].claim.copy(), trial.end.copy(), trial.attempts[0].claim
+    claim.pop("draw", None), claim.pop("kept", None), claim.pop("lineage", None)
+    if "draw" in drawn and drawn["epoch"] == shared_epoch:
+        claim["draw"] = drawn["draw"]  # So that going on here does not make it again.
+    claim["notes"] = {kind: trial.notes(kind) for kind in get_args(NoteKind)}
+    claim.update({"trial": number, "attempt": 0, "driver": driver, "params": trial.given})
+    claim.update({"checkpoint": checkpoint, "origin": _origin(trial)})
+    end.update({"trial": number, "attempt": 0, "state": trial.state, "metrics": trial.metrics})
+    end["reports"] = len(trial.history)
+    return claim, end
 
 
 def _shared_epoch(one: State, other: State) -> int | None:

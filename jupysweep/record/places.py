@@ -10,9 +10,11 @@ from jupysweep.spec.places import Place, place_from_json
 from jupysweep.spec.values import Json, canonical
 
 
-def record_place(folder: Folder, place: Place) -> Json:
-    """The same for equal places."""
-    whole, public = place.on_record(), place.public()
+def record_place(folder: Folder, place: Place) -> Json | None:
+    """The same for equal places. None for a user's own cluster."""
+    if not (whole := place.on_record()):
+        return None
+    public = place.public()
     if whole == public:
         return public
     folder.keep_code(

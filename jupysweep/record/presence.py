@@ -3,14 +3,16 @@
 import contextlib
 import functools
 import os
+import secrets
 import socket
 from pathlib import Path
 
 import psutil
 
+from jupysweep.record import budget
+from jupysweep.record.entries import DriverKind, Join
 from jupysweep.record.folder import Folder
 from jupysweep.record.state import DriverRecord, State
-from jupysweep.spec.values import Json
 
 HEARTBEAT_S = 5.0
 LAPSE_S = float(os.environ.get("JUPYSWEEP_LAPSE_S", 120))
@@ -29,10 +31,18 @@ def _born(process: psutil.Process) -> float:
     return round(process.create_time() - (psutil.boot_time() if psutil.LINUX else 0), 1)
 
 
-def identity(pid: int) -> Json:
-    """What lets another process tell whether this one still lives."""
-    born = _born(psutil.Process(pid))
-    return {"host": socket.gethostname(), "table": _process_table(), "pid": pid, "born": born}
+def joining(pid: int, kind: DriverKind) -> Join:
+    """The entry for a new driver in this process of this host."""
+    return {
+        "op": "join",
+        "driver": secrets.token_hex(4),
+        "kind": kind,
+        "starts": kind != "merge",
+        "host": socket.gethostname(),
+        "table": _process_table(),
+        "pid": pid,
+        "born": _born(psutil.Process(pid)),
+    }
 
 
 def is_alive(folder: Folder, driver: DriverRecord) -> bool:
@@ -57,24 +67,11 @@ def live_drivers(folder: Folder, state: State) -> dict[str, DriverRecord]:
     return {name: driver for name, driver in state.present.items() if is_alive(folder, driver)}
 
 
-def is_spent(state: State) -> bool:
-    budget = state.definition.trials
-    return budget is not None and len(state.trials) >= budget and not state.waiting and not state.running
-
-
 def status(state: State, driven: bool) -> str:
     if driven:
         return "paused" if state.paused else "running"
     if state.outcome in ("finished", "failed"):
         return state.outcome
-    if is_spent(state):
+    if budget.is_spent(state):
         return "failed" if state.counts["failed"] == len(state.trials) else "finished"
     return "paused" if state.paused else "idle"
-
-
-def every_trial_failed(state: State) -> str:
-    last = state.trials[-1]
-    return (
-        "Every trial failed. Mend the cause. Then call retry_failed(), or `jupysweep retry`, and run the sweep again "
-        f"under its name. Trial {last.number}:\n{last.error}"
-    )

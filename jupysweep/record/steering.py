@@ -6,7 +6,9 @@ from collections.abc import Mapping
 from typing import Any
 
 from jupysweep.errors import BadInput, brief, did_you_mean
-from jupysweep.record.state import FINAL, State, TrialRecord
+from jupysweep.record.entries import Entry
+from jupysweep.record.state import State
+from jupysweep.record.trials import FINAL, TrialRecord
 from jupysweep.spec import objects
 from jupysweep.spec.definition import Definition, essence, read_settings
 from jupysweep.spec.distributions import Distribution
@@ -25,19 +27,19 @@ def find_trial(state: State, number: Any) -> TrialRecord:
     return state.trials[int(number)]
 
 
-def stop_trial(state: State, number: Any) -> list[Json]:
+def stop_trial(state: State, number: Any) -> list[Entry]:
     trial = find_trial(state, number)
     return [] if trial.state in FINAL else [{"op": "stop_trial", "trial": trial.number}]
 
 
-def ask_stack(state: State, number: Any) -> list[Json]:
+def ask_stack(state: State, number: Any) -> list[Entry]:
     trial = find_trial(state, number)
     if trial.state != "running":
         raise BadInput(f"trial {number} is {trial.state}; only a running trial has a stack.")
     return [{"op": "ask_stack", "trial": trial.number}]
 
 
-def enqueue(state: State, params: Any, tags: Any, pickles: objects.Pickles) -> list[Json]:
+def enqueue(state: State, params: Any, tags: Any, pickles: objects.Pickles) -> list[Entry]:
     """Adds the pickles of any values that need one."""
     if (
         not isinstance(params, Mapping)
@@ -76,8 +78,8 @@ def enqueue(state: State, params: Any, tags: Any, pickles: objects.Pickles) -> l
     given = {name: value for name, value in given.items() if name not in space.params or name in space.names}
     given |= {name: value for name, value in space.nest(flat).items() if name in given or value != {}}
     state.definition.objective.check_names(list(given), space)
-    entry = {"op": "enqueue", "params": given, "tags": [str(plain(tag, "a tag")) for tag in tags]}
-    new = {"op": "update", "set": {"objects": objects.joined(state.definition.objects, table)}}
+    entry: Entry = {"op": "enqueue", "params": given, "tags": [str(plain(tag, "a tag")) for tag in tags]}
+    new: Entry = {"op": "update", "set": {"objects": objects.joined(state.definition.objects, table)}}
     return [new, entry] if table else [entry]
 
 
@@ -108,12 +110,12 @@ def _by_name(
     return found
 
 
-def retry_failed(state: State) -> list[Json]:
+def retry_failed(state: State) -> list[Entry]:
     failed = [trial.number for trial in state.trials if trial.state == "failed"]
     return [{"op": "retry", "trials": failed}] if failed else []
 
 
-def update(state: State, given: Json, pickles: objects.Pickles) -> list[Json]:
+def update(state: State, given: Json, pickles: objects.Pickles) -> list[Entry]:
     changes, definition = read_settings(given), state.definition
     if "space" in given:
         table = objects.table_of(Space.of(given["space"]), definition.objective.command is not None, pickles)

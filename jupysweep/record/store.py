@@ -9,13 +9,15 @@ import os
 import re
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
-from jupysweep.errors import SweepError
+from jupysweep.errors import NewerFormat, SweepError
+from jupysweep.record.entries import ENTRY_OPS, Entry
+from jupysweep.record.facts import About, Fact
 from jupysweep.record.folder import Folder, publish
-from jupysweep.record.state import State, parse_lines
-from jupysweep.spec.values import Json
+from jupysweep.record.state import State
+from jupysweep.record.trials import parse_lines
 
 PACK = 1000  # Ledger files to a pack: a copy of them in one file, since each open is slow on a shared disk.
 
@@ -71,42 +73,39 @@ class Store:
                     self._growing.discard(driver)
             return self.state
 
-    def reread(self, driver: str) -> None:
-        """Read on in the log of a driver that has left."""
-        with self.lock:
-            self._growing.add(driver)
-            self.refresh()
-
-    def publish(self, decide: Callable[[State], list[Json]]) -> list[Json]:
+    def publish(self, decide: Callable[[State], Sequence[Entry]]) -> Sequence[Entry]:
         """Add the entries that `decide` returns, atomically, as the next word on the state that it saw.
 
         If another writer gets in first, `decide` is asked again. Returns what was added.
         """
         with self.lock:
-            while entries := decide(self.state):
-                stamped = [{"time": round(time.time(), 3), **entry} for entry in entries]
-                data = json.dumps(stamped).encode()
-                if publish(self._entry_path(), data):
-                    self._fold_file(data)
-                    if self._next % PACK == 0:
-                        with contextlib.suppress(OSError):  # Readers can do without it.
-                            publish(self._pack_path(self._next - PACK), b"\n".join(self._unpacked))
-                    return stamped
+            while (entries := decide(self.state)) and not self.append(entries):
                 self.refresh()
-            return []
+            return entries
+
+    def append(self, entries: Sequence[Entry]) -> bool:
+        """Add entries after the last that were read. False if another writer has got there first."""
+        self.folder.upgrade()
+        now = round(time.time(), 3)
+        data = json.dumps([{"time": now, **entry} for entry in entries]).encode()
+        if not publish(self._entry_path(), data):
+            return False
+        self._fold_file(data)
+        if self._next % PACK == 0:
+            with contextlib.suppress(OSError):  # Readers can do without it.
+                publish(self._pack_path(self._next - PACK), b"\n".join(self._unpacked))
+        return True
 
     def write_as(self, driver: str) -> None:
         """Become the one writer of a driver's log."""
         self._writer = driver
 
-    def note(self, fact: Json) -> None:
-        """Add a fact to the state now, and to the log at the next `flush`."""
-        assert self._writer is not None
+    def log(self, fact: Fact) -> None:
+        """Add a fact, which the state has already, to the log at the next `flush`."""
         self._unwritten += json.dumps(fact, separators=(",", ":")).encode() + b"\n"
-        self.state.apply_fact(self._writer, fact)
 
     def flush(self, *, sync: bool = False) -> None:
-        """Write the facts noted so far. Closing the file each time is what shows them to other NFS hosts."""
+        """Write the facts logged so far. Closing the file each time is what shows them to other NFS hosts."""
         if not self._unwritten and not (sync and self._unsynced):
             return
         assert self._writer is not None
@@ -157,15 +156,17 @@ class Store:
         self._unpacked.append(data)
         self._fold(entries)
 
-    def _fold(self, entries: list[Json]) -> None:
-        self._next += 1
+    def _fold(self, entries: list[Entry]) -> None:
+        for op in {entry["op"] for entry in entries} - ENTRY_OPS:
+            raise NewerFormat(f"an entry {op!r} in {self._entry_path()}")
         for entry in entries:
             self.state.apply(entry)
             if entry["op"] == "join":
                 self._offsets[entry["driver"]] = 0
                 self._growing.add(entry["driver"])
+        self._next += 1
 
-    def _read_facts(self, driver: str) -> Iterator[Json]:
+    def _read_facts(self, driver: str) -> Iterator[Fact]:
         try:
             log = self.folder.facts(driver).open("rb")
         except FileNotFoundError:
@@ -181,20 +182,22 @@ class Store:
                 if len(whole) < len(chunk):
                     return
 
-    def _parse(self, data: bytes, path: Path) -> list[Json]:
+    def _parse(self, data: bytes, path: Path) -> list[Fact]:
         """The facts that are needed now. Most of a large sweep is reports that are never looked at."""
         now: list[bytes] = []
         places: dict[bytes, list[bytes]] = {}
-        later: list[tuple[Json, list[bytes]]] = []
+        later: list[tuple[About, list[bytes]]] = []
         for line in data.splitlines():
             head = line.partition(b',"row":')[0]
             if head not in places:
                 match = _REPORT.fullmatch(head)
-                about = {"trial": int(match[1]), "attempt": int(match[2])} if match else {}
-                places[head] = [] if about and self.state.is_settled(about) else now
-                later += [] if places[head] is now else [(about, places[head])]
+                about = About(trial=int(match[1]), attempt=int(match[2])) if match else None
+                places[head] = now
+                if about and self.state.is_settled(about):
+                    places[head] = []
+                    later.append((about, places[head]))
             places[head].append(line)
-        facts = parse_lines(now, path)
+        facts: list[Fact] = parse_lines(now, path)
         for about, lines in later:
             self.state.shelve(about, lines)
         return facts

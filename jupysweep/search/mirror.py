@@ -13,7 +13,8 @@ from optuna.storages import BaseStorage
 from optuna.study import StudyDirection
 from optuna.trial import FrozenTrial, TrialState
 
-from jupysweep.record.state import State, TrialRecord
+from jupysweep.record.state import State
+from jupysweep.record.trials import TrialRecord
 from jupysweep.search.encoding import Codec, holding
 from jupysweep.spec.values import Json, plain
 

@@ -2,11 +2,19 @@
 
 import itertools
 import random
+from collections.abc import Callable
 from typing import Any
 
-from jupysweep.record.state import State, TrialRecord
+from jupysweep.record.entries import Lineage, Start
+from jupysweep.record.facts import Verdict
+from jupysweep.record.state import State
+from jupysweep.record.trials import TrialRecord
+from jupysweep.search.draws import Draws
+from jupysweep.search.policy import Policy, Seed
+from jupysweep.search.tried import Tried
 from jupysweep.spec.distributions import Distribution
 from jupysweep.spec.params import Choice, Integer, Param, Uniform
+from jupysweep.spec.policies import PBT
 from jupysweep.spec.values import Json
 
 SHARE = 0.25  # The worst quarter copy from the best quarter.
@@ -14,11 +22,13 @@ RESAMPLE = 0.25  # The chance that a copied parameter is drawn anew rather than 
 MAX_FAILURES = 3  # In a row, before a member is given up.
 
 
-class Population:
-    def __init__(self, state: State, seed: object) -> None:
-        self._state, self._seed = state, seed
-        described = state.definition.sampler
-        self._size, self._interval, self._steps = (described[k] for k in ("population", "interval", "steps"))
+class PBTPolicy(Policy):
+    learns = True
+
+    def __init__(self, state: State, seed: Seed, pbt: PBT) -> None:
+        super().__init__(state, seed, None)
+        self._size, self._interval, self._steps = pbt.population, pbt.interval, pbt.steps
+        self._draws, self._tried = Draws("random", self._space, seed), Tried(state)
         self._members: dict[int, list[TrialRecord]] = {}
         self._unplaced: list[TrialRecord] = []
         self._counted = 0
@@ -30,21 +40,50 @@ class Population:
         self._catch_up()
         return self._vacancies() + len(self._ready())
 
-    def founding(self, number: int) -> Json:
-        """The lineage of a trial that starts a new member."""
+    def propose(self, count: int) -> Callable[[], list[Start]]:
+        start = self._next()
+        if "params" not in start:
+            draw = self._tried.next_draw()
+            start.update({"params": self._space.nest(self._draws.point(draw, False)), "draw": draw})
+        return lambda: [start]
+
+    def complete(self, enqueued: TrialRecord) -> Callable[[], list[Start]]:
+        (start,) = super().complete(enqueued)()
+        return lambda: [start | {"lineage": self._founding(enqueued.number)}]
+
+    @property
+    def judges(self) -> bool:
+        return True
+
+    def judge(self, trial: TrialRecord, row: Json, saved: bool) -> Verdict | None:
+        last = row["step"] >= self._steps and self._state.definition.metrics[0] in row
+        return (
+            "stretch" if trial.lineage and row["step"] >= trial.lineage["until"] and (saved or last) else None
+        )
+
+    def fault(self, trial: TrialRecord) -> str | None:
+        if trial.state != "complete" or trial.restart[1] or not trial.lineage or trial.lineage["parent"]:
+            return None
+        return (
+            f"PBT copies checkpoints, and trial {trial.number} wrote none. "
+            "Pass checkpoint= to js.report(), and go on from js.restore()."
+        )
+
+    def _founding(self, number: int) -> Lineage:
+        """Of a trial that starts a member from scratch."""
         return {"member": number, "parent": None, "start": 0, "until": self._until(0)}
 
-    def next(self) -> Json:
-        """The next stretch's claim. Without `params` it starts from scratch, and needs a draw."""
+    def _next(self) -> Start:
+        """Without `params` it starts from scratch, and needs a draw."""
         self._catch_up()
         number = len(self._state.trials)
         if self._vacancies():
-            return {"lineage": self.founding(number)}
+            return {"lineage": self._founding(number)}
         member = min(self._ready(), key=lambda each: (len(self._members[each]), each))
         rng = random.Random(repr((self._seed, number)))
         parent = self._parent(member, rng)
         if parent is None:
-            return {"lineage": self.founding(member)}
+            return {"lineage": self._founding(member)}
         params = parent.given
         if parent is not self._members[member][-1]:
             space = self._state.definition.space
@@ -53,27 +92,31 @@ class Population:
             inactive = space.params.keys() - space.point(lambda k, _: space.flatten(params).get(k)).keys()
             params = space.nest({k: v for k, v in space.flatten(params).items() if k not in inactive})
         start = _reached(parent)
-        lineage = {"member": member, "parent": parent.number, "start": start, "until": self._until(start)}
+        lineage: Lineage = {
+            "member": member,
+            "parent": parent.number,
+            "start": start,
+            "until": self._until(start),
+        }
         return {"params": params, "checkpoint": parent.restart[1], "lineage": lineage}
 
-    def spare(self) -> list[TrialRecord]:
-        """Stretches whose checkpoints no stretch can need any more, the best trial's aside. Each is given once."""
+    def freed(self) -> list[int]:
+        """Stretches whose checkpoints no stretch can need any more, the best trial's aside."""
         self._catch_up()
         state = self._state
-        needed = {state.trials[n].lineage.get("parent") for n in state.running | state.waiting}
+        needed = {line["parent"] for n in state.running | state.waiting if (line := state.trials[n].lineage)}
         needed |= {t.number for m in self._members for t in self._usable(m)}
         failed = (t for stretches in self._members.values() for t in stretches if t.state == "failed")
         needed |= {
-            number for t in failed for number in (t.number, t.lineage["parent"])
+            number for t in failed for number in (t.number, _lineage(t)["parent"])
         }  # They may be retried.
         best = [state.best] if state.best else []
         needed |= state.running | state.waiting | {trial.number for trial in best}
         recent = [*self._once_best, *(t for stretches in self._members.values() for t in stretches[-8:])]
         self._once_best = best
-        spare = {(t.number, len(t.attempts)): t for t in recent if t.number not in needed}
-        new = spare.keys() - self._spared
+        new = {(t.number, len(t.attempts)) for t in recent if t.number not in needed} - self._spared
         self._spared |= new
-        return [spare[key] for key in new]
+        return [number for number, _ in new]
 
     def _until(self, start: int) -> int:
         return int(min(start + self._interval, self._steps))
@@ -108,7 +151,7 @@ class Population:
     def _parent(self, member: int, rng: random.Random) -> TrialRecord | None:
         own = self._members[member][-1]
         alive = own.state == "complete"
-        step = _reached(own) if alive else own.lineage["start"]
+        step = _reached(own) if alive else _lineage(own)["start"]
         rivals = []
         for other in self._members:
             # Compare like with like: a member that is ahead is judged by its stretch nearest to this one.
@@ -117,7 +160,7 @@ class Population:
                 rivals.append(next((each for each in usable if _reached(each) >= step), usable[-1]))
         ranked = sorted(
             [*rivals, *([own] if alive else [])],
-            key=lambda each: (self._state.score(each), each.lineage["member"]),
+            key=lambda each: (self._state.score(each), _lineage(each)["member"]),
         )
         few = max(1, int(len(ranked) * SHARE))
         if alive and (not rivals or all(own is not each for each in ranked[-few:])):
@@ -125,14 +168,19 @@ class Population:
         return rng.choice(ranked[:few]) if ranked else None
 
 
+def _lineage(stretch: TrialRecord) -> Lineage:
+    assert stretch.lineage is not None
+    return stretch.lineage
+
+
 def _paused(trial: TrialRecord) -> bool:
     """Whether a stretch stopped at its interval, and not because the objective came to its own end."""
-    return (trial.attempts[-1].end or {}).get("cause") == "stretch"
+    return trial.cause == "stretch"
 
 
 def _reached(trial: TrialRecord) -> int:
     rows = trial.attempts[-1].rows
-    return int(rows[trial.attempts[-1].counted() - 1]["step"] if rows else trial.lineage["until"])
+    return int(rows[trial.attempts[-1].counted() - 1]["step"] if rows else _lineage(trial)["until"])
 
 
 def _explore(param: Param, old: Json, label: str, rng: random.Random) -> Any:

@@ -11,7 +11,8 @@ from optuna import pruners, samplers
 from optuna.distributions import BaseDistribution, json_to_distribution
 from optuna.trial import TrialState
 
-from jupysweep.record.state import State, TrialRecord
+from jupysweep.record.state import State
+from jupysweep.record.trials import TrialRecord
 from jupysweep.search.mirror import STUDY_NAME, Mirror
 from jupysweep.search.rungs import RungPruner
 from jupysweep.spec.params import Param
@@ -83,8 +84,10 @@ class Study:
         # GridSampler repeats points for trials that start while its last ones run.
         return max(0, getattr(self._study.sampler, "_n_min_trials", math.inf) - len(self._state.drawn))
 
-    def ask(self, enqueued: TrialRecord | None, is_new: Callable[[Json], bool]) -> Callable[[], Json]:
-        """Sample a new trial's point, or what an enqueued one lacks. Gives `point` and `attrs`."""
+    def ask(
+        self, enqueued: TrialRecord | None, is_new: Callable[[Json], bool]
+    ) -> Callable[[], tuple[Json, Json]]:
+        """Sample a new trial's point, or what an enqueued one lacks. Gives it with the sampler's attributes."""
         self.mirror.sync()
         number = self.mirror.open_draft() if enqueued is None else enqueued.number
         space = self._state.definition.space
@@ -100,7 +103,7 @@ class Study:
             codec = self.mirror.codecs[label]
             return codec.decode(_suggest(self._open[number], label, codec.distribution))
 
-        def sample() -> Json:
+        def sample() -> tuple[Json, Json]:
             if reseed:
                 self._study.sampler.reseed_rng()
             for _ in range(3):
@@ -109,7 +112,7 @@ class Study:
                 point = space.point(pick)
                 if enqueued or is_new(point):
                     break
-            return {"point": point, "attrs": plain(self.mirror.trials[number].system_attrs, "an attribute")}
+            return point, plain(self.mirror.trials[number].system_attrs, "an attribute")
 
         return sample
 

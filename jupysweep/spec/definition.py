@@ -9,7 +9,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-from jupysweep.errors import BadInput, brief, did_you_mean, require
+from jupysweep.errors import BadInput, NewerFormat, brief, did_you_mean, require
 from jupysweep.spec import command, inspection, objects
 from jupysweep.spec.objective import Objective, pickle_name, read_objective
 from jupysweep.spec.policies import PBT, Rungs
@@ -62,6 +62,10 @@ class Definition:
 
     @classmethod
     def from_json(cls, data: Json) -> Definition:
+        """A setting that is missing has the meaning that it had in format 1, which is its default here."""
+        for kind, part in ((cls, data), (Objective, data["objective"]), (Resources, data["resources"])):
+            for name in part.keys() - {each.name for each in dataclasses.fields(kind)}:
+                raise NewerFormat(f"the setting {name!r}")
         parts: Json = {
             "objective": Objective(**data["objective"]),
             "space": Space.from_json(data["space"]),
@@ -78,6 +82,11 @@ class Definition:
     def signs(self) -> list[int]:
         """For each objective, the factor that makes lower better."""
         return [1] * len(self.minimize) + [-1] * len(self.maximize)
+
+    @property
+    def pbt(self) -> PBT | None:
+        given = self.sampler
+        return PBT(given["population"], given["interval"], given["steps"]) if given["name"] == "pbt" else None
 
     @property
     def needs_metric(self) -> bool:

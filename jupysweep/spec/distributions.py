@@ -6,7 +6,7 @@ from functools import cached_property
 from statistics import NormalDist
 from typing import Any
 
-from jupysweep.errors import BadInput, brief, require
+from jupysweep.errors import BadInput, NewerFormat, brief, require
 from jupysweep.spec.params import Choice, Constant, Integer, Param, Uniform, exact
 from jupysweep.spec.values import Json, finite, is_number
 
@@ -163,7 +163,9 @@ class ScipyDistribution(Distribution):
 
 def param_from_json(data: Json) -> Param:
     kinds = (Uniform, Integer, Choice, Constant, WandbDistribution, ScipyDistribution)
-    made: type[Param] = next(kind for kind in kinds if kind.kind == data["kind"])
+    made: type[Param] | None = next((kind for kind in kinds if kind.kind == data["kind"]), None)
+    if made is None:
+        raise NewerFormat(f"a parameter of the kind {data['kind']!r}")
     return made(**{key: value for key, value in data.items() if key != "kind"})
 
 

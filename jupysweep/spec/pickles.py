@@ -20,6 +20,10 @@ from jupysweep.spec.fingerprint import Fingerprint, is_environment, uses
 
 LARGE_BYTES = 100 * 2**20
 
+# A pickle of format 1 names what the objective took from jupysweep by where that was then.
+_MOVED_MODULES = {"jupysweep.trial.api": "jupysweep.trial.process.api"}
+_MOVED = {("jupysweep.spec.params", "Law"): ("jupysweep.spec.distributions", "WandbDistribution")}
+
 
 class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
     """Cloudpickle would write out the whole environment, tokens and all. Here it stands for the reader's own."""
@@ -69,6 +73,9 @@ class Unpickler(pickle.Unpickler):
     def __init__(self, stream: IO[bytes]) -> None:
         super().__init__(stream)
         self._environments: dict[int, dict[str, str]] = {}
+
+    def find_class(self, module: str, name: str) -> Any:
+        return super().find_class(*_MOVED.get((module, name), (_MOVED_MODULES.get(module, module), name)))
 
     def persistent_load(self, pid: Any) -> dict[str, str]:
         return self._environments.setdefault(pid[0], {**os.environ, **dict(pid[1])})

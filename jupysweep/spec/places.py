@@ -8,9 +8,9 @@ import math
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, ClassVar
 
-from jupysweep.errors import BadInput, brief, did_you_mean
+from jupysweep.errors import BadInput, NewerFormat, brief, did_you_mean
 from jupysweep.spec.resources import MAX_COUNT, Resources
 from jupysweep.spec.values import Json, clock_s, path_text, plain, seconds, whole
 
@@ -29,8 +29,49 @@ _SAID_ELSEWHERE = {
 }  # fmt: skip
 
 
+@dataclass(frozen=True)
+class Option:
+    """An option of a place, as the command line, the magic and the builder offer it.
+
+    Attributes:
+        metavar: What the help shows for its value. "N" is a whole number.
+        many: Whether it is a list, and is repeated on a command line.
+        form: Its field in the builder, if it has one: a caption, a placeholder and a width.
+    """
+
+    name: str
+    metavar: str | None
+    help: str
+    many: bool = False
+    form: tuple[str, str, int] | None = None
+
+
+_SLOTS = Option(
+    "slots", "N", "Trials at once: on this machine, or in each job or host.", form=("Slots", "automatic", 90)
+)
+_GPU_IDS = Option("gpu_ids", "IDS", "The GPUs to use, such as 0,1.")
+_PYTHON = Option("python", "PATH", "The interpreter on the nodes or hosts.")
+
+
 @dataclass
 class Place:
+    """Each kind declares the `flag` that chooses it, its `label` in the builder, and its `offered` options.
+
+    A flag with a value gives the first argument.
+    """
+
+    flag: ClassVar[Option]
+    label: ClassVar[str | None] = None
+    offered: ClassVar[tuple[Option, ...]] = ()
+    waits: ClassVar[bool] = True  # Whether `jupysweep run` stays until the sweep ends.
+
+    def check(self, resources: Resources, detach: bool) -> None:
+        """Refuse what the description alone shows cannot work."""
+
+    def parts(self, resources: Resources) -> list[Place]:
+        """The places to try one by one, since a sweep would go on without any that fails."""
+        return [self]
+
     def to_json(self) -> Json:
         return {"kind": type(self).__name__, "arguments": self.arguments()}
 
@@ -79,6 +120,15 @@ class Local(Place):
     slots: int | None = None
     gpu_ids: Sequence[int | str] | str | None = None
 
+    flag = Option("local", None, "Run on this machine, as a new sweep does by default.")
+    label, offered = "this machine", (_SLOTS, _GPU_IDS)
+
+    def check(self, resources: Resources, detach: bool) -> None:
+        if resources.nodes > 1:
+            raise BadInput(
+                f"each trial asks for {resources.nodes} nodes; this is one. Use js.Slurm or js.SSH."
+            )
+
     def __post_init__(self) -> None:
         self.slots = None if self.slots is None else whole(self.slots, "slots", 1, MAX_COUNT)
         self.gpu_ids = read_gpu_ids(self.gpu_ids)
@@ -110,6 +160,27 @@ class Slurm(Place):
     prologue: Sequence[str] = ()
     directives: Sequence[str] = ()
     options: Json = dataclasses.field(default_factory=dict)
+
+    flag = Option("slurm", None, "Run on Slurm, with jobs that come and go with demand.")
+    label = "Slurm"
+    offered = (
+        Option("partition", "NAME", "Slurm's partition.", form=("Partition", "", 130)),
+        Option(
+            "walltime",
+            "TIME",
+            "Each job's time limit, such as 2:00:00 or 2h.",
+            form=("Walltime", "default", 90),
+        ),
+        Option("account", "NAME", "Slurm's account.", form=("Account", "default", 100)),
+        Option(
+            "max_jobs", "N", "The most jobs in the queue at once. [default: 8]", form=("Most jobs", "8", 80)
+        ),
+        dataclasses.replace(_SLOTS, form=("Slots", "1 a job", 90)),
+        Option("gpu_type", "NAME", "The type in --gres=gpu:TYPE:N."),
+        Option("prologue", "LINE", "A shell line to run first in each job. Repeat it for more.", many=True),
+        Option("directives", "OPTION", "Another sbatch option, as --directives=--qos=long.", many=True),
+        _PYTHON,
+    )
 
     def __init__(
         self,
@@ -163,7 +234,7 @@ class Slurm(Place):
 
         if not isinstance(resources, Resources | None):
             raise BadInput(f"script() takes a js.Resources(gpus=…, cpus=…), not {brief(resources)}.")
-        return JobScript(self, resources or Resources()).preview()
+        return JobScript(self, resources or Resources()).preview(array=not self.waits)
 
 
 @dataclass(repr=False, init=False)
@@ -183,6 +254,11 @@ class SSH(Place):
     slots: int | None = None
     gpu_ids: list[str] | None = None
     options: Json = dataclasses.field(default_factory=dict)
+
+    flag = Option(
+        "ssh", "HOSTS", "Run on these SSH hosts, separated by commas.", form=("Hosts", "gpu1, gpu2", 260)
+    )
+    label, offered = "SSH hosts", (_SLOTS, _GPU_IDS, _PYTHON)
 
     def __init__(
         self,
@@ -206,6 +282,17 @@ class SSH(Place):
                 raise BadInput(f"neither SSH() nor asyncssh.connect takes {name}=.{hint}")
         self.options = plain(connect_options, "an option of SSH()")
 
+    def check(self, resources: Resources, detach: bool) -> None:
+        if resources.nodes > len(self.hosts):
+            raise BadInput(
+                f"each trial asks for {resources.nodes} nodes, and there are fewer hosts. Add some."
+            )
+
+    def parts(self, resources: Resources) -> list[Place]:
+        options = self.arguments()
+        hosts = options.pop("hosts")
+        return [SSH([host], **options) for host in hosts] if resources.nodes == 1 else [self]
+
     def on_record(self) -> Json:
         arguments = {
             key: value for key, value in self.arguments().items() if key not in ("password", "passphrase")
@@ -216,10 +303,54 @@ class SSH(Place):
 class SlurmArray(Slurm):
     """Slurm with no master: a job array of agents, `max_jobs` at once, that talk only through the folder."""
 
+    flag = Option("slurm_array", None, "Submit a job array of agents, and leave nothing running here.")
+    label, waits = "Slurm job array", False
+
+
+@dataclass(repr=False)
+class DaskCluster(Place):
+    """A user's own client or cluster, or its scheduler's address. The folder keeps nothing of it."""
+
+    given: Any
+
+    flag = Option("scheduler", "ADDRESS", "Run on the Dask cluster with this scheduler.")
+
+    def __post_init__(self) -> None:
+        if isinstance(self.given, str) and not re.fullmatch(
+            r"[\w+./:@\[\]-]{1,300}:[\w./-]{1,100}", self.given
+        ):
+            raise BadInput(
+                f"{brief(self.given)} is not a scheduler's address. A place is js.Local(), js.Slurm() or js.SSH([…])."
+            )
+
+    def check(self, resources: Resources, detach: bool) -> None:
+        if detach:
+            raise BadInput(
+                "detach=True cannot outlive a Dask client of this process. Use js.Local() or js.Slurm()."
+            )
+
+    def on_record(self) -> Json:
+        return {}
+
+    def __repr__(self) -> str:
+        return "a Dask cluster of yours"
+
+
+PLACES: tuple[type[Place], ...] = (Local, Slurm, SlurmArray, SSH, DaskCluster)
+
+
+def read_place(on: Any) -> Place:
+    """What a user passes as `on`."""
+    if isinstance(on, type) and issubclass(on, Place):
+        raise BadInput(f"on= needs js.{on.__name__}(), with its parentheses.")
+    return Local() if on is None else on if isinstance(on, Place) else DaskCluster(on)
+
 
 def place_from_json(data: Json) -> Place:
-    kinds: dict[str, type[Place]] = {kind.__name__: kind for kind in (Local, Slurm, SlurmArray, SSH)}
-    return kinds[data["kind"]](**data["arguments"])
+    for kind in PLACES:
+        if kind.__name__ == data["kind"]:
+            return kind(**data["arguments"])
+    raise NewerFormat(f"a place of the kind {data['kind']!r}")
 
 
 def read_gpu_ids(given: Any) -> list[str] | None:

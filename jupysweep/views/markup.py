@@ -7,7 +7,8 @@ from html import escape
 from importlib import resources
 from typing import Any
 
-from jupysweep.record.state import State, TrialRecord
+from jupysweep.record.state import State
+from jupysweep.record.trials import TrialRecord
 from jupysweep.spec.values import duration_text
 from jupysweep.views.summary import Summary, number_text
 from jupysweep.views.tables import Table

@@ -14,7 +14,8 @@ from optuna.distributions import (
 )
 from optuna.trial import TrialState
 
-from jupysweep.record.state import State, TrialRecord
+from jupysweep.record.state import State
+from jupysweep.record.trials import TrialRecord
 from jupysweep.search.encoding import Codec, categories, holding
 from jupysweep.search.mirror import intermediate_values
 from jupysweep.spec.definition import USER_PREFIX

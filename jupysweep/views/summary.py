@@ -3,12 +3,14 @@
 import math
 import re
 import statistics
+from collections.abc import Mapping
 from typing import Any
 
 from jupysweep.errors import tail
-from jupysweep.record import presence
+from jupysweep.record import budget, presence
 from jupysweep.record.folder import Folder
-from jupysweep.record.state import FINAL, State, TrialRecord
+from jupysweep.record.state import State
+from jupysweep.record.trials import FINAL, TrialRecord
 from jupysweep.spec.values import ESCAPE_CODE, Json, duration_text, plural
 
 TABS = {"timeline": "Cluster", "slices": "Parameters"}  # The plots whose tabs have other names.
@@ -81,16 +83,6 @@ def pareto_front(state: State) -> list[TrialRecord]:
     return front
 
 
-def planned_trials(state: State) -> int | None:
-    """How many trials there will be in all, where that is known."""
-    definition = state.definition
-    limit = definition.space.size if definition.space.params and not state.suggests else None
-    if (pbt := definition.sampler)["name"] == "pbt":
-        limit = pbt["population"] * math.ceil(pbt["steps"] / pbt["interval"])
-    known = [each for each in (definition.trials, limit) if each is not None]
-    return max(min(known), len(state.trials)) if known else None
-
-
 def death_notice(folder: Folder, state: State) -> str | None:
     """What to say of an idle sweep that nobody stopped: its last driver died, or its job array ended."""
     if state.outcome:
@@ -122,9 +114,12 @@ class Summary:
         self.status = presence.status(state, bool(self.live or queued))
         self.done = sum(state.counts[name] for name in FINAL)
         self.running = sum(state.trials[number].owner in self.live for number in state.running)
-        self.total = len(state.trials) if self.status == "finished" else planned_trials(state)
-        pending = [j for d in self.live.values() for j in d.jobs.values() if j["state"] == "pending"]
-        pending += [job for job in queued if job["state"] == "pending"]
+        self.total = len(state.trials) if self.status == "finished" else budget.planned(state)
+        jobs: list[Mapping[str, Any]] = [
+            *queued,
+            *(job for d in self.live.values() for job in d.jobs.values()),
+        ]
+        pending = [job for job in jobs if job["state"] == "pending"]
         self.problems = (
             self._problems(folder, state) + [job["problem"] for job in queued if "problem" in job][:1]
         )
@@ -146,7 +141,9 @@ class Summary:
         self.line = f"{self.status} · {self.progress}" + (f" · best {self.best}" if self.best else "")
 
     def _problems(self, folder: Folder, state: State) -> list[str]:
-        problems = [state.error or presence.every_trial_failed(state)] if self.status == "failed" else []
+        problems = (
+            [state.error or budget.why_hopeless(state, at_rest=True) or ""] if self.status == "failed" else []
+        )
         problems = [ESCAPE_CODE.sub("", each) for each in problems]
         if self.status == "idle" and (notice := death_notice(folder, state)):
             problems.append(notice)

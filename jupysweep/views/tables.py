@@ -6,7 +6,8 @@ from pathlib import Path
 from typing import Any
 
 from jupysweep.errors import require
-from jupysweep.record.state import State, TrialRecord
+from jupysweep.record.state import State
+from jupysweep.record.trials import TrialRecord
 from jupysweep.spec.values import Json, canonical, is_number
 from jupysweep.views.summary import metrics_of
 

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import copy
 import os
-from collections.abc import Container
+from collections.abc import Container, Mapping
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 from jupysweep.record.folder import Folder
-from jupysweep.record.state import State, TrialRecord
+from jupysweep.record.state import State
+from jupysweep.record.trials import TrialRecord
 from jupysweep.spec.values import Json
 from jupysweep.trial.process import checkpoints
 
@@ -28,7 +29,7 @@ class Trial:
 
     def __init__(self, folder: Folder, state: State, record: TrialRecord, live: Container[str]) -> None:
         self._folder, self._record = folder, record
-        self._claim = record.attempts[-1].claim if record.attempts else {}
+        self._claim: Mapping[str, Any] = record.attempts[-1].claim if record.attempts else {}
         self._driver = state.drivers.get(self._claim.get("driver", ""))
         self._history = record.history
         self.number = record.number
@@ -38,7 +39,7 @@ class Trial:
         self.attempts = len(record.attempts)
         self.error = record.error
         self.host: str | None = self._claim.get("hosts", [None])[0]
-        self.parent: int | None = record.lineage.get("parent")
+        self.parent: int | None = record.lineage["parent"] if record.lineage else None
         self.tags = list(record.tags)
         self.user_attrs = record.notes("user")
 

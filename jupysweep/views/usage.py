@@ -4,26 +4,29 @@ from collections.abc import Mapping
 from dataclasses import dataclass, fields
 from typing import Any
 
-from jupysweep.record.state import DriverRecord, State, TrialRecord
-from jupysweep.spec.values import Json
+from jupysweep.record.entries import Claim
+from jupysweep.record.facts import Job
+from jupysweep.record.state import DriverRecord, State
+from jupysweep.record.trials import TrialRecord
 
 
-def jobs(state: State, live: Mapping[str, DriverRecord]) -> list[Json]:
+def jobs(state: State, live: Mapping[str, DriverRecord]) -> list[Job]:
     """Every job, oldest first. Those of a driver that died ended when it was last heard from."""
     found = []
     for name, driver in state.drivers.items():
         for job in driver.jobs.values():
             over = job["state"] != "ended" and name not in live
             found.append(
-                job
-                | ({"state": "ended", "reason": "its driver died", "ended": driver.last_time} if over else {})
+                job | {"state": "ended", "reason": "its driver died", "ended": driver.last_time}
+                if over
+                else job
             )
     return found
 
 
 def attempt_spans(
     state: State, live: Mapping[str, DriverRecord], now: float
-) -> list[tuple[TrialRecord, Json, float, float]]:
+) -> list[tuple[TrialRecord, Claim, float, float]]:
     """Each attempt's trial, claim, start and end, all by the clock of the driver that ran it."""
     spans = []
     for trial in state.trials:
@@ -56,15 +59,19 @@ class Usage(Mapping[str, float]):
 
 
 def usage(state: State, live: Mapping[str, DriverRecord], now: float) -> Usage:
-    totals = dict.fromkeys((each.name for each in fields(Usage)), 0.0)
-    for kind in ("gpu", "cpu"):
-        for job in jobs(state, live):
-            if "started" in job:
-                totals[f"{kind}_hours_allocated"] += job[f"{kind}s"] * max(
-                    0, job.get("ended", now) - job["started"]
-                )
-        for _, claim, start, end in attempt_spans(state, live, now):
-            held = claim[f"{kind}s"] * len(claim["hosts"]) * (end - start)
-            totals[f"{kind}_hours_used"] += held
-            totals[f"{kind}_hours_allocated"] += 0 if state.drivers[claim["driver"]].jobs else held
-    return Usage(**{name: seconds / 3600 for name, seconds in totals.items()})
+    allocated = [
+        (job["gpus"], job["cpus"], max(0, job.get("ended", now) - job["started"]))
+        for job in jobs(state, live)
+        if "started" in job
+    ]
+    used = []
+    for _, claim, start, end in attempt_spans(state, live, now):
+        used.append((claim["gpus"], claim["cpus"], len(claim["hosts"]) * (end - start)))
+        allocated += [] if state.drivers[claim["driver"]].jobs else used[-1:]
+    return Usage(
+        *(
+            sum(each[kind] * each[2] for each in spans) / 3600
+            for kind in (0, 1)
+            for spans in (allocated, used)
+        )
+    )

@@ -16,6 +16,7 @@ from jupysweep.clusters.versions import versions
 from jupysweep.spec.values import Json
 from jupysweep.trial.node.devices import visible_gpus
 from jupysweep.trial.node.slots import NodeSlots
+from jupysweep.trial.protocol import ToDriver
 
 
 def trial(slot: str, driver: str, gpus: float) -> None:
@@ -97,10 +98,10 @@ class Link:
             await self.close(driver_is_gone=True)
             self.closed.set_result(None)
 
-    def _send(self, slot: str, messages: list[Json]) -> None:
+    def _send(self, slot: str, messages: list[ToDriver]) -> None:
         op = messages[-1]["op"]
         frame = {
-            "op": op if op in ("ready", "done") else "said",
+            "op": op if op in ("ready", "exited") else "said",
             "slot": slot,
             "body": pickle.dumps(messages),
         }

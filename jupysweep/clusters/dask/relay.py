@@ -69,9 +69,9 @@ class _Relay:
                     self._waiting.append((link, frame["slot"]))
                 else:
                     link.driver.send({**frame, "link": link.number})
-                if frame["op"] == "done":
+                if frame["op"] == "exited":
                     self._give_back(link, frame["slot"])
-                if frame["op"] in ("ready", "done"):
+                if frame["op"] in ("ready", "exited"):
                     self._hand_out()
         finally:
             del self._links[link.number]

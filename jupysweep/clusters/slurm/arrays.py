@@ -8,8 +8,9 @@ import warnings
 
 from jupysweep.clusters.slurm import commands as slurm
 from jupysweep.errors import BadInput, SweepError
+from jupysweep.record import budget
+from jupysweep.record.entries import Array
 from jupysweep.record.places import record_place, recorded_place
-from jupysweep.record.state import FINAL, State
 from jupysweep.record.store import Store
 from jupysweep.spec.places import SlurmArray
 from jupysweep.spec.values import Json
@@ -18,40 +19,31 @@ MAX_TASKS = 1000  # Slurm's default MaxArraySize allows indexes up to 1000.
 POLL_FIRST_S, POLL_LAST_S = 1.0, 20.0
 
 
-def _trials_left(state: State) -> float:
-    definition = state.definition
-    if definition.sampler["name"] == "pbt":
-        return int(definition.sampler["population"])
-    size = definition.space.size if definition.space.params and not state.suggests else None
-    total = min(definition.trials or math.inf, len(state.trials) - state.draws + (size or math.inf))
-    return max(0, total - len(state.trials)) + len(state.trials) - sum(state.counts[name] for name in FINAL)
-
-
 def submit(store: Store, place: SlurmArray) -> None:
     """Submit agents for whatever remains, unless an earlier array is still in the queue."""
     from jupysweep.clusters.slurm.script import JobScript
 
-    slurm.require_slurm()
     state, folder = store.refresh(), store.folder
-    queued, recorded = Watch(store).queued(), record_place(folder, place)
+    queued, recorded = Watch(store).queued(), record_place(folder, place) or {}
     if queued and state.array and state.array["place"] != recorded:
         warnings.warn(
             f"sweep {folder.name!r} is already running on js.{recorded_place(folder, state.array['place'])!r}. "
             "To change that, stop it and start it again.",
             stacklevel=5,
         )
-    if queued or not _trials_left(state):
+    if queued or not budget.most_at_once(state):
         return
     resources = state.definition.resources
     if resources.nodes > 1 and place.slots > 1:
         raise BadInput("a job array runs one multi-node trial in each job. Leave slots= out.")
-    at_once = min(place.max_jobs, math.ceil((state.definition.concurrency or MAX_TASKS) / place.slots))
     # Each task works until nothing is left, so more tasks than may run at once would only start and exit.
-    tasks = int(min(math.ceil(min(_trials_left(state), MAX_TASKS * place.slots) / place.slots), at_once))
+    tasks = math.ceil(
+        min(budget.most_at_once(state), min(place.max_jobs, MAX_TASKS) * place.slots) / place.slots
+    )
     script = JobScript(place, resources)
     name, logs = script.job_name(folder.name, secrets.token_hex(4)), script.logs(folder.jobs)
     logs.mkdir(parents=True, exist_ok=True)
-    options = [*script.sbatch_options(name, logs, "%A_%a"), f"--array=1-{tasks}%{at_once}", "--requeue"]
+    options = [*script.sbatch_options(name, logs, "%A_%a"), f"--array=1-{tasks}%{tasks}", "--requeue"]
     try:
         job = slurm.submit(script.agent(str(folder.path)), options)
     except slurm.SlurmError as error:
@@ -59,7 +51,7 @@ def submit(store: Store, place: SlurmArray) -> None:
             with contextlib.suppress(slurm.SlurmError):
                 slurm.cancel_named(name)
         raise SweepError(f"Slurm refused the job array.\n{error}\n{slurm.advice(str(error))}") from None
-    store.publish(lambda _: [{"op": "array", "id": job, "name": name, "logs": str(logs), "place": recorded}])
+    store.publish(lambda _: [Array(op="array", id=job, name=name, logs=str(logs), place=recorded)])
     with contextlib.suppress(slurm.SlurmError):  # It is submitted, and the watch will ask again.
         if never := next((j for j in slurm.queue(name).values() if j.is_hopeless(place.partition)), None):
             slurm.cancel_named(name)

@@ -4,11 +4,13 @@ import os
 import re
 import shutil
 import subprocess
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from typing import Protocol
 
 from jupysweep.errors import BadInput, SweepError
-from jupysweep.spec.values import clock_s
+from jupysweep.spec.resources import Resources
+from jupysweep.spec.values import Json, clock_s
 
 TIMEOUT_S = 60
 
@@ -48,6 +50,19 @@ _OUTRANKS = {
     "MEM_PER_GPU": "--mem", "MEM_PER_NODE": "--mem", "PARTITION": "-p|--partition", "QOS": "-q|--qos",
     "RESERVATION": "--reservation", "TIMELIMIT": "-t|--time[= ]",
 }  # fmt: skip
+
+
+class SlurmOptions(Protocol):
+    """What a job is made from. `js.Slurm` has these, and asks this package for its script."""
+
+    partition: str | None
+    walltime: str | None
+    account: str | None
+    slots: int
+    gpu_type: str | None
+    prologue: Sequence[str]
+    directives: Sequence[str]
+    options: Json
 
 
 class SlurmError(SweepError):
@@ -95,7 +110,12 @@ def asks_for_gpus(directive: str) -> bool:
     return bool(re.match(r"--gres[= ](.*,)?(gpu|shard|mps)|--gpus|-G", directive))
 
 
-def require_slurm() -> None:
+def check(place: SlurmOptions, resources: Resources) -> None:
+    if not resources.gpus and (line := next(filter(asks_for_gpus, place.directives), None)):
+        raise BadInput(
+            f"with {line} each job would hold GPUs that no trial sees. "
+            "Say what a trial needs with Resources(gpus=), or --gpus."
+        )
     if not shutil.which("sbatch"):
         raise BadInput(
             "sbatch is not on PATH here. Start the sweep on a Slurm login node, or use js.Local()."
@@ -186,3 +206,10 @@ def partitions() -> list[Partition]:
             sizes = list(map(max, sizes, (old.cpus, old.memory_mb, old.gpus)))
         found[name] = Partition(name.rstrip("*"), name.endswith("*"), limit, *sizes)
     return list(found.values())
+
+
+def own_job() -> str | None:
+    """The Slurm job that this process runs in, as squeue names it."""
+    if "SLURM_ARRAY_TASK_ID" in os.environ:
+        return f"{os.environ['SLURM_ARRAY_JOB_ID']}_{os.environ['SLURM_ARRAY_TASK_ID']}"
+    return os.environ.get("SLURM_JOB_ID")

@@ -13,7 +13,7 @@ import subprocess
 import sys
 import time
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Unpack
 
 from dask_jobqueue import SLURMCluster
 from dask_jobqueue.slurm import SLURMJob
@@ -23,11 +23,13 @@ from distributed.utils import get_ip_interface
 from jupysweep.clusters.addresses import own_addresses, write_private
 from jupysweep.clusters.dask import servers
 from jupysweep.clusters.dask.keys import Keys, listen
-from jupysweep.clusters.pool import Demand, Pool
+from jupysweep.clusters.events import Demand, JobClosed, JobDeadline, JobRequeued
+from jupysweep.clusters.pool import Pool
 from jupysweep.clusters.sizing import Held, plan_jobs
 from jupysweep.clusters.slurm import commands as slurm
 from jupysweep.clusters.slurm.script import WORKER, JobScript
 from jupysweep.errors import BadInput, SweepError, tail
+from jupysweep.record.facts import JobChange
 from jupysweep.spec.places import Slurm
 from jupysweep.spec.values import Json
 
@@ -246,7 +248,7 @@ class SlurmPool(Pool):
         going = []
         for name in surplus:
             if self._jobs[name].workers and name not in demand.closed:
-                self.post({"op": "retire", "job": name})  # The driver may be starting a trial there just now.
+                self.post(JobClosed(name))  # The driver may be starting a trial there just now.
             else:
                 self._jobs[name].phase = "ending"
                 going.append(self._jobs[name].id)
@@ -340,7 +342,7 @@ class SlurmPool(Pool):
             job.phase = "starting" if job.phase == "pending" else job.phase
             if seen.left_s is not None:
                 job.ends_at = time.monotonic() + seen.left_s
-                self.post({"op": "deadline", "job": job.name, "at": job.ends_at})
+                self.post(JobDeadline(job.name, job.ends_at))
             if job.phase == "starting" and time.time() > (job.started or 0) + SLOW_START_S:
                 log = tail(self._log(job), 8) or "(nothing)"
                 self.problem(
@@ -350,7 +352,7 @@ class SlurmPool(Pool):
             if job.started:
                 self._ended(job, "REQUEUED")
                 job.phase, job.started, job.ends_at, job.run = "pending", None, None, job.run + 1
-                self.post({"op": "reopen", "job": job.name})
+                self.post(JobRequeued(job.name))
             if seen != before:
                 self._note(job, state="pending", reason=seen.reason)
             if not self._any_worked and seen.is_hopeless(self._place.partition):
@@ -379,10 +381,10 @@ class SlurmPool(Pool):
     def _began(self, job: _Entry, hosts: str) -> None:
         if job.started is None:
             job.started = time.time()
-            self._note(job, reason="", **self.running(hosts, self._place.slots, self.resources.nodes))
+            self._note(job, **self.running(hosts, self._place.slots, self.resources.nodes) | {"reason": ""})
 
     def _ended(self, job: _Entry, why: str) -> None:
         self._note(job, state="ended", reason="released" if job.phase == "ending" else why, ended=time.time())
 
-    def _note(self, job: _Entry, **fields: Any) -> None:
-        self.note_job(f"{job.id} (run {job.run + 1})" if job.run else job.id, name=self._name, **fields)
+    def _note(self, job: _Entry, **change: Unpack[JobChange]) -> None:
+        self.note_job(f"{job.id} (run {job.run + 1})" if job.run else job.id, **change | {"name": self._name})

@@ -10,9 +10,8 @@ from typing import Any
 import dask
 from dask_jobqueue.slurm import SLURMJob, slurm_format_bytes_ceil
 
-from jupysweep.clusters.slurm.commands import asks_for_gpus
+from jupysweep.clusters.slurm.commands import SlurmOptions, asks_for_gpus
 from jupysweep.errors import BadInput, brief
-from jupysweep.spec.places import Slurm, SlurmArray
 from jupysweep.spec.resources import Resources
 from jupysweep.spec.values import Json
 
@@ -20,7 +19,7 @@ WORKER = ("-m", "jupysweep.clusters.dask.worker")
 
 
 class JobScript:
-    def __init__(self, place: Slurm, resources: Resources) -> None:
+    def __init__(self, place: SlurmOptions, resources: Resources) -> None:
         self._place, self._resources = place, resources
         self._section = f"jobqueue.{place.options.get('config_name', 'slurm')}"
         if not isinstance(dask.config.get(self._section, None), dict):
@@ -111,8 +110,7 @@ class JobScript:
     def agent(self, folder: str) -> str:
         return self._text("-m", "jupysweep", "agent", folder, "--slots", str(self._place.slots), "--requeue")
 
-    def preview(self) -> str:
-        array = isinstance(self._place, SlurmArray)
+    def preview(self, array: bool) -> str:
         return self.agent("SWEEP_FOLDER") if array else self._text(*WORKER, "SETTINGS_FILE", "JOB")
 
     def _text(self, *arguments: str) -> str:

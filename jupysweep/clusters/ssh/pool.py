@@ -14,7 +14,6 @@ from jupysweep.clusters.pool import Pool
 from jupysweep.clusters.ssh.host import Host, HostError
 from jupysweep.clusters.ssh.sync import listing, sync
 from jupysweep.errors import SweepError, tail
-from jupysweep.spec.objective import Objective
 from jupysweep.spec.places import SSH
 from jupysweep.spec.values import Json
 
@@ -26,9 +25,9 @@ _JOB = "ssh"  # A gang's nodes come from one job, and any hosts may form a gang.
 class SSHPool(Pool):
     silence_s = 20.0
 
-    def __init__(self, place: SSH, objective: Objective, *args: Any) -> None:
+    def __init__(self, place: SSH, *args: Any) -> None:
         super().__init__(*args)
-        self._place, self._objective = place, objective
+        self._place, self._objective = place, self.definition.objective
         self._working: dict[str, str] = {}  # Each linked host's name among the jobs.
         self._runs = {name: itertools.count(1) for name in place.hosts}
         self._errors: dict[str, str] = {}

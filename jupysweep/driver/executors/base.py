@@ -1,29 +1,31 @@
 """What the driver needs of whatever runs its trials."""
 
-from collections.abc import Callable
+import traceback
 from typing import Protocol
 
-from jupysweep.clusters.pool import Demand
-from jupysweep.spec.values import Json
-
-Post = Callable[[Json], None]
+from jupysweep.clusters.events import Demand
+from jupysweep.driver.decisions import disk_full
+from jupysweep.driver.events import Failed, Post
+from jupysweep.errors import SweepError, is_full_disk
+from jupysweep.trial.protocol import ToRunner
 
 
 class Executor(Protocol):
-    """An executor offers slots. It tells the driver what happens by posting events, from any thread:
-
-    - ready: a `slot` on a `node` of a `job` holds `devices`, and waits for an order or its dismissal.
-    - said: a slot's `messages`; the last of all is "done", with the attempt's outcome.
-    - withdrawn: a slot is lost. gone follows, with the `cause` and `words`, once they are known.
-    - job, problem: facts for the log. fatal: the sweep cannot go on, with the `error`.
-    - deadline: a `job` ends `at` a monotonic time. retire, reopen: start no more trials on a job, or again.
-    """
+    """An executor offers slots. From any thread, it posts each `SlotEvent` and `ClusterEvent`, or that it `Failed`."""
 
     def start(self, post: Post) -> None: ...
 
     def want(self, demand: Demand) -> None: ...
 
-    def send(self, slot: str, message: Json) -> None: ...
+    def send(self, slot: str, message: ToRunner) -> None: ...
 
     def close(self) -> None:
         """Return once every trial process is gone and every job is given back."""
+
+
+def failure(error: Exception) -> Failed:
+    if is_full_disk(error):
+        return Failed(disk_full(error))
+    if isinstance(error, SweepError):
+        return Failed(str(error))
+    return Failed(f"The driver failed.\n{''.join(traceback.format_exception(error))}")

@@ -23,11 +23,14 @@ from distributed import Client, Future, KilledWorker
 from jupysweep.clusters.borrowed import annotation
 from jupysweep.clusters.dask import link, relay
 from jupysweep.clusters.dask.pipe import Pipe
-from jupysweep.clusters.pool import Demand, Pool
+from jupysweep.clusters.events import Demand
+from jupysweep.clusters.pool import Pool
 from jupysweep.clusters.versions import versions
-from jupysweep.driver.executors.base import Post
-from jupysweep.errors import SweepError, explain, is_full_disk
+from jupysweep.driver.events import Heard, Post, Slot, SlotLost, SlotOffered, SlotWithdrawn
+from jupysweep.driver.executors.base import failure
+from jupysweep.errors import SweepError
 from jupysweep.spec.values import Json
+from jupysweep.trial.protocol import ToDriver, ToRunner
 
 PING_S = 2.0
 BATCH = 16
@@ -73,7 +76,7 @@ class DaskExecutor:
     def want(self, demand: Demand) -> None:
         self._call(self._want, demand)
 
-    def send(self, slot: str, message: Json) -> None:
+    def send(self, slot: str, message: ToRunner) -> None:
         self._call(self._send, slot, pickle.dumps(message))
 
     def close(self) -> None:
@@ -116,7 +119,7 @@ class DaskExecutor:
             try:
                 await work
             except Exception as error:
-                self._post({"op": "fatal", "error": explain(error), "full": is_full_disk(error)})
+                self._post(failure(error))
 
         task = asyncio.create_task(guarded())
         self._tasks.add(task)
@@ -232,19 +235,25 @@ class DaskExecutor:
             if slot and slot.worker is None and slot.annotation == self._annotation and worker.usable:
                 slot.worker = worker
                 worker.slots.add(name)
-                about = {key: worker.hello[key] for key in ("job", "node", "host", "address")}
-                self._post({"op": "ready", "slot": name, "devices": list(frame["devices"]), **about})
+                where = {key: worker.hello[key] for key in ("job", "node", "host", "address")}
+                self._post(SlotOffered(Slot(name, devices=list(frame["devices"]), **where)))
             else:
                 pipe.send(
-                    {"op": "tell", "link": worker.number, "slot": name, "body": pickle.dumps({"op": "end"})}
+                    {
+                        "op": "tell",
+                        "link": worker.number,
+                        "slot": name,
+                        "body": pickle.dumps({"op": "dismiss"}),
+                    }
                 )
-        elif op in ("said", "done") and slot and slot.worker is worker:
-            messages = pickle.loads(frame["body"])
-            if op == "done" and messages[-1]["state"] == "terminated":
+        elif op in ("said", "exited") and slot and slot.worker is worker:
+            messages: list[ToDriver] = pickle.loads(frame["body"])
+            if messages[0]["op"] == "exited" and messages[0]["outcome"]["state"] == "evicted":
                 self._lose(worker, [name])
                 return
-            self._post({"op": "said", "slot": name, "messages": messages})
-            if op == "done":
+            for message in messages:
+                self._post(Heard(name, message))
+            if op == "exited":
                 self._finished.append(self._forget(name))
                 if self._pool.owned:
                     self._top_up(worker)
@@ -259,7 +268,7 @@ class DaskExecutor:
         async def tell_cause(started: list[str], loss: asyncio.Task[tuple[str, str]]) -> None:
             cause, words = await loss
             for name in started:
-                self._post({"op": "gone", "slot": name, "cause": cause, "words": words})
+                self._post(SlotLost(name, cause, words))
 
         if self._pool.owned:
             worker.usable = False
@@ -270,7 +279,7 @@ class DaskExecutor:
         for name in names:
             self._forget(name).release()
         for name in started:
-            self._post({"op": "withdrawn", "slot": name})
+            self._post(SlotWithdrawn(name))
         self._spawn(tell_cause(started, worker.loss))
 
     async def _watch_workers(self, pipe: Pipe) -> None:

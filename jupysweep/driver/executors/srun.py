@@ -23,15 +23,18 @@ from pathlib import Path
 
 from jupysweep.clusters.addresses import own_addresses, write_private
 from jupysweep.clusters.sizing import local_slots
-from jupysweep.driver.executors.base import Post
+from jupysweep.driver.events import Heard, Post, Slot, SlotLost, SlotOffered, Stop
 from jupysweep.errors import BadInput, SweepError
 from jupysweep.record.folder import Folder
 from jupysweep.spec.resources import Resources
 from jupysweep.spec.values import Json
 from jupysweep.trial.node.slots import NodeSlots
+from jupysweep.trial.protocol import ToDriver, ToRunner
 from jupysweep.trial.site.wire import Wire
 
 MEET_S = 120.0
+
+_Wire = Wire[Json, Json]
 
 
 @dataclass(frozen=True)
@@ -87,8 +90,8 @@ class Leader:
     def __init__(self, folder: Folder, layout: Layout) -> None:
         self._card, self._nodes = layout.card(folder), layout.nodes
         self._secret = secrets.token_hex(16)
-        self._wires: list[Wire] = []
-        self._wire_of: dict[str, Wire] = {}
+        self._wires: list[_Wire] = []
+        self._wire_of: dict[str, _Wire] = {}
         self._closing = False
         self.address = "127.0.0.1"
         self._listener = socket.create_server(("127.0.0.1" if layout.nodes == 1 else "", 0))
@@ -96,7 +99,7 @@ class Leader:
         addresses = ["127.0.0.1"] if layout.nodes == 1 else own_addresses()
         card = {"addresses": addresses, "port": self._listener.getsockname()[1], "secret": self._secret}
         write_private(self._card, json.dumps(card))
-        self._lenders: list[tuple[Wire, Json]] = []
+        self._lenders: list[tuple[_Wire, Json]] = []
         tasks = int(os.environ.get("SLURM_STEP_NUM_TASKS", 1))
         try:
             while len(self._wires) < tasks - 1:
@@ -113,7 +116,7 @@ class Leader:
     def _admit(self) -> None:
         sock, _ = self._listener.accept()
         sock.settimeout(5)
-        wire = Wire(sock)
+        wire = _Wire(sock)
         with contextlib.suppress(OSError, ValueError, KeyError, TypeError):
             hello = wire.receive()
             if hello and hmac.compare_digest(hello["proof"], _proof(self._secret, "follower")):
@@ -130,7 +133,7 @@ class Leader:
         for wire, hello in self._lenders:
             threading.Thread(target=self._listen, args=(wire, hello, post, job), daemon=True).start()
 
-    def send(self, slot: str, message: Json) -> bool:
+    def send(self, slot: str, message: ToRunner) -> bool:
         if slot not in self._wire_of:
             return False
         with contextlib.suppress(OSError):
@@ -143,7 +146,7 @@ class Leader:
             with contextlib.suppress(OSError):
                 wire.socket.shutdown(socket.SHUT_RDWR)
 
-    def _listen(self, wire: Wire, hello: Json, post: Post, job: str) -> None:
+    def _listen(self, wire: _Wire, hello: Json, post: Post, job: str) -> None:
         slot = ""
         while frame := wire.receive():
             if frame["messages"][0]["op"] == "ready":
@@ -151,13 +154,14 @@ class Leader:
                 slot = frame["slot"]
                 self._wire_of[slot] = wire
                 about = {key: hello[key] for key in ("node", "host", "address", "devices")}
-                post({"op": "ready", "slot": slot, "job": job, **about})
+                post(SlotOffered(Slot(slot, job, **about)))
             else:
-                post({"op": "said", **frame})
+                for message in frame["messages"]:
+                    post(Heard(frame["slot"], message))
         if not self._closing:
             words = f"the srun task on {hello['host']} ended"
-            post({"op": "gone", "slot": slot, "cause": "lost", "words": words})
-            post({"op": "stop", "why": words})
+            post(SlotLost(slot, "lost", words))
+            post(Stop({"why": words}))
 
 
 def _proof(secret: str, role: str) -> str:
@@ -174,7 +178,7 @@ def follow(folder: Folder, layout: Layout, resources: Resources, gpus: list[str]
     )
     lock, over = threading.Lock(), threading.Event()
 
-    def send(slot: str, messages: list[Json]) -> None:
+    def send(slot: str, messages: list[ToDriver]) -> None:
         with lock, contextlib.suppress(OSError):
             wire.send({"slot": slot, "messages": messages})
 
@@ -189,14 +193,14 @@ def follow(folder: Folder, layout: Layout, resources: Resources, gpus: list[str]
     if layout.first_on_node:
         threading.Thread(target=serve, daemon=True).start()
     while frame := wire.receive():
-        if frame["message"].get("dismissed"):
+        if frame["message"]["op"] == "dismiss":
             over.set()
         node_slots.deliver(frame["slot"], frame["message"])
     over.set()
     node_slots.close(driver_is_gone=True)
 
 
-def _call_in(card_path: Path, hello: Json) -> Wire:
+def _call_in(card_path: Path, hello: Json) -> _Wire:
     deadline = time.monotonic() + MEET_S
     while time.monotonic() < deadline:
         with contextlib.suppress(OSError, ValueError):  # Not there yet, or half written.
@@ -204,7 +208,7 @@ def _call_in(card_path: Path, hello: Json) -> Wire:
             card = json.loads(card_path.read_bytes())
             for address in card["addresses"]:
                 with contextlib.suppress(OSError):
-                    wire = Wire(socket.create_connection((address, card["port"]), timeout=3))
+                    wire = _Wire(socket.create_connection((address, card["port"]), timeout=3))
                     wire.send(hello | {"proof": _proof(card["secret"], "follower")})
                     wire.socket.settimeout(None)
                     answered = select.select([wire], [], [], 30)[0] and wire.receive()

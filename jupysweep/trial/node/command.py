@@ -16,6 +16,7 @@ from jupysweep.spec.yaml_text import dump_yaml
 from jupysweep.trial import site
 from jupysweep.trial.node import evidence
 from jupysweep.trial.node.printed.scraper import MAX_ROWS, Ambiguous, Row, Scraper
+from jupysweep.trial.protocol import Order, Script
 from jupysweep.trial.site.parsers import PASSED_VARIABLE
 
 _READ_BYTES = 1 << 20
@@ -25,31 +26,30 @@ _THIN_S = 1.0
 class Command:
     """Reports made through `js.report` or `wandb.log` win: a script's printed copies of them are dropped."""
 
-    def __init__(self, order: Json, context: Json, cwd: str, outputs: list[str]) -> None:
-        folder = Path(context["dir"])
+    def __init__(self, order: Order, script: Script, folder: Path, cwd: str, outputs: list[str]) -> None:
         own = folder / ".jupysweep"
-        params = order["params"]
-        for path, entry in order["objects"]:
+        params = order["call"]["params"]
+        for path, entry in order["call"]["objects"]:
             params = replaced(params, path, entry["plain"])
-        self._order, self._passed = order, as_passed(order["command"], params)
-        self._secrets = {name: os.environ.get(name, "") for name in variables_of(order["command"])}
+        self._order, self._script, self._passed = order, script, as_passed(script["command"], params)
+        self._secrets = {name: os.environ.get(name, "") for name in variables_of(script["command"])}
         if self._secrets:  # Scripts print their arguments, and W&B and Hydra save them.
-            for path in outputs:
-                Path(path).touch()
-                make_private(path)
+            for output in outputs:
+                Path(output).touch()
+                make_private(output)
             make_private(folder)
 
         def write(name: str, text: str) -> str:
             own.mkdir(exist_ok=True)
-            draft = own / f"{name}.{order['node']}"  # Each node of a gang writes the same files.
+            draft = own / f"{name}.{order['gang']['node']}"  # Each node of a gang writes the same files.
             draft.write_text(text, encoding="utf-8")
             return str(draft.replace(own / name))
 
         expanded = functools.partial(
             expand,
-            order["command"],
+            script["command"],
             params,
-            optional=order["optional"],
+            optional=script["optional"],
             run_id=order["run_id"],
             trial_dir=str(folder),
             interpreter=sys.executable,
@@ -72,7 +72,7 @@ class Command:
             "WANDB_ERROR_REPORTING": "false",
         }
         self._output, self._offset = outputs[0], 0
-        self._scraper = Scraper(order["metrics"])
+        self._scraper = Scraper(order["call"]["metrics"])
         self._held: list[Row] = []
         self._doubt: Ambiguous | None = None
         self._expected = self._heard = False
@@ -113,7 +113,7 @@ class Command:
                 self._hold(rows)
         except Ambiguous as error:
             self._doubt = error
-        if self._doubt and self._order["needs_metric"] and (well or not (ended or self._expected)):
+        if self._doubt and self._script["needs_metric"] and (well or not (ended or self._expected)):
             raise self._doubt
         thinning = self._scraper.count > MAX_ROWS and time.monotonic() < self._released + _THIN_S
         if not ended and (self._expected or thinning):
@@ -127,20 +127,20 @@ class Command:
 
     def misread(self, address: str) -> str | None:
         """What to say if the script is not running with the parameters that are on record."""
-        dropped, unpassed = evidence.unread(address, self._order["unpassed"])
+        dropped, unpassed = evidence.unread(address, self._script["unpassed"])
         if dropped:
             return (
                 f"The script does not know {', '.join(map(repr, dropped))}: its parser dropped that argument. "
                 "Use the script's own name for the parameter, or take it out of the space."
             )
         return (
-            f"The trial did not get its parameters: {not_passed(self._order['command'], unpassed)}"
+            f"The trial did not get its parameters: {not_passed(self._script['command'], unpassed)}"
             if unpassed
             else None
         )
 
     def hidden_death(self, address: str) -> str | None:
-        values = [str(value) for value in self._order["params"].values()]
+        values = [str(value) for value in self._order["call"]["params"].values()]
         return evidence.hidden_death(
             address, [*values, self._order["run_id"], "/.jupysweep/"] if values else [""]
         )

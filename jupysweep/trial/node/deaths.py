@@ -4,7 +4,7 @@ import re
 import signal
 
 from jupysweep.errors import tail
-from jupysweep.spec.values import Json
+from jupysweep.trial.protocol import Outcome
 
 MORE_MEMORY = "Raise Resources(memory=), or run fewer trials at once."
 
@@ -22,7 +22,7 @@ def oom_kills() -> int:
         return 0
 
 
-def describe(code: int, output: str, oom_kills_before: int) -> Json:
+def describe(code: int, output: str, oom_kills_before: int) -> Outcome:
     """The failure of a process that ended with this code and gave no result."""
     if code in (-signal.SIGKILL, 128 + signal.SIGKILL) and oom_kills() > oom_kills_before:
         cause = f"The trial ran out of memory, and the kernel killed it. {MORE_MEMORY}"
@@ -31,8 +31,11 @@ def describe(code: int, output: str, oom_kills_before: int) -> Json:
     else:
         cause = f"The trial exited with status {code}{'' if code else ' before it returned'}."
     last = tail(output)
-    state = "full" if re.search(r"\[Errno (28|122)\][^\n]*$", last) else "failed"
-    return {"state": state, "error": f"{cause} Its output ends:\n{last}" if last else cause}
+    full = re.search(r"\[Errno (28|122)\][^\n]*$", last)
+    return {
+        "state": "full" if full else "failed",
+        "error": f"{cause} Its output ends:\n{last}" if last else cause,
+    }
 
 
 def with_advice(error: str) -> str:
@@ -41,6 +44,6 @@ def with_advice(error: str) -> str:
     return error
 
 
-def first_cause(failures: list[Json]) -> Json:
+def first_cause(failures: list[Outcome]) -> Outcome:
     """Of the ranks' failures in order of arrival, the first that is not merely the echo of another."""
     return min(failures, key=lambda failure: bool(_PEER_GONE.search(failure["error"][-2000:])))

@@ -8,6 +8,7 @@ import psutil
 
 from jupysweep.spec.values import Json
 from jupysweep.trial.node.devices import VISIBLE_VARIABLES
+from jupysweep.trial.protocol import Gang, Order
 from jupysweep.trial.site.channel import ADDRESS_VARIABLE
 from jupysweep.trial.site.hooks import WORLD_VARIABLE
 from jupysweep.trial.site.run_folders import DIR_VARIABLE, RUN_VARIABLE
@@ -30,15 +31,15 @@ def inherited() -> dict[str, str]:
     return environment
 
 
-def threads(order: Json) -> int:
-    return max(1, int(order["cpus"] // order["ranks"]))
+def threads(gang: Gang) -> int:
+    return max(1, gang["cpus"] // gang["ranks"])
 
 
-def for_slot(order: Json, devices: list[str], local_rank: int) -> dict[str, str]:
+def for_slot(gang: Gang, devices: list[str], local_rank: int) -> dict[str, str]:
     """What is the same for each trial in this slot. Modules read these as they are imported."""
-    ranks, nodes, node = order["ranks"], order["nodes"], order["node"]
-    values: Json = {f"{library}_NUM_THREADS": threads(order) for library in _THREADS}
-    values |= {"VECLIB_MAXIMUM_THREADS": threads(order), "LOKY_MAX_CPU_COUNT": threads(order)}
+    ranks, nodes, node = gang["ranks"], gang["nodes"], gang["node"]
+    values: Json = {f"{library}_NUM_THREADS": threads(gang) for library in _THREADS}
+    values |= {"VECLIB_MAXIMUM_THREADS": threads(gang), "LOKY_MAX_CPU_COUNT": threads(gang)}
     values |= {"PYTHONUNBUFFERED": 1, "COLUMNS": 200, WORLD_VARIABLE: f"{ranks} {nodes}"}
     # With no GPUs asked for, none is visible: concurrent trials would all pile onto the first.
     cuda, rocm = VISIBLE_VARIABLES
@@ -63,16 +64,17 @@ def for_slot(order: Json, devices: list[str], local_rank: int) -> dict[str, str]
     return {name: str(value) for name, value in values.items()}
 
 
-def for_attempt(order: Json, trial_dir: str, master: tuple[str, int]) -> dict[str, str]:
+def for_attempt(order: Order, trial_dir: str, master: tuple[str, int]) -> dict[str, str]:
     """What is new with each attempt. The PET_ variables are the defaults of a command's own torchrun."""
+    gang = order["gang"]
     values: Json = {"MASTER_ADDR": master[0], "MASTER_PORT": master[1]}
     values |= {RUN_VARIABLE: order["run_id"], DIR_VARIABLE: trial_dir}
     values |= {"PET_MASTER_ADDR": master[0], "PET_MASTER_PORT": master[1]}
     values |= {"PET_RDZV_ENDPOINT": f"{master[0]}:{master[1]}", "PET_RDZV_ID": order["run_id"]}
-    if order["ranks"] * order["nodes"] > 1:
+    if gang["ranks"] * gang["nodes"] > 1:
         values |= {"TORCHELASTIC_RUN_ID": order["run_id"], "TORCHELASTIC_RESTART_COUNT": 0}
-    if order["nodes"] > 1:
-        values |= {"PET_NNODES": order["nodes"], "PET_NODE_RANK": order["node"]}
+    if gang["nodes"] > 1:
+        values |= {"PET_NNODES": gang["nodes"], "PET_NODE_RANK": gang["node"]}
         if "GLOO_SOCKET_IFNAME" not in os.environ and (interface := _interface_towards(master[0])):
             # Gloo would go by the host's name, which many machines map to loopback.
             values["GLOO_SOCKET_IFNAME"] = interface

@@ -7,7 +7,7 @@ import signal
 from collections.abc import Iterable
 from typing import Any
 
-from jupysweep.trial.site.evidence import EVENTS, SIGNALS
+from jupysweep.trial.site.evidence import EVENTS, SIGNALS, STACK
 
 _ENDING = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP, signal.SIGQUIT, signal.SIGXCPU)
 _WARNING = (signal.SIGUSR1, signal.SIGUSR2)  # How a cluster tells a script to save its work and exit.
@@ -17,6 +17,13 @@ def clear(address: str) -> None:
     for suffix in (SIGNALS, EVENTS):
         with contextlib.suppress(FileNotFoundError):
             os.unlink(address + suffix)
+
+
+def take_stack(address: str) -> str:
+    text = _read(address + STACK).decode(errors="replace")
+    if text:
+        os.truncate(address + STACK, 0)
+    return text or "No Python stack: it is starting, or is not Python."
 
 
 def cut_short(address: str, returned: bool) -> str | None:

@@ -7,7 +7,7 @@ import tempfile
 from collections.abc import Callable
 from pathlib import Path
 
-from jupysweep.spec.values import Json
+from jupysweep.trial.protocol import Code, FileAnswer, FileRequest, Order
 
 CHUNK_BYTES = 1 << 20
 
@@ -16,8 +16,9 @@ class Interrupted(Exception):
     """The driver ended the attempt, or went away, while the runner waited for it."""
 
 
-def code_files(order: Json) -> list[str]:
-    return [file for file in (order["file"], *(entry.get("file") for _, entry in order["objects"])) if file]
+def code_files(order: Order) -> list[str]:
+    files = (order["code"]["file"], *(entry.get("file") for _, entry in order["call"]["objects"]))
+    return [file for file in files if file]
 
 
 class Files:
@@ -25,33 +26,34 @@ class Files:
 
     shared = True
 
-    def __init__(self, root: str) -> None:
-        self._root = root
+    def __init__(self, order: Order, root: str) -> None:
+        self._order, self._paths, self._root = order, order["paths"], root
         self._serial = itertools.count()
 
     def path(self, relative: str) -> str:
         return f"{self._root}/{relative}"
 
-    def prepare(self, order: Json) -> None:
-        os.makedirs(self.path(order["dir"]), exist_ok=True)
+    def prepare(self) -> None:
+        os.makedirs(self.path(self._paths["dir"]), exist_ok=True)
 
-    def relocated(self, order: Json) -> Json:
-        """The working directory and import path, where this node has them somewhere else."""
-        return {}
+    def code(self) -> Code:
+        """With this node's paths."""
+        code = self._order["code"]
+        return code | {"file": code["file"] and self.path(code["file"])}
 
-    def commit(self, draft: str, order: Json, step: int) -> str:
+    def commit(self, draft: str, step: int) -> str:
         """Give a finished draft its lasting name. Returns the relative path of its item."""
-        name = f"{order['checkpoints']}/{order['attempt']}-{step}-{next(self._serial)}"
+        name = f"{self._paths['checkpoints']}/{self._order['attempt']}-{step}-{next(self._serial)}"
         os.rename(os.path.dirname(draft), self.path(name))
         return f"{name}/{os.path.basename(draft)}"
 
-    def committed(self, checkpoint: str, order: Json) -> None:
+    def committed(self, checkpoint: str) -> None:
         """The driver has recorded this checkpoint."""
 
-    def send_outputs(self, order: Json) -> None:
+    def send_outputs(self) -> None:
         """Bring what the trial has printed so far into the folder."""
 
-    def finish(self, order: Json) -> None:
+    def finish(self) -> None:
         """Bring the trial's files into the folder."""
 
     def close(self) -> None:
@@ -69,60 +71,62 @@ class TransferredFiles(Files):
 
     shared = False
 
-    def __init__(self, scratch: str, workdir: str | None, ask: Callable[[Json], Json]) -> None:
-        super().__init__(tempfile.mkdtemp(dir=scratch))
+    def __init__(
+        self, order: Order, scratch: str, workdir: str | None, ask: Callable[[FileRequest], FileAnswer]
+    ) -> None:
+        super().__init__(order, tempfile.mkdtemp(dir=scratch))
         self._scratch, self._workdir, self._ask = scratch, workdir, ask
         self._sent: dict[str, int] = {}
         self._fetched: dict[Path, int] = {}
-        self._code: list[str] = []
+        self._code = code_files(order)
 
     def path(self, relative: str) -> str:
         # The objective stays between trials, under one path, so that its template can too.
         return f"{self._scratch if relative in self._code else self._root}/{relative}"
 
-    def prepare(self, order: Json) -> None:
-        self._code = code_files(order)
-        super().prepare(order)
-        os.makedirs(os.path.dirname(self.path(order["outputs"][0])), exist_ok=True)
+    def prepare(self) -> None:
+        super().prepare()
+        os.makedirs(os.path.dirname(self.path(self._paths["outputs"][0])), exist_ok=True)
         for file in (file for file in self._code if not os.path.exists(self.path(file))):
             self._fetch(file)
             os.makedirs(os.path.dirname(self.path(file)), exist_ok=True)
             os.replace(f"{self._root}/{file}", self.path(file))
-        if order["restore"]:
-            self._fetch(order["restore"])
-        if order["attempt"] > 0:
-            self._fetch(order["dir"])
+        if self._paths["restore"]:
+            self._fetch(self._paths["restore"])
+        if self._order["attempt"] > 0:
+            self._fetch(self._paths["dir"])
 
-    def relocated(self, order: Json) -> Json:
-        cwd = Path(order["cwd"])
+    def code(self) -> Code:
+        code = super().code()
+        cwd = Path(code["cwd"])
         if self._workdir is None:
-            return {} if cwd.is_dir() else {"cwd": os.getcwd()}
+            return code if cwd.is_dir() else code | {"cwd": os.getcwd()}
         inside = [
-            Path(entry).relative_to(cwd) for entry in order["import_path"] if Path(entry).is_relative_to(cwd)
+            Path(entry).relative_to(cwd) for entry in code["import_path"] if Path(entry).is_relative_to(cwd)
         ]
-        return {"cwd": self._workdir, "import_path": [str(self._workdir / entry) for entry in inside]}
+        return code | {"cwd": self._workdir, "import_path": [str(self._workdir / entry) for entry in inside]}
 
-    def commit(self, draft: str, order: Json, step: int) -> str:
-        checkpoint = super().commit(draft, order, step)
+    def commit(self, draft: str, step: int) -> str:
+        checkpoint = super().commit(draft, step)
         self._send_tree(os.path.dirname(checkpoint))
         return checkpoint
 
-    def committed(self, checkpoint: str, order: Json) -> None:
-        keep = {os.path.dirname(self.path(each)) for each in (checkpoint, order["restore"] or "")}
-        for other in Path(self.path(order["checkpoints"])).glob("*-[0-9]*-*"):
+    def committed(self, checkpoint: str) -> None:
+        keep = {os.path.dirname(self.path(each)) for each in (checkpoint, self._paths["restore"] or "")}
+        for other in Path(self.path(self._paths["checkpoints"])).glob("*-[0-9]*-*"):
             if str(other) not in keep:
                 shutil.rmtree(other, ignore_errors=True)
 
-    def send_outputs(self, order: Json) -> None:
-        for output in order["outputs"]:
+    def send_outputs(self) -> None:
+        for output in self._paths["outputs"]:
             if os.path.exists(self.path(output)) and os.path.getsize(self.path(output)) > self._sent.get(
                 output, 0
             ):
                 self._sent[output] = self._send_file(output, self._sent.get(output, 0))
 
-    def finish(self, order: Json) -> None:
-        self.send_outputs(order)
-        self._send_tree(order["dir"])
+    def finish(self) -> None:
+        self.send_outputs()
+        self._send_tree(self._paths["dir"])
 
     def close(self) -> None:
         shutil.rmtree(self._root, ignore_errors=True)
@@ -140,7 +144,7 @@ class TransferredFiles(Files):
         for path in sorted(Path(self.path(relative)).rglob("*")):
             name = str(path.relative_to(self._root))
             if path.is_dir():
-                self._ask({"op": "write", "path": name, "data": None})
+                self._ask({"op": "write", "path": name})
             elif path.is_file() and path.stat().st_mtime_ns != self._fetched.get(path):
                 self._send_file(name, 0)
 

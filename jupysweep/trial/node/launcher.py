@@ -10,15 +10,17 @@ import sys
 import tempfile
 import threading
 
-from jupysweep.spec.values import Json
 from jupysweep.trial.node import environment
+from jupysweep.trial.protocol import Code, Fork, FromTemplate, Kill, Setup
 from jupysweep.trial.site.wire import Wire
 
 
 class Launcher:
     """One template, and the socket on which its trials reach the runner."""
 
-    def __init__(self, key: object, setup: Json, variables: dict[str, str], output: str) -> None:
+    def __init__(
+        self, key: object, code: Code, threads: int, preload: bool, variables: dict[str, str], output: str
+    ) -> None:
         self.key = key
         self.ready = False
         self.trial_pid = 0
@@ -40,14 +42,16 @@ class Launcher:
                 env=environment.inherited() | variables,
                 start_new_session=True,
             )
-        self.control = Wire(ours)
-        self._send(setup | {"scratch": self.scratch, "address": self.address})
+        self.control: Wire[Setup | Fork | Kill, FromTemplate] = Wire(ours)
+        self._send(
+            Setup(**code, threads=threads, preload=preload, scratch=self.scratch, address=self.address)
+        )
 
-    def start(self, order: Json) -> None:
-        self._send({**order, "op": "start"})
+    def start(self, order: Fork) -> None:
+        self._send(order)
 
     def signal(self, number: int) -> None:
-        self._send({"op": "signal", "signal": number})
+        self._send({"op": "kill", "signal": number})
 
     def is_alive(self) -> bool:
         return self._process.poll() is None
@@ -68,7 +72,7 @@ class Launcher:
         shutil.rmtree(self.scratch, ignore_errors=True)
         return self._process.wait()
 
-    def _send(self, message: Json) -> None:
+    def _send(self, message: Setup | Fork | Kill) -> None:
         with contextlib.suppress(ConnectionError):  # The runner learns of a dead template by reading.
             self.control.send(message)
 
@@ -79,11 +83,11 @@ class Launchers:
     def __init__(self) -> None:
         self._lock = threading.Lock()
         self._idle: list[Launcher] = []
-        self._unsafe: set[str] = set()
+        self._unsafe: set[str | None] = set()
         self._code: object = None
         self._closed = False
 
-    def take(self, setup: Json, variables: dict[str, str], output: str) -> Launcher:
+    def take(self, setup: Code, threads: int, variables: dict[str, str], output: str) -> Launcher:
         file = setup["file"]
         code = file, setup["version"]  # An edited module leaves the pickle that names it the same.
         key = (code, setup["cwd"], variables)
@@ -93,12 +97,12 @@ class Launchers:
             found = next((each for each in self._idle if each.key == key and each not in stale), None)
             self._idle = [each for each in self._idle if each is not found and each not in stale]
             # macOS's own libraries are not safe across a fork once they are loaded.
-            warm = file is not None and file not in self._unsafe and sys.platform == "linux"
+            preload = file is not None and file not in self._unsafe and sys.platform == "linux"
         for each in stale:
             each.close()
-        return found or Launcher(key, setup | {"warm": warm}, variables, output)
+        return found or Launcher(key, setup, threads, preload, variables, output)
 
-    def mark_unsafe(self, file: str) -> None:
+    def mark_unsafe(self, file: str | None) -> None:
         with self._lock:
             self._unsafe.add(file)
 

@@ -5,12 +5,12 @@ import contextlib
 import select
 import socket
 
-from jupysweep.spec.values import Json
+from jupysweep.trial.protocol import ToRunner
 
 
 class Mailbox:
     def __init__(self) -> None:
-        self._messages: collections.deque[Json] = collections.deque()
+        self._messages: collections.deque[ToRunner] = collections.deque()
         self._bell, self._ringer = socket.socketpair()
         self._bell.setblocking(False)
         self._ringer.setblocking(False)
@@ -18,19 +18,22 @@ class Mailbox:
     def fileno(self) -> int:
         return self._bell.fileno()
 
-    def put(self, message: Json) -> None:
+    def put(self, message: ToRunner) -> None:
         self._messages.append(message)
+        self._ring()
+
+    def _ring(self) -> None:
         with contextlib.suppress(OSError):  # Already ringing, or closed.
             self._ringer.send(b"!")
 
-    def take_all(self) -> list[Json]:
+    def take_all(self) -> list[ToRunner]:
         with contextlib.suppress(BlockingIOError):
             self._bell.recv(4096)
         return [self._messages.popleft() for _ in range(len(self._messages))]
 
-    def wait_for(self, *ops: str) -> Json:
+    def wait_for(self, *ops: str) -> ToRunner:
         """The first message of one of these kinds. Others stay, in order."""
-        others: list[Json] = []
+        others: list[ToRunner] = []
         waiter = select.poll()
         waiter.register(self, select.POLLIN)
         while True:
@@ -40,7 +43,7 @@ class Mailbox:
                 others.remove(found)
                 self._messages.extendleft(reversed(others))
                 if others:
-                    self.put({"op": "wake"})
+                    self._ring()
                 return found
             waiter.poll()
 

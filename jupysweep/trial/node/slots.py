@@ -7,11 +7,11 @@ import threading
 from collections.abc import Callable
 from pathlib import Path
 
-from jupysweep.spec.values import Json
 from jupysweep.trial.node.files import Files, Interrupted, TransferredFiles
 from jupysweep.trial.node.launcher import Launchers
 from jupysweep.trial.node.mailbox import Mailbox
 from jupysweep.trial.node.runner import run_attempt
+from jupysweep.trial.protocol import FileAnswer, FileRequest, Order, Outcome, ToDriver, ToRunner
 
 
 class NodeSlots:
@@ -21,7 +21,7 @@ class NodeSlots:
         workdir: This node's copy of the driver's working directory. A node with one never uses the folder.
     """
 
-    def __init__(self, send: Callable[[str, list[Json]], None], workdir: str | None = None) -> None:
+    def __init__(self, send: Callable[[str, list[ToDriver]], None], workdir: str | None = None) -> None:
         self._send, self._workdir = send, workdir
         self._launchers = Launchers()
         self._mailboxes: dict[str, Mailbox] = {}
@@ -36,10 +36,10 @@ class NodeSlots:
                 if self._closing:
                     return
                 self._mailboxes[slot] = mailbox
-            outcome: Json = {"state": "ended"}
+            outcome: Outcome = {"state": "terminated"}
             try:
                 self._send(slot, [{"op": "ready"}])
-                message = mailbox.wait_for("run", "end")
+                message = mailbox.wait_for("run", "dismiss", "terminate")
                 if message["op"] == "run":
                     order = message["order"]
                     files = self._files(slot, order, mailbox)
@@ -52,14 +52,14 @@ class NodeSlots:
                         lambda m: self._send(slot, m),
                     )
             finally:
-                if self._closing and outcome["state"] == "ended":
-                    outcome = {"state": "terminated"}
-                self._send(slot, [{"op": "done", **outcome}])
+                if self._closing and outcome["state"] == "terminated":
+                    outcome = {"state": "evicted"}
+                self._send(slot, [{"op": "exited", "outcome": outcome}])
                 with self._changed:
                     del self._mailboxes[slot]
                     self._changed.notify_all()
 
-    def deliver(self, slot: str, message: Json) -> None:
+    def deliver(self, slot: str, message: ToRunner) -> None:
         if mailbox := self._mailboxes.get(slot):
             mailbox.put(message)
 
@@ -68,32 +68,29 @@ class NodeSlots:
         with self._changed:
             self._closing = True
             for mailbox in self._mailboxes.values():
-                mailbox.put({"op": "end"})
+                mailbox.put({"op": "terminate", "gently": False})
                 if driver_is_gone:
-                    mailbox.put({"op": "gone"})
+                    mailbox.put({"op": "driver_gone"})
             self._changed.wait_for(lambda: not self._mailboxes, 10)
         self._launchers.close()
         if self._scratch:
             shutil.rmtree(self._scratch, ignore_errors=True)
 
-    def _files(self, slot: str, order: Json, mailbox: Mailbox) -> Files:
-        if self._workdir is None and Path(order["root"], order["marker"]).exists():
-            return Files(order["root"])
+    def _files(self, slot: str, order: Order, mailbox: Mailbox) -> Files:
+        root = order["paths"]["root"]
+        if self._workdir is None and Path(root, order["paths"]["marker"]).exists():
+            return Files(order, root)
 
-        gone = False
-
-        def ask(request: Json) -> Json:
-            nonlocal gone
-            if not gone:
-                self._send(slot, [request])
-                answer = mailbox.wait_for("answer", "gone")
-                gone = answer["op"] == "gone"
-            if gone:
+        def ask(request: FileRequest) -> FileAnswer:
+            self._send(slot, [request])
+            answer = mailbox.wait_for("file", "driver_gone")
+            if answer["op"] != "file":
+                mailbox.put(answer)  # For the next request too.
                 raise Interrupted
-            if "errno" in answer:
+            if "error" in answer:
                 raise OSError(answer["errno"], answer["error"])
             return answer
 
         with self._changed:
             self._scratch = self._scratch or tempfile.mkdtemp(prefix="jupysweep-")
-        return TransferredFiles(self._scratch, self._workdir, ask)
+        return TransferredFiles(order, self._scratch, self._workdir, ask)

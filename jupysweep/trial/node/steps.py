@@ -1,6 +1,7 @@
 """Number an attempt's reports, going on from those of the attempts before it."""
 
 from jupysweep.spec.values import Json, is_number
+from jupysweep.trial.protocol import Report
 
 # What scripts count their progress in, the coarsest first.
 COUNTERS = (
@@ -36,26 +37,26 @@ class Steps:
         self._source: str | None = None
         self._count = 0
 
-    def reported(self, row: Json, step: int | None, position: Json, counts: bool) -> Json:
-        """The fields of a report that the trial made. It takes the place of what the trial had printed."""
-        fields = {"at": position} if position else {}
+    def reported(self, row: Json, step: int | None, position: Json, counts: bool) -> Report:
+        """A report that the trial made. It takes the place of what the trial had printed."""
+        kept = None
         if self._source != "reported" and (counts or not self._source):
             self._source = "reported" if counts or position_of(row) else None
-            fields |= self._begin(step, position_of(row) | position)
+            kept = self._begin(step, position_of(row) | position)
         step = self.last + 1 if step is None else step
         self.last = step if counts else self.last
-        return fields | {"row": {"step": step, **row}}
+        return _report(row, step, position, kept)
 
-    def printed(self, row: Json, count: int, position: Json) -> Json:
-        fields = {"at": position} if position else {}
+    def printed(self, row: Json, count: int, position: Json) -> Report:
+        kept = None
         if self._source is None or count <= self._count:
             self._source = "printed"
-            fields |= self._begin(None, position)
+            kept = self._begin(None, position)
         self._count = count
-        return fields | {"row": {"step": self._start + count, **row}}
+        return _report(row, self._start + count, position, kept) | {"printed": True}
 
-    def _begin(self, step: int | None, position: Json) -> Json:
-        """Returns the field that says how many earlier rows stand, unless the claim has said as much."""
+    def _begin(self, step: int | None, position: Json) -> int | None:
+        """Returns how many earlier rows stand, unless the claim has said as much."""
         self.last, kept = self._restored
         for count, (old_step, old) in enumerate(self._earlier, 1):
             names = [name for name in COUNTERS if name in old and name in position]
@@ -67,4 +68,13 @@ class Steps:
             if before:
                 self.last, kept = old_step, count
         withdrawn, self._count, self._start = self._count, 0, self.last
-        return {"kept": kept} if withdrawn or kept != self._restored[1] else {}
+        return kept if withdrawn or kept != self._restored[1] else None
+
+
+def _report(row: Json, step: int, position: Json, kept: int | None) -> Report:
+    report: Report = {"op": "report", "row": {"step": step, **row}}
+    if position:
+        report["at"] = position
+    if kept is not None:
+        report["kept"] = kept
+    return report

@@ -6,13 +6,16 @@ import os
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from jupysweep.spec.values import Json, whole
 from jupysweep.trial.process import checkpoints
 from jupysweep.trial.process.metrics import read_metrics
 from jupysweep.trial.site import evidence
 from jupysweep.trial.site.channel import channel
+
+if TYPE_CHECKING:
+    from jupysweep.trial.protocol import Context, Metrics
 
 
 @dataclass(frozen=True)
@@ -25,14 +28,14 @@ class Current:
     dir: Path
     rank: int
     world_size: int
-    _context: Json = field(repr=False)
+    _context: Context = field(repr=False)
 
     @property
     def params(self) -> Json:
-        if not self._context.get("params_read"):
+        if not self._context["params_read"]:
             self._context["params_read"] = True
             evidence.note("read", "*")
-        return self._context["params"]  # type: ignore[no-any-return]
+        return self._context["params"]
 
 
 def current() -> Current | None:
@@ -42,8 +45,8 @@ def current() -> Current | None:
         return None
     context = line.context
     world_size = int(os.environ.get("WORLD_SIZE", 1))
-    named = (context[key] for key in ("trial", "attempt", "run_id"))
-    return Current(*named, Path(context["dir"]), line.rank, world_size, context)  # type: ignore[call-arg]
+    number, attempt, run_id = context["trial"], context["attempt"], context["run_id"]
+    return Current(number, attempt, run_id, Path(context["dir"]), line.rank, world_size, context)
 
 
 def report(
@@ -70,13 +73,17 @@ def report(
     given = {} if metrics is None else metrics if isinstance(metrics, Mapping) else {objectives[0]: metrics}
     row = read_metrics({**given, **more}, objectives)
     step = row.pop("step", None) if step is None else step
-    message: Json = {"row": row, "step": None if step is None else whole(step, "step", 0, 2**62)}
+    message: Metrics = {
+        "op": "metrics",
+        "row": row,
+        "step": None if step is None else whole(step, "step", 0, 2**62),
+    }
     if objectives[0] in row:
         line.context["reported"] = True
     if checkpoint is not None:
         where = line.context["checkpoints"], line.context["attempt"]
         message["draft"] = checkpoints.draft(checkpoint, *where) if line.rank == 0 else ""
-    verdict = line.report(**message)
+    verdict = line.report(message)
     if verdict.get("checkpoint"):
         line.context["restore"] = verdict["checkpoint"]
 

@@ -20,8 +20,8 @@ from typing import Any, NamedTuple
 from jupysweep.errors import is_full_disk
 from jupysweep.spec.objects import replaced
 from jupysweep.spec.pickles import Unpickler, dumps
-from jupysweep.spec.values import Json
 from jupysweep.trial.process.metrics import read_result
+from jupysweep.trial.protocol import Outcome, Result
 from jupysweep.trial.site.channel import Channel, TrialEnded
 
 LOADING_VARIABLE = "JUPYSWEEP_LOADING"
@@ -70,19 +70,19 @@ def _by_value(pickler: Any, thing: Any) -> Any:
 def run(objective: Loaded | None, line: Channel) -> None:
     """Call the objective, send its result, and wind down as the interpreter would."""
     context = line.context
-    outcome: Json
+    result: Result = {"op": "result", "outcome": {"state": "terminated"}}
     try:
-        returned = _call(*objective or load(context["file"]), line)
-        outcome = _returned(returned, line)
+        returned = _call(*objective or load(context["file"] or ""), line)
+        result.update({"outcome": _returned(returned, line), "returned": True})
     except TrialEnded:
-        outcome = {"state": "ended"}
+        pass
     except BaseException as error:
-        outcome = _failure(error)
+        result["outcome"] = _failure(error)
     if os.getpid() != line.pid:  # A process that the objective forked has returned through our frames.
         return
-    # A trial that catches SIGTERM may have returned because of it.
-    outcome.setdefault("catches_term", signal.getsignal(signal.SIGTERM) != signal.SIG_DFL)
-    line.tell({"op": "result", **outcome})
+    # Lightning leaves by SystemExit on SIGTERM, having put its handler away.
+    result["catches_term"] = "returned" not in result or signal.getsignal(signal.SIGTERM) != signal.SIG_DFL
+    line.tell(result)
     threading._shutdown()  # type: ignore[attr-defined]
     atexit._run_exitfuncs()
 
@@ -123,25 +123,25 @@ def _as_declared(value: Any, declared: inspect.Parameter | None, function: Any) 
     return value
 
 
-def _returned(returned: Any, line: Channel) -> Json:
+def _returned(returned: Any, line: Channel) -> Outcome:
     context = line.context
     if line.rank:
-        return {"state": "complete", "result": {}, "returned": True}
-    if context["asks"] and not context.get("params_read"):
+        return {"state": "complete", "result": {}}
+    if context["asks"] and not context["params_read"]:
         error = (
             f"The objective never asked for {', '.join(map(repr, context['asks']))}, so that value had no effect. "
             "Use the name that it passes to trial.suggest_*(); in a space, give a conditional parameter .when()."
         )
         return {"state": "failed", "error": error, "mistake": True}
-    if returned is None and "trial" in context["special"] and not context.get("reported"):
+    if returned is None and "trial" in context["special"] and not context["reported"]:
         return {"state": "failed", "error": "The objective returned None, which Optuna counts as a failure."}
     result = read_result(returned, context["metrics"], context["returns"])
-    return {"state": "complete", "result": result, "returned": True}
+    return {"state": "complete", "result": result}
 
 
-def _failure(error: BaseException) -> Json:
+def _failure(error: BaseException) -> Outcome:
     if isinstance(error, SystemExit) and not error.code:
-        return {"state": "complete", "result": {}, "catches_term": True}  # As Lightning leaves on SIGTERM.
+        return {"state": "complete", "result": {}}
     if isinstance(error, getattr(sys.modules.get("optuna"), "TrialPruned", ())):
         return {"state": "pruned"}
     frames = error.__traceback__

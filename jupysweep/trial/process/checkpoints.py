@@ -4,7 +4,6 @@ It is written under a draft name and synced; the runner then gives it its real n
 """
 
 import os
-import pickle
 import shutil
 import time
 from pathlib import Path
@@ -35,6 +34,8 @@ def draft(checkpoint: Any, parent: str, attempt: int) -> str:
 
 
 def load(item: Path) -> Any:
+    from jupysweep.spec.pickles import Unpickler
+
     if item.name != PICKLED:
         return item
     try:
@@ -44,7 +45,7 @@ def load(item: Path) -> Any:
             f"{item} is a pickle, and so private to its owner. They can share it with chmod."
         ) from None
     with file:
-        return pickle.load(file)
+        return Unpickler(file).load()
 
 
 def working_copy(item: Path, parent: str, attempt: int) -> Path:

@@ -86,7 +86,7 @@ class _Storage(optuna.storages.InMemoryStorage):
 
     def _whole(self) -> optuna.Study:
         """A copy of the sweep as it is now."""
-        return pickle.loads(base64.b64decode(self._line.ask({"op": "study"})["study"]))  # type: ignore[no-any-return]
+        return pickle.loads(base64.b64decode(self._line.ask({"op": "study"})["value"]))  # type: ignore[no-any-return]
 
 
 def _as_json(value: Any) -> Any:
@@ -142,9 +142,11 @@ class SweepTrial(optuna.Trial):
         super().report(value, step)
         if not repeated:
             row = {self._line.context["metrics"][0]: float(value)}
-            self._line.report(row=row, step=int(step), judged=False, advisory=True)
+            self._line.report(
+                {"op": "metrics", "row": row, "step": int(step), "advisory": True}, judged=False
+            )
 
     def should_prune(self) -> bool:
         if len(self.study.directions) > 1:
             return super().should_prune()  # Optuna's own refusal.
-        return bool(self._line.report("judge", wait=True).get("prune"))
+        return bool(self._line.report({"op": "judge"}).get("prune"))

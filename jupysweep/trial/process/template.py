@@ -16,12 +16,12 @@ import signal
 import socket
 import sys
 import traceback
-from typing import NoReturn
+from typing import NoReturn, cast
 
 from jupysweep.errors import is_full_disk
-from jupysweep.spec.values import Json
 from jupysweep.trial.process import call
 from jupysweep.trial.process.forking import Preloaded
+from jupysweep.trial.protocol import Fork, FromTemplate, Kill, Setup
 from jupysweep.trial.site import evidence, hooks
 from jupysweep.trial.site.channel import ADDRESS_VARIABLE, channel
 from jupysweep.trial.site.wire import Wire
@@ -29,42 +29,44 @@ from jupysweep.trial.site.wire import Wire
 _PR_SET_PDEATHSIG, _PR_SET_CHILD_SUBREAPER = 1, 36
 _WATCHED = (signal.SIGCHLD, signal.SIGTERM)
 
+Control = Wire[FromTemplate, Fork | Kill]
+
 
 def main() -> None:
-    control = Wire(socket.socket(fileno=os.dup(0)))
+    control = Control(socket.socket(fileno=os.dup(0)))
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
-    setup = control.receive()
+    setup = cast(Setup | None, control.receive())
     if setup is None:
         return
     os.chdir(setup["cwd"])
     sys.path[:] = dict.fromkeys([*setup["import_path"], *sys.path])
-    warm = _warm_up(control, setup) if setup["warm"] else None
+    preloaded = _preload(control, setup) if setup["preload"] else None
     with contextlib.suppress(ConnectionError):
-        control.send({"op": "ready" if warm or not setup["warm"] else "unsafe"})
-        if warm or not setup["warm"]:
+        control.send({"op": "loaded" if preloaded or not setup["preload"] else "unsafe"})
+        if preloaded or not setup["preload"]:
             _prepare(setup)
             try:
-                _ForkServer(control, warm).serve()
+                _ForkServer(control, preloaded).serve()
             finally:
                 shutil.rmtree(setup["scratch"], ignore_errors=True)
     os._exit(0)
 
 
-def _warm_up(control: Wire, setup: Json) -> Preloaded | None:
+def _preload(control: Control, setup: Setup) -> Preloaded | None:
     # While an import runs nothing reads the socket, so let its closing kill us with SIGIO.
     flags = fcntl.fcntl(control, fcntl.F_GETFL)
     fcntl.fcntl(control, fcntl.F_SETOWN, os.getpid())
     fcntl.fcntl(control, fcntl.F_SETFL, flags | os.O_ASYNC)
     try:
-        warm = Preloaded(setup["file"], setup["imports"], setup["threads"])
+        preloaded = Preloaded(setup["file"] or "", setup["imports"], setup["threads"])
     except BaseException:  # The trial will load it anew, and fail with the traceback on its record.
         return None
     finally:
         fcntl.fcntl(control, fcntl.F_SETFL, flags)
-    return warm if warm.can_fork(control.fileno()) else None
+    return preloaded if preloaded.can_fork(control.fileno()) else None
 
 
-def _prepare(setup: Json) -> None:
+def _prepare(setup: Setup) -> None:
     """Do once what every trial would do alike: in a fork, each page that is written to must first be copied."""
     os.environ[ADDRESS_VARIABLE] = setup["address"]
     atexit._clear()  # What the template's imports registered is not a trial's to clean up.
@@ -74,8 +76,8 @@ def _prepare(setup: Json) -> None:
 
 
 class _ForkServer:
-    def __init__(self, control: Wire, warm: Preloaded | None) -> None:
-        self._control, self._warm = control, warm
+    def __init__(self, control: Control, preloaded: Preloaded | None) -> None:
+        self._control, self._preloaded = control, preloaded
         self._libc = ctypes.CDLL(None) if sys.platform == "linux" else None
         self._prctl(_PR_SET_CHILD_SUBREAPER, 1)
         self._wakeup, self._waker = socket.socketpair()
@@ -91,14 +93,14 @@ class _ForkServer:
                 readable, _, _ = select.select([self._control.socket, self._wakeup], [], [])
                 if self._wakeup in readable:
                     if signal.SIGTERM in self._wakeup.recv(256):
-                        self._control.send({"op": "terminated"})
+                        self._control.send({"op": "evicted"})
                     self._reap()
                 if self._control.socket in readable:
                     messages = self._control.available()
                     if messages is None:
                         return
                     for message in messages:
-                        if message["op"] == "start":
+                        if message["op"] == "fork":
                             self._start(message)
                         elif self._started:
                             self._signal(message["signal"])
@@ -110,7 +112,7 @@ class _ForkServer:
 
     def _fork(self) -> None:
         """Make the next trial's process, which waits for its order. So forking overlaps the driver's turn."""
-        self._orders, theirs = map(Wire, socket.socketpair())
+        self._orders, theirs = map(Wire[Fork, Fork], socket.socketpair())
         self._pid = os.fork()
         if self._pid == 0:
             self._become_trial(theirs)
@@ -118,14 +120,14 @@ class _ForkServer:
         with contextlib.suppress(OSError):  # The child does the same; whichever is first closes the gap.
             os.setpgid(self._pid, self._pid)
 
-    def _start(self, order: Json) -> None:
+    def _start(self, order: Fork) -> None:
         self._reap()
         if not self._pid:
             self._fork()
         self._started = True
         with contextlib.suppress(ConnectionError):  # It has just been killed, which `_reap` will say.
             self._orders.send(order)
-        self._control.send({"op": "started", "pid": self._pid})
+        self._control.send({"op": "forked", "number": self._pid})
 
     def _reap(self) -> None:
         while self._pid:
@@ -137,7 +139,7 @@ class _ForkServer:
                 self._clear()
                 if self._started:
                     self._started = False
-                    self._control.send({"op": "exited", "code": os.waitstatus_to_exitcode(status)})
+                    self._control.send({"op": "reaped", "number": os.waitstatus_to_exitcode(status)})
                     self._fork()
 
     def _signal(self, number: int) -> None:
@@ -159,7 +161,7 @@ class _ForkServer:
                             stray.kill()
                     os.waitpid(-1, 0)
 
-    def _become_trial(self, orders: Wire) -> NoReturn:
+    def _become_trial(self, orders: Wire[Fork, Fork]) -> NoReturn:
         code = 1
         try:
             os.setpgid(0, 0)
@@ -169,8 +171,8 @@ class _ForkServer:
                 signal.signal(number, handler)
             for sock in (self._control.socket, self._wakeup, self._waker, self._orders.socket):
                 sock.close()
-            if self._warm:
-                self._warm.after_fork()
+            if self._preloaded:
+                self._preloaded.after_fork()
             with orders.socket:
                 order = orders.receive() or sys.exit()
             output = os.open(order["output"], os.O_WRONLY | os.O_APPEND | os.O_CREAT, 0o666)
@@ -183,7 +185,7 @@ class _ForkServer:
             evidence.record_signals()
             line = channel(order["context"])
             assert line is not None
-            call.run(self._warm.objective if self._warm else None, line)
+            call.run(self._preloaded.objective if self._preloaded else None, line)
             code = 0
         except BaseException as error:
             if not isinstance(error, SystemExit) and not is_full_disk(error):

@@ -6,9 +6,12 @@ import os
 import socket
 import sys
 import threading
-from typing import Any
+from typing import TYPE_CHECKING
 
 from .wire import Wire
+
+if TYPE_CHECKING:
+    from jupysweep.trial.protocol import Answer, Ask, Context, FromTrial, Metrics
 
 ADDRESS_VARIABLE = "JUPYSWEEP_RUNNER"
 
@@ -21,14 +24,14 @@ class TrialEnded(SystemExit):
 
 
 class Channel:
-    def __init__(self, address: str, context: dict[str, Any] | None = None) -> None:
+    def __init__(self, address: str, context: Context | None = None) -> None:
         self.pid = os.getpid()
         self._lock = threading.RLock()
         self._reports = 0
         sock = socket.socket(socket.AF_UNIX)
         sock.connect(address)
-        self._wire = Wire(sock)
-        self.context: dict[str, Any] = context or self.ask({"op": "hello"})
+        self._wire: Wire[FromTrial, Answer] = Wire(sock)
+        self.context: Context = context or self.ask({"op": "hello"})["value"]
 
     @property
     def rank(self) -> int:
@@ -38,40 +41,39 @@ class Channel:
             return int(group.get_rank()) or int(os.environ.get("RANK", 0))
         return int(os.environ.get("RANK") or os.environ.get("LOCAL_RANK") or 0)
 
-    def tell(self, message: dict[str, Any]) -> None:
+    def tell(self, message: FromTrial) -> None:
         with self._lock:
             try:
                 self._wire.send(message)
             except ConnectionError:
                 raise TrialEnded from None
 
-    def ask(self, message: dict[str, Any]) -> dict[str, Any]:
+    def ask(self, message: FromTrial) -> Answer:
         with self._lock:
-            self.tell({**message, "wait": True})
+            message["id"] = 0  # The runner gives it one of its own.
+            self.tell(message)
             reply = self._wire.receive()
-        if reply is None or reply.get("end"):
+        if reply is None or reply.get("stop"):
             raise TrialEnded
         return reply
 
-    def report(
-        self, op: str = "report", *, judged: bool = True, wait: bool = False, **message: Any
-    ) -> dict[str, Any]:
+    def report(self, message: Metrics | Ask, judged: bool = True) -> Answer:
         """Send a report, and return the verdict if one is due. Other ranks only share rank 0's verdict."""
         with self._lock:
             self._reports += 1
-            wait = wait or (judged and self.context["pruning"]) or "draft" in message
+            wait = (judged and self.context["pruning"]) or "draft" in message or message["op"] == "judge"
             if self.rank != 0:
                 return self.ask({"op": "follow", "count": self._reports}) if wait else {}
             if wait or self._reports % _WINDOW == 0:
-                return self.ask({"op": op, **message})
-            self.tell({"op": op, **message})
+                return self.ask(message)
+            self.tell(message)
             return {}
 
 
 _channel: Channel | None = None
 
 
-def channel(context: dict[str, Any] | None = None) -> Channel | None:
+def channel(context: Context | None = None) -> Channel | None:
     """This process's channel, or None outside a trial. A child of the trial opens its own."""
     global _channel
     if _channel is None or _channel.pid != os.getpid():

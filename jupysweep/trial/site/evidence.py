@@ -16,7 +16,7 @@ from typing import Any
 from .channel import ADDRESS_VARIABLE
 from .patching import around
 
-SIGNALS, EVENTS = ".signals", ".events"
+SIGNALS, EVENTS, STACK = ".signals", ".events", ".stack"
 
 _OUTERMOST_VARIABLE = "JUPYSWEEP_OUTERMOST"
 _APPEND = os.O_WRONLY | os.O_APPEND | os.O_CREAT | os.O_NONBLOCK

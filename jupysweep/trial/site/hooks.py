@@ -30,7 +30,9 @@ def install_for_command() -> None:
 
 
 def _install(function: bool) -> None:
-    stacks = os.open(os.environ[ADDRESS_VARIABLE] + ".stack", os.O_WRONLY | os.O_APPEND | os.O_CREAT, 0o600)
+    stacks = os.open(
+        os.environ[ADDRESS_VARIABLE] + evidence.STACK, os.O_WRONLY | os.O_APPEND | os.O_CREAT, 0o600
+    )
     faulthandler.register(STACK_SIGNAL, file=stacks)
     per_node, nodes = map(int, os.environ[WORLD_VARIABLE].split())
     if nodes > 1:  # A command's own torchrun may have started more.

@@ -61,7 +61,7 @@ def bound_meeting(distributed: Any) -> None:
         )
         line = channel()
         if line is not None:
-            line.tell({"op": "result", "state": "failed", "error": error})
+            line.tell({"op": "result", "outcome": {"state": "failed", "error": error}})
 
     @functools.wraps(meet)
     def bounded(*args: Any, **kwargs: Any) -> Any:

@@ -32,7 +32,8 @@ def hear_wandb(module: Any) -> None:
         line, row = channel(), _numbers(data)
         own = _numbers({"step": row.pop("step", step)})
         if line is not None and row:
-            line.report(row=row, step=None, at=own, counted=True, judged=line.context["metrics"][0] in row)
+            judged = line.context["metrics"][0] in row
+            line.report({"op": "metrics", "row": row, "step": None, "at": own, "logged": True}, judged)
 
     def summarized(summary: Any, record: Any) -> None:
         line = channel()

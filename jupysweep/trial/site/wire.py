@@ -5,29 +5,32 @@ from __future__ import annotations
 import collections
 import json
 import socket
-from typing import Any
+from typing import Generic, TypeVar
+
+Out = TypeVar("Out")
+In = TypeVar("In")
 
 
-class Wire:
+class Wire(Generic[Out, In]):
     def __init__(self, sock: socket.socket) -> None:
         self.socket = sock
         self._partial = bytearray()
-        self._whole: collections.deque[dict[str, Any]] = collections.deque()
+        self._whole: collections.deque[In] = collections.deque()
 
     def fileno(self) -> int:
         return self.socket.fileno()
 
-    def send(self, message: dict[str, Any]) -> None:
+    def send(self, message: Out) -> None:
         self.socket.sendall(json.dumps(message).encode() + b"\n")
 
-    def receive(self) -> dict[str, Any] | None:
+    def receive(self) -> In | None:
         """Wait for the next message. None means that the other end has closed."""
         while not self._whole:
             if not self._fill():
                 return None
         return self._whole.popleft()
 
-    def available(self) -> list[dict[str, Any]] | None:
+    def available(self) -> list[In] | None:
         """The messages in one read of a readable socket. None means that the other end has closed."""
         if not self._fill():
             return None

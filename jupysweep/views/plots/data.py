@@ -4,7 +4,8 @@ import math
 from collections.abc import Mapping, Sequence
 from typing import Any, TypeVar
 
-from jupysweep.record.state import DriverRecord, State, TrialRecord
+from jupysweep.record.state import DriverRecord, State
+from jupysweep.record.trials import TrialRecord
 from jupysweep.spec.values import canonical
 from jupysweep.views.canvas import Blank
 from jupysweep.views.scales import ABSENT, Scale, for_parameter, is_drawable, label

@@ -6,7 +6,7 @@ import numpy
 from matplotlib.collections import LineCollection
 from matplotlib.figure import Figure
 
-from jupysweep.record.state import TrialRecord
+from jupysweep.record.trials import TrialRecord
 from jupysweep.views.canvas import (
     BLUE,
     GREEN,

@@ -7,7 +7,7 @@ from collections import defaultdict
 from matplotlib.collections import LineCollection, PolyCollection
 from matplotlib.figure import Figure
 
-from jupysweep.record.state import TrialRecord
+from jupysweep.record.entries import Lineage
 from jupysweep.views.canvas import (
     BLUE,
     GREEN,
@@ -42,7 +42,7 @@ def timeline(data: PlotData) -> Figure:
     free_at: dict[tuple[str, str], list[float]] = defaultdict(list)
     bars = defaultdict(list)
     for trial, claim, start, end in spans:
-        state = trial.state if claim is trial.attempts[-1].claim and trial.state in STATE_COLOURS else ""
+        state: str = trial.state if claim is trial.attempts[-1].claim and trial.state in STATE_COLOURS else ""
         for host, devices in zip(claim["hosts"], claim["devices"], strict=True):
             for device in devices or [""]:
                 lanes = free_at[host, device]
@@ -75,22 +75,24 @@ def timeline(data: PlotData) -> Figure:
     return figure
 
 
-def _colour(stretch: TrialRecord) -> str:
-    return _MEMBERS[int(stretch.lineage["member"]) % len(_MEMBERS)]
+def _colour(line: Lineage) -> str:
+    return _MEMBERS[line["member"] % len(_MEMBERS)]
 
 
 def lineage(data: PlotData) -> Figure:
     """Above, each stretch joined to its parent. Below, the parameters along the best one's ancestry."""
     trials = data.state.trials
-    ends = {t.number: (t.lineage["until"], value) for t, value in data.ended("complete") if t.lineage}
+    of = {trial.number: trial.lineage for trial in trials if trial.lineage}
+    ends = {t.number: (of[t.number]["until"], value) for t, value in data.ended("complete") if t.lineage}
     if not ends:
-        is_pbt = data.state.definition.sampler["name"] == "pbt"
-        raise Blank("No stretch is complete yet." if is_pbt else "Only js.PBT makes a lineage.")
+        raise Blank(
+            "No stretch is complete yet." if data.state.definition.pbt else "Only js.PBT makes a lineage."
+        )
     best = min(
         (trials[number] for number in ends), key=lambda t: (t is not data.state.best, data.state.score(t))
     )
     chain = [best]
-    while (parent := chain[0].lineage["parent"]) is not None:
+    while (parent := of[chain[0].number]["parent"]) is not None:
         chain.insert(0, trials[parent])
     varying = data.columns(chain)
     columns = list(varying.items())[:MAX_SCHEDULES]
@@ -98,21 +100,21 @@ def lineage(data: PlotData) -> Figure:
     top, *below = figure.subplots(1 + len(columns), sharex=True, height_ratios=[3] + [1] * len(columns))
     dress(top, y=data.title)
     for copied in (False, True):
-        children = [
-            trial
-            for trial in (trials[number] for number in ends)
-            if trial.lineage["parent"] in ends
-            and (trials[trial.lineage["parent"]].lineage["member"] != trial.lineage["member"]) == copied
+        pairs = [
+            (parent, child)
+            for child in ends
+            if (parent := of[child]["parent"]) is not None and parent in ends
+            if (of[parent]["member"] != of[child]["member"]) == copied
         ]
-        lines = [[ends[trial.lineage["parent"]], ends[trial.number]] for trial in children]
-        colours = [_colour(trial) for trial in children]
+        lines = [[ends[parent], ends[child]] for parent, child in pairs]
+        colours = [_colour(of[child]) for _, child in pairs]
         top.add_collection(LineCollection(lines, colors=colours, lw=1, alpha=0.9, ls=":" if copied else "-"))
         top.plot(
             [], [], ":" if copied else "-", color=GREY, label="copies another" if copied else "trains on"
         )
-    for trial in (trials[number] for number in ends if trials[number].lineage["parent"] is None):
-        step, value = ends[trial.number]
-        dots(top, [step], [value], _colour(trial), len(ends))
+    for number, (step, value) in ends.items():
+        if of[number]["parent"] is None:
+            dots(top, [step], [value], _colour(of[number]), len(ends))
     line = [ends[trial.number] for trial in chain if trial.number in ends]
     top.plot(
         *zip(*line, strict=True),
@@ -123,7 +125,7 @@ def lineage(data: PlotData) -> Figure:
         label=f"best: trial {best.number}, and its ancestors",
     )
     data.scale([value for _, value in ends.values()]).apply(top, "y")
-    edges = [*(trial.lineage["start"] for trial in chain), best.lineage["until"]]
+    edges = [*(of[trial.number]["start"] for trial in chain), of[best.number]["until"]]
     for axes, (name, (scale, values)) in zip(below, columns, strict=True):
         dress(axes).set_facecolor(GREY + "10")
         axes.set_title(label(name, 60), loc="left", pad=3, color=GREY, fontsize=9)

@@ -1,0 +1,50 @@
+"""The code behind each kind of place. It is loaded only when that place is used: Dask takes long to import."""
+
+import pkgutil
+from dataclasses import dataclass
+from typing import Any
+
+from jupysweep.spec.places import SSH, DaskCluster, Local, Place, Slurm, SlurmArray
+from jupysweep.spec.resources import Resources
+
+
+@dataclass(frozen=True)
+class Backend:
+    """Each field names something in this package, as `module:name`.
+
+    Attributes:
+        check: Takes the place and the resources, and refuses what cannot work there.
+        pool: The `Pool` that a driver holds.
+        submit: For a place with no driver of ours: takes the store and the place, and sets agents going.
+        in_process: Whether the driver must be a thread of the user's process.
+    """
+
+    check: str | None = None
+    pool: str | None = None
+    submit: str | None = None
+    in_process: bool = False
+
+
+BACKENDS: dict[type[Place], Backend] = {
+    Local: Backend(check="sizing:check_local", pool="local:LocalPool"),
+    Slurm: Backend(check="slurm.commands:check", pool="slurm.pool:SlurmPool"),
+    SlurmArray: Backend(check="slurm.commands:check", submit="slurm.arrays:submit"),
+    SSH: Backend(pool="ssh.pool:SSHPool"),
+    DaskCluster: Backend(check="borrowed:check", pool="borrowed:BorrowedPool", in_process=True),
+}
+
+
+def backend(place: Place) -> Backend:
+    return next(BACKENDS[kind] for kind in type(place).__mro__ if kind in BACKENDS)
+
+
+def load(name: str | None) -> Any:
+    return pkgutil.resolve_name(f"{__package__}.{name}")
+
+
+def check_place(place: Place, resources: Resources | None, detach: bool) -> None:
+    """Refuse a place where trials are known not to fit."""
+    resources = resources or Resources()
+    place.check(resources, detach)
+    if name := backend(place).check:
+        load(name)(place, resources)

@@ -1,0 +1,137 @@
+"""Start and steer a sweep. This is all of a `Sweep` that the panel and the command line use to change one."""
+
+import time
+import warnings
+from collections.abc import Callable, Iterable, Mapping
+from pathlib import Path
+from typing import Any
+
+from jupysweep.clusters.slurm import arrays
+from jupysweep.driver import launch
+from jupysweep.errors import SweepError
+from jupysweep.record import steering
+from jupysweep.record.defining import notice_edits
+from jupysweep.record.entries import Entry
+from jupysweep.record.places import record_place
+from jupysweep.record.state import State
+from jupysweep.record.store import Store
+from jupysweep.spec.places import Place, read_place
+from jupysweep.spec.values import flag
+from jupysweep.views.view import SweepView
+
+_KEEP: Any = object()
+
+
+class Control:
+    """
+    Attributes:
+        view: The same sweep, to read.
+        started_on: The place that this handle last started it on. Only a handle knows a password, or a client.
+    """
+
+    def __init__(self, store: Store) -> None:
+        self._store = store
+        self._array = arrays.Watch(store)
+        self.view = SweepView(store, self._array)
+        self.started_on: Place | None = None
+
+    @property
+    def name(self) -> str:
+        return self._store.folder.name
+
+    @property
+    def path(self) -> Path:
+        return self._store.folder.path
+
+    @property
+    def status(self) -> str:
+        """One of "idle", "running", "paused", "finished" and "failed"."""
+        return self.view.summary().status
+
+    def launch(self, on: Any = None, *, detach: bool = False) -> None:
+        """What `start` does, without showing anything."""
+        place = None if on is None else read_place(on)
+        with self._store.lock:
+            notice_edits(self._store)
+            launch.start(self._store, place, flag(detach, "detach"))
+            self._array.forget()
+        self.started_on = place
+
+    def last_place(self) -> Place | None:
+        own = self.started_on
+        return (
+            own
+            if own and record_place(self._store.folder, own) == self._store.state.place
+            else self.view.last_place()
+        )
+
+    def pause(self) -> None:
+        """Start no more trials. Running ones finish, and idle jobs are given back."""
+        self._steer(lambda state: [{"op": "pause"}])
+
+    def resume(self) -> None:
+        self._steer(lambda state: [{"op": "resume"}])
+        arrays.resubmit(self._store, self._array)
+
+    def stop(self, *, wait: bool = True) -> None:
+        """End the running trials and free every job. The trials wait, and go on at the next start."""
+        self._steer(lambda state: [{"op": "stop"}])
+        self._array.cancel()
+        deadline = time.monotonic() + 45
+        while wait and self.status in ("running", "paused"):
+            if time.monotonic() > deadline:
+                words = f"sweep {self.name!r} has not stopped yet: a driver does not answer. It stops when it does."
+                warnings.warn(words, stacklevel=2)
+                return
+            time.sleep(0.05)
+
+    def stop_trial(self, number: int) -> None:
+        """End a trial for good."""
+        self._steer(lambda state: steering.stop_trial(state, number))
+
+    def enqueue(self, params: Mapping[str, Any], tags: Iterable[str] | str = ()) -> int:
+        """Try these parameters next; the sampler fills in any that are left out. Returns the trial's number."""
+        with self._store.lock:
+            self._steer_with_code(lambda state, pickles: steering.enqueue(state, params, tags, pickles))
+            return len(self._store.state.trials) - 1
+
+    def retry_failed(self) -> None:
+        """Make the failed trials wait again, under their own numbers."""
+        self._steer(steering.retry_failed)
+
+    def update(
+        self, *, space: Any = _KEEP, trials: int | None = _KEEP, concurrency: int | None = _KEEP
+    ) -> None:
+        """Change the sweep and keep its history. None lifts a limit."""
+        given = {"space": space, "trials": trials, "concurrency": concurrency}
+        given = {name: value for name, value in given.items() if value is not _KEEP}
+        self._steer_with_code(lambda state, pickles: steering.update(state, given, pickles))
+
+    def stack(self, number: int) -> str:
+        """Where a running trial's Python threads are now."""
+        with self.view.reading() as state:
+            before, trial = len(state.stacks), steering.find_trial(state, number)
+            self._steer(lambda state: steering.ask_stack(state, number))
+        deadline = time.monotonic() + 10
+        while time.monotonic() < deadline and trial.state == "running":
+            time.sleep(0.05)
+            with self.view.reading() as state:
+                texts = {
+                    each["node"]: each["text"] for each in state.stacks[before:] if each["trial"] == number
+                }
+                if len(texts) == len(trial.attempts[-1].claim["hosts"]):
+                    return "\n".join(texts[node] for node in sorted(texts))
+        raise SweepError(f"trial {number} gave no stack: it has ended, or its node does not answer.")
+
+    def _steer(self, decide: Callable[[State], list[Entry]]) -> None:
+        with self.view.reading():
+            self._store.publish(decide)
+
+    def _steer_with_code(self, decide: Callable[[State, dict[str, bytes]], list[Entry]]) -> None:
+        def entries(state: State) -> list[Entry]:
+            pickles: dict[str, bytes] = {}
+            found = decide(state, pickles)
+            self._store.folder.keep_code(pickles)
+            return found
+
+        self._steer(entries)

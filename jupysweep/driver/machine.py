@@ -1,0 +1,367 @@
+"""A driver's decisions: events come in, and instructions go out. It has no I/O, threads or clock."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import assert_never
+
+from jupysweep.clusters.events import Demand, JobClosed, JobDeadline, JobRequeued, Noted
+from jupysweep.driver import decisions
+from jupysweep.driver import events as ev
+from jupysweep.driver import instructions as do
+from jupysweep.driver.attempts import RunningAttempt
+from jupysweep.driver.orders import Home, orders_for
+from jupysweep.driver.slots import Slots
+from jupysweep.driver.starting import AgentScope, Starter
+from jupysweep.errors import SweepError
+from jupysweep.record import budget, steering
+from jupysweep.record.entries import Claim, Departure, Entry, leave
+from jupysweep.record.state import State
+from jupysweep.search.policy import Policy
+from jupysweep.trial.protocol import Enqueue
+
+WIND_DOWN_S = 12.0
+LINGER_S = 0.005  # How long an end waits for its slot to be offered again, so as to share a write with the next claim.
+
+
+@dataclass
+class _Append:
+    """What is being added to the ledger."""
+
+    ends: list[RunningAttempt] = field(default_factory=list)
+    claims: list[tuple[Claim, list[ev.Slot]]] = field(default_factory=list)
+    dead: str | None = None
+    enqueues: bool = False
+
+
+class Machine:
+    """One writer of a sweep, which has joined the ledger under `name`.
+
+    It applies its own facts to `state`. Whoever carries out its instructions applies all else.
+
+    Attributes:
+        departure: Set once it is to leave.
+    """
+
+    def __init__(
+        self,
+        state: State,
+        name: str,
+        home: Home,
+        scope: AgentScope,
+        policy_for: Callable[[State], Policy],
+        now: float,
+    ) -> None:
+        self._state, self._name, self._home, self._scope, self._policy_for = (
+            state,
+            name,
+            home,
+            scope,
+            policy_for,
+        )
+        self._out = do.Outbox(state, name)
+        self._policy = policy_for(state)
+        self.slots = Slots(self._out)
+        self.starter = Starter(state, name, scope, self._out, self.slots, now)
+        self.attempts: dict[str, RunningAttempt] = {}  # By each of their slots.
+        self._over: dict[RunningAttempt, float] = {}  # Those whose ends are not written yet, and since when.
+        self._unsynced: dict[RunningAttempt, None] = {}
+        self._enqueues: list[tuple[str, Enqueue]] = []
+        self._dead: dict[str, None] = {}
+        self._appending = _Append()
+        self._must_read = False
+        self._demand = Demand()
+        self._stacks_asked = len(state.stack_requests)
+        self._fresh = self._thorough = False  # Whether the state has been read since the last tick, and how.
+        self.departure: Departure | None = None
+        self._give_up_at = 0.0
+        self._closing = self._closed = False
+
+    def handle(self, event: ev.Event, now: float) -> list[do.Instruction]:
+        if self._take_in(event, now):
+            self._decide(now)
+        return self._out.take()
+
+    def _take_in(self, event: ev.Event, now: float) -> bool:
+        """Returns whether it is time to decide."""
+        match event:
+            case ev.Heard() | ev.SlotWithdrawn() | ev.SlotLost() | ev.Judged():
+                self._hear(event, now)
+            case ev.Tick():
+                self._fresh = self._thorough = False
+                return True
+            case ev.SlotOffered():
+                self.slots.offer(event.slot, now)
+            case ev.Proposed() | ev.Suggested() | ev.Told():
+                self._consulted(event)
+                return isinstance(event, ev.Proposed)
+            case ev.LedgerAdvanced() | ev.AppendWon() | ev.AppendLost() | ev.Synced():
+                self._recorded(event, now)
+                return True
+            case Noted(fact):
+                shown = self._state.drivers[self._name].problems
+                if fact["op"] != "problem" or shown.get(fact["key"], "") != fact["text"]:
+                    self._out.log(fact)
+            case JobDeadline():
+                self.slots.deadlines[event.job] = event.at
+            case JobClosed():
+                self.slots.close(event.job)
+            case JobRequeued():
+                self.slots.reopen(event.job)
+            case ev.DriverDied():
+                self._dead[event.name] = None
+            case ev.GitRead():
+                self.starter.git = event.git
+            case ev.Stop():
+                self._leave(event.departure, now)
+            case ev.Failed():
+                self._appended(False, now)
+                self._leave({"outcome": "failed", "error": event.error}, now)
+            case ev.ExecutorClosed():
+                self._closing = self._closed = True
+                for slot in list(self.attempts):
+                    self._hear(ev.Heard(slot, {"op": "exited", "outcome": {"state": "terminated"}}), now)
+                return True
+            case _:
+                assert_never(event)
+        return False
+
+    def _hear(self, event: ev.Heard | ev.SlotWithdrawn | ev.SlotLost | ev.Judged, now: float) -> None:
+        slot = event.heard.slot if isinstance(event, ev.Judged) else event.slot
+        attempt = self.attempts.get(slot)
+        if attempt is None:
+            self.slots.free.pop(slot, None)
+            return
+        if isinstance(event, ev.Heard) and event.message["op"] == "enqueue":
+            self._enqueues.append((slot, event.message))
+        elif isinstance(event, ev.Heard):
+            attempt.hear(event, self._policy, now)
+        elif isinstance(event, ev.Judged):
+            self._out.log(*self._policy.facts())
+            attempt.judged(event, now)
+        elif isinstance(event, ev.SlotLost):
+            attempt.exited(slot, {"state": "lost", "cause": event.cause, "words": event.words})
+        else:  # The cause will follow. The rest of its gang need not wait for it.
+            attempt.terminate(None)
+        if attempt.unsynced:
+            self._unsynced[attempt] = None
+        if attempt.is_over:
+            self._over.setdefault(attempt, now)
+
+    def _consulted(self, event: ev.Proposed | ev.Suggested | ev.Told) -> None:
+        self._out.consulting -= 1
+        self._out.log(*self._policy.facts())
+        if isinstance(event, ev.Proposed):
+            self.starter.proposed(event.starts)
+        elif isinstance(event, ev.Suggested):
+            for attempt in set(self.attempts.values()):
+                if (attempt.trial.number, attempt.number) == (event.trial, event.attempt):
+                    attempt.suggested(event)
+
+    def _recorded(
+        self, event: ev.LedgerAdvanced | ev.AppendWon | ev.AppendLost | ev.Synced, now: float
+    ) -> None:
+        self._fresh = True
+        if isinstance(event, ev.LedgerAdvanced):
+            self._thorough = self._thorough or event.thorough
+        elif isinstance(event, ev.Synced):
+            unsynced, self._unsynced = self._unsynced, {}
+            for attempt in unsynced:
+                attempt.synced()
+        else:
+            self._appended(isinstance(event, ev.AppendWon), now)
+        if not isinstance(event, ev.AppendWon):
+            self._obey(now)
+
+    def _obey(self, now: float) -> None:
+        state = self._state
+        if self._name not in state.present:
+            self._leave({"why": "declared dead"}, now)
+        elif state.present[self._name].must_stop:
+            self._leave({"outcome": "stopped", "why": "stopped"}, now)
+        asked, self._stacks_asked = state.stack_requests[self._stacks_asked :], len(state.stack_requests)
+        for attempt in dict.fromkeys(self.attempts.values()):
+            if attempt.trial.must_stop and attempt.told is None:
+                attempt.terminate("stopped")
+            if attempt.trial.number in asked:
+                attempt.tell_all({"op": "ask_stack"})
+
+    # Deciding. Each step returns whether it has asked for something whose result must come first.
+
+    def _decide(self, now: float) -> None:
+        if self._unsynced:
+            self._out.add(do.Sync())
+        elif self._must_read:
+            self._must_read = False
+            self._out.add(do.Refresh())
+        elif not (self._declare_a_death() or self._enqueue() or self._end_and_start(now)):
+            self._wind_down(now) if self.departure is not None else self._assess(now)
+
+    def _append(self, what: _Append, entries: list[Entry], sync: bool = False) -> bool:
+        self._appending = what
+        self._out.add(do.Append(entries, sync))
+        return True
+
+    def _declare_a_death(self) -> bool:
+        self._dead = {name: None for name in self._dead if name in self._state.present}
+        if not self._dead or self._name not in self._state.present:
+            return False
+        name = next(iter(self._dead))
+        return self._append(_Append(dead=name), decisions.death_entries(self._state, name))
+
+    def _enqueue(self) -> bool:
+        while self._enqueues:
+            slot, message = self._enqueues[0]
+            try:
+                return self._append(
+                    _Append(enqueues=True), steering.enqueue(self._state, message["params"], (), {})
+                )
+            except SweepError as error:
+                self._out.add(
+                    do.Send(slot, {"op": "reply", "id": self._enqueues.pop(0)[1]["id"], "error": str(error)})
+                )
+        return False
+
+    def _end_and_start(self, now: float) -> bool:
+        for attempt in [each for each in self._over if not each.is_ours]:
+            self._forget(attempt)
+        if not self._policy.is_current and not self._out.consulting and self.departure is None:
+            self.starter.settle(self._policy, [])
+            self._policy = self._policy_for(self._state)
+        for full in (each for each in self._over if each.outcome(now)["state"] == "full"):
+            self._leave({"outcome": "failed", "error": decisions.disk_full(full.outcome(now)["error"])}, now)
+        ends = [attempt.end(now) for attempt in self._over]
+        # A trial that waits goes first, and a failure may mean that nothing does.
+        heeded = self._policy.learns or self._state.definition.target is not None
+        ends_first = any(
+            heeded or end["state"] not in ("complete", "pruned") or "halts" in end for end in ends
+        )
+        claims = []
+        if not ends_first and self.departure is None and self._policy.is_current:
+            if self._ask_what_to_start(now):
+                return True
+            claims = self.starter.claims(self._policy, now)
+            if not claims and self._lingers(now):
+                return True
+        if not claims and not ends_first:
+            self.starter.settle(self._policy, [])
+        if not (ends or claims):
+            return False
+        sync = any(attempt.has_reports for attempt in self._over)
+        return self._append(_Append(list(self._over), claims), [*ends, *(claim for claim, _ in claims)], sync)
+
+    def _ask_what_to_start(self, now: float) -> bool:
+        if not self.slots.free or self.starter.proposing or not self.starter.startable(self._policy, now):
+            return False
+        if not self._fresh and len(self._state.present) > 1:
+            self._out.add(do.Refresh())
+            return True
+        return self.starter.propose(self._policy, now) and not self._policy.slow
+
+    def _lingers(self, now: float) -> bool:
+        if not self._over or self.slots.free or self.starter.proposing:
+            return False
+        left_s = min(self._over.values()) + LINGER_S - now
+        if left_s <= 0 or not self.starter.startable(self._policy, now):
+            return False
+        self._out.add(do.TickSoon(left_s))
+        return True
+
+    def _appended(self, won: bool, now: float) -> None:
+        done, self._appending = self._appending, _Append()
+        for attempt in done.ends if won else ():
+            self._ended(attempt, now)
+        for claim, gang in done.claims:
+            self._launch(claim, gang, now) if won else self.slots.put_back(gang, now)
+        if done.claims:
+            self.starter.settle(self._policy, [claim for claim, _ in done.claims if won])
+        if won and done.enqueues:
+            slot, message = self._enqueues.pop(0)
+            self._out.add(do.Send(slot, {"op": "reply", "id": message["id"]}))
+        if won and done.dead:
+            # It may only have been frozen, and have committed a checkpoint just now. Either it sees its end before
+            # it removes the older one, or the read that must come before a claim sees the newer.
+            self._must_read = True
+            self._out.add(do.CancelJobs(done.dead))
+
+    def _launch(self, claim: Claim, gang: list[ev.Slot], now: float) -> None:
+        state, trial = self._state, self._state.trials[claim["trial"]]
+        orders = orders_for(self._home, state.definition, trial, gang, self._policy.judges)
+        attempt = RunningAttempt(state, self._out, self.slots, trial, gang, orders, now)
+        self.attempts |= {slot.name: attempt for slot in gang}
+
+    def _ended(self, attempt: RunningAttempt, now: float) -> None:
+        policy = self._policy
+        self._forget(attempt)
+        attempt.ended(now)
+        if not self._closed and (tell := policy.tell(attempt.trial)):
+            self._out.consult(lambda: tell() or ev.Told(), policy.slow)
+        if error := policy.fault(attempt.trial):
+            self._leave({"outcome": "failed", "error": error}, now)
+        for number in policy.freed():
+            self._out.add(
+                do.DeleteCheckpoints(number, len(self._state.trials[number].attempts), [], ended=True)
+            )
+
+    def _forget(self, attempt: RunningAttempt) -> None:
+        del self._over[attempt]
+        for slot in attempt.gang:
+            del self.attempts[slot.name]
+        self.slots.give_back(attempt.job)
+
+    # Coming to rest
+
+    def _assess(self, now: float) -> None:
+        """Tell the executor the demand, and see whether the work is done."""
+        state, running = self._state, self.slots.busy.total()
+        if not self._policy.is_current:
+            return
+        startable = self.starter.startable(self._policy, now)
+        if (demand := Demand(running + startable, dict(self.slots.busy), self.slots.closed)) != self._demand:
+            self._demand = demand
+            self._out.add(do.SetDemand(demand))
+        if not startable and not self.starter.proposing:
+            self.slots.dismiss(lambda slot: not slot.job)  # These hold threads of a user's own cluster.
+        if self._scope.agent and self.slots.closed and not running and startable:
+            self._leave({"why": "out of time"}, now)
+        elif demand.trials or self.starter.proposing or self._out.consulting:
+            return
+        elif not self._thorough:
+            self._out.add(do.Refresh(thorough=True))
+        elif not state.running and (verdict := self._verdict(now)):
+            self._leave(verdict, now)
+        elif self._scope.agent:
+            self._leave({"why": "idle"}, now)
+
+    def _verdict(self, now: float) -> Departure | None:
+        state = self._state
+        unfinished = len(state.waiting) or min(budget.new_trials(state), self._policy.available())
+        whole = self._scope.shard[1] == 1  # The end of one shard is not the end of the sweep.
+        over = self.starter.timed_out(now) or budget.is_satisfied(state) or (whole and not unfinished)
+        if error := budget.why_hopeless(state, at_rest=over):
+            return {"outcome": "failed", "error": error}
+        return {"outcome": "finished"} if over else None
+
+    def _leave(self, departure: Departure, now: float) -> None:
+        """Running attempts become waiting, with whatever they manage to save. A failure outranks other reasons."""
+        if self.departure is None:
+            self.departure, self._give_up_at = departure, now + WIND_DOWN_S
+            for attempt in dict.fromkeys(self.attempts.values()):
+                attempt.terminate("interrupted")
+            self._out.add(do.TickSoon(0))
+        elif departure.get("outcome") == "failed" != self.departure.get("outcome"):
+            self.departure = departure
+
+    def _wind_down(self, now: float) -> None:
+        assert self.departure is not None
+        self.slots.dismiss(lambda slot: True)
+        if not self._closing and (not self.attempts or now >= self._give_up_at):
+            self._closing = True
+            self._out.add(do.CloseExecutor())
+        elif self._closed and self._name in self._state.present:
+            # Steering may have added work since the verdict; the sweep is then idle, not finished.
+            holds = self._policy.is_current and not self._state.running and self._verdict(now)
+            stale = self.departure.get("outcome") == "finished" and not holds
+            said = Departure() if stale else self.departure
+            self._append(_Append(), [leave(self._name, said)], sync=True)
+        elif self._closed:
+            self._out.add(do.Exit(self.departure))

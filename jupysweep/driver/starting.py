@@ -1,0 +1,175 @@
+"""Fill a driver's free slots: choose the trials to start, and make their claims."""
+
+import dataclasses
+import math
+import traceback
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import cast
+
+from jupysweep.driver import decisions
+from jupysweep.driver.events import Proposed, Slot
+from jupysweep.driver.instructions import Outbox
+from jupysweep.driver.slots import Slots
+from jupysweep.errors import SweepError
+from jupysweep.record import budget
+from jupysweep.record.entries import Claim, NoteKind, Start
+from jupysweep.record.state import State
+from jupysweep.record.trials import TrialRecord
+from jupysweep.search.policy import Policy
+from jupysweep.spec.values import Json
+
+_UNBOUNDED = 1 << 20
+_CARRIED: tuple[NoteKind, ...] = ("suggested", "system", "user")
+
+
+@dataclass(frozen=True)
+class AgentScope:
+    """Which of a sweep's trials a driver takes. An `agent` leaves rather than wait for work."""
+
+    agent: bool = False
+    count: int | None = None
+    tag: str | None = None
+    shard: tuple[int, int] = (0, 1)
+
+    def less(self, ran: int) -> "AgentScope":
+        return dataclasses.replace(self, count=self.count and self.count - ran)
+
+
+@dataclass
+class _Proposal:
+    number: int  # Of its first trial.
+    is_new: bool  # Else it completes an enqueued trial.
+    starts: list[Start] | None = None  # Until the sampler has answered.
+
+
+class Starter:
+    def __init__(
+        self, state: State, driver: str, scope: AgentScope, out: Outbox, slots: Slots, now: float
+    ) -> None:
+        self._state, self._driver, self._scope, self._out, self._slots = state, driver, scope, out, slots
+        self._began_at = now
+        self._proposal: _Proposal | None = None
+        self.git: Json | None = None  # What each claim records of the code's repository.
+        self.launched = 0
+
+    @property
+    def proposing(self) -> bool:
+        return self._proposal is not None
+
+    def timed_out(self, now: float) -> bool:
+        return now - self._began_at >= (self._state.definition.timeout or math.inf)
+
+    def startable(self, policy: Policy, now: float) -> int:
+        """How many trials this driver could start, given slots."""
+        return int(min(self._room(now), len(self._waiting()) + self._new(policy)))
+
+    def propose(self, policy: Policy, now: float) -> bool:
+        """Ask the sampler for what the free slots are to run, unless that is known. Returns whether it did."""
+        waiting = next(iter(self._waiting()), None)
+        if self._proposal or (waiting and waiting.attempts) or not (count := self.startable(policy, now)):
+            return False
+        nodes = self._state.definition.resources.nodes
+        if not self._slots.pick(nodes, now):
+            return False
+        work = (
+            policy.complete(waiting)
+            if waiting
+            else policy.propose(min(count, len(self._slots.free) // nodes))
+        )
+        self._proposal = _Proposal(waiting.number if waiting else len(self._state.trials), waiting is None)
+        self._out.consult(lambda: _proposed(work), policy.slow)
+        return True
+
+    def proposed(self, starts: list[Start]) -> None:
+        if self._proposal:
+            self._proposal.starts = starts
+
+    def claims(self, policy: Policy, now: float) -> list[tuple[Claim, list[Slot]]]:
+        """For the trials that can start now, each with the slots that it has taken. Call `settle` next."""
+        state, found = self._state, []
+        for number, start in self._next(policy)[: int(self._room(now))]:
+            trial = state.trials[number] if number < len(state.trials) else None
+            gang = self._slots.pick(
+                state.definition.resources.nodes, now, bool(trial and decisions.outgrew_a_job(trial))
+            )
+            if not gang:
+                break
+            self._slots.take(gang)
+            found.append((self._claim(number, len(trial.attempts) if trial else 0, start, gang), gang))
+        return found
+
+    def settle(self, policy: Policy, won: list[Claim]) -> None:
+        """These claims are in the ledger. A proposal that has had its chance is done with."""
+        self.launched += len(won)
+        if self._proposal and self._proposal.starts is not None:
+            policy.settle(
+                self._proposal.number, any(claim["trial"] == self._proposal.number for claim in won)
+            )
+            self._proposal = None
+
+    def _next(self, policy: Policy) -> list[tuple[int, Start]]:
+        state, proposal = self._state, self._proposal
+        if proposal is None:
+            resumed = [trial for trial in self._waiting()[: len(self._slots.free)] if trial.attempts]
+            return [(trial.number, _resumption(trial)) for trial in resumed]
+        if proposal.starts is None or not policy.is_current:
+            return []
+        if not proposal.is_new:
+            trial = state.trials[proposal.number]
+            return (
+                [(trial.number, proposal.starts[0])]
+                if trial.state == "waiting" and not trial.attempts
+                else []
+            )
+        # The sampler may have found, since it was asked, that it has tried everything.
+        count = (
+            int(min(self._new(policy), len(proposal.starts))) if len(state.trials) == proposal.number else 0
+        )
+        return list(enumerate(proposal.starts[:count], proposal.number))
+
+    def _room(self, now: float) -> float:
+        own = self._scope.count - self.launched if self._scope.count else _UNBOUNDED
+        return 0 if self.timed_out(now) else min(own, budget.room(self._state))
+
+    def _new(self, policy: Policy) -> float:
+        return 0 if self._scope.tag is not None else min(budget.new_trials(self._state), policy.available())
+
+    def _waiting(self) -> list[TrialRecord]:
+        trials = (self._state.trials[number] for number in sorted(self._state.waiting))
+        return [trial for trial in trials if self._scope.tag is None or self._scope.tag in trial.tags]
+
+    def _claim(self, number: int, attempt: int, start: Start, gang: list[Slot]) -> Claim:
+        definition = self._state.definition
+        claim: Claim = {
+            "op": "claim",
+            "trial": number,
+            "attempt": attempt,
+            "driver": self._driver,
+            "hosts": [slot.host for slot in gang],
+            "devices": [slot.devices for slot in gang],
+            "gpus": definition.resources.gpus,
+            "cpus": definition.resources.cores,
+            "ranks": definition.resources.world_size,
+            "code": definition.objective.version,
+            "epoch": self._state.epoch,
+            "git": self.git,
+        }
+        return claim | cast(Claim, start)
+
+
+def _proposed(work: Callable[[], list[Start]]) -> Proposed:
+    try:
+        return Proposed(work())
+    except Exception:
+        raise SweepError(f"The sampler failed.\n{traceback.format_exc()}") from None
+
+
+def _resumption(trial: TrialRecord) -> Start:
+    """What a new attempt carries over. Its claim fixes this, whatever an earlier attempt may yet say."""
+    kept, checkpoint = trial.restart
+    return {
+        "kept": kept,
+        "checkpoint": checkpoint,
+        "notes": {k: found for k in _CARRIED if (found := trial.notes(k))},
+    }

@@ -1,0 +1,80 @@
+"""How many trials a sweep has left, and how many may run now. Everything that counts trials asks here."""
+
+import math
+
+from jupysweep.record.state import State
+from jupysweep.record.trials import FINAL
+
+MAX_FRUITLESS = 5
+MAX_MISTAKES = 2  # Failures that point at the sweep's definition, and not at their parameters.
+
+
+def points(state: State) -> int | None:
+    """How many distinct points there are to try, if that is known and finite."""
+    space = state.definition.space
+    return space.size if space.params and not state.suggests else None
+
+
+def new_trials(state: State) -> float:
+    """How many more trials `trials` allows."""
+    return max(0, (state.definition.trials or math.inf) - len(state.trials))
+
+
+def planned(state: State) -> int | None:
+    """How many trials there will be in all, where that is known."""
+    limit, pbt = points(state), state.definition.pbt
+    if pbt:
+        limit = pbt.population * math.ceil(pbt.steps / pbt.interval)
+    known = [each for each in (state.definition.trials, limit) if each is not None]
+    return max(min(known), len(state.trials)) if known else None
+
+
+def most_at_once(state: State) -> float:
+    """No more trials than this can ever run side by side from now on."""
+    definition = state.definition
+    untried = (points(state) or math.inf) - len(state.drawn)
+    unfinished = len(state.trials) - sum(state.counts[name] for name in FINAL)
+    left = (
+        definition.pbt.population if definition.pbt else max(0, min(new_trials(state), untried)) + unfinished
+    )
+    return min(left, definition.concurrency or math.inf)
+
+
+def is_spent(state: State) -> bool:
+    return not new_trials(state) and not state.waiting and not state.running
+
+
+def is_satisfied(state: State) -> bool:
+    """Whether a trial has reached the target, or has stopped its study."""
+    target = state.definition.target
+    reached = (
+        target is not None and state.best and state.score(state.best) <= state.definition.signs[0] * target
+    )
+    return bool(reached or state.halted)
+
+
+def room(state: State) -> float:
+    """How many more trials may start now, beside those that run."""
+    if state.paused or why_hopeless(state) or is_satisfied(state):
+        return 0
+    return max(0, (state.definition.concurrency or math.inf) - len(state.running))
+
+
+def why_hopeless(state: State, at_rest: bool = False) -> str | None:
+    """Why nothing more should be spent: failures that look like a mistake, and not like bad parameters."""
+    failed, works = state.failed_since_start, state.definition.objective.version in state.working_code
+    mend = "Mend the cause. Then call retry_failed(), or `jupysweep retry`, and run the sweep again under its name."
+    if at_rest and 0 < state.counts["failed"] == len(state.trials):
+        return f"Every trial failed. {mend} Trial {state.trials[-1].number}:\n{state.trials[-1].error}"
+    if not failed or (works and state.counts["complete"]):
+        return None
+    mistaken = [trial for trial in failed if trial.is_drawn and trial.end and trial.end.get("mistake")]
+    silent = [trial for trial in failed if trial.is_drawn and trial.cause == "no metric"]
+    unheard = not all(name in state.metric_names for name in state.definition.metrics)
+    if len(mistaken) >= MAX_MISTAKES or (unheard and len(silent) >= MAX_FRUITLESS):
+        last = (mistaken or silent)[-1]
+        return f"No trial has given a result. Trial {last.number}: {last.error}"
+    if len(failed) >= MAX_FRUITLESS and not works:
+        said = f"{len(failed)} trials failed, and none has given a report or a result."
+        return f"{said} {mend} Trial {failed[-1].number}:\n{failed[-1].error}"
+    return None

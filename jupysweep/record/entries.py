@@ -1,0 +1,156 @@
+"""The ledger's entries: whatever needs one order, or one winner. These names are on disk."""
+
+from typing import Literal, NotRequired, TypedDict, cast, get_args, get_type_hints
+
+from jupysweep.spec.values import Json
+
+TrialState = Literal["waiting", "running", "complete", "pruned", "stopped", "failed"]
+Outcome = Literal["finished", "failed", "stopped"]  # Why a sweep came to rest.
+DriverKind = Literal["dask", "agent", "merge"]
+NoteKind = Literal["suggested", "system", "user", "run"]
+
+
+class _Entry(TypedDict):
+    time: NotRequired[float]  # The store adds it, by the writer's clock.
+
+
+class Define(_Entry):
+    """`Sweep(…)` was called with `given`, which changes the settings in `set`."""
+
+    op: Literal["define"]
+    given: Json
+    set: Json
+
+
+class Update(_Entry):
+    op: Literal["update"]
+    set: Json
+
+
+class Steer(_Entry):
+    op: Literal["pause", "resume", "stop"]
+
+
+class SteerTrial(_Entry):
+    op: Literal["stop_trial", "ask_stack"]
+    trial: int
+
+
+class Enqueue(_Entry):
+    op: Literal["enqueue"]
+    params: Json
+    tags: list[str]
+
+
+class Retry(_Entry):
+    op: Literal["retry"]
+    trials: list[int]
+
+
+class Join(_Entry):
+    """A driver came. Unless it `starts` the sweep, it only adds to a start that is under way.
+
+    Its `pid`, when that was `born` and the name of its process `table` let another process tell whether it lives.
+    """
+
+    op: Literal["join"]
+    driver: str
+    kind: DriverKind
+    starts: bool
+    host: str
+    table: str
+    pid: int
+    born: float
+    place: NotRequired[Json | None]  # None for a user's own cluster.
+    detach: NotRequired[bool]
+    slurm_job: NotRequired[str | None]
+    source: NotRequired[str]  # The folder that a merge read.
+
+
+class Departure(TypedDict, total=False):
+    """Why a driver left. Without an `outcome`, the sweep's status is not its to say."""
+
+    outcome: Outcome
+    error: str
+    why: str
+    died: bool
+
+
+class Leave(_Entry, Departure):
+    op: Literal["leave"]
+    driver: str
+
+
+def leave(driver: str, departure: Departure) -> Leave:
+    return Leave(op="leave", driver=driver) | cast(Leave, departure)
+
+
+class Array(_Entry):
+    """A job array was submitted."""
+
+    op: Literal["array"]
+    id: str
+    name: str
+    logs: str
+    place: Json
+
+
+class Lineage(TypedDict):
+    """Under PBT: a trial's place in the population, and the steps that it runs."""
+
+    member: int
+    parent: int | None
+    start: int
+    until: int
+
+
+class Start(TypedDict, total=False):
+    """What an attempt starts from."""
+
+    params: Json
+    draw: int  # Its number among the sampler's draws.
+    notes: dict[NoteKind, Json]
+    lineage: Lineage
+    checkpoint: str | None
+    kept: int  # How many rows of earlier attempts lead up to the checkpoint.
+    origin: str  # What names it in the folder that it was merged from.
+
+
+class Claim(_Entry, Start):
+    """An attempt began. `hosts` and `devices` have an item for each node."""
+
+    op: Literal["claim"]
+    trial: int
+    attempt: int
+    driver: str
+    hosts: list[str]
+    devices: list[list[str]]
+    gpus: float
+    cpus: int
+    ranks: int
+    code: str
+    epoch: int
+    git: Json | None
+
+
+class End(_Entry):
+    """An attempt ended, and left its trial in `state`. One that is final has the `metrics`."""
+
+    op: Literal["end"]
+    trial: int
+    attempt: int
+    state: TrialState
+    cause: str
+    saved: bool  # Whether it made a checkpoint. A reader folds the ledger before the logs.
+    metrics: NotRequired[Json]
+    reports: NotRequired[int]
+    last_step: NotRequired[int]
+    error: NotRequired[str]
+    words: NotRequired[str]  # Why it was interrupted.
+    mistake: NotRequired[bool]  # The failure points at the sweep's definition, and not at its parameters.
+    halts: NotRequired[bool]  # It called `study.stop()`.
+
+
+Entry = Define | Update | Steer | SteerTrial | Enqueue | Retry | Join | Leave | Array | Claim | End
+
+ENTRY_OPS = frozenset(op for kind in get_args(Entry) for op in get_args(get_type_hints(kind)["op"]))

@@ -1,0 +1,63 @@
+"""Random, quasi-random and grid search."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from typing import TYPE_CHECKING
+
+from jupysweep.record import budget
+from jupysweep.record.entries import Start
+from jupysweep.record.state import State
+from jupysweep.record.trials import TrialRecord
+from jupysweep.search.draws import Draws
+from jupysweep.search.policy import Policy, Seed
+from jupysweep.search.tried import Tried
+from jupysweep.spec.values import canonical
+
+if TYPE_CHECKING:
+    from jupysweep.search.study import Study
+
+
+class DrawPolicy(Policy):
+    """With `shard` (I, N), it takes only the draws whose number is I modulo N."""
+
+    def __init__(self, state: State, seed: Seed, study: Study | None, shard: tuple[int, int]) -> None:
+        super().__init__(state, seed, study)
+        self._is_grid = state.definition.sampler["name"] == "grid"
+        self._draws, self._tried = Draws(state.definition.sampler["name"], self._space, seed), Tried(state)
+        self._first, self._stride = shard
+
+    @property
+    def _size(self) -> int | None:
+        """How many points there are, if each is to be tried once."""
+        return self._space.size if self._is_grid else budget.points(self._state)
+
+    def available(self) -> float:
+        if self._stride == 1:
+            return math.inf if self._size is None else self._size - len(self._tried.points())
+        self._first = self._untried(self._first)
+        limit = min(self._size or math.inf, self._state.definition.trials or math.inf)
+        return limit if limit == math.inf else max(0, math.ceil((limit - self._first) / self._stride))
+
+    def propose(self, count: int) -> Callable[[], list[Start]]:
+        draw = self._first = self._untried(self._first)
+        starts: list[Start] = []
+        while len(starts) < count and draw < (self._size or math.inf):
+            point = self._draws.point(draw, self._size is not None)
+            starts.append({"params": self._space.nest(point), "draw": draw})
+            draw = self._untried(draw + self._stride) if len(starts) < count else draw
+        return lambda: starts
+
+    def _untried(self, draw: int) -> int:
+        """This shard's first draw from here on that nobody has made, and whose point has not been tried."""
+        while draw in self._state.drawn or (
+            draw < (self._size or 0) and canonical(self._draws.point(draw, True)) in self._tried.points()
+        ):
+            draw += self._stride
+        return draw
+
+    def _quantile(self, trial: TrialRecord, name: str) -> float:
+        if not trial.is_drawn:
+            return super()._quantile(trial, name)
+        return self._draws.quantile(trial.attempts[0].claim["draw"], name, len(trial.notes("suggested")))

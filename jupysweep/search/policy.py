@@ -1,0 +1,147 @@
+"""The one face that a driver sees of every search."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+from jupysweep.record.entries import Start
+from jupysweep.record.facts import Fact, Verdict
+from jupysweep.record.state import State
+from jupysweep.record.trials import TrialRecord
+from jupysweep.search.draws import unit
+from jupysweep.search.last_step import may_be_last
+from jupysweep.spec.distributions import param_from_optuna
+from jupysweep.spec.values import Json
+
+if TYPE_CHECKING:
+    from jupysweep.search.study import Study
+
+Seed = tuple[object, int]
+
+
+class Policy:
+    """How many trials there are to give, what is next, what a report means, and what an end frees.
+
+    One is good for one epoch of a sweep and one pruner. `propose`, `suggest` and `tell` read the state and return
+    the work that remains. If `slow`, that belongs on another thread, one piece at a time, so that it delays no report.
+
+    Args:
+        study: Optuna's sampler and pruner, where either is needed.
+    """
+
+    slow = False
+    learns = False  # Whether a result can change what is proposed next.
+
+    def __init__(self, state: State, seed: Seed, study: Study | None) -> None:
+        self._state, self._space, self._seed, self._study = state, state.definition.space, seed, study
+        self._made_for = state.epoch, state.definition.pruner
+        self._doomed: set[tuple[int, int]] = set()  # Attempts to prune at their next report.
+
+    @property
+    def is_current(self) -> bool:
+        return self._made_for == (self._state.epoch, self._state.definition.pruner)
+
+    # What is next
+
+    def available(self) -> float:
+        """How many new trials could be proposed now, budget aside."""
+        raise NotImplementedError
+
+    def propose(self, count: int) -> Callable[[], list[Start]]:
+        """At least one new trial, and at most `count`. They get the next numbers."""
+        raise NotImplementedError
+
+    def complete(self, enqueued: TrialRecord) -> Callable[[], list[Start]]:
+        """The start of an enqueued trial, with what it lacks filled in."""
+        fixed = self._space.flatten(enqueued.given)
+        point = self._space.point(
+            lambda k, p: fixed.get(k, p.at(unit(self._seed, "fill", enqueued.number, k)))
+        )
+        return lambda: [{"params": self._filled(enqueued, point)}]
+
+    def settle(self, number: int, claimed: bool) -> None:
+        """Called after each proposal, with its first trial's number, before the next."""
+
+    def suggest(self, trial: TrialRecord, name: str, distribution: str) -> Callable[[], Any]:
+        """The value of a parameter that a running trial asks for. Asked again, it is the same."""
+        from optuna.distributions import json_to_distribution
+
+        from jupysweep.search.encoding import as_asked
+
+        known = self._space.flatten(trial.params)
+        if name in known:
+            return lambda: as_asked(known[name], json_to_distribution(distribution))
+        quantile = self._quantile(trial, name)
+        return lambda: param_from_optuna(json_to_distribution(distribution)).at(quantile)
+
+    # What a report means
+
+    @property
+    def judges(self) -> bool:
+        """Whether a trial must wait for the verdict on each report."""
+        return self._state.definition.pruner is not None
+
+    def judge(self, trial: TrialRecord, row: Json, saved: bool) -> Verdict | None:
+        """None lets the trial go on. The row is its latest, and `saved` says whether it came with a checkpoint."""
+        attempt = trial.number, len(trial.attempts)
+        if self._state.definition.metrics[0] not in row or not (
+            attempt in self._doomed or self.should_prune(trial)
+        ):
+            return None
+        self._doomed.add(attempt)
+        return None if may_be_last(self._state, trial, row["step"]) else "pruned"
+
+    def should_prune(self, trial: TrialRecord) -> bool:
+        """The pruner's own answer, as an Optuna objective gets it."""
+        return self._study is not None and self._study.should_prune(trial.number)
+
+    # What an end means
+
+    def tell(self, trial: TrialRecord) -> Callable[[], None] | None:
+        return None
+
+    def freed(self) -> list[int]:
+        """Trials whose checkpoints nothing needs any more. Each is given once."""
+        return []
+
+    def fault(self, trial: TrialRecord) -> str | None:
+        """Why the search cannot go on, if the way in which this trial ended shows that."""
+        return None
+
+    def facts(self) -> list[Fact]:
+        """What the sampler and the pruner have written since the last call, for the log."""
+        facts: list[Fact] = []
+        while self._study and self._study.mirror.written:
+            number, key, value = self._study.mirror.written.popleft()
+            if number is None:
+                facts.append({"op": "study_attr", "key": key, "value": value})
+            elif (last := len(self._state.trials[number].attempts) - 1) >= 0:
+                facts.append(
+                    {
+                        "op": "note",
+                        "trial": number,
+                        "attempt": last,
+                        "kind": "system",
+                        "key": key,
+                        "value": value,
+                    }
+                )
+        return facts
+
+    def _quantile(self, trial: TrialRecord, name: str) -> float:
+        return unit(self._seed, trial.number, name)
+
+    def _filled(self, enqueued: TrialRecord, point: Json) -> Json:
+        return _merged(self._space.nest(point), enqueued.given, self._space.params.keys(), "")
+
+
+def _merged(drawn: Json, given: Json, labels: Any, prefix: str) -> Json:
+    """Drawn parameters with the given ones on top, also those that the space does not have."""
+    merged = dict(drawn)
+    for name, value in given.items():
+        if isinstance(value, dict) and isinstance(drawn.get(name), dict) and prefix + name not in labels:
+            merged[name] = _merged(drawn[name], value, labels, f"{prefix}{name}.")
+        elif name in drawn or prefix + name not in labels or "." not in name:
+            merged[name] = value
+    return merged

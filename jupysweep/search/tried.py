@@ -1,0 +1,31 @@
+"""The points of the space that have been tried, and the numbers of the draws that have been made."""
+
+from jupysweep.record.state import State
+from jupysweep.record.trials import TrialRecord
+
+
+class Tried:
+    """Follows the state at a cost that does not grow with it."""
+
+    def __init__(self, state: State) -> None:
+        self._state = state
+        self._points: set[str] = set()
+        self._unstarted: list[TrialRecord] = []
+        self._counted = self._draw = 0
+
+    def points(self) -> set[str]:
+        """Each as `Space.key` gives it."""
+        state = self._state
+        if self._unstarted or self._counted < len(state.trials):
+            trials = self._unstarted + state.trials[self._counted :]
+            self._counted = len(state.trials)
+            self._unstarted = [trial for trial in trials if not trial.attempts and trial.state == "waiting"]
+            self._points.update(
+                filter(None, (state.definition.space.key(t.given) for t in trials if t.attempts))
+            )
+        return self._points
+
+    def next_draw(self) -> int:
+        while self._draw in self._state.drawn:
+            self._draw += 1
+        return self._draw

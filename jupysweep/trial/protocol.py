@@ -1,0 +1,320 @@
+"""What a driver, a runner and a trial's process say to each other. Every message is JSON, file data aside.
+
+A slot says that it is `ready`, is told to `run` an order or is dismissed, and says last that it has `exited`.
+"""
+
+from typing import Any, Literal, NotRequired, TypedDict
+
+from jupysweep.spec.values import Json
+
+
+class Code(TypedDict):
+    """What a template loads. `file` is the function's pickle; a command has none."""
+
+    file: str | None
+    version: str
+    cwd: str
+    import_path: list[str]
+    imports: list[str]
+
+
+class Call(TypedDict):
+    """How the objective is called, and how its result is read."""
+
+    params: Json
+    objects: list[tuple[list[str], Json]]  # See `spec.objects.of_trial`.
+    special: dict[str, str]  # See `Objective.special`.
+    asks: list[str]  # The parameters that an Optuna objective must ask for.
+    metrics: list[str]
+    signs: list[int]
+    returns: list[str] | None
+    pruning: bool  # Whether a report waits for its verdict.
+
+
+class Script(TypedDict):
+    """What only a command has."""
+
+    command: list[str]
+    optional: list[str]  # The parameters that some trials lack.
+    unpassed: list[str]  # Those that the script must read for itself.
+    needs_metric: bool
+
+
+class Paths(TypedDict):
+    """Within the folder at `root`. A node that finds `marker` there sees the driver's own folder."""
+
+    root: str
+    marker: str
+    dir: str
+    checkpoints: str
+    outputs: list[str]  # For each of this node's ranks.
+    restore: str | None
+
+
+class Gang(TypedDict):
+    """The trial's size, and this node's place in it. `cpus` and `ranks` are for each node."""
+
+    cpus: int
+    ranks: int
+    nodes: int
+    node: int
+    address: str
+
+
+class History(TypedDict):
+    """See `node.steps.Steps`."""
+
+    last: int
+    kept: int
+    earlier: list[tuple[int, Json]]
+
+
+class Order(TypedDict):
+    """All that a node needs to run its part of an attempt."""
+
+    trial: int
+    attempt: int
+    run_id: str
+    timeout_s: float | None
+    code: Code
+    call: Call
+    script: Script | None
+    paths: Paths
+    gang: Gang
+    history: History
+
+
+class Context(Call):
+    """What a trial's processes know. Its paths are this node's."""
+
+    trial: int
+    attempt: int
+    run_id: str
+    dir: str
+    checkpoints: str
+    restore: str | None
+    file: str | None
+    params_read: bool  # Through `js.current()`.
+    reported: bool  # The objective, through `js.report`.
+
+
+class Outcome(TypedDict):
+    """How an attempt ended, on one node or on all.
+
+    It was "terminated" as the driver said, "evicted" as its node went away, "lost" with its worker, or the disk
+    is "full".
+    """
+
+    state: Literal["complete", "pruned", "failed", "terminated", "evicted", "lost", "full"]
+    result: NotRequired[Json]
+    error: NotRequired[str]
+    cause: NotRequired[str]
+    words: NotRequired[str]
+    mistake: NotRequired[bool]
+    printed: NotRequired[list[str]]  # Some names in its output, if that was all there was to go by.
+
+
+# From a runner to its driver. Those of a trial's process are passed on, with an `id` if it waits for a reply.
+
+
+class _Request(TypedDict):
+    id: NotRequired[int]
+
+
+class Ready(TypedDict):
+    op: Literal["ready"]
+
+
+class Report(_Request):
+    op: Literal["report"]
+    row: Json
+    checkpoint: NotRequired[str]
+    kept: NotRequired[int]
+    at: NotRequired[Json]
+    advisory: NotRequired[bool]  # An Optuna objective's, which asks for its verdict itself.
+    printed: NotRequired[bool]
+
+
+class Ask(_Request):
+    """Whether to prune; or for the whole study."""
+
+    op: Literal["judge", "study"]
+
+
+class Follow(_Request):
+    """Another rank asks for the verdict on rank 0's report of this count."""
+
+    op: Literal["follow"]
+    count: int
+
+
+class Suggest(_Request):
+    op: Literal["suggest"]
+    name: str
+    distribution: str
+
+
+class Enqueue(_Request):
+    op: Literal["enqueue"]
+    params: Json
+
+
+class Note(_Request):
+    op: Literal["note"]
+    kind: Literal["system", "user", "run"]
+    key: str
+    value: Any
+
+
+class StudyAttr(_Request):
+    op: Literal["study_attr"]
+    key: str
+    value: Any
+
+
+class Halt(_Request):
+    op: Literal["halt"]
+
+
+class Stack(TypedDict):
+    op: Literal["stack"]
+    text: str
+
+
+class Meet(TypedDict):
+    """Where a gang's ranks meet. The first node says so, and the driver tells the others."""
+
+    op: Literal["meet"]
+    address: str
+    port: int
+
+
+class FileRequest(TypedDict):
+    """From a node that does not see the folder. A "write" with no `data` makes a folder."""
+
+    op: Literal["list", "read", "write"]
+    path: str
+    offset: NotRequired[int]
+    data: NotRequired[bytes]
+    last: NotRequired[bool]
+
+
+class Exited(TypedDict):
+    op: Literal["exited"]
+    outcome: Outcome
+
+
+PassedOn = Ask | Follow | Suggest | Enqueue | Note | StudyAttr | Halt
+ToDriver = Ready | Report | PassedOn | Stack | Meet | FileRequest | Exited
+
+
+# From a driver to a runner.
+
+
+class Run(TypedDict):
+    op: Literal["run"]
+    order: Order
+    devices: list[str]
+
+
+class Terminate(TypedDict):
+    """If `gently`, the trial has been told to stop in a reply, and gets time to unwind."""
+
+    op: Literal["terminate"]
+    gently: bool
+
+
+class Signal(TypedDict):
+    """A slot that has no order is dismissed; a trial is to show its stack; the driver is gone."""
+
+    op: Literal["dismiss", "ask_stack", "driver_gone"]
+
+
+class Answer(TypedDict, total=False):
+    stop: bool  # The trial must end.
+    prune: bool
+    checkpoint: str
+    value: Any
+    error: str
+
+
+class Reply(Answer):
+    op: Literal["reply"]
+    id: int
+
+
+class FileAnswer(TypedDict):
+    op: Literal["file"]
+    files: NotRequired[list[str]]
+    data: NotRequired[bytes]
+    errno: NotRequired[int | None]
+    error: NotRequired[str]
+
+
+ToRunner = Run | Terminate | Signal | Reply | Meet | FileAnswer
+
+
+# From a trial's process to its runner.
+
+
+class Hello(_Request):
+    """A process that the template did not fork asks for the context."""
+
+    op: Literal["hello"]
+
+
+class Metrics(_Request):
+    """A report, before the runner has given it a step and committed its `draft` of a checkpoint."""
+
+    op: Literal["metrics"]
+    row: Json
+    step: int | None
+    draft: NotRequired[str]
+    at: NotRequired[Json]
+    advisory: NotRequired[bool]
+    logged: NotRequired[bool]  # To another library. It is a step only if it has the objective, as in W&B.
+
+
+class Summary(_Request):
+    op: Literal["summary"]
+    row: Json
+
+
+class Result(_Request):
+    op: Literal["result"]
+    outcome: Outcome
+    returned: NotRequired[bool]  # And did not exit.
+    catches_term: NotRequired[bool]  # So it may have ended because its node is going away.
+
+
+FromTrial = Hello | Metrics | Summary | Result | PassedOn
+
+
+# Between a runner and a template.
+
+
+class Setup(Code):
+    threads: int
+    preload: bool
+    scratch: str
+    address: str
+
+
+class Fork(TypedDict):
+    op: Literal["fork"]
+    context: Context
+    environment: dict[str, str]
+    output: str
+    command: list[str] | None
+
+
+class Kill(TypedDict):
+    op: Literal["kill"]
+    signal: int
+
+
+class FromTemplate(TypedDict):
+    """It has "loaded" the objective, or that made it "unsafe" to fork; it was "evicted"; its trial's pid or code."""
+
+    op: Literal["loaded", "unsafe", "evicted", "forked", "reaped"]
+    number: NotRequired[int]

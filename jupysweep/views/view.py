@@ -1,0 +1,69 @@
+"""A sweep to look at: all that the panel, the command line and a `Sweep` read. It changes nothing."""
+
+import contextlib
+import time
+from collections.abc import Iterable, Iterator
+
+from jupysweep.clusters.slurm.arrays import Watch
+from jupysweep.record import presence
+from jupysweep.record.places import recorded_place
+from jupysweep.record.state import State
+from jupysweep.record.steering import find_trial
+from jupysweep.record.store import Store
+from jupysweep.record.trials import TrialRecord
+from jupysweep.spec.definition import Definition
+from jupysweep.spec.places import Place
+from jupysweep.spec.values import Json
+from jupysweep.views import usage
+from jupysweep.views.summary import Summary
+from jupysweep.views.trial import Trial
+
+
+class SweepView:
+    def __init__(self, store: Store, array: Watch | None = None) -> None:
+        self._store, self._array = store, array or Watch(store)
+        self.folder = store.folder
+
+    @contextlib.contextmanager
+    def reading(self, refresh: bool = True) -> Iterator[State]:
+        """The state, which no other thread changes meanwhile. Unless `refresh`, it is as it was last read."""
+        with self._store.lock:
+            yield self._store.refresh() if refresh else self._store.state
+
+    @property
+    def definition(self) -> Definition:
+        return self._store.state.definition
+
+    def summary(self) -> Summary:
+        queued = self._array.queued()
+        with self.reading() as state:
+            found = Summary(self.folder, state, queued)
+            if len(found.live) < len(state.present):
+                # A driver may have left in good order since the state was read.
+                found = Summary(self.folder, self._store.refresh(), queued)
+            return found
+
+    def trials(self, records: Iterable[TrialRecord]) -> list[Trial]:
+        """Call this while reading."""
+        state = self._store.state
+        live = presence.live_drivers(self.folder, state)
+        return [Trial(self.folder, state, record, live) for record in records]
+
+    def trial(self, number: int) -> Trial:
+        with self.reading() as state:
+            return self.trials([find_trial(state, number)])[0]
+
+    def jobs(self) -> list[Json]:
+        with self.reading() as state:
+            known = usage.jobs(state, self.summary().live)
+            working = {job["id"] for job in known if job["state"] != "ended"}
+            return [*map(dict, known), *(job for job in self._array.queued() if job["id"] not in working)]
+
+    def usage(self) -> usage.Usage:
+        with self.reading() as state:
+            return usage.usage(state, self.summary().live, time.time())
+
+    def last_place(self) -> Place | None:
+        """None if it has never been started, or last ran on a user's own cluster."""
+        place = self._store.state.place
+        return recorded_place(self.folder, place) if place else None
