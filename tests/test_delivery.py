@@ -34,6 +34,10 @@ def test_argparse_gives_each_value_whatever_its_type_would_make_of_the_text():
         "'--d'": None,
         "'--e', type=list": [1, 2],
         "'--f', nargs='+'": ["x", "y"],
+        "'--j', nargs=2, type=float": [0.9, 0.99],
+        "'--k', type=float, default=1": None,
+        "'--l', action='append'": ["a", "b"],
+        "'--m', action='store_true'": True,
         "'--g', default=1": 0,
         "'--h'": "007",
         "'--i', default='None'": "None",
@@ -53,8 +57,11 @@ def test_argparse_gives_each_value_whatever_its_type_would_make_of_the_text():
         "got = click.command()(click.option('--amp', is_flag=True)(main))(standalone_mode=False)",
         "import sys\nfrom absl import flags\nflags.DEFINE_bool('aug', True, ''); flags.DEFINE_bool('amp', False, '')\n"
         "flags.FLAGS(sys.argv); got = {'aug': flags.FLAGS.aug, 'amp': flags.FLAGS.amp}",
+        "import typer\ndef main(aug: bool = True, amp: bool = False): return locals()\n"
+        "app = typer.Typer(); app.command()(main); got = app(standalone_mode=False)",
+        "import tyro\ndef main(aug: bool = True, amp: bool = False): return locals()\ngot = tyro.cli(main)",
     ],
-    ids=["argparse", "store_false", "click", "absl"],
+    ids=["argparse", "store_false", "click", "absl", "typer", "tyro"],
 )
 def test_a_flag_that_is_on_by_default_is_turned_off(script):
     params = {"aug": False, "amp": True}
@@ -70,7 +77,15 @@ def test_fire_and_jsonargparse():
 
 
 @pytest.mark.parametrize(
-    ("parse", "words"), [("p.parse_known_args()", "does not know 'lr'"), ("p.parse_args()", "--lr=0.1")]
+    ("parse", "words"),
+    [
+        ("p.parse_known_args()", "does not know 'lr'"),
+        ("p.parse_args()", "--lr=0.1"),
+        (
+            "import sys; p.add_argument('--lr', type=float); p.parse_args([*sys.argv[1:], '--lr', '7'])",
+            "made lr 7.0",
+        ),
+    ],
 )
 def test_a_name_that_the_parser_drops_or_would_take_for_another(parse, words):
     write("train.py", with_argparse("'--lr_decay'", parse=f"{parse}\nprint('value: 0')"))
@@ -124,6 +139,8 @@ def test_other_readers_of_name_equals_value():
         ("3.9,3.10", ["3.9", "3.10"]),
         ("choice(3.1,3.10)", ["3.1", "3.10"]),
         ("0.05,0.10,0.5", [0.05, 0.1, 0.5]),
+        ("1.10,1.20,1.5", [1.1, 1.2, 1.5]),
+        ("1.1,1.20,1.3", [1.1, 1.2, 1.3]),
         ("1.25,1.50", [1.25, 1.5]),
         ("2024_01,10_000,00,01.5", ["2024_01", 10000, "00", "01.5"]),
     ],
@@ -163,6 +180,8 @@ def test_a_config_changes_only_where_a_parameter_goes():
         ("layers.2.width", "has 1 item"),
         ("optim.lrr", "Did you mean 'lr'"),
         ("lr", "'optim.lr'"),
+        ("optimization.lr", "'optim.lr'"),
+        ("width", "'layers.0.width'"),
         ("seed.a", "in the way"),
     ],
 )

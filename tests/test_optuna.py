@@ -199,3 +199,11 @@ def test_a_parameter_that_is_never_asked_for_ends_the_sweep_early():
     with pytest.raises(js.SweepError, match="never asked for 'lr'"):
         sweep.run(js.Local(1))
     assert states(sweep) == ["failed"] * 2
+
+
+def test_an_objective_that_enqueues_keeps_within_the_budget():
+    def objective(trial):
+        trial.study.enqueue_trial({"x": 3})
+        return trial.suggest_int("x", 0, 9)
+
+    assert states(js.Sweep(objective, trials=3).run(js.Local(1))) == ["complete"] * 3

@@ -105,3 +105,8 @@ def test_a_logged_name_and_an_escape_code_stay_what_they_are():
     said += cli("status", "s").stdout
     assert "metrics.lr=77" in said and "lr=5" in said and "\x1b" not in said and "\\x1b[2J" in said
     assert js.open("s").to_dataframe().loc[0, ["lr", "metrics.lr"]].tolist() == [5, 77]
+
+
+def test_another_metric_that_is_returned_does_not_pass_for_the_objective():
+    sweep = js.Sweep(lambda: js.report(loss=2.5, acc=0.7) or 0.7, minimize="loss", trials=1)
+    assert "last reported as 'acc'" in failed_trial(sweep).error

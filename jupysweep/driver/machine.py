@@ -211,6 +211,9 @@ class Machine:
     def _enqueue(self) -> bool:
         while self._enqueues:
             slot, message = self._enqueues[0]
+            if not budget.new_trials(self._state):  # Optuna would leave it waiting for ever.
+                self._out.add(do.Send(slot, {"op": "reply", "id": self._enqueues.pop(0)[1]["id"]}))
+                continue
             try:
                 return self._append(
                     _Append(enqueues=True), steering.enqueue(self._state, message["params"], (), {})

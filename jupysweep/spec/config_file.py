@@ -94,7 +94,9 @@ class _Editor:
             return
         stem = label.removesuffix(name)
         others = [key for key in siblings if not _is_swept(stem + key, self._swept)]
-        deeper = (path for path in _paths(self._root, "") if path.endswith(f".{label}"))
+        deeper = (
+            path for path in _paths(self._root, "") if path.endswith(f".{label}") or _is_twin(path, label)
+        )
         hint = did_you_mean(name.partition(".")[0], others, 0.75) or "".join(
             f" Did you mean {path!r}?" for path in list(deeper)[:1]
         )
@@ -102,6 +104,13 @@ class _Editor:
             raise BadInput(
                 f"{self._path} has no {label!r}.{hint} If it is a new setting, add it to the file."
             )
+
+
+def _is_twin(path: str, label: str) -> bool:
+    """As `opt.lr` is to `optimizer.lr`."""
+    pairs = list(zip(path.split("."), label.split("."), strict=False))
+    shortened = all(a.startswith(b) or b.startswith(a) for a, b in pairs)
+    return path.count(".") == label.count(".") > 0 and pairs[-1][0] == pairs[-1][1] and shortened
 
 
 def _is_swept(label: str, params: Json) -> bool:
@@ -138,8 +147,9 @@ def _children(node: MappingNode) -> Json:
 
 
 def _paths(node: Any, prefix: str) -> Iterator[str]:
-    for key, child in _children(node).items() if isinstance(node, MappingNode) else ():
-        yield prefix + key
+    items = enumerate(node.value[:100]) if isinstance(node, SequenceNode) else ()
+    for key, child in _children(node).items() if isinstance(node, MappingNode) else items:
+        yield f"{prefix}{key}"
         yield from _paths(child, f"{prefix}{key}.")
 
 

@@ -109,13 +109,13 @@ def read_values(items: list[str]) -> list[Any]:
 
 
 def are_versions(items: list[str]) -> bool:
-    """Whether a list such as 3.9, 3.10 would lose its meaning as numbers: by its order, a last zero is a digit."""
+    """Whether a list such as 3.9, 3.10 would lose its meaning as numbers: its order shows a last zero to be a digit."""
     found = [re.fullmatch(r"\s*([1-9]\d?)\.(\d\d?)\s*", item) for item in items]
-    parts = [(match[1], match[2]) for match in found if match]
-    return len(parts) == len(items) and any(
-        major == other and len(minor) == 2 and minor.endswith("0") and minor[0] <= short and len(short) == 1
-        for major, minor in set(parts)
-        for other, short in set(parts)
+    if not all(found) or not any(match and re.fullmatch(r"[1-9]0", match[2]) for match in found):
+        return False
+    versions, numbers = [(int(m[1]), int(m[2])) for m in found if m], [float(item) for item in items]
+    return len(set(numbers)) < len(set(versions)) or (
+        versions == sorted(versions) and numbers != sorted(numbers)
     )
 
 

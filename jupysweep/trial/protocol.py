@@ -95,7 +95,7 @@ class Context(Call):
     restore: str | None
     file: str | None
     params_read: bool  # Through `js.current()`.
-    reported: bool  # The objective, through `js.report`.
+    reported: Json  # The last row with the objective that it gave `js.report`.
 
 
 class Outcome(TypedDict):

@@ -143,7 +143,7 @@ class _Runner:
             "restore": paths["restore"] and path(paths["restore"]),
             "file": self._code["file"],
             "params_read": False,
-            "reported": False,
+            "reported": {},
         }
 
     def _meet(self) -> tuple[str, int]:

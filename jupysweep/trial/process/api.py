@@ -79,7 +79,7 @@ def report(
         "step": None if step is None else whole(step, "step", 0, 2**62),
     }
     if objectives[0] in row:
-        line.context["reported"] = True
+        line.context["reported"] = row
     if checkpoint is not None:
         where = line.context["checkpoints"], line.context["attempt"]
         message["draft"] = checkpoints.draft(checkpoint, *where) if line.rank == 0 else ""

@@ -13,7 +13,7 @@ import sys
 import threading
 import traceback
 import types
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from multiprocessing.reduction import ForkingPickler
 from typing import Any, NamedTuple
 
@@ -136,6 +136,16 @@ def _returned(returned: Any, line: Channel) -> Outcome:
     if returned is None and "trial" in context["special"] and not context["reported"]:
         return {"state": "failed", "error": "The objective returned None, which Optuna counts as a failure."}
     result = read_result(returned, context["metrics"], context["returns"])
+    name, last = context["metrics"][0], context["reported"]
+    if last and list(result) == [name] and not isinstance(returned, Mapping) and result[name] != last[name]:
+        for other in (
+            key for key, value in last.items() if type(value) is float and value == result[name] != 0
+        ):
+            error = (
+                f"The objective returned {result[name]!r}, which it last reported as {other!r} and not as {name!r}. "
+                f"Return nothing, or a dict such as {{{name!r}: …}}."
+            )
+            return {"state": "failed", "error": error, "mistake": True}
     return {"state": "complete", "result": result}
 
 

@@ -6,11 +6,13 @@ value is put right. What a parser drops is noted, and the runner then fails the 
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import json
 import os
+import re
 import sys
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 from . import evidence
@@ -23,7 +25,9 @@ _NO = ("false", "0", "0.0", "no", "off", "none")
 
 def install() -> None:
     when_imported("argparse", _check_argparse)
-    when_imported("click.core", lambda module: after(module.Command, "parse_args", _check_click))
+    for click in ("click.core", "typer._click.core"):
+        when_imported(click, lambda module: after(module.Command, "parse_args", _check_click))
+    when_imported("tyro", lambda module: around(module, "cli", _for_tyro))
     when_imported("absl.flags", lambda module: after(module.FlagValues, "__call__", _check_absl))
     when_imported("fire.parser", lambda module: around(module, "DefaultParseValue", _fire_value))
     when_imported("jsonargparse", lambda module: around(module.ArgumentParser, "parse_args", _with_nulls))
@@ -108,22 +112,81 @@ class _Rest(list):  # type: ignore[type-arg]
         return list, (list(self),)
 
 
+def _respelt(
+    args: list[str], given: dict[str, Any], spell: Callable[[str, Any], list[str] | None]
+) -> list[str]:
+    """The arguments, with each of ours as `spell` has it, unless that gives None."""
+    words, pending = [], list(args)
+    while pending:
+        word = pending.pop(0)
+        flag, equals, text = str(word).partition("=")
+        is_ours = flag in given and [str(given[flag][1])] == ([text] if equals else pending[:1])
+        spelt = spell(flag, given[flag][1]) if is_ours else None
+        words += [word] if spelt is None else spelt
+        pending = pending if spelt is None or equals else pending[1:]
+    return words
+
+
+def _for_action(actions: dict[str, Any], flag: str, value: Any) -> list[str] | None:
+    action = actions.get(flag)
+    if action is None:
+        return None
+    if isinstance(value, list) and type(action).__name__ == "_AppendAction" and action.nargs is None:
+        return [f"{flag}={item}" for item in value]
+    if isinstance(value, list) and action.nargs not in (None, "?", 0) and action.type in (int, float):
+        return [flag, *map(str, value)]
+    if value is None and action.type in (int, float) and not action.required:
+        return []
+    return [flag] * value if isinstance(value, bool) and action.nargs == 0 else None
+
+
+def _check_kept(name: str, value: Any, got: Any) -> None:
+    """A later flag of the command's, or a subcommand's default, may have taken its place."""
+    scalars = all(type(each) in (int, float, str) for each in (value, got))
+    with contextlib.suppress(ValueError):
+        if scalars and str(got) != str(value) and (isinstance(got, str) or got == got != float(value)):
+            sys.exit(
+                f"jupysweep: the script's parser made {name} {got!r}, and not {value!r}. Is it also set later on?"
+            )
+
+
+def _for_tyro(original: Any, *args: Any, **kwargs: Any) -> Any:
+    def spell(flag: str, value: Any) -> list[str] | None:
+        if isinstance(value, bool):
+            return [flag if value else "--" + re.sub(r"([\w-]+)$", r"no-\1", flag[2:])]
+        return [flag, *map(str, value)] if isinstance(value, list) else None
+
+    words = list(sys.argv[1:] if kwargs.get("args") is None else kwargs["args"])
+    if not any("FlagConversionOff" in str(each) for each in kwargs.get("config") or ()):
+        words += [f"{flag}=False" for flag in _left_out()]
+        kwargs["args"] = _respelt(words, _ours(words), spell)
+    return original(*args, **kwargs)
+
+
 def _check_argparse(argparse: Any) -> None:
     def parse(original: Any, parser: Any, args: Any = None, namespace: Any = None) -> Any:
         args = sys.argv[1:] if args is None else list(args)
-        found, rest = original(parser, args, namespace)
-        given, dropped = _ours(args), _ours(rest)
+        given, actions = _ours(args), parser._option_string_actions
+        found, rest = original(
+            parser, _respelt(args, given, lambda flag, value: _for_action(actions, flag, value)), namespace
+        )
+        dropped = _ours(rest)
         for flag, (name, value) in {**(_left_out() if args or not sys.argv[1:] else {}), **given}.items():
-            action = parser._option_string_actions.get(flag)
+            action = actions.get(flag)
             if action is None and flag not in given:  # As --no-flag is.
                 action = next((each for each in parser._actions if _is_named(each.dest, flag)), None)
             if action and hasattr(found, action.dest) and (action.nargs != 0 or _is_named(action.dest, flag)):
-                got = getattr(found, action.dest)
-                setattr(found, action.dest, _mended(got, value, action.default, action.type, action.choices))
+                got = _mended(getattr(found, action.dest), value, action.default, action.type, action.choices)
+                setattr(found, action.dest, None if value is None and action.type in (int, float) else got)
+                if type(action) is argparse._StoreAction and action.type in (None, str, int, float):
+                    _check_kept(name, value, got)
             if flag in given and flag not in dropped:
                 evidence.note("read", name)
         # A library may look for a few flags of its own in passing.
-        if len(dropped) < len(given) or "-packages/" not in sys._getframe(2).f_code.co_filename:
+        is_scripts = (
+            type(parser).__module__ != "argparse" or "-packages/" not in sys._getframe(2).f_code.co_filename
+        )
+        if len(dropped) < len(given) or is_scripts:
             for name, _ in dropped.values():
                 evidence.note("dropped", name)
         return found, _Rest(rest) if dropped else rest
@@ -144,7 +207,8 @@ def _check_click(command: Any, context: Any, *args: Any, **kwargs: Any) -> None:
             if meant and option.name in context.params:
                 evidence.note("read", name)
                 if not getattr(option, "is_flag", False) or _is_named(option.name, flag):
-                    got, choices = context.params[option.name], getattr(option.type, "choices", None)
+                    got = context.params[option.name]
+                    choices = getattr(getattr(option, "type", None), "choices", None)  # Typer has no `type`.
                     context.params[option.name] = _mended(got, value, option.default, str, choices)
 
 

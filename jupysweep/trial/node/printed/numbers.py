@@ -6,13 +6,17 @@ from dataclasses import dataclass
 _PLAIN = r"[-+−]?(?:(?:\d+(?:\.(?![a-df-z])\d*)?|\.\d+)(?:[eE][-+]?\d+)?|(?i:nan|inf(?:inity)?)(?![\w-]))"
 _DECIMAL = r"[-+−]?\d*\.\d+(?:[eE][-+]?\d+)?"
 _WRAPPER = r"(?:[\w.]*(?:[tT]ensor|[aA]rray|float\d*|int\d*|Decimal)\(|<tf\.Tensor:[^>]*?numpy=)"
-_OPENING = re.compile(rf"(?:{_WRAPPER}|[\[('\"] *){{0,6}}")
+_OPENING = re.compile(rf"(?:{_WRAPPER}|[\[('\"$€£] *){{0,6}}")
 _ONE = re.compile(_PLAIN)
 _WITH_COMMAS = re.compile(r"[-+−]?\d+(?:\.\d{3})*(?:,\d+)+(?:\.\d+)?(?:[eE][-+]?\d+)?(?![\w=:])")
 _NEXT_IN_LIST = re.compile(rf"['\")]*(?:, *| +)(?:{_WRAPPER}|['\"])?({_PLAIN})")
 _BESIDE = re.compile(
-    rf"%?(?: *\( *(?:[a-z]+[:=]? *)?| */ *| *[|│] *|,| +)({_DECIMAL})(?!\w|\.\d|%? ?[|│]?[█━])"
+    rf"%?(?: *\( *(?:[a-z]+[:=]? *)?| */ *| *[|│] *|,| +)({_DECIMAL})(?![\w/]|\.\d|%? ?[|│]?[█━])"
 )
+_LEADS_TO = re.compile(
+    rf"%? *(?:-+>|=+>|→|(?:[-+*/] +{_PLAIN} *)+=) *(?={_PLAIN})"
+)  # An old value, or a sum's terms.
+_MORE_TIME = re.compile(r" ?(?:d|h|m|min) ?\d[\d.]* ?(?:h|m|min|s|sec)\b")
 _OUT_OF = re.compile(r"/(\d+)(?: \((\d+\.?\d*)%\))?")
 # The rest of a time, a date, a version, a file's name, a progress bar or a line of arithmetic.
 _NOT_A_VALUE = re.compile(r"[.:-]\d|\.[a-z]|_|% ?(?:\|[^|]*\||[█━─╸]{2})|it \[| (?:\*|/) *[A-Za-z(*]| \* ")
@@ -26,6 +30,7 @@ class Numbers:
     values: list[float]
     text: str
     unit: str = ""
+    is_blank: bool = False  # Such as null.
 
 
 def numbers_at(line: str, start: int) -> Numbers | None:
@@ -33,7 +38,8 @@ def numbers_at(line: str, start: int) -> Numbers | None:
     assert opening is not None
     first = _ONE.match(line, opening.end())
     if first is None:
-        return None
+        blank = re.compile(r"(?:null|None|N/A|n/a)\b").match(line, opening.end())
+        return Numbers([], blank[0], is_blank=True) if blank else None
     values, end = [_number(first[0])], first.end()
     if "[" in opening[0] or opening[0] == "(":
         while more := _NEXT_IN_LIST.match(line, end):
@@ -42,8 +48,12 @@ def numbers_at(line: str, start: int) -> Numbers | None:
         return None if _NOT_A_VALUE.match(line, end) else Numbers(values, line[start : end + 1])
     if commas := _WITH_COMMAS.match(line, first.start()):
         return Numbers(_with_commas(commas[0]), commas[0], "%" * line.startswith("%", commas.end()))
+    if leads_to := _LEADS_TO.match(line, end):
+        return numbers_at(line, leads_to.end())
     if _NOT_A_VALUE.match(line, end):
         return None
+    if more_time := _MORE_TIME.match(line, end):
+        return Numbers([], line[start : more_time.end()])
     if "." in first[0] and (beside := _BESIDE.match(line, end)):
         closed = beside.end() + line.startswith(")", beside.end())
         return Numbers([*values, _number(beside[1])], line[start:closed])

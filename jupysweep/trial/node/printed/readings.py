@@ -14,10 +14,16 @@ from jupysweep.trial.node.printed.numbers import Numbers, numbers_at
 MAX_READINGS = 1000
 
 _PHASES = "train|training|val|valid|validation|validating|eval|evaluation|evaluating|test|testing|dev"
-_PHASE = re.compile(rf"(?<![\w/.-])(?:{_PHASES})(?![\w/]|[.-]\w)", re.IGNORECASE)
+# What says which of several series a line belongs to: a phase, or a numbered part such as a fold.
+_PART = r"(?:fold|class|seed|split|run|task|client|label|rank)[ #:=]{1,2}\d+"
+_PHASE = re.compile(
+    rf"(?<![\w/.-])(?:(?:{_PHASES})(?: \([a-z]+\))?|{_PART})(?![\w]|[.-]\w|/[a-z ]|/$)", re.IGNORECASE
+)
+_PHASE_AFTER = re.compile(rf"[-+\d.e]+%? *(?:[(\[]|on (?:the )?)({_PHASES})\b", re.IGNORECASE)
+_WHEN = r"(?:at|after|in) (?:(?:epoch|step|iter|iteration|round) \d+|\d+ (?:epochs|steps|iterations|rounds))"
 _NAMES_A_PHASE = re.compile(rf"(?<![a-z])(?:{_PHASES})(?![a-z])", re.IGNORECASE)
 _NAME = r"[^\W\d][\w./@-]{0,80}(?:\(\w{1,8}\)|\(%\))?"
-_WORDS_BEFORE = re.compile(r"(?:(?<![\w=./-])[^\W\d_][\w'-]{0,30} ){1,3}$")
+_WORDS_BEFORE = re.compile(r"(?:(?<![\w=./-])(?:[^\W\d_][\w'-]{0,30}|\([a-zA-Z ]{2,30}\)) ){1,3}$")
 _NO_NAME = re.compile(r"^(?:.* )?(?:INFO|DEBUG|WARNING|with|and|is|of|at|to|for|the|a) ")
 _BORDERS = "|│┃║"
 _CELL_BREAK = re.compile(rf" *[{_BORDERS}\t][ \t]*| {{2,}}")
@@ -31,6 +37,7 @@ class Reading:
     Attributes:
         name: The last word of its name, or the whole of a name that was looked for.
         before: The words that lead up to that, each with its space: "best val ".
+        after: The words between it and its colon: " of the dogs".
         phase: Words such as "train " from further back, from a heading or from a row's label.
         loose: Only a space parts it from its number, as it does in "using 4 GPUs".
     """
@@ -40,10 +47,11 @@ class Reading:
     before: str = ""
     phase: str = ""
     loose: bool = False
+    after: str = ""
 
     @property
     def full_name(self) -> str:
-        return self.phase + self.before + self.name
+        return self.phase + self.before + self.name + self.after
 
 
 class Reader:
@@ -54,6 +62,10 @@ class Reader:
         names = "|".join([*(rf"{re.escape(tail)}(?![\w/@(-])" for tail in tails if tail), _NAME])
         link = rf"['\"]?(?: *(?::|=>?) *| *[{_BORDERS}] *(?=[^{_BORDERS}]*[{_BORDERS}]? *$)|(?P<gap>[ \t]+(?:is )?))"
         self._pair = re.compile(rf"(?<![\w./@-])(?P<name>{names}){link}\t*")
+        self._phrase = re.compile(
+            rf"(?<![\w./@-])(?P<name>{'|'.join(map(re.escape, tails))})"
+            rf"(?P<gap>)(?: {_WHEN}| \(%\)|(?P<after> (?:of|on|for) [\w '-]{{1,60}}?)) ?[:=] *"
+        )
         self.header: list[str] = []
         self._splitter = _CELL_BREAK
         self._heading: tuple[int, str] | None = None  # Its indent, and what it adds to the names under it.
@@ -82,17 +94,32 @@ class Reader:
         if self._heading and indent <= self._heading[0]:
             self._heading = None
         heading = _HEADING.fullmatch(text)
-        if heading and (heading[3] == "/" or _PHASE.search(heading[2])):
-            self._heading = indent, f"{heading[2]}/" if heading[3] == "/" else _last_phase(heading[2])
+        if heading and heading[3].strip(": "):  # A section of a table, or a key of indented JSON.
+            self._heading = indent, heading[2] + ("/" if heading[3] == "/" else ".")
+        elif heading and _PHASE.search(heading[2]):
+            self._heading = indent, _last_phase(heading[2])
         found: list[Reading] = []
         phase, searched = self._heading[1] if self._heading else "", 0
-        for match in self._pair.finditer(text):
+        phrases = [each for each in self._phrase.finditer(text) if numbers_at(text, each.end())]
+        pairs = (
+            m for m in self._pair.finditer(text) if not any(p.start() <= m.start() < p.end() for p in phrases)
+        )
+        for match in sorted([*phrases, *pairs], key=re.Match.start):
             if numbers := numbers_at(text, match.end()):
-                words = _WORDS_BEFORE.search(text, max(0, match.start() - 100), match.start())
+                lead = text[max(0, match.start() - 100) : match.start()]
+                words = _WORDS_BEFORE.search(lead)
                 before = _NO_NAME.sub("", words[0]) if words else ""
-                phase, searched = _last_phase(text[searched : match.start()]) or phase, match.end()
-                own = phase if phase.endswith("/") else _unless_named(phase, before + match["name"])
-                found.append(Reading(match["name"], numbers, before, own, loose=bool(match["gap"])))
+                if not re.match(_PART, match[0] + numbers.text, re.IGNORECASE):
+                    phase, searched = _last_phase(text[searched : match.start()]) or phase, match.end()
+                after = _PHASE_AFTER.match(text, match.end())
+                own = f"{after[1]} " if after else phase
+                own = own if own.endswith(("/", ".")) else _unless_named(own, before + match["name"])
+                if re.search(r"(?:^|[^\w:= ] ?)[a-z_]+, ?$", lead) and re.match(
+                    r"[-+\d.e]+, ?\d", text[match.end() :]
+                ):
+                    numbers = Numbers([], text[match.end() :])  # Names, and then their values.
+                more = match.groupdict().get("after") or ""
+                found.append(Reading(match["name"], numbers, before, own, bool(match["gap"]), more))
         return found
 
     def _row(self, text: str) -> list[Reading]:
@@ -145,14 +172,14 @@ def _last_phase(text: str) -> str:
 
 
 def _unless_named(phase: str, name: str) -> str:
-    return "" if phase and _NAMES_A_PHASE.search(name) else phase
+    return "" if _NAMES_A_PHASE.match(phase) and _NAMES_A_PHASE.search(name) else phase
 
 
 def _flat(data: dict[str, Any], prefix: str) -> Iterator[tuple[str, Numbers]]:
     for name, value in data.items():
         if isinstance(value, dict):
             yield from _flat(value, f"{prefix}{name}.")
-        elif is_number(value) or (isinstance(value, str | list) and value):
+        elif value is None or is_number(value) or (isinstance(value, str | list) and value):
             text = value if isinstance(value, str) else json.dumps(value)
             if (numbers := numbers_at(text, 0)) and (not isinstance(value, str) or " " not in value):
                 yield prefix + name, numbers

@@ -174,7 +174,9 @@ class Scraper:
         name = reading.full_name
         for objective in self._objectives:
             stem = objective if "[" in name else objective.partition("[")[0]
-            if stem in (name, reading.name) or name.endswith(f" {stem}"):
+            if stem in (name, reading.name, reading.phase + reading.before + reading.name) or name.endswith(
+                f" {stem}"
+            ):
                 return objective
         return None
 
@@ -205,7 +207,9 @@ class Scraper:
                 return
             numbers = Numbers([numbers.values[int(index[:-1])]], numbers.text)
         key = objective, name, drawn
-        if key not in self._sources and len(self._sources) >= MAX_NAMES and name != stem:
+        if key not in self._sources and (
+            numbers.is_blank or (len(self._sources) >= MAX_NAMES and name != stem)
+        ):
             return
         source = self._sources.setdefault(key, _Source(name, name == stem, drawn, numbers.unit))
         if len(numbers.values) != 1:
@@ -258,6 +262,8 @@ class Scraper:
 
 def _doubt(name: str, numbers: Numbers) -> str:
     said = f"The script prints {name!r} as {numbers.text[:60]!r}"
+    if numbers.is_blank:
+        return f"{said} in the end, so its last value is no number."
     if not numbers.values:
         return f"{said}, which could mean two numbers. Print one number, with a decimal point."
     choices = " or ".join(repr(f"{name}[{index}]") for index in range(min(4, len(numbers.values))))
