@@ -13,7 +13,19 @@ import tempfile
 from benchmarks import REPOSITORY
 from benchmarks.overhead import PEERS_ENV
 
-NAMES = ("overhead", "costs", "digits", "hartmann", "scale", "tpe", "slots", "panel", "utilisation", "chaos")
+NAMES = (
+    "overhead",
+    "costs",
+    "freezing",
+    "digits",
+    "hartmann",
+    "scale",
+    "tpe",
+    "slots",
+    "panel",
+    "utilisation",
+    "chaos",
+)
 PEERS = ("ray[tune]", "optuna", "optuna-integration", "distributed", "scikit-learn")
 
 

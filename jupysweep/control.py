@@ -9,8 +9,7 @@ from typing import Any
 from jupysweep.clusters.slurm import arrays
 from jupysweep.driver import launch
 from jupysweep.errors import SweepError
-from jupysweep.record import steering
-from jupysweep.record.defining import notice_edits
+from jupysweep.record import edits, steering
 from jupysweep.record.entries import Entry
 from jupysweep.record.places import record_place
 from jupysweep.record.state import State
@@ -29,8 +28,8 @@ class Control:
         started_on: The place that this handle last started it on. Only a handle knows a password, or a client.
     """
 
-    def __init__(self, store: Store) -> None:
-        self._store = store
+    def __init__(self, store: Store, objective: Any = None) -> None:
+        self._store, self._objective = store, objective
         self._array = arrays.Watch(store)
         self.view = SweepView(store, self._array)
         self.started_on: Place | None = None
@@ -52,7 +51,7 @@ class Control:
         """What `start` does, without showing anything."""
         place = None if on is None else read_place(on)
         with self._store.lock:
-            notice_edits(self._store)
+            edits.say_what_is_not_taken(self._store)
             launch.start(self._store, place, flag(detach, "detach"))
             self._array.forget()
         self.started_on = place
@@ -96,8 +95,18 @@ class Control:
             return len(self._store.state.trials) - 1
 
     def retry_failed(self) -> None:
-        """Make the failed trials wait again, under their own numbers."""
-        self._steer(steering.retry_failed)
+        """Make the failed trials wait again, under their own numbers, for the project's code as it is now.
+
+        The other results are kept, since mending a crash does not change them.
+        """
+        with self.view.reading() as state:
+            if any(trial.state == "failed" for trial in state.trials):
+                edits.take_edits(self._store, self._objective)
+                self._steer(steering.retry_failed)
+
+    def keep_results(self) -> None:
+        """Say that the last edit does not change results, so that the trials before it count again."""
+        self._steer(steering.keep_results)
 
     def update(
         self, *, space: Any = _KEEP, trials: int | None = _KEEP, concurrency: int | None = _KEEP

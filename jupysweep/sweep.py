@@ -8,7 +8,7 @@ import functools
 import os
 import sys
 import time
-from collections.abc import Callable, Generator, Mapping
+from collections.abc import Callable, Generator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Self, TypeVar, cast
 
 from jupysweep import waiting
@@ -67,6 +67,8 @@ class Sweep(Control):
         concurrency: The most trials at once.
         retries: More tries for a trial that fails.
         trial_timeout: An attempt that takes longer fails.
+        outputs: Paths under the working directory that each trial has to itself, in its own folder.
+        snapshot: Whether trials run the project's code and configs as they are now, whatever is edited later.
     """
 
     _goals: list[str]  # In the order in which they were written, which is that of a returned tuple.
@@ -91,6 +93,8 @@ class Sweep(Control):
         concurrency: int | None = None,
         retries: int = 0,
         trial_timeout: float | str | None = None,
+        outputs: Sequence[str | os.PathLike[str]] | str | None = None,
+        snapshot: bool = True,
     ) -> None:
         if "JUPYSWEEP_LOADING" in os.environ:
             raise BadInput(
@@ -110,8 +114,10 @@ class Sweep(Control):
             concurrency=concurrency,
             retries=retries,
             trial_timeout=trial_timeout,
+            outputs=outputs,
+            snapshot=snapshot,
         )
-        super().__init__(define(default_root(root), name, given, pickles))
+        super().__init__(define(default_root(root), name, given, pickles), objective)
 
     # Running
 

@@ -116,3 +116,24 @@ def overlapping(trials):
 def most_at_once(trials):
     spans = [(trial.metrics["began"], trial.metrics["ended"]) for trial in trials]
     return max(sum(began <= moment < ended for began, ended in spans) for moment, _ in spans)
+
+
+def values(sweep):
+    return [trial.metrics.get("value", trial.error) for trial in sweep.trials]
+
+
+def main_program(text, *flags, **more):
+    """Run text as `__main__`, as a notebook runs its cells. Returns what the user was told."""
+    done = python(*flags, write("tune.py", "import jupysweep as js\n" + textwrap.dedent(text)), **more)
+    return done.stdout + done.stderr
+
+
+def git(*lines):
+    for line in lines:
+        command = ["git", "-c", "user.name=a", "-c", "user.email=a@example.com", *line.split()]
+        said = subprocess.run(command, capture_output=True, text=True, check=True).stdout
+    return said.strip()
+
+
+def commit():
+    return git("init -q", "add -A", "commit -qm work", "rev-parse HEAD")

@@ -133,16 +133,6 @@ def test_a_users_own_sitecustomize_still_runs(monkeypatch):
     assert js.Sweep("train.py", trials=1).run().best.metrics == {"value": 7}
 
 
-def test_a_script_that_is_edited_between_starts_is_a_new_version():
-    write("train.py", "print('value: 1')")
-    sweep = js.Sweep("train.py", {"x": [1, 2]}, name="s")
-    cli("agent", "s", "--count", 1)
-    write("train.py", "print('value: 2')")
-    said = cli("start", "s").stderr
-    assert ("changed code in train.py" in said, "because this program ended" in said) == (True, False)
-    assert len({trial.code for trial in sweep.trials}) == 2
-
-
 def test_a_failing_command_shows_its_last_words():
     write("train.py", "import sys; sys.exit('no such dataset')")
     assert "status 1. Its output ends:\nno such dataset" in failed_trial(js.Sweep("train.py", trials=1)).error

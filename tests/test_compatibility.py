@@ -16,7 +16,7 @@ from support import REPOSITORY, cli, states, steps
 import jupysweep as js
 from jupysweep.cli.commands import cli as commands
 from jupysweep.notebook.magic import _PARSER
-from jupysweep.spec.pickles import Unpickler
+from jupysweep.spec.code.pickles import Unpickler
 from jupysweep.trial.process.api import Current
 
 FIXTURES = Path(__file__).with_name("fixtures")
@@ -159,12 +159,14 @@ def test_imports_point_one_way():
         "clusters search",
         "record trial",
         "spec",
-        "errors permissions version",
+        "site errors permissions version",
     ]
     depth = {name: n for n, names in enumerate(layers) for name in names.split()}
     graph = dict(imports())
-    pairs = {(own.split(".")[1], other.split(".")[1]) for own, others in graph.items() for other in others}
-    assert {(a, b) for a, b in pairs if depth[b] < depth[a]} == {("sweep", "notebook"), ("spec", "clusters")}
+    layer = {name: name.replace(".trial.site", ".site").split(".")[1] for name in graph}
+    pairs = {(layer[own], layer[other]) for own, others in graph.items() for other in others}
+    upward = {("sweep", "notebook"), ("spec", "clusters"), ("site", "trial")}  # The last is only for types.
+    assert {(a, b) for a, b in pairs if depth[b] < depth[a]} == upward
     graphlib.TopologicalSorter(graph).prepare()  # Raises on a circle.
 
 

@@ -14,6 +14,7 @@ from support import states, write
 
 import jupysweep as js
 from jupysweep.notebook import guessing
+from jupysweep.spec.definition import essence
 
 pytestmark = pytest.mark.slow
 
@@ -152,7 +153,7 @@ def test_the_builders_code_makes_an_equal_sweep(shell):
     shell.run_cell(builder.code).raise_error()
     typed = shell.user_ns["sweep"].wait()
     assert typed.path != built.path
-    assert typed._store.state.definition == built._store.state.definition
+    assert essence(typed._store.state.settings) == essence(built._store.state.settings)
     assert typed._store.state.place == built._store.state.place
 
 

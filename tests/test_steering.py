@@ -1,12 +1,10 @@
 """Steering from any handle, and reopening a sweep by its name."""
 
-import os
-import sys
 from pathlib import Path
 
 import pytest
 from objectives import gated, square, where
-from support import is_gone, most_at_once, python, reported, states, steps, until, write
+from support import is_gone, most_at_once, python, reported, states, steps, until
 
 import jupysweep as js
 
@@ -96,32 +94,10 @@ def test_starting_twice_attaches():
     assert js.Sweep(gated, SPACE, trials=4).name == "gated-2"
 
 
-def test_changed_code_is_recorded_on_each_trial():
-    js.Sweep(lambda x: x, SPACE, name="code", trials=1).run()
-    with pytest.warns(UserWarning, match="code"):
-        first, second = js.Sweep(lambda x: x + 1, SPACE, name="code", trials=2).run().trials
-    assert first.code != second.code
-
-
 def test_every_handle_agrees_on_where_it_last_ran():
     first = js.Sweep(square, SPACE, name="s", trials=1).run(js.Local(1))
     js.Sweep(square, SPACE, name="s", trials=2).run(js.Local(3))
     assert (first.status, first.last_place()) == ("finished", js.Local(3))
-
-
-def test_a_module_that_is_edited_while_the_sweep_runs_is_loaded_anew():
-    write("edited.py", "import objectives\ndef train(x): objectives.gated(); return 1")
-    sys.path.insert(0, os.getcwd())
-    from edited import train
-
-    sweep = js.Sweep(train, SPACE, trials=2).start(js.Local(1))
-    reported(sweep, 1)
-    write("edited.py", "def train(x): return 22")
-    with pytest.warns(UserWarning, match="changed code in edited.py"):
-        sweep.start()
-    until(lambda: sweep.stack(0))  # The driver has read the ledger this far.
-    Path("go").touch()
-    assert [trial.metrics["value"] for trial in sweep.wait().trials] == [1, 22]
 
 
 def test_starting_a_running_sweep_otherwise_says_what_is_ignored(recwarn):

@@ -140,7 +140,8 @@ def _steering(command: str, method: str, words: str) -> None:
 _steering("pause", "pause", "Start no more trials; running ones finish.")
 _steering("resume", "resume", "Undo a pause.")
 _steering("stop", "stop", "End the running trials and free every job.")
-_steering("retry", "retry_failed", "Make the failed trials wait again.")
+_steering("retry", "retry_failed", "Take your edits, and make the failed trials wait again.")
+_steering("keep", "keep_results", "Count the results from before the last edit again.")
 
 
 @_command(_JSON, name="list")

@@ -8,6 +8,7 @@ import sys
 from jupysweep.clusters.ssh.host import MARK_VARIABLE, Host, HostError
 from jupysweep.clusters.ssh.sync import listing, sync
 from jupysweep.errors import SweepError
+from jupysweep.spec.code.project import root_of
 from jupysweep.spec.places import SSH
 from jupysweep.spec.values import plural
 
@@ -25,11 +26,11 @@ _KILL = (
 
 def on_hosts(place: SSH, action: str, command: list[str]) -> None:
     width = max(map(len, place.hosts))
-    files = listing(os.getcwd()) if action == "sync" else {}
+    files = listing(root_of(os.getcwd())) if action == "sync" else {}
 
     async def act(host: Host) -> None:
         if action == "sync":
-            folder, sent = await sync(host, os.getcwd(), files)
+            folder, sent = await sync(host, root_of(os.getcwd()), files)
             print(f"{host.name:{width}} | {plural(sent, 'file')} sent to {folder}")
             return
         # One word is a line for the shell, as with ssh. Several are arguments, and stay as they are.
@@ -56,7 +57,9 @@ def on_hosts(place: SSH, action: str, command: list[str]) -> None:
         return True
 
     async def everywhere() -> list[bool]:
-        return await asyncio.gather(*(succeeds(Host(name, place, os.getcwd())) for name in place.hosts))
+        return await asyncio.gather(
+            *(succeeds(Host(name, place, root_of(os.getcwd()))) for name in place.hosts)
+        )
 
     failed = [name for name, worked in zip(place.hosts, asyncio.run(everywhere()), strict=True) if not worked]
     if failed:

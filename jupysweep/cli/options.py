@@ -40,6 +40,8 @@ SWEEP = [
     _option("--concurrency", "N", "The most trials at once."),
     _option("--retries", "N", "More tries for a trial that fails."),
     _option("--trial-timeout", "TIME", "Fail a trial that takes longer."),
+    _option("--outputs", "PATH", "A file or folder that each trial has to itself. Repeat it.", multiple=True),
+    _option("--no-snapshot", None, "Run the project's live files, and not a frozen copy."),
 ]
 RESOURCES = [
     _option("--gpus", "X", "GPUs for a trial on each node; a fraction shares one."),
@@ -78,6 +80,8 @@ def sweep_arguments(values: Json) -> Json:
         and next(name for name in values if name in ("minimize", "maximize")) == "maximize"
     ):
         arguments["minimize"] = arguments.pop("minimize")  # The order in which they were typed is a tuple's.
+    if arguments.pop("no_snapshot", False):
+        arguments["snapshot"] = False
     if given(values, RESOURCES):
         arguments["resources"] = resources(values)
     if arguments.get("sampler", "").lower().startswith("pbt"):

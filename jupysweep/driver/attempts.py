@@ -9,12 +9,15 @@ from jupysweep.driver.events import Heard, Judged, Slot, Suggested
 from jupysweep.driver.instructions import DeleteCheckpoints, Judge, Outbox, Send, ServeFile, ServeStudy
 from jupysweep.driver.slots import Slots
 from jupysweep.record import facts
-from jupysweep.record.entries import End
+from jupysweep.record.entries import End, Entry
 from jupysweep.record.state import State
 from jupysweep.record.trials import TrialRecord
+from jupysweep.record.versions import differing, version_name
 from jupysweep.search.policy import Policy
 from jupysweep.trial import protocol
 from jupysweep.trial.protocol import Answer, Order, Outcome, ToRunner
+
+MAX_CODE_CHANGES = 20  # In one start, under running trials. Each starts the budget again.
 
 
 class RunningAttempt:
@@ -51,6 +54,8 @@ class RunningAttempt:
         self._suggesting: dict[str, list[tuple[str, int]]] = {}
         self._late_rows: list[facts.Report] = []  # What a script printed after its verdict.
         self._halts = False
+        self._objective = state.definition.objective
+        self._loaded: dict[str, str] = {}
         for slot in gang:
             out.add(Send(slot.name, {"op": "run", "order": self._orders[slot.name], "devices": slot.devices}))
 
@@ -113,6 +118,8 @@ class RunningAttempt:
                 )
             case "study_attr":
                 self._log({"op": "study_attr", "key": message["key"], "value": message["value"]})
+            case "used":
+                self._used(slot, message)
             case "study":
                 self._out.add(ServeStudy(slot, message["id"]))
             case "halt":
@@ -210,6 +217,55 @@ class RunningAttempt:
     def reply(self, slot: str, id_: int, answer: Answer) -> None:
         self._out.add(Send(slot, {"op": "reply", "id": id_, **answer}))
 
+    # Files
+
+    def _used(self, slot: str, message: protocol.Used) -> None:
+        state, host = self._state, next(each.host for each in self.gang if each.name == slot)
+        packages = message["packages"]
+        if packages and packages != state.drivers[self._record.claim["driver"]].versions.get(host):
+            self._out.log({"op": "versions", "host": host, "versions": packages})
+        if message["files"]:
+            self._out.log({"op": "used", **self._about, "files": message["files"]})
+        self._loaded |= message["loaded"]
+        code = self._code()
+        if new := {k: v for k, v in self._loaded.items() if k not in state.versions[code].files}:
+            self._out.log({"op": "loaded", "code": code, "files": new})
+
+    def _code(self) -> str:
+        """The version that it runs: another than its claim's, if a file that was not frozen has changed."""
+        versions, claimed = self._state.versions, self._objective
+        loaded = {path: each for path, each in self._loaded.items() if path not in self._state.shared}
+        changed = differing(loaded, versions[claimed.version].files)
+        if not changed or claimed.parts is None:
+            return claimed.version
+        for name, version in versions.items():
+            is_like = version.objective and version.objective.parts == claimed.parts
+            if is_like and version.files.keys() >= set(changed) and not differing(loaded, version.files):
+                return name
+        return version_name(claimed.version, {path: loaded[path] for path in changed})
+
+    def new_version(self) -> list[Entry]:
+        """The entry that makes what it has run the current code, if it has run an edit."""
+        code, now = self._code(), self._state.definition.objective
+        if code == now.version or (now.version, now.snapshot) != (
+            self._objective.version,
+            self._objective.snapshot,
+        ):
+            return []
+        objective = self._state.settings["objective"] | {"version": code, "sources": {}}
+        return [{"op": "update", "set": {"objective": objective}}]
+
+    def obstacle(self, now: float) -> str | None:
+        """Why no trial can run for now, if its end shows that."""
+        outcome = self.outcome(now)
+        if outcome["state"] == "full":
+            return decisions.disk_full(outcome["error"])
+        if self._state.code_changes >= MAX_CODE_CHANGES and self.new_version():
+            changed = differing(self._loaded, self._state.versions[self._objective.version].files)
+            return f"{changed[0]} keeps changing under the trials. If they write it, name it in outputs=."
+        is_news = outcome["state"] == "blocked" and self._objective == self._state.definition.objective
+        return outcome["error"] if is_news else None
+
     # Suggestions
 
     def _suggest(self, slot: str, message: protocol.Suggest, policy: Policy) -> None:
@@ -244,6 +300,10 @@ class RunningAttempt:
             self._out.log(*self._late_rows)
             self._late_rows = []
         end = decisions.ending(self._state, self.trial, self.told, outcome, self._began_fresh)
+        if (code := self._code()) != self._objective.version:
+            end["code"] = code
+            if self._record.claim.get("checkpoint"):  # That is the other version's.
+                end.update({"state": "waiting", "cause": "redone", "afresh": True})
         return end | {"halts": True} if self._halts else end
 
     def ended(self, now: float) -> None:

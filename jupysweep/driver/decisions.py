@@ -6,11 +6,12 @@ from collections.abc import Iterable, Mapping
 
 from jupysweep.driver.events import Slot
 from jupysweep.errors import did_you_mean
-from jupysweep.record.entries import Departure, End, Entry, TrialState, leave
+from jupysweep.record.entries import Departure, End, Entry, Redo, TrialState, leave
 from jupysweep.record.state import State
 from jupysweep.record.trials import TrialRecord
 from jupysweep.spec.values import is_number
 from jupysweep.trial.node.deaths import MORE_MEMORY, first_cause, with_advice
+from jupysweep.trial.node.project import cannot_keep_apart
 from jupysweep.trial.protocol import Outcome
 
 MAX_LOSSES = 3
@@ -47,7 +48,7 @@ def outgrew_a_job(trial: TrialRecord) -> bool:
 
 def combine(outcomes: list[Outcome]) -> Outcome:
     """A gang's outcome from its nodes', in order of arrival. A lost node is the cause of the others' errors."""
-    for state in ("lost", "evicted", "full", "failed", "pruned", "terminated"):
+    for state in ("lost", "evicted", "full", "blocked", "failed", "pruned", "terminated"):
         if found := [outcome for outcome in outcomes if outcome["state"] == state]:
             return first_cause(found) if state == "failed" else found[0]
     merged = outcomes[0].copy()
@@ -67,7 +68,8 @@ def ending(
     """The end of a trial's last attempt.
 
     Args:
-        told: Why the driver ended it, if it did: "pruned", "stretch", "stopped", "moved" or "interrupted".
+        told: Why the driver ended it, if it did: "pruned", "stretch", "stopped", "moved", "redone" or
+            "interrupted".
         began_fresh: Whether it had a whole job's time.
     """
     definition, attempt = state.definition, trial.attempts[-1]
@@ -94,6 +96,8 @@ def ending(
         again = why == "failed" and trial.failures < definition.retries
         return end("waiting" if again else "failed", why) | {"error": error}
 
+    if trial.starts_afresh or how == "blocked":
+        return end("waiting", "redone") | {"afresh": True}
     if how in ("complete", "pruned", "stretch"):
         for name, sign in zip(definition.metrics, definition.signs, strict=True):
             if is_number(value := metrics.get(name, "")) and not sign * value > -math.inf:
@@ -122,6 +126,17 @@ def ending(
         error = f"The trial lost its worker {MAX_LOSSES} times with no new checkpoint, and may be the cause. Last,"
         return failure(f"{error} {words}", cause)
     return end("waiting", cause) | {"words": words} if words else end("waiting", cause)
+
+
+def redo(state: State) -> tuple[Redo | None, str | None]:
+    """What the files that trials share call for; and why the sweep cannot go on, if they cannot be kept apart."""
+    judged = {path: state.shared[path].spoiled(state.trials) for path in sorted(state.contested)}
+    spoiled = {path: numbers for path, numbers in judged.items() if numbers is not None}
+    trials = sorted({number for numbers in spoiled.values() for number in numbers})
+    outputs = [path for path in spoiled if path not in state.outputs and not state.shared[path].by_shell]
+    stuck = [path for path, numbers in spoiled.items() if numbers and state.shared[path].by_shell]
+    entry = Redo(op="redo", trials=trials, outputs=outputs) if trials or outputs else None
+    return entry, cannot_keep_apart(stuck[0]) if stuck else None
 
 
 def death_entries(state: State, name: str, departure: Departure | None = None) -> list[Entry]:

@@ -7,7 +7,6 @@ from typing import Any
 from jupysweep.clusters.events import ClusterEvent
 from jupysweep.record.entries import Departure, Start
 from jupysweep.record.facts import Verdict
-from jupysweep.spec.values import Json
 from jupysweep.trial.protocol import ToDriver
 
 
@@ -104,11 +103,6 @@ class DriverDied:
 
 
 @dataclass(frozen=True)
-class GitRead:
-    git: Json | None
-
-
-@dataclass(frozen=True)
 class Stop:
     departure: Departure
 
@@ -126,5 +120,5 @@ class ExecutorClosed:
 
 Result = LedgerAdvanced | AppendWon | AppendLost | Synced | Judged | Proposed | Suggested | Told
 SlotEvent = SlotOffered | SlotWithdrawn | SlotLost | Heard
-Event = Tick | SlotEvent | ClusterEvent | Result | DriverDied | GitRead | Stop | Failed | ExecutorClosed
+Event = Tick | SlotEvent | ClusterEvent | Result | DriverDied | Stop | Failed | ExecutorClosed
 Post = Callable[[Event], None]

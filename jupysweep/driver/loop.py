@@ -11,7 +11,7 @@ import time
 from typing import assert_never
 
 from jupysweep.clusters.events import Noted
-from jupysweep.driver import decisions, file_transfer, provenance, recovery
+from jupysweep.driver import decisions, file_transfer, recovery
 from jupysweep.driver import events as ev
 from jupysweep.driver import instructions as do
 from jupysweep.driver.background import BackgroundThread
@@ -56,14 +56,12 @@ class Driver:
         try:
             # Room to write down why it stopped, should the disk fill.
             self._reserve.write_bytes(os.urandom(_RESERVE_BYTES))
-            home = Home(str(folder.path), folder.id)
+            home = Home(str(folder.path), folder.id, dict(os.environ))
             self._machine = Machine(
                 store.state, self._name, home, self._scope, self._policy_for, time.monotonic()
             )
-            self._handle(provenance.read_git(store.state.definition.objective.cwd))
             self._executor.start(self.post)
             with contextlib.closing(self._executor):
-                self._chores.run(provenance.read_versions)
                 self._drive()
             return self._leave()
         except Exception as error:
@@ -122,7 +120,6 @@ class Driver:
             self._store.folder.facts(self._name).touch()
         if self._is_due("alive", 30):
             self._handle(Noted({"op": "alive", "time": time.time()}))
-            self._chores.run(functools.partial(provenance.read_git, state.definition.objective.cwd))
         if len(state.present) > 1 and self._is_due("dead drivers", 1):
             self._name_the_dead()
 

@@ -69,6 +69,7 @@ class Machine:
         self._dead: dict[str, None] = {}
         self._appending = _Append()
         self._must_read = False
+        self._generation = state.generation
         self._demand = Demand()
         self._stacks_asked = len(state.stack_requests)
         self._fresh = self._thorough = False  # Whether the state has been read since the last tick, and how.
@@ -109,8 +110,6 @@ class Machine:
                 self.slots.reopen(event.job)
             case ev.DriverDied():
                 self._dead[event.name] = None
-            case ev.GitRead():
-                self.starter.git = event.git
             case ev.Stop():
                 self._leave(event.departure, now)
             case ev.Failed():
@@ -169,7 +168,8 @@ class Machine:
                 attempt.synced()
         else:
             self._appended(isinstance(event, ev.AppendWon), now)
-        if not isinstance(event, ev.AppendWon):
+        if not isinstance(event, ev.AppendWon) or self._state.generation != self._generation:
+            self._generation = self._state.generation
             self._obey(now)
 
     def _obey(self, now: float) -> None:
@@ -182,6 +182,8 @@ class Machine:
         for attempt in dict.fromkeys(self.attempts.values()):
             if attempt.trial.must_stop and attempt.told is None:
                 attempt.terminate("stopped")
+            if attempt.trial.starts_afresh and attempt.told is None and attempt.is_ours:
+                attempt.terminate("redone")
             if attempt.trial.number in asked:
                 attempt.tell_all({"op": "ask_stack"})
 
@@ -193,7 +195,7 @@ class Machine:
         elif self._must_read:
             self._must_read = False
             self._out.add(do.Refresh())
-        elif not (self._declare_a_death() or self._enqueue() or self._end_and_start(now)):
+        elif not (self._declare_a_death() or self._enqueue() or self._redo(now) or self._end_and_start(now)):
             self._wind_down(now) if self.departure is not None else self._assess(now)
 
     def _append(self, what: _Append, entries: list[Entry], sync: bool = False) -> bool:
@@ -224,19 +226,33 @@ class Machine:
                 )
         return False
 
+    def _redo(self, now: float) -> bool:
+        """Set aside the results that a shared file has spoiled."""
+        if not self._state.contested or self._name not in self._state.present:
+            return False
+        entry, error = decisions.redo(self._state)
+        if error:
+            self._leave({"outcome": "failed", "error": error}, now)
+        if entry:
+            return self._append(_Append(), [entry])
+        self._state.contested.clear()
+        return False
+
     def _end_and_start(self, now: float) -> bool:
         for attempt in [each for each in self._over if not each.is_ours]:
             self._forget(attempt)
         if not self._policy.is_current and not self._out.consulting and self.departure is None:
             self.starter.settle(self._policy, [])
             self._policy = self._policy_for(self._state)
-        for full in (each for each in self._over if each.outcome(now)["state"] == "full"):
-            self._leave({"outcome": "failed", "error": decisions.disk_full(full.outcome(now)["error"])}, now)
+        for attempt in self._over:
+            if error := attempt.obstacle(now):
+                self._leave({"outcome": "failed", "error": error}, now)
         ends = [attempt.end(now) for attempt in self._over]
         # A trial that waits goes first, and a failure may mean that nothing does.
         heeded = self._policy.learns or self._state.definition.target is not None
         ends_first = any(
-            heeded or end["state"] not in ("complete", "pruned") or "halts" in end for end in ends
+            heeded or end["state"] not in ("complete", "pruned") or "halts" in end or "code" in end
+            for end in ends
         )
         claims = []
         if not ends_first and self.departure is None and self._policy.is_current:
@@ -250,7 +266,9 @@ class Machine:
         if not (ends or claims):
             return False
         sync = any(attempt.has_reports for attempt in self._over)
-        return self._append(_Append(list(self._over), claims), [*ends, *(claim for claim, _ in claims)], sync)
+        edited = [entry for attempt in self._over for entry in attempt.new_version()][:1]
+        entries = [*edited, *ends, *(claim for claim, _ in claims)]
+        return self._append(_Append(list(self._over), claims), entries, sync)
 
     def _ask_what_to_start(self, now: float) -> bool:
         if not self.slots.free or self.starter.proposing or not self.starter.startable(self._policy, now):
@@ -288,7 +306,7 @@ class Machine:
 
     def _launch(self, claim: Claim, gang: list[ev.Slot], now: float) -> None:
         state, trial = self._state, self._state.trials[claim["trial"]]
-        orders = orders_for(self._home, state.definition, trial, gang, self._policy.judges)
+        orders = orders_for(self._home, state, trial, gang, self._policy.judges)
         attempt = RunningAttempt(state, self._out, self.slots, trial, gang, orders, now)
         self.attempts |= {slot.name: attempt for slot in gang}
 

@@ -1,11 +1,15 @@
 """The order that tells a node how to run a trial's last attempt."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 
 from jupysweep.driver.events import Slot
 from jupysweep.record import layout
+from jupysweep.record.state import State
 from jupysweep.record.trials import TrialRecord
+from jupysweep.search.draws import unit
 from jupysweep.spec import command, objects
+from jupysweep.spec.code import variables
 from jupysweep.spec.definition import Definition
 from jupysweep.trial.node.steps import position_of
 from jupysweep.trial.protocol import Call, Code, History, Order, Script
@@ -13,25 +17,26 @@ from jupysweep.trial.protocol import Call, Code, History, Order, Script
 
 @dataclass(frozen=True)
 class Home:
-    """The sweep's folder as the driver sees it, and the sweep's id."""
+    """The sweep's folder as the driver sees it, the sweep's id, and the driver's environment."""
 
     root: str
     id: str
+    environ: Mapping[str, str] = field(default_factory=dict)
 
 
-def orders_for(
-    home: Home, definition: Definition, trial: TrialRecord, gang: list[Slot], judged: bool
-) -> list[Order]:
+def orders_for(home: Home, state: State, trial: TrialRecord, gang: list[Slot], judged: bool) -> list[Order]:
     """One for each slot. If `judged`, the trial waits for the verdict on each report."""
+    definition = state.definition
     claim, resources = trial.attempts[-1].claim, definition.resources
     number, attempt = trial.number, claim["attempt"]
-    code, call, script = _code(definition), _call(definition, trial, judged), _script(definition, trial)
+    code, call, script = _code(state, home), _call(definition, trial, judged), _script(definition, trial)
     return [
         {
             "trial": number,
             "attempt": attempt,
             "run_id": layout.run_id(home.id, number),
             "timeout_s": definition.trial_timeout,
+            "seed": _seed(code["seed"], number, *[trial.failures] * bool(trial.failures)),
             "code": code,
             "call": call,
             "script": script,
@@ -45,6 +50,7 @@ def orders_for(
                     layout.output(number, attempt, node * resources.ranks + n) for n in range(resources.ranks)
                 ],
                 "restore": claim.get("checkpoint"),
+                "afresh": claim.get("afresh", False),
             },
             "gang": {
                 "cpus": resources.cores,
@@ -58,15 +64,31 @@ def orders_for(
     ]
 
 
-def _code(definition: Definition) -> Code:
-    objective = definition.objective
+def _seed(*key: object) -> int:
+    return int(unit(*key) * 2**32)
+
+
+def _code(state: State, home: Home) -> Code:
+    definition, objective = state.definition, state.definition.objective
     takes_trial = "trial" in objective.special(definition.space)
+    named = [objective.key(f"{objective.cwd}/{each}") for each in definition.outputs]
     return {
         "file": objective.file and layout.code(objective.file),
+        "settings": objective.settings and layout.code(objective.settings),
+        "snapshot": objective.snapshot and layout.code(objective.snapshot),
+        "packs": [layout.code(each) for each in objective.packs],
+        "live": objective.live,
         "version": objective.version,
+        "root": objective.top,
         "cwd": objective.cwd,
         "import_path": objective.import_path,
         "imports": objective.imports + ["jupysweep.trial.process.optuna_trial"] * takes_trial,
+        "variables": variables.for_trials(objective.variables, home.environ, is_set=True),
+        "defaults": variables.for_trials(objective.variables, home.environ, is_set=False),
+        "outputs": named + state.outputs,
+        "named": len(named),
+        "seed": _seed(definition.seeded_by(home.id)),
+        "is_seeded": definition.seed is not None or definition.entropy is not None,
     }
 
 
@@ -102,6 +124,8 @@ def _script(definition: Definition, trial: TrialRecord) -> Script | None:
             items, [label for label in space.flatten(trial.given) if label not in fixed]
         ),
         "needs_metric": definition.needs_metric,
+        "guarded": definition.objective.guarded,
+        "rewritten": definition.objective.rewritten,
     }
 
 

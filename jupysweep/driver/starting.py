@@ -15,9 +15,8 @@ from jupysweep.errors import SweepError
 from jupysweep.record import budget
 from jupysweep.record.entries import Claim, NoteKind, Start
 from jupysweep.record.state import State
-from jupysweep.record.trials import TrialRecord
+from jupysweep.record.trials import TrialRecord, without_rungs
 from jupysweep.search.policy import Policy
-from jupysweep.spec.values import Json
 
 _UNBOUNDED = 1 << 20
 _CARRIED: tuple[NoteKind, ...] = ("suggested", "system", "user")
@@ -50,7 +49,6 @@ class Starter:
         self._state, self._driver, self._scope, self._out, self._slots = state, driver, scope, out, slots
         self._began_at = now
         self._proposal: _Proposal | None = None
-        self.git: Json | None = None  # What each claim records of the code's repository.
         self.launched = 0
 
     @property
@@ -153,7 +151,7 @@ class Starter:
             "ranks": definition.resources.world_size,
             "code": definition.objective.version,
             "epoch": self._state.epoch,
-            "git": self.git,
+            "git": definition.objective.git,
         }
         return claim | cast(Claim, start)
 
@@ -168,8 +166,8 @@ def _proposed(work: Callable[[], list[Start]]) -> Proposed:
 def _resumption(trial: TrialRecord) -> Start:
     """What a new attempt carries over. Its claim fixes this, whatever an earlier attempt may yet say."""
     kept, checkpoint = trial.restart
-    return {
-        "kept": kept,
-        "checkpoint": checkpoint,
-        "notes": {k: found for k in _CARRIED if (found := trial.notes(k))},
-    }
+    notes = {kind: found for kind in _CARRIED if (found := trial.notes(kind))}
+    if not trial.starts_afresh:
+        return {"kept": kept, "checkpoint": checkpoint, "notes": notes}
+    notes["system"] = without_rungs(trial.notes("system"))
+    return {"kept": kept, "checkpoint": checkpoint, "notes": notes, "afresh": True}

@@ -19,7 +19,7 @@ from jupysweep.notebook import code, guessing, widgets
 from jupysweep.notebook.settings_form import SettingsForm
 from jupysweep.notebook.showing import panel_of
 from jupysweep.notebook.space_editor import SpaceEditor, fields_of
-from jupysweep.record.folder import check_name, default_root
+from jupysweep.record.folder import check_name, default_root, hide_from_git
 from jupysweep.spec.definition import read_definition
 from jupysweep.spec.objective import outline
 from jupysweep.spec.places import read_place
@@ -132,6 +132,7 @@ class Builder:
         settings = {"guesses": self._guesses(), "rows": self._editor.rows(), "form": self._form.texts()}
         with contextlib.suppress(OSError):  # Start says so if the root cannot be written.
             self._file.parent.mkdir(parents=True, exist_ok=True)
+            hide_from_git(self._file.parent)
             self._file.write_text(json.dumps(settings | {"metrics": self._metrics}))
 
     # Reading the form

@@ -29,6 +29,7 @@ class Controls:
 
         self._buttons = {
             "retry": button("Retry failed", lambda: self._add_work(sweep.retry_failed)),
+            "keep": button("Keep results", sweep.keep_results),
             "pause": button("Pause", sweep.pause),
             "resume": button("Resume", sweep.resume),
             "start": button("Start", self._start, "primary"),
@@ -61,6 +62,7 @@ class Controls:
         driven = summary.status == "running" or bool(summary.live)
         visible = {
             "retry": state.counts["failed"],
+            "keep": summary.earlier,
             "pause": summary.status == "running",
             "resume": summary.status == "paused",
             "start": summary.status in ("idle", "failed") and self._knows_where(),
@@ -70,6 +72,9 @@ class Controls:
             widgets.reveal(widget, visible[name] and not waiting)
         widgets.reveal(self._interrupt, waiting)
         self._buttons["retry"].description = f"Retry {state.counts['failed']:,} failed"
+        self._buttons[
+            "keep"
+        ].tooltip = "The last edit does not change results: count the earlier trials again"
         self._buttons["start"].tooltip = f"On {self._sweep.last_place() or 'this machine'}"
 
     def update_tab(self, state: State) -> None:

@@ -17,7 +17,7 @@ def points(state: State) -> int | None:
 
 def new_trials(state: State) -> float:
     """How many more trials `trials` allows."""
-    return max(0, (state.definition.trials or math.inf) - len(state.trials))
+    return max(0, (state.definition.trials or math.inf) - len(state.current))
 
 
 def planned(state: State) -> int | None:
@@ -26,22 +26,21 @@ def planned(state: State) -> int | None:
     if pbt:
         limit = pbt.population * math.ceil(pbt.steps / pbt.interval)
     known = [each for each in (state.definition.trials, limit) if each is not None]
-    return max(min(known), len(state.trials)) if known else None
+    return max(min(known), len(state.current)) if known else None
 
 
 def most_at_once(state: State) -> float:
     """No more trials than this can ever run side by side from now on."""
     definition = state.definition
     untried = (points(state) or math.inf) - len(state.drawn)
-    unfinished = len(state.trials) - sum(state.counts[name] for name in FINAL)
-    left = (
-        definition.pbt.population if definition.pbt else max(0, min(new_trials(state), untried)) + unfinished
-    )
+    unfinished = len(state.current) - sum(state.counts[name] for name in FINAL)
+    left = max(0, min(new_trials(state), math.inf if definition.pbt else untried)) + unfinished
+    left = min(left, definition.pbt.population) if definition.pbt else left
     return min(left, definition.concurrency or math.inf)
 
 
 def is_spent(state: State) -> bool:
-    return not new_trials(state) and not state.waiting and not state.running
+    return not most_at_once(state) and not state.running
 
 
 def is_satisfied(state: State) -> bool:
@@ -64,8 +63,8 @@ def why_hopeless(state: State, at_rest: bool = False) -> str | None:
     """Why nothing more should be spent: failures that look like a mistake, and not like bad parameters."""
     failed, works = state.failed_since_start, state.definition.objective.version in state.working_code
     mend = "Mend the cause. Then call retry_failed(), or `jupysweep retry`, and run the sweep again under its name."
-    if at_rest and 0 < state.counts["failed"] == len(state.trials):
-        return f"Every trial failed. {mend} Trial {state.trials[-1].number}:\n{state.trials[-1].error}"
+    if at_rest and 0 < state.counts["failed"] == len(state.current):
+        return f"Every trial failed. {mend} Trial {state.current[-1].number}:\n{state.current[-1].error}"
     if not failed or (works and state.counts["complete"]):
         return None
     mistaken = [trial for trial in failed if trial.is_drawn and trial.end and trial.end.get("mistake")]

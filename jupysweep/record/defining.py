@@ -1,6 +1,6 @@
 """Create a sweep's folder, or reopen it with only the arguments that changed."""
 
-import hashlib
+import dataclasses
 import itertools
 import os
 import re
@@ -8,14 +8,17 @@ import warnings
 from pathlib import Path
 
 from jupysweep.errors import BadInput, SweepError, did_you_mean
+from jupysweep.record import edits, steering
 from jupysweep.record.entries import Entry
 from jupysweep.record.folder import Folder, check_name, default_root, is_sweep, sweeps_in
 from jupysweep.record.presence import live_drivers, status
 from jupysweep.record.state import State
 from jupysweep.record.store import Store
 from jupysweep.spec import objects
+from jupysweep.spec.code import settings
+from jupysweep.spec.code.snapshot import Snapshot
 from jupysweep.spec.definition import Definition, Label, essence
-from jupysweep.spec.objective import hashed
+from jupysweep.spec.objective import Objective
 from jupysweep.spec.space import Space
 from jupysweep.spec.values import Json, canonical, path_text, plural
 
@@ -33,63 +36,74 @@ def open_store(name_or_path: str | os.PathLike[str]) -> Store:
 
 
 def define(root: Path, name: str | None, given: Json, pickles: dict[str, bytes]) -> Store:
+    snapshot = Snapshot(Objective(**given["objective"]))
     if isinstance(name, Label):
         path = _labelled(root, check_name(name), given)
     else:
-        path = _unnamed(root, given) if name is None else root / check_name(name)
+        path = _unnamed(root, given, snapshot) if name is None else root / check_name(name)
     store = Store(Folder.create(path))
     before = store.state.given
-    _entries(store.state, given, path.name)  # Refuse before writing anything.
+    old = store.state.definition.objective if before else None
+    _entries(store.state, given, snapshot, path.name)  # Refuse before writing anything.
     store.folder.keep_code(pickles)
-    store.publish(lambda state: _entries(state, given, path.name))
-    parts = {"objective": "code", "space": "space", "objects": "values"}
-    changed = [word for key, word in parts.items() if before and not _same(before.get(key, {}), given[key])]
-    if changed and store.state.trials:
-        failed = store.state.counts["failed"]
-        hint = " They count towards `trials`." if "space" in changed else ""
-        if failed and "code" in changed:  # A retried trial keeps its parameters.
-            hint += f" retry_failed(), or `jupysweep retry`, runs the {failed} that failed again."
-        warnings.warn(
-            f"sweep {path.name!r} goes on with changed {' and '.join(changed)}, and keeps its "
-            f"{plural(len(store.state.trials), 'earlier trial')}. For a fresh start, give it another name.{hint}",
-            stacklevel=4,
-        )
-    _drop_twin_pickle(store, before, given)
+    given = given | {"objective": dataclasses.asdict(edits.freeze(store.folder, snapshot))}
+    store.publish(lambda state: _entries(state, given, snapshot, path.name))
+    if old and store.state.trials:
+        _say_what_changed(store.state, old, before, snapshot, path.name)
+    _drop_twin_pickle(store, old)
     return store
 
 
-def notice_edits(store: Store) -> None:
-    """Give the objective a new version if its files have changed since it was defined."""
-
-    def entries(state: State) -> list[Entry]:
-        objective = state.settings["objective"]
-        before = state.definition.objective.sources
-        now = before | hashed(before)
-        edited[:] = [Path(file).name for file in before if now[file] != before[file]]
-        version = hashlib.sha256(canonical([objective["version"], now]).encode()).hexdigest()[:12]
-        changed = objective | {"sources": now, "version": version}
-        return [{"op": "update", "set": {"objective": changed}}] if edited else []
-
-    edited: list[str] = []
-    store.refresh()
-    if store.publish(entries) and store.state.trials:
-        warnings.warn(
-            f"sweep {store.folder.name!r} goes on with changed code in {', '.join(edited)}, and keeps its "
-            f"{plural(len(store.state.trials), 'earlier trial')}.",
-            stacklevel=4,
+def _say_what_changed(state: State, old: Objective, before: Json, snapshot: Snapshot, name: str) -> None:
+    parts = {"space": "space", "objects": "values"}
+    changed = [word for key, word in parts.items() if not _same(before.get(key, {}), state.given[key])]
+    earlier = [trial for trial in state.trials if trial.code in state.versions[old.version].family]
+    if old.version not in state.family and earlier:
+        edited = edits.changes(state, state.versions[old.version], snapshot)
+        failed = sum(trial.state == "failed" for trial in earlier)
+        words = f"has changed code in {', '.join(edited[:6])}{'…' * (len(edited) > 6)}. "
+        words += (
+            f"Its {plural(len(earlier), 'earlier trial')} no longer count{'s' * (len(earlier) == 1)}, and "
         )
+        started = sum(bool(trial.attempts) for trial in state.current)
+        words += (
+            f"the {started:,} that ran this code before count again."
+            if started
+            else "the budget starts again."
+        )
+        words += " If the edit does not change results, keep them with keep_results(), or `jupysweep keep`."
+        words += f" retry_failed() keeps them too, and runs the {failed} that failed again." * bool(failed)
+    elif old.parts is None:
+        words = (
+            f"goes on with the code as it is now, and keeps its {plural(len(earlier), 'earlier trial')}: its "
+        )
+        words += (
+            "folder is too old to show whether that is changed code. If it is, give the sweep another name."
+        )
+    elif changed and state.current:
+        words = f"goes on with changed {' and '.join(changed)}, "
+        words += f"and keeps its {plural(len(state.current), 'earlier trial')}."
+        words += " For a fresh start, give it another name." + " They count towards `trials`." * (
+            "space" in changed
+        )
+    else:
+        return
+    warnings.warn(f"sweep {name!r} {words}", stacklevel=5)
 
 
 def _same(one: object, other: object) -> bool:
     return canonical(essence(one)) == canonical(essence(other))
 
 
-def _entries(state: State, given: Json, name: str) -> list[Entry]:
+def _entries(state: State, given: Json, snapshot: Snapshot, name: str) -> list[Entry]:
+    given = given | {"objective": given["objective"] | {"version": edits.version_of(state, snapshot)}}
     if not state.given:
-        return [{"op": "define", "given": given, "set": given}]
-    changes = {key: value for key, value in given.items() if not _same(value, state.given.get(key, {}))}
+        return [{"op": "define", "given": given, "set": given | {"entropy": settings.entropy()}}]
+    changes = {key: value for key, value in given.items() if not _same(value, _as_given(state, key))}
     if given["objective"] != state.settings["objective"]:
-        changes["objective"] = given["objective"]  # The same code may hold new data, or have moved.
+        changes["objective"] = given[
+            "objective"
+        ]  # The same code may have moved, or have other files beside it.
     if "objects" in changes:
         changes["objects"] = objects.joined(
             state.definition.objects, given["objects"], Space.from_json(given["space"])
@@ -103,23 +117,30 @@ def _entries(state: State, given: Json, name: str) -> list[Entry]:
         )
     merged.check()
     entries: list[Entry] = [{"op": "define", "given": given, "set": changes}] if changes else []
+    # A retry takes the edits that come after it too; and of format 1 nothing says whether the code is the same.
+    if entries and (retry or state.retried & state.waiting or state.definition.objective.parts is None):
+        entries.append(steering.keep(state, given["objective"]["version"]))
     return [*entries, {"op": "retry", "trials": retry}] if retry else entries
+
+
+def _as_given(state: State, key: str) -> object:
+    """An argument of the last call. One that it did not have yet had its default."""
+    return state.given.get(key, getattr(state.definition, key))
 
 
 def _failed_by_a_wrong_name(state: State) -> list[int]:
     """If no trial ever gave the objective, its name was a mistake, and mending that mixes no results."""
     if state.present or state.counts["complete"] or state.counts["pruned"]:
         return []
-    failed = (trial for trial in state.trials if trial.state == "failed")
+    failed = (trial for trial in state.current if trial.state == "failed")
     return [trial.number for trial in failed if trial.cause == "no metric"]
 
 
-def _drop_twin_pickle(store: Store, before: Json, given: Json) -> None:
+def _drop_twin_pickle(store: Store, old: Objective | None) -> None:
     """Each kernel restart pickles the same code anew, with all its data. Keep one copy of each version."""
-    old, new = before.get("objective"), given["objective"]
-    twins = old and old["file"] and old["file"] != new["file"] and _same(old, new)
-    if old and twins and not live_drivers(store.folder, store.state):
-        (store.folder.code / old["file"]).unlink(missing_ok=True)
+    named = {each.objective.file for each in store.state.versions.values() if each.objective}
+    if old and old.file and old.file not in named and not live_drivers(store.folder, store.state):
+        (store.folder.code / old.file).unlink(missing_ok=True)
 
 
 def _labelled(root: Path, label: str, given: Json) -> Path:
@@ -136,7 +157,7 @@ def _labelled(root: Path, label: str, given: Json) -> Path:
     return path
 
 
-def _unnamed(root: Path, given: Json) -> Path:
+def _unnamed(root: Path, given: Json, snapshot: Snapshot) -> Path:
     """The latest sweep of this objective, if it was cut short and is the same one; else the next number."""
     stem = re.sub(r"[^\w.-]+", "-", given["objective"]["name"]).strip(".-")[:60] or "sweep"
     pattern = re.compile(re.escape(stem) + r"-(\d+)")
@@ -148,7 +169,8 @@ def _unnamed(root: Path, given: Json) -> Path:
         live = bool(live_drivers(store.folder, state))
         if (
             state.drivers
-            and all(_same(value, state.given.get(key, {})) for key, value in given.items())
+            and all(_same(value, _as_given(state, key)) for key, value in given.items() if key != "objective")
+            and edits.version_of(state, snapshot) in state.family
             and status(state, live) not in ("finished", "failed")
         ):
             return taken[number]

@@ -47,6 +47,21 @@ class Retry(_Entry):
     trials: list[int]
 
 
+class Keep(_Entry):
+    """These versions of the code give the same results."""
+
+    op: Literal["keep"]
+    versions: list[str]
+
+
+class Redo(_Entry):
+    """These trials' results do not stand, so they start afresh. Each trial now has `outputs` to itself."""
+
+    op: Literal["redo"]
+    trials: list[int]
+    outputs: list[str]
+
+
 class Join(_Entry):
     """A driver came. Unless it `starts` the sweep, it only adds to a start that is under way.
 
@@ -113,7 +128,10 @@ class Start(TypedDict, total=False):
     lineage: Lineage
     checkpoint: str | None
     kept: int  # How many rows of earlier attempts lead up to the checkpoint.
+    hints: Json  # What to answer an Optuna objective's suggestions with, where they allow it.
+    afresh: bool  # Nothing of its earlier attempts counts.
     origin: str  # What names it in the folder that it was merged from.
+    foreign: bool  # It was merged from a sweep of other code.
 
 
 class Claim(_Entry, Start):
@@ -149,8 +167,12 @@ class End(_Entry):
     words: NotRequired[str]  # Why it was interrupted.
     mistake: NotRequired[bool]  # The failure points at the sweep's definition, and not at its parameters.
     halts: NotRequired[bool]  # It called `study.stop()`.
+    code: NotRequired[str]  # The version that it turned out to run, if that is not its claim's.
+    afresh: NotRequired[bool]  # The next attempt takes nothing over.
 
 
-Entry = Define | Update | Steer | SteerTrial | Enqueue | Retry | Join | Leave | Array | Claim | End
+Entry = (
+    Define | Update | Steer | SteerTrial | Enqueue | Retry | Keep | Redo | Join | Leave | Array | Claim | End
+)
 
 ENTRY_OPS = frozenset(op for kind in get_args(Entry) for op in get_args(get_type_hints(kind)["op"]))

@@ -44,6 +44,21 @@ class Stack(About):
     text: str
 
 
+class Used(About):
+    """Files that other trials may use too: each is a `sharing.Use`'s kind, a path, and a digest of what was written."""
+
+    op: Literal["used"]
+    files: list[list[str]]
+
+
+class Loaded(TypedDict):
+    """Files of the project that a version's trials have loaded, each with a hash of its meaning."""
+
+    op: Literal["loaded"]
+    code: str
+    files: dict[str, str]
+
+
 class StudyAttr(TypedDict):
     op: Literal["study_attr"]
     key: str
@@ -79,9 +94,11 @@ class Problem(TypedDict):
 
 
 class Versions(TypedDict):
+    """Of Python and its packages on a host; with none, wherever the driver's trials ran."""
+
     op: Literal["versions"]
     versions: Json
-    time: float
+    host: NotRequired[str]
 
 
 class Alive(TypedDict):
@@ -89,4 +106,4 @@ class Alive(TypedDict):
     time: float
 
 
-Fact = Report | Judged | Note | Stack | StudyAttr | Job | Problem | Versions | Alive
+Fact = Report | Judged | Note | Stack | Used | Loaded | StudyAttr | Job | Problem | Versions | Alive

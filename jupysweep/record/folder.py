@@ -48,6 +48,11 @@ def sweeps_in(root: Path) -> list[Path]:
     return sorted(marker.parent for marker in root.glob(f"*/{_MARKER}"))
 
 
+def hide_from_git(folder: Path) -> None:
+    if not (folder / ".gitignore").exists():
+        (folder / ".gitignore").write_text("*\n")
+
+
 def publish(path: str | Path, data: bytes, private: bool = False) -> bool:
     """Create a file, whole and on disk, unless it exists. Of any number of racing hosts, one gets True."""
     draft = os.path.join(os.path.dirname(path), f".{secrets.token_hex(8)}")
@@ -97,6 +102,7 @@ class Folder:
                 (path / part).mkdir(parents=True, exist_ok=True)
             for part in _PRIVATE:
                 make_private(path / part)
+            hide_from_git(path)
             if not is_sweep(path):
                 publish(path / _MARKER, json.dumps({"format": FORMAT, "id": secrets.token_hex(4)}).encode())
         except OSError as error:

@@ -14,6 +14,8 @@ from jupysweep.record.folder import publish
 from jupysweep.record.state import State
 from jupysweep.record.store import Store
 from jupysweep.record.trials import FINAL, TrialRecord
+from jupysweep.record.versions import Version, differing, version_name
+from jupysweep.spec.code.variables import hashes
 from jupysweep.spec.values import canonical, plural
 
 
@@ -40,8 +42,16 @@ def merge_into(target: Store, sources: list[Store]) -> int:
 def _merge_one(target: Store, source: Store) -> int:
     known = {_origin(trial) for trial in target.state.trials if trial.attempts}
     new = [t for t in source.state.trials if t.state in FINAL and t.attempts and _origin(t) not in known]
-    tried = {canonical(trial.params) for trial in target.state.trials if trial.state in FINAL}
-    if repeated := [t for t in new if t.is_drawn and t.params and canonical(t.params) in tried]:
+    codes = {code: _code_here(target.state, source.state, code) for code in {trial.code for trial in new}}
+    if foreign := [trial for trial in new if codes[trial.code] not in target.state.family]:
+        warnings.warn(
+            f"{source.folder.path} has {plural(len(foreign), 'trial')} of other code, kept as earlier trials that "
+            "do not count. If the difference does not change results, run `jupysweep keep`.",
+            stacklevel=2,
+        )
+    tried = {canonical(trial.params) for trial in target.state.current if trial.state in FINAL}
+    same = (trial for trial in new if codes[trial.code] in target.state.family)
+    if repeated := [t for t in same if t.is_drawn and t.params and canonical(t.params) in tried]:
         warnings.warn(
             f"{source.folder.path} repeats {plural(len(repeated), 'point')}, which are left out. "
             "Did two folders run the same shard?",
@@ -59,15 +69,20 @@ def _merge_one(target: Store, source: Store) -> int:
     for number, trial in enumerate(new, first):
         facts += [{"op": "report", "trial": number, "attempt": 0, "row": row} for row in trial.history]
         _check_unchanged(target.refresh(), target, first)
-        entries += _as_one_attempt(
-            trial, number, driver, _copy_files(target, source, trial, number), shared_epoch
-        )
+        counts = codes[trial.code] in target.state.family
+        checkpoint = _copy_files(target, source, trial, number)
+        claim, end = _as_one_attempt(trial, number, driver, checkpoint, shared_epoch if counts else None)
+        entries += [claim | {"code": codes[trial.code], "foreign": not counts}, end]
     # The files and the log are in place before one entry makes all of it part of the sweep.
     publish(target.folder.facts(driver), "".join(json.dumps(fact) + "\n" for fact in facts).encode())
 
     def decide(state: State) -> list[Entry]:
         _check_unchanged(state, target, first)
-        points = {state.definition.space.key(trial.given) for trial in (*state.trials, *new)} - {None}
+        points = {
+            state.definition.space.key(trial.given)
+            for trial in (*state.current, *new)
+            if codes.get(trial.code, trial.code) in state.family
+        } - {None}
         whole = len(points) == budget.points(state) and not state.waiting
         return [join, *entries, leave(driver, {"outcome": "finished"} if whole else {})]
 
@@ -89,7 +104,34 @@ def _as_one_attempt(
     claim.update({"checkpoint": checkpoint, "origin": _origin(trial)})
     end.update({"trial": number, "attempt": 0, "state": trial.state, "metrics": trial.metrics})
     end["reports"] = len(trial.history)
+    end.pop("code", None)
     return claim, end
+
+
+def _code_here(target: State, source: State, code: str) -> str:
+    """The name in `target` for a version of `source`: its current one, if they are the same code."""
+    current = target.definition.objective.version
+    for theirs in (source.versions[name] for name in source.versions[code].family):
+        for ours in (target.versions[name] for name in target.family):
+            if (
+                ours.objective
+                and theirs.objective
+                and _is_same(ours, theirs, {*target.shared, *source.shared})
+            ):
+                return current
+    return version_name(code, source.versions[code].files, "merged")
+
+
+def _is_same(one: Version, other: Version, written: set[str]) -> bool:
+    assert one.objective is not None and other.objective is not None
+    if one.objective.parts is None or other.objective.parts is None:
+        return one.objective.version == other.objective.version
+    values = differing(hashes(one.objective.variables), hashes(other.objective.variables))
+    return (
+        one.objective.parts == other.objective.parts
+        and not values
+        and set(differing(one.files, other.files)) <= written
+    )
 
 
 def _shared_epoch(one: State, other: State) -> int | None:

@@ -73,5 +73,5 @@ def status(state: State, driven: bool) -> str:
     if state.outcome in ("finished", "failed"):
         return state.outcome
     if budget.is_spent(state):
-        return "failed" if state.counts["failed"] == len(state.trials) else "finished"
+        return "failed" if state.counts["failed"] == len(state.current) else "finished"
     return "paused" if state.paused else "idle"

@@ -6,15 +6,20 @@ after the entries around them; the fold gives the same state either way.
 
 from __future__ import annotations
 
+import dataclasses
 from collections import Counter
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any, assert_never
 
 from jupysweep.record import entries, facts
 from jupysweep.record.entries import Entry, Outcome, TrialState
 from jupysweep.record.facts import About, Fact
+from jupysweep.record.sharing import SharedFile
 from jupysweep.record.trials import Attempt, TrialRecord
+from jupysweep.record.versions import Versions
 from jupysweep.spec.definition import Definition, essence
+from jupysweep.spec.objective import Objective
 from jupysweep.spec.values import Json
 
 
@@ -25,17 +30,35 @@ class DriverRecord:
     must_stop: bool = False
     jobs: dict[str, facts.Job] = field(default_factory=dict)
     problems: dict[str, str] = field(default_factory=dict)
-    versions: Json = field(default_factory=dict)
+    versions: dict[str | None, Json] = field(default_factory=dict)  # By host.
     last_time: float = 0.0  # When it was last heard from, by its own clock.
 
 
 class State:
+    """`current`, and what is counted or ranked here, leave out the trials of earlier code.
+
+    Args:
+        located: Gives an objective the paths that its project has for this reader.
+    """
+
     definition: Definition
 
-    def __init__(self) -> None:
+    def __init__(self, located: Callable[[Objective], Objective] = lambda objective: objective) -> None:
+        self._located = located
         self.settings: Json = {}
         self.given: Json = {}  # What the constructor was last called with.
         self.trials: list[TrialRecord] = []
+        self.current: list[TrialRecord] = []
+        self.versions = Versions()
+        self.generation = 0  # Rises when results are set aside or brought back.
+        self.code_changes = 0  # Attempts since the last start that came upon an edit.
+        self.retried: set[int] = set()  # Trials that have failed, and have not ended since they were retried.
+        self.shared: dict[str, SharedFile] = {}
+        self.contested: set[str] = (
+            set()
+        )  # Those with news that may spoil a result; whoever judges empties it.
+        self.outputs: list[str] = []  # Those that each trial has been given to itself.
+        self.redone: set[int] = set()
         self.counts: Counter[str] = Counter()
         self.waiting: set[int] = set()
         self.running: set[int] = set()
@@ -60,10 +83,11 @@ class State:
         self.stack_requests: list[int] = []
         self.stacks: list[facts.Stack] = []
         self.changed: set[int] = set()  # Trials that changed; whoever mirrors them empties it.
-        self.revision = 0
+        self.revision = self._entries = 0
         self._attempts: dict[tuple[int, int], Attempt] = {}
 
     def apply(self, entry: Entry) -> None:
+        self._entries += 1
         match entry["op"]:
             case "define":
                 self.given = entry["given"]
@@ -83,6 +107,11 @@ class State:
                 self._more_work()
             case "retry":
                 self._retry(entry)
+            case "keep":
+                self.versions.join(entry["versions"])
+                self._recount()
+            case "redo":
+                self._redo(entry)
             case "join":
                 self._join(entry)
             case "array":
@@ -107,6 +136,10 @@ class State:
                 self._attempt(fact).verdict = fact["verdict"]
             case "note":
                 self._note(fact)
+            case "used":
+                self._used(fact)
+            case "loaded":
+                self.versions[fact["code"]].files = fact["files"] | self.versions[fact["code"]].files
             case "study_attr":
                 self.study_attrs[fact["key"]] = fact["value"]
             case "stack":
@@ -116,7 +149,7 @@ class State:
             case "problem":
                 self._heard(driver, fact["time"]).problems[fact["key"]] = fact["text"]
             case "versions":
-                self._heard(driver, fact["time"]).versions = fact["versions"]
+                self.drivers[driver].versions[fact.get("host")] = fact["versions"]
             case "alive":
                 self._heard(driver, fact["time"])
         self.revision += 1
@@ -140,8 +173,16 @@ class State:
 
     def _update(self, changes: Json) -> None:
         new = {key for key, value in changes.items() if essence(value) != essence(self.settings.get(key))}
-        self.definition = Definition.from_json(self.settings | changes)
+        before = self.settings.get("objective", {}).get("version")
+        definition = Definition.from_json(self.settings | changes)
+        self.definition = dataclasses.replace(definition, objective=self._located(definition.objective))
         self.settings = self.settings | changes
+        if "objective" in changes:
+            self.versions.define(objective := self.definition.objective)
+            if objective.parts is None and before:
+                self.versions.join([before, objective.version])
+        if "objective" in new and before:
+            self._recount()
         if new & {"space", "sampler", "seed"}:
             self.epoch += 1
             self.drawn = set()
@@ -149,6 +190,46 @@ class State:
             self._more_work()
         if new & {"objective", "objects"}:
             self.failed_since_start = []
+
+    @property
+    def family(self) -> set[str]:
+        """The current version, and those that are joined to it."""
+        return self.versions[self.definition.objective.version].family
+
+    def _recount(self) -> None:
+        """Work out anew all that depends on which results stand."""
+        for trial in self.trials:
+            if trial.state == "waiting" and not trial.attempts:
+                trial.code = self.definition.objective.version
+            trial.is_earlier = trial.code not in self.family
+        before, self.current = self.current, [trial for trial in self.trials if not trial.is_earlier]
+        self.counts = Counter(trial.state for trial in self.current)
+        self.waiting = {trial.number for trial in self.current if trial.state == "waiting"}
+        claims = (trial.attempts[0].claim for trial in self.current if trial.is_drawn)
+        self.drawn = {claim["draw"] for claim in claims if claim["epoch"] == self.epoch}
+        self.best = min(filter(self.may_be_best, self.current), key=self.score, default=None)
+        ends = (trial.end for trial in self.current if trial.state == "complete")
+        self.last_steps = {end["last_step"] for end in ends if end and "last_step" in end}
+        self.generation += 1
+        if not {trial.number for trial in before} <= {trial.number for trial in self.current}:
+            self._more_work()
+
+    def _redo(self, entry: entries.Redo) -> None:
+        self.outputs = list(dict.fromkeys(self.outputs + entry["outputs"]))
+        self.redone.update(entry["trials"])
+        for trial in (self.trials[number] for number in entry["trials"]):
+            trial.fresh_from, trial.error, trial.failures = len(trial.attempts), None, 0
+            if trial.state != "running" and not trial.must_stop:
+                self._move(trial, "waiting")
+                self._more_work()
+        self._recount()
+
+    def _used(self, fact: facts.Used) -> None:
+        for kind, path, digest in fact["files"]:
+            file = self.shared.setdefault(path, SharedFile())
+            file.add((fact["trial"], fact["attempt"]), kind, digest)
+            if file.readers and len(file.writers) > 1:
+                self.contested.add(path)
 
     def _stop(self) -> None:
         self.paused = False
@@ -166,6 +247,7 @@ class State:
             trial = self.trials[number]
             trial.error, trial.failures, trial.losses = None, 0, 0
             self._move(trial, "waiting")
+        self.retried.update(entry["trials"])
         self.failed_since_start = []
         self._more_work()
 
@@ -177,6 +259,7 @@ class State:
 
     def _start(self) -> None:
         self.outcome, self.error, self.failed_since_start, self.halted = None, None, [], False
+        self.code_changes = 0
 
     def _leave(self, entry: entries.Leave) -> None:
         self.present.pop(entry["driver"]).leave = entry
@@ -185,10 +268,13 @@ class State:
 
     def _claim(self, entry: entries.Claim) -> None:
         number = entry["trial"]
-        trial = self._add({}) if number == len(self.trials) else self.trials[number]
+        if self.definition.objective.parts is None and not entry.get("foreign"):
+            self.versions.join([self.definition.objective.version, entry["code"]])
+        trial = self._add({}, entry["code"]) if number == len(self.trials) else self.trials[number]
+        trial.code = entry["code"]
         trial.given = entry.get("params", trial.given)
         attempt = self._attempt(entry)
-        attempt.claim = entry
+        attempt.claim, attempt.began = entry, self._entries
         self._heard(entry["driver"], entry["time"])
         trial.attempts.append(attempt)
         self._move(trial, "running")
@@ -200,13 +286,21 @@ class State:
 
     def _end(self, entry: entries.End) -> None:
         trial, attempt = self.trials[entry["trial"]], self._attempt(entry)
-        attempt.end = entry
+        attempt.end, attempt.ended = entry, self._entries
+        trial.fresh_from = len(trial.attempts) if entry.get("afresh") else trial.fresh_from
+        self.retried -= set() if entry["state"] == "waiting" else {trial.number}
         self.halted = self.halted or entry.get("halts", False)
         trial.error = entry.get("error") if entry["state"] == "failed" else None
         trial.failures += entry["cause"] == "failed"
         trial.losses = (0 if entry.get("saved") else trial.losses) + (entry["cause"] == "lost")
         self._move(trial, "stopped" if trial.must_stop and entry["state"] == "waiting" else entry["state"])
         self.metric_names.update(dict.fromkeys(entry.get("metrics", ())))
+        if "code" in entry:
+            trial.code = entry["code"]
+            self.code_changes += 1
+            self._recount()
+        if trial.is_earlier:
+            return
         if trial.state == "complete" and "last_step" in entry:
             self.last_steps.add(entry["last_step"])
         if trial.state == "failed":
@@ -231,14 +325,15 @@ class State:
         self._attempt(fact).notes.setdefault(fact["kind"], {})[fact["key"]] = fact["value"]
         self.suggests = self.suggests or fact["kind"] == "suggested"
         if self.best and self.best.number == fact["trial"] and not self.may_be_best(self.best):
-            self.best = min(filter(self.may_be_best, self.trials), key=self.score, default=None)
+            self.best = min(filter(self.may_be_best, self.current), key=self.score, default=None)
         self.changed.add(fact["trial"])
 
     def has_result(self, trial: TrialRecord) -> bool:
         return trial.state == "complete" and self.definition.metrics[0] in trial.metrics
 
     def may_be_best(self, trial: TrialRecord) -> bool:
-        return self.has_result(trial) and all(x <= 0 for each in trial.constraints.values() for x in each)
+        stands = self.has_result(trial) and not trial.is_earlier
+        return stands and all(x <= 0 for each in trial.constraints.values() for x in each)
 
     def score(self, trial: TrialRecord) -> Any:
         """A complete trial's first objective, signed so that lower is better."""
@@ -248,19 +343,23 @@ class State:
         key = event["trial"], event["attempt"]
         return self._attempts.get(key) or self._attempts.setdefault(key, Attempt())
 
-    def _add(self, params: Json) -> TrialRecord:
-        trial = TrialRecord(len(self.trials), params)
+    def _add(self, params: Json, code: str | None = None) -> TrialRecord:
+        code = code or self.definition.objective.version
+        trial = TrialRecord(len(self.trials), params, code, is_earlier=code not in self.family)
         self.trials.append(trial)
-        self.counts["waiting"] += 1
+        if not trial.is_earlier:
+            self.current.append(trial)
+            self.counts["waiting"] += 1
         self._move(trial, "waiting")
         return trial
 
     def _move(self, trial: TrialRecord, state: TrialState) -> None:
-        self.counts[trial.state] -= 1
-        self.counts[state] += 1
+        if not trial.is_earlier:
+            self.counts[trial.state] -= 1
+            self.counts[state] += 1
+            (self.waiting.add if state == "waiting" else self.waiting.discard)(trial.number)
+        (self.running.add if state == "running" else self.running.discard)(trial.number)
         trial.state = state
-        for name, numbers in (("waiting", self.waiting), ("running", self.running)):
-            (numbers.add if state == name else numbers.discard)(trial.number)
         self.changed.add(trial.number)
 
     def _more_work(self) -> None:

@@ -111,8 +111,24 @@ def _by_name(
 
 
 def retry_failed(state: State) -> list[Entry]:
-    failed = [trial.number for trial in state.trials if trial.state == "failed"]
-    return [{"op": "retry", "trials": failed}] if failed else []
+    """With no failed trial in the current code, it is for the latest code that has one."""
+    failed = [trial for trial in state.trials if trial.state == "failed"]
+    if not failed:
+        return []
+    own = state.family if state.counts["failed"] else state.versions[failed[-1].code].family
+    retry: Entry = {"op": "retry", "trials": [trial.number for trial in failed if trial.code in own]}
+    return [retry] if own is state.family else [keep(state, failed[-1].code), retry]
+
+
+def keep_results(state: State) -> list[Entry]:
+    earlier = [trial for trial in state.trials if trial.is_earlier and trial.attempts]
+    if not earlier:
+        return []
+    return [keep(state, max(earlier, key=lambda trial: trial.attempts[-1].began).code)]
+
+
+def keep(state: State, version: str) -> Entry:
+    return {"op": "keep", "versions": [state.definition.objective.version, version]}
 
 
 def update(state: State, given: Json, pickles: objects.Pickles) -> list[Entry]:

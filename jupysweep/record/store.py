@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import gc
 import json
 import os
@@ -18,6 +19,7 @@ from jupysweep.record.facts import About, Fact
 from jupysweep.record.folder import Folder, publish
 from jupysweep.record.state import State
 from jupysweep.record.trials import parse_lines
+from jupysweep.spec.objective import located
 
 PACK = 1000  # Ledger files to a pack: a copy of them in one file, since each open is slow on a shared disk.
 
@@ -42,7 +44,7 @@ class Store:
 
     def __init__(self, folder: Folder) -> None:
         self.folder = folder
-        self.state = State()
+        self.state = State(functools.partial(located, folder=str(folder.path)))
         self.lock = threading.RLock()
         self._ledger = str(folder.ledger)
         self._next = 0

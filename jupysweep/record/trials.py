@@ -22,12 +22,19 @@ def parse_lines(lines: list[bytes], where: object) -> list[Any]:
         raise SweepError(f"{where} is damaged ({error}). Restore it from a backup.") from None
 
 
+def without_rungs(attrs: Json) -> Json:
+    """Optuna's attributes of a trial, less what its reports put there."""
+    return {key: value for key, value in attrs.items() if "rung" not in key}
+
+
 @dataclass(slots=True)
 class Attempt:
-    """Its facts may be read before its claim, which is empty until then."""
+    """Its facts may be read before its claim, which is empty until then. `began` and `ended` count entries."""
 
     claim: Claim = field(default_factory=lambda: cast(Claim, {}))
     end: End | None = None
+    began: int = 0
+    ended: int = 0
     notes: dict[NoteKind, Json] = field(default_factory=dict)
     verdict: Verdict | None = None
     unparsed: list[bytes] = field(default_factory=list)  # Reports, as lines of a log, that nobody has needed.
@@ -82,6 +89,9 @@ class Attempt:
 class TrialRecord:
     number: int
     given: Json  # The parameters that it was enqueued or claimed with.
+    code: str = ""  # The version that it belongs to.
+    is_earlier: bool = False  # That version is not the current one, nor joined to it.
+    fresh_from: int = 0  # The first attempt that counts.
     state: TrialState = "waiting"
     tags: list[str] = field(default_factory=list)
     attempts: list[Attempt] = field(default_factory=list)
@@ -113,7 +123,7 @@ class TrialRecord:
     @property
     def history(self) -> list[Json]:
         rows: list[Json] = []
-        for attempt in self.attempts:
+        for attempt in self.attempts[self.fresh_from :]:
             first, kept = attempt.beginning()
             if attempt.counted() or attempt is self.attempts[-1]:
                 rows = rows[:kept] + attempt.rows[first : attempt.counted()]
@@ -123,7 +133,7 @@ class TrialRecord:
     def positions(self) -> list[tuple[Json, Json]]:
         """The history before its last attempt, each row with the script's own counters."""
         found: list[tuple[Json, Json]] = []
-        for attempt in (each for each in self.attempts[:-1] if each.counted()):
+        for attempt in (each for each in self.attempts[self.fresh_from : -1] if each.counted()):
             first, kept = attempt.beginning()
             own = [(attempt.rows[n], attempt.positions.get(n, {})) for n in range(first, attempt.counted())]
             found = found[:kept] + own
@@ -140,11 +150,18 @@ class TrialRecord:
         """Where another attempt would go on from: the rows that it keeps, and their checkpoint."""
         if not self.attempts:
             return 0, None
+        if self.starts_afresh:
+            return 0, self.attempts[0].claim.get("checkpoint")
         claim = self.attempts[-1].claim
         if own := self.attempts[-1].last_checkpoint():
             first, kept = self.attempts[-1].beginning()
             return kept + max(0, own[0] - first), own[1]
         return claim.get("kept", 0), claim.get("checkpoint")
+
+    @property
+    def starts_afresh(self) -> bool:
+        """Whether its next attempt takes nothing over from those that it has had."""
+        return 0 < len(self.attempts) == self.fresh_from
 
     @property
     def end(self) -> End | None:
@@ -180,5 +197,7 @@ class TrialRecord:
         return self.attempts[-1].claim["driver"] if self.state == "running" else None
 
     def seen_state(self, live: Container[str]) -> str:
-        """Its state for a user: with its driver dead it waits, though nobody has written that yet."""
-        return "waiting" if self.state == "running" and self.owner not in live else self.state
+        """Its state for a user: with its driver dead it waits, and one of earlier code waits for nothing."""
+        if self.state == "waiting" or (self.state == "running" and self.owner not in live):
+            return "stopped" if self.is_earlier else "waiting"
+        return self.state

@@ -15,10 +15,7 @@ def policy_for(
 ) -> Policy:
     """`load` unpickles a user's sampler or pruner, by its file's name."""
     definition = state.definition
-    name, seed = (
-        definition.sampler["name"],
-        (sweep_id if definition.seed is None else definition.seed, state.epoch),
-    )
+    name, seed = definition.sampler["name"], (definition.seeded_by(sweep_id), state.epoch)
     if definition.pbt:
         return PBTPolicy(state, seed, definition.pbt)
     takes_trial = "trial" in definition.objective.special(definition.space)

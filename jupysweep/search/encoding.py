@@ -24,6 +24,12 @@ def holding(distribution: BaseDistribution, value: Any) -> BaseDistribution:
     return kind(low, high, log=distribution.log and low > 0)  # type: ignore[no-any-return]
 
 
+def allows(distribution: BaseDistribution, value: Any) -> bool:
+    if isinstance(distribution, CategoricalDistribution):
+        return value in distribution.choices
+    return is_number(value) and distribution._contains(value)
+
+
 def as_asked(value: Any, distribution: BaseDistribution) -> Any:
     """A value that a trial was given, as the answer to its suggest_*(). A choice that is no scalar has a name."""
     if not isinstance(distribution, CategoricalDistribution):

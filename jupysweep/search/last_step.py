@@ -17,5 +17,5 @@ def may_be_last(state: State, trial: TrialRecord, step: int) -> bool:
         return True
     if state.last_steps:
         return False
-    others = [each.attempts[-1].rows for each in state.trials if each is not trial and each.attempts]
+    others = [each.attempts[-1].rows for each in state.current if each is not trial and each.attempts]
     return bool(max((rows[-1]["step"] for rows in others if rows), default=None) == step)

@@ -11,10 +11,10 @@ from typing import Any, NoReturn
 from optuna.distributions import BaseDistribution, json_to_distribution
 from optuna.storages import BaseStorage
 from optuna.study import StudyDirection
-from optuna.trial import FrozenTrial, TrialState
+from optuna.trial import FrozenTrial, TrialState, create_trial
 
 from jupysweep.record.state import State
-from jupysweep.record.trials import TrialRecord
+from jupysweep.record.trials import TrialRecord, without_rungs
 from jupysweep.search.encoding import Codec, holding
 from jupysweep.spec.values import Json, plain
 
@@ -74,6 +74,10 @@ class Mirror(BaseStorage):
 
     def _freeze(self, trial: TrialRecord) -> FrozenTrial:
         definition = self._definition
+        if trial.is_earlier:  # No sampler or pruner looks at a trial that waits.
+            blank = create_trial(state=TrialState.WAITING)
+            blank.number = blank._trial_id = trial.number
+            return blank
         params, distributions = {}, {}
         for label, value in definition.space.flatten(trial.given).items():
             if (codec := self.codecs.get(label)) and codec.param.contains(value):
@@ -86,6 +90,8 @@ class Mirror(BaseStorage):
         if trial.attempts and trial.attempts[0].claim["epoch"] != self._epoch:
             # Rungs and constraints outlast a change of space; a sampler's own state does not fit the new one.
             attrs = {key: value for key, value in attrs.items() if "rung" in key or "constraint" in key}
+        if trial.starts_afresh:
+            attrs = without_rungs(attrs)
         if trial.number < len(self.trials):
             attrs = self.trials[trial.number].system_attrs | attrs
         state, values = _STATES.get(trial.state, TrialState.RUNNING), None

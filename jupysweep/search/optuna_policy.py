@@ -4,15 +4,20 @@ import math
 from collections.abc import Callable
 from typing import Any
 
+from optuna.distributions import json_to_distribution
+
 from jupysweep.record import budget
 from jupysweep.record.entries import Start
 from jupysweep.record.state import State
 from jupysweep.record.trials import TrialRecord
 from jupysweep.search.draws import unit, unseen
+from jupysweep.search.encoding import allows
 from jupysweep.search.policy import Policy, Seed
 from jupysweep.search.study import Study
 from jupysweep.search.tried import Tried
 from jupysweep.spec.values import canonical
+
+LEADS = 3  # The best points of the code before, which new code tries first.
 
 
 class OptunaPolicy(Policy):
@@ -22,12 +27,17 @@ class OptunaPolicy(Policy):
     def __init__(self, state: State, seed: Seed, study: Study) -> None:
         super().__init__(state, seed, study)
         self._tried = Tried(state)
+        earlier = [trial for trial in state.trials if trial.is_earlier and state.has_result(trial)]
+        latest = state.versions[earlier[-1].code].family if earlier and not study.is_exhaustive else set()
+        self._leads = sorted((trial for trial in earlier if trial.code in latest), key=state.score)[:LEADS]
 
     def available(self) -> float:
         size = budget.points(self._state)
         return min(math.inf if size is None else size - len(self._tried.points()), self._study.remaining())
 
     def propose(self, count: int) -> Callable[[], list[Start]]:
+        if lead := self._lead():
+            return lambda: [lead]
         seen = set(self._tried.points()) if budget.points(self._state) else set()
         sample = self._study.ask(None, lambda point: canonical(point) not in seen)
         number, draw = len(self._state.trials), self._tried.next_draw()
@@ -39,6 +49,17 @@ class OptunaPolicy(Policy):
             return [{"params": self._space.nest(point), "draw": draw, "notes": {"system": attrs}}]
 
         return finish
+
+    def _lead(self) -> Start | None:
+        for trial in self._leads if len(self._state.drawn) < LEADS else ():
+            hints = {name: each["value"] for name, each in trial.notes("suggested").items()}
+            claims = (each.attempts[0].claim for each in self._state.current if each.attempts)
+            tried = any(
+                (each.get("params"), each.get("hints", {})) == (trial.given, hints) for each in claims
+            )
+            if self._space.key(trial.given) is not None and not tried:
+                return {"params": trial.given, "hints": hints, "draw": self._tried.next_draw()}
+        return None
 
     def complete(self, enqueued: TrialRecord) -> Callable[[], list[Start]]:
         if not self._samples(enqueued):
@@ -57,10 +78,13 @@ class OptunaPolicy(Policy):
     def suggest(self, trial: TrialRecord, name: str, distribution: str) -> Callable[[], Any]:
         if name in self._space.flatten(trial.params) or not self._samples(trial):
             return super().suggest(trial, name, distribution)
+        hints = trial.attempts[0].claim.get("hints", {})
+        if name in hints and allows(json_to_distribution(distribution), hints[name]):
+            return lambda: hints[name]
         return self._study.suggest(trial.number, name, distribution)
 
     def tell(self, trial: TrialRecord) -> Callable[[], None] | None:
         return self._study.tell(trial) if self._samples(trial) else None
 
     def _samples(self, trial: TrialRecord) -> bool:
-        return trial.is_drawn or not self._study.is_exhaustive
+        return not trial.is_earlier and (trial.is_drawn or not self._study.is_exhaustive)

@@ -62,7 +62,13 @@ class PBTPolicy(Policy):
         )
 
     def fault(self, trial: TrialRecord) -> str | None:
-        if trial.state != "complete" or trial.restart[1] or not trial.lineage or trial.lineage["parent"]:
+        if (
+            trial.state != "complete"
+            or trial.is_earlier
+            or trial.restart[1]
+            or not trial.lineage
+            or trial.lineage["parent"]
+        ):
             return None
         return (
             f"PBT copies checkpoints, and trial {trial.number} wrote none. "
@@ -122,8 +128,8 @@ class PBTPolicy(Policy):
         return int(min(start + self._interval, self._steps))
 
     def _catch_up(self) -> None:
-        self._unplaced += self._state.trials[self._counted :]
-        self._counted = len(self._state.trials)
+        self._unplaced += self._state.current[self._counted :]
+        self._counted = len(self._state.current)
         for trial in self._unplaced:
             if trial.lineage:
                 self._members.setdefault(trial.lineage["member"], []).append(trial)

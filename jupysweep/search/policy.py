@@ -23,8 +23,8 @@ Seed = tuple[object, int]
 class Policy:
     """How many trials there are to give, what is next, what a report means, and what an end frees.
 
-    One is good for one epoch of a sweep and one pruner. `propose`, `suggest` and `tell` read the state and return
-    the work that remains. If `slow`, that belongs on another thread, one piece at a time, so that it delays no report.
+    One is good for one epoch, generation and pruner of a sweep. `propose`, `suggest` and `tell` read the state and
+    return the work that remains. If `slow`, that belongs on another thread, a piece at a time, to delay no report.
 
     Args:
         study: Optuna's sampler and pruner, where either is needed.
@@ -35,12 +35,12 @@ class Policy:
 
     def __init__(self, state: State, seed: Seed, study: Study | None) -> None:
         self._state, self._space, self._seed, self._study = state, state.definition.space, seed, study
-        self._made_for = state.epoch, state.definition.pruner
+        self._made_for = state.epoch, state.generation, state.definition.pruner
         self._doomed: set[tuple[int, int]] = set()  # Attempts to prune at their next report.
 
     @property
     def is_current(self) -> bool:
-        return self._made_for == (self._state.epoch, self._state.definition.pruner)
+        return self._made_for == (self._state.epoch, self._state.generation, self._state.definition.pruner)
 
     # What is next
 
@@ -94,7 +94,7 @@ class Policy:
 
     def should_prune(self, trial: TrialRecord) -> bool:
         """The pruner's own answer, as an Optuna objective gets it."""
-        return self._study is not None and self._study.should_prune(trial.number)
+        return self._study is not None and not trial.is_earlier and self._study.should_prune(trial.number)
 
     # What an end means
 

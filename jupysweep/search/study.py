@@ -71,7 +71,7 @@ class Study:
             sampler, pruner = _sampler(state, seed, load), _pruner(state.definition.pruner, load)
         self.mirror = Mirror(state, is_tpe=isinstance(sampler, samplers.TPESampler))
         self._study = _Study(STUDY_NAME, self.mirror, sampler, pruner)
-        self._study.spent_key = f"jupysweep:spent:{state.epoch}"
+        self._study.spent_key = f"jupysweep:spent:{state.epoch}:{state.definition.objective.version}"
         # These count the points that they have given, so an enqueued trial must not take one.
         self.is_exhaustive = isinstance(sampler, samplers.GridSampler | samplers.BruteForceSampler)
         self._open: dict[int, optuna.Trial] = {}

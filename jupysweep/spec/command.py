@@ -159,6 +159,7 @@ def expand(
     interpreter: str,
     cwd: str,
     write: Callable[[str, str], str],
+    locate: Callable[[Path], Path] = Path,
     secret: bool = False,
 ) -> list[str]:
     """A trial's arguments. `write(name, text)` makes a file for the trial and returns its path.
@@ -186,7 +187,7 @@ def expand(
         if kind == "config" and argument:
             if argument not in configs:
                 file = f"{len(configs)}-{os.path.basename(argument)}"
-                configs[argument] = write(file, _merged_config(Path(cwd, argument), params))
+                configs[argument] = write(file, _merged_config(locate(Path(cwd, argument)), params))
             return configs[argument]
         return str(values[name]) if name in values else match[0]
 

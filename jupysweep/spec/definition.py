@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import os
 import sys
 import warnings
 from collections.abc import Callable
@@ -10,12 +11,13 @@ from dataclasses import dataclass
 from typing import Any
 
 from jupysweep.errors import BadInput, NewerFormat, brief, did_you_mean, require
-from jupysweep.spec import command, inspection, objects
-from jupysweep.spec.objective import Objective, pickle_name, read_objective
+from jupysweep.spec import command, objects
+from jupysweep.spec.code import inspection
+from jupysweep.spec.objective import Objective, read_objective
 from jupysweep.spec.policies import PBT, Rungs
 from jupysweep.spec.resources import Resources
 from jupysweep.spec.space import Space
-from jupysweep.spec.values import Json, finite, seconds, whole
+from jupysweep.spec.values import Json, finite, flag, path_text, pickle_name, seconds, whole
 
 SAMPLERS = ("tpe", "gp", "random", "qmc", "grid", "cmaes")
 PRUNERS = ("asha", "hyperband", "median")
@@ -59,6 +61,8 @@ class Definition:
     trial_timeout: float | None
     target: float | None
     objects: Json = dataclasses.field(default_factory=dict)  # See `spec.objects`.
+    outputs: list[str] = dataclasses.field(default_factory=list)
+    entropy: int | None = None  # From the generators of whoever first made it, if they were seeded.
 
     @classmethod
     def from_json(cls, data: Json) -> Definition:
@@ -82,6 +86,9 @@ class Definition:
     def signs(self) -> list[int]:
         """For each objective, the factor that makes lower better."""
         return [1] * len(self.minimize) + [-1] * len(self.maximize)
+
+    def seeded_by(self, sweep_id: str) -> object:
+        return next(each for each in (self.seed, self.entropy, sweep_id) if each is not None)
 
     @property
     def pbt(self) -> PBT | None:
@@ -127,8 +134,11 @@ class Definition:
             )
 
 
-_DEFAULTS: Json = dict.fromkeys(each.name for each in dataclasses.fields(Definition)[1:-1])
-_DEFAULTS |= {"sampler": "tpe", "retries": 0}
+_DERIVED = ("objective", "objects", "entropy")
+_DEFAULTS: Json = dict.fromkeys(
+    each.name for each in dataclasses.fields(Definition) if each.name not in _DERIVED
+)
+_DEFAULTS |= {"sampler": "tpe", "retries": 0, "snapshot": True}
 
 
 def read_definition(objective: Any, **given: Any) -> tuple[Json, dict[str, bytes]]:
@@ -138,10 +148,13 @@ def read_definition(objective: Any, **given: Any) -> tuple[Json, dict[str, bytes
     """
     settings = {name: given.get(name, default) for name, default in _DEFAULTS.items()}
     settings["space"] = space = Space.of(settings["space"])
-    described, code = (
-        (objective, None) if isinstance(objective, Objective) else read_objective(objective, space)
+    described, pickles = (
+        (objective, {}) if isinstance(objective, Objective) else read_objective(objective, space)
     )
-    pickles = {described.file: code} if described.file and code else {}
+    described, code = (
+        dataclasses.replace(described, live=not flag(settings.pop("snapshot"), "snapshot")),
+        described.file,
+    )
     resources = settings.pop("resources")
     if not isinstance(resources, Resources | None):
         raise BadInput(f"resources must be a js.Resources(gpus=…, cpus=…), not {brief(resources)}.")
@@ -160,6 +173,7 @@ def read_definition(objective: Any, **given: Any) -> tuple[Json, dict[str, bytes
         "pruner": _pruner(settings.pop("pruner"), is_optuna and sum(map(len, goals.values())) < 2, pickles),
         "resources": dataclasses.asdict(resources or Resources()),
         "objects": objects.table_of(space, described.command is not None, pickles),
+        "outputs": _outputs(settings.pop("outputs"), described.cwd),
         **read_settings(settings),
     }
     definition = Definition.from_json(data)
@@ -216,6 +230,18 @@ def essence(value: Any) -> Any:
     return value["version"] if "version" in value else {key: essence(item) for key, item in value.items()}
 
 
+def _outputs(given: Any, cwd: str) -> list[str]:
+    listed = [] if given is None else list(given)[:1001] if isinstance(given, list | tuple | set) else [given]
+    paths = [os.path.relpath(os.path.join(cwd, path_text(each, "each of outputs")), cwd) for each in listed]
+    for path in paths:
+        if path == "." or path.partition("/")[0] == ".." or len(paths) > 1000 or "*" in path:
+            raise BadInput(
+                f'outputs takes up to 1,000 files or folders under {cwd}, such as ["model.pt", "checkpoints"], '
+                f"with no wildcard; not {path!r}."
+            )
+    return sorted(set(paths))
+
+
 def _metric_names(given: Any, verb: str) -> list[str]:
     names = [] if given is None else list(given) if isinstance(given, list | tuple) else [given]
     if len(names) > MAX_OBJECTIVES or not all(
@@ -247,8 +273,8 @@ def _policy(given: Any, what: str, names: tuple[str, ...], pickles: dict[str, by
             f"unknown {what} {brief(given)}.{did_you_mean(given, names)} "
             f"Use one of {', '.join(names)}, or an instance of an Optuna {what}."
         )
-    from jupysweep.spec.fingerprint import Fingerprint
-    from jupysweep.spec.pickles import pickled_policy
+    from jupysweep.spec.code.fingerprint import Fingerprint
+    from jupysweep.spec.code.pickles import pickled_policy
 
     data = pickled_policy(given, what)
     pickles[pickle_name(data)] = data

@@ -6,33 +6,47 @@ import dataclasses
 import hashlib
 import inspect
 import os
-import sys
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 from jupysweep.errors import BadInput, brief, did_you_mean
+from jupysweep.spec.code import variables
+from jupysweep.spec.code.inspection import trial_argument, unbound
+from jupysweep.spec.code.project import root_of
 from jupysweep.spec.command import check_command, read_command
-from jupysweep.spec.inspection import trial_argument, unbound
 from jupysweep.spec.space import Space
+from jupysweep.spec.values import Json
 
 SPECIAL = ("config", "trial")
 
 
 @dataclass(frozen=True)
 class Objective:
-    """A function, held as the pickle named `file`, or a `command`."""
+    """A function, held as the pickle named `file`, or a `command`. Paths in its project are as `key` gives them."""
 
     name: str
     version: str
     cwd: str
     file: str | None = None
     command: list[str] | None = None
+    root: str | None = None  # The project's.
+    home: str | None = None  # Where the sweep's folder was then.
+    live: bool = False  # Whether trials run the project's files as they find them.
+    snapshot: str | None = None  # The manifest of the frozen project, and the packs that hold its files.
+    packs: list[str] = field(default_factory=list)
+    settings: str | None = None  # The pickle of what its caller had set.
+    variables: Json = field(default_factory=dict)  # See `code.variables`.
+    git: Json | None = None
+    parts: dict[str, str] | None = None  # Its code and data by name, hashed. None in format 1.
+    sources: dict[str, str] = field(default_factory=dict)  # The files that it is known to load, hashed.
+    guarded: dict[str, str] = field(default_factory=dict)  # Those that a program other than Python reads.
+    rewritten: list[str] = field(default_factory=list)  # Those that its shell script writes and reads.
     import_path: list[str] = field(default_factory=list)
     imports: list[str] = field(default_factory=list)  # Slow libraries that its body imports.
-    packages: list[str] = field(default_factory=list)  # The installed packages that it needs.
-    sources: dict[str, str] = field(default_factory=dict)  # The files that trials load anew, hashed.
+    modules: list[str] = field(default_factory=list)  # All that it imports.
+    packages: list[str] = field(default_factory=list)  # The installed ones that it needs.
     accepts: list[str] | None = None  # None when it takes any name.
     required: list[str] = field(default_factory=list)
     trial: str | None = (
@@ -41,6 +55,14 @@ class Objective:
     returns: list[str] | None = (
         None  # What a returned tuple holds; empty if unclear. By default, minimized first.
     )
+
+    @property
+    def top(self) -> str:
+        return self.root or self.cwd
+
+    def key(self, path: str) -> str:
+        """A path from the project's root, if it is inside; else as it is."""
+        return "." if path == self.top else path.removeprefix(self.top.rstrip("/") + "/")
 
     def special(self, space: Space) -> dict[str, str]:
         """Which of `config` and `trial` the function is given, each with its argument's name."""
@@ -76,43 +98,49 @@ class Objective:
                 raise BadInput(f"{self.name}() takes no argument {name!r}; it takes {takes}.{hint}")
 
 
-def hashed(files: Iterable[str | Path]) -> dict[str, str]:
-    paths = (Path(file).absolute() for file in files)
-    return {str(path): hashlib.sha256(path.read_bytes()).hexdigest()[:12] for path in paths if path.is_file()}
+def located(objective: Objective, folder: str) -> Objective:
+    """It with the paths that its project has now, since that may have moved with the sweep's folder."""
+    old, home, now = Path(objective.top), Path(objective.home or folder), Path(folder)
+    if home == now and os.path.isdir(old):
+        return objective
+    inner = home.relative_to(old).parts if home.is_relative_to(old) else ()
+    beside = [now.parents[len(inner) - 1]] if inner and now.parts[-len(inner) : -1] == inner[:-1] else []
+    landmarks = [objective.key(objective.cwd), *(key for key in objective.sources if not os.path.isabs(key))][
+        :3
+    ]
+    candidates = [*beside, old, Path(root_of(os.getcwd()))]
+    fitting = (each for each in candidates if all(os.path.exists(each / mark) for mark in landmarks))
+    new = next(fitting, None) or next(filter(os.path.isdir, [old, *beside]), Path.cwd())
+
+    def moved(path: str) -> str:
+        return str(new / Path(path).relative_to(old)) if Path(path).is_relative_to(old) else path
+
+    paths = [moved(each) for each in objective.import_path]
+    return dataclasses.replace(objective, root=str(new), cwd=moved(objective.cwd), import_path=paths)
 
 
-def pickle_name(data: bytes) -> str:
-    return hashlib.sha256(data).hexdigest()[:16] + ".pickle"
-
-
-def read_objective(given: Any, space: Space) -> tuple[Objective, bytes | None]:
-    """Describe what a user passes as the objective, and pickle it if it is a function."""
-    from jupysweep.spec.fingerprint import Fingerprint
-    from jupysweep.spec.pickles import pickled
-
+def read_objective(given: Any, space: Space) -> tuple[Objective, dict[str, bytes]]:
+    """Describe what a user passes as the objective. A function comes with its pickles."""
     if isinstance(given, str | list | tuple | os.PathLike):
         command = read_command(given)
         scripts = [Path(item) for item in command if item.endswith((".py", ".sh")) and os.path.isfile(item)]
         named = scripts or [Path(next((item for item in command if "${" not in item), "command"))]
-        version = Fingerprint((command, [script.read_bytes() for script in scripts])).version
-        return Objective(named[0].stem, version, os.getcwd(), command=command, sources=hashed(scripts)), None
+        parts = {"the command": hashlib.sha256(repr(command).encode()).hexdigest()[:12]}
+        sources = {os.path.join(each.parent.resolve(), each.name): "" for each in scripts}
+        described = Objective(named[0].stem, "", os.getcwd(), command=command, parts=parts, sources=sources)
+        return dataclasses.replace(
+            described, root=root_of(os.getcwd()), variables=variables.of_caller(())
+        ), {}
     if not callable(given):
         raise BadInput(
             f"the objective must be a function or a command, not {brief(given)}. "
             "Pass the function itself, without calling it."
         )
+    from jupysweep.spec.code.functions import packed
+
     described = outline(given, space.names)
-    fingerprint = Fingerprint(given)
-    data = pickled(given, f"{described.name}()", fingerprint)
-    return dataclasses.replace(
-        described,
-        version=fingerprint.version,
-        file=pickle_name(data),
-        import_path=[os.path.abspath(entry) for entry in sys.path],
-        imports=fingerprint.slow_imports,
-        packages=fingerprint.packages,
-        sources=hashed(fingerprint.source_files),
-    ), data
+    found, pickles = packed(given, f"{described.name}()", space)
+    return dataclasses.replace(described, root=root_of(os.getcwd()), **found), pickles
 
 
 def outline(function: Callable[..., Any], given: Iterable[str] = ()) -> Objective:

@@ -9,9 +9,8 @@ from typing import Any
 
 from jupysweep.errors import BadInput
 from jupysweep.spec.names import literal_of, named
-from jupysweep.spec.objective import pickle_name
 from jupysweep.spec.space import Space
-from jupysweep.spec.values import Json, canonical, plain
+from jupysweep.spec.values import Json, canonical, pickle_name, plain
 
 Pickles = dict[str, bytes]
 
@@ -37,12 +36,10 @@ def stored(value: Any, label: str, is_command: bool, pickles: Pickles) -> Json:
         return {"plain": literal}
     if literal is not None:
         return {"literal": literal}
-    from jupysweep.spec.fingerprint import Fingerprint
-    from jupysweep.spec.pickles import pickled
+    from jupysweep.spec.code.fingerprint import Fingerprint
+    from jupysweep.spec.code.pickles import pickled
 
-    fingerprint = Fingerprint(
-        (value, named(value, label), None if hasattr(value, "__name__") else getattr(value, "__dict__", None))
-    )
+    fingerprint = Fingerprint((value, named(value, label)))
     data = pickled(value, f"a value of {label!r}", fingerprint)
     pickles[pickle_name(data)] = data
     return {"file": pickle_name(data), "version": fingerprint.version}

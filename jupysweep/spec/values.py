@@ -3,6 +3,7 @@
 import datetime
 import decimal
 import enum
+import hashlib
 import json
 import math
 import numbers
@@ -169,3 +170,7 @@ def duration_text(duration_s: float) -> str:
 
 def plural(count: float, noun: str) -> str:
     return f"{count:,.10g} {noun}{'' if count == 1 else 's'}"
+
+
+def pickle_name(data: bytes) -> str:
+    return hashlib.sha256(data).hexdigest()[:16] + ".pickle"

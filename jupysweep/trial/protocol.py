@@ -9,13 +9,24 @@ from jupysweep.spec.values import Json
 
 
 class Code(TypedDict):
-    """What a template loads. `file` is the function's pickle; a command has none."""
+    """What a template loads. `file` is the function's pickle; a command has none. See `spec.objective.Objective`."""
 
     file: str | None
+    settings: str | None
+    snapshot: str | None
+    packs: list[str]
+    live: bool
     version: str
+    root: str
     cwd: str
     import_path: list[str]
     imports: list[str]
+    variables: dict[str, str]
+    defaults: dict[str, str]  # Variables for a node that lacks them.
+    outputs: list[str]  # From the root.
+    named: int  # How many of those, from the first, the user has named.
+    seed: int  # For what its modules draw as they are imported.
+    is_seeded: bool  # By the user, so a trial's ranks draw alike, as those of a seeded script do.
 
 
 class Call(TypedDict):
@@ -38,6 +49,8 @@ class Script(TypedDict):
     optional: list[str]  # The parameters that some trials lack.
     unpassed: list[str]  # Those that the script must read for itself.
     needs_metric: bool
+    guarded: dict[str, str]
+    rewritten: list[str]
 
 
 class Paths(TypedDict):
@@ -49,6 +62,7 @@ class Paths(TypedDict):
     checkpoints: str
     outputs: list[str]  # For each of this node's ranks.
     restore: str | None
+    afresh: bool  # What is in `dir` must not be gone on from.
 
 
 class Gang(TypedDict):
@@ -76,6 +90,7 @@ class Order(TypedDict):
     attempt: int
     run_id: str
     timeout_s: float | None
+    seed: int
     code: Code
     call: Call
     script: Script | None
@@ -93,7 +108,6 @@ class Context(Call):
     dir: str
     checkpoints: str
     restore: str | None
-    file: str | None
     params_read: bool  # Through `js.current()`.
     reported: Json  # The last row with the objective that it gave `js.report`.
 
@@ -102,10 +116,10 @@ class Outcome(TypedDict):
     """How an attempt ended, on one node or on all.
 
     It was "terminated" as the driver said, "evicted" as its node went away, "lost" with its worker, or the disk
-    is "full".
+    is "full". It is "blocked" by something else that would spoil any trial's result.
     """
 
-    state: Literal["complete", "pruned", "failed", "terminated", "evicted", "lost", "full"]
+    state: Literal["complete", "pruned", "failed", "terminated", "evicted", "lost", "full", "blocked"]
     result: NotRequired[Json]
     error: NotRequired[str]
     cause: NotRequired[str]
@@ -181,6 +195,15 @@ class Stack(TypedDict):
     text: str
 
 
+class Used(TypedDict):
+    """What its processes have used since the last such message. See `record.facts.Used`, `Loaded` and `Versions`."""
+
+    op: Literal["used"]
+    files: list[list[str]]
+    loaded: dict[str, str]
+    packages: dict[str, str]
+
+
 class Meet(TypedDict):
     """Where a gang's ranks meet. The first node says so, and the driver tells the others."""
 
@@ -205,7 +228,7 @@ class Exited(TypedDict):
 
 
 PassedOn = Ask | Follow | Suggest | Enqueue | Note | StudyAttr | Halt
-ToDriver = Ready | Report | PassedOn | Stack | Meet | FileRequest | Exited
+ToDriver = Ready | Report | PassedOn | Stack | Used | Meet | FileRequest | Exited
 
 
 # From a driver to a runner.

@@ -85,7 +85,7 @@ def trial_cells(trials: Table, trial: TrialRecord, columns: Iterable[str]) -> li
         time.time() - trial.attempts[-1].claim["time"] if state == "running" else 0
     )
     special = {
-        "state": f'<span class="js-{state}">{state}</span>',
+        "state": f'<span class="js-{state}">{state}</span>' + faint(" · earlier code") * trial.is_earlier,
         "duration_s": duration_text(max(0.1, spent_s)) if trial.attempts else "",
     }
     return [special[column] if column in special else cell(row.get(column)) for column in columns]

@@ -89,12 +89,17 @@ def to_study(state: State, name: str, storage: str | None = None) -> optuna.Stud
 def _frozen(state: State, trial: TrialRecord, params: Any, distributions: Any) -> optuna.trial.FrozenTrial:
     names, metrics = state.definition.metrics, trial.metrics
     has_last = trial.state == "pruned" and all(is_number(metrics.get(name)) for name in names)
+    seen = TrialState.COMPLETE if state.has_result(trial) else _STATES[trial.state]
+    has_values = (state.has_result(trial) or has_last) and not trial.is_earlier
+    marks = {"earlier_code": trial.code, **metrics} if trial.is_earlier else {}
     frozen = optuna.trial.create_trial(
-        state=TrialState.COMPLETE if state.has_result(trial) else _STATES[trial.state],
-        values=[metrics[name] for name in names] if state.has_result(trial) or has_last else None,
+        state=TrialState.FAIL if trial.is_earlier else seen,  # Else it could be the study's best.
+        values=[metrics[name] for name in names] if has_values else None,
         params=params,
         distributions=distributions,
-        user_attrs={key: value for key, value in metrics.items() if key not in names} | trial.notes("user"),
+        user_attrs={key: value for key, value in metrics.items() if key not in names}
+        | marks
+        | trial.notes("user"),
         system_attrs=trial.notes("system"),
         intermediate_values=intermediate_values(trial, names[0]) if len(names) == 1 else {},
     )

@@ -72,7 +72,7 @@ def pareto_front(state: State) -> list[TrialRecord]:
     import numpy
 
     pairs = list(zip(state.definition.signs, state.definition.metrics, strict=True))
-    trials = [trial for trial in state.trials if state.may_be_best(trial)]
+    trials = [trial for trial in state.current if state.may_be_best(trial)]
     scores = numpy.array([[sign * trial.metrics[name] for trial in trials] for sign, name in pairs], float)
     left, front = numpy.lexsort(scores[::-1]), []
     scores = scores[:, left]
@@ -114,7 +114,7 @@ class Summary:
         self.status = presence.status(state, bool(self.live or queued))
         self.done = sum(state.counts[name] for name in FINAL)
         self.running = sum(state.trials[number].owner in self.live for number in state.running)
-        self.total = len(state.trials) if self.status == "finished" else budget.planned(state)
+        self.total = len(state.current) if self.status == "finished" else budget.planned(state)
         jobs: list[Mapping[str, Any]] = [
             *queued,
             *(job for d in self.live.values() for job in d.jobs.values()),
@@ -130,6 +130,8 @@ class Summary:
         parts = [f"{self.done:,} of {self.total:,} done" if self.total else f"{self.done:,} done"]
         parts += [f"{self.running} running"] if self.running else []
         parts += [f"{state.counts[name]:,} {name}" for name in ("pruned", "failed") if state.counts[name]]
+        self.earlier = len(state.trials) - len(state.current)
+        parts += [f"{self.earlier:,} of earlier code"] if self.earlier else []
         if pending:
             reasons = {job.get("reason") or "None" for job in pending} - {"None"}
             parts.append(
@@ -151,8 +153,14 @@ class Summary:
         failed = [trial for trial in state.failed_since_start[-1:] if trial.state == "failed"]
         if failed and self.status != "failed":
             problems.append(f"Trial {failed[0].number} failed: {last_line(failed[0].error)}")
-        if self.status == "finished" and 0 < state.counts["failed"] == len(state.trials):
+        if self.status == "finished" and 0 < state.counts["failed"] == len(state.current):
             problems.append("Every trial failed, so there is no best one.")
+        if state.outputs:
+            again = f" {plural(len(state.redone), 'trial')} that may have read another's started again."
+            problems.append(
+                f"Trials wrote and read {', '.join(state.outputs[:3])}{'…' * (len(state.outputs) > 3)}, so each now "
+                f"has its own, in its folder.{again * bool(state.redone)} Name such files in outputs= to save that."
+            )
         for trial in (state.trials[number] for number in sorted(state.running)[:3]):
             age_s = folder.age_s(folder.output(trial.number, len(trial.attempts) - 1)) or 0
             if trial.owner in self.live and age_s > QUIET_S:
@@ -163,7 +171,7 @@ class Summary:
     def _left_s(self, state: State) -> float | None:
         if self.status != "running" or not self.total or not self.running:
             return None
-        last = [trial.attempts[-1] for trial in state.trials[-self.running - 40 :] if trial.attempts]
+        last = [trial.attempts[-1] for trial in state.current[-self.running - 40 :] if trial.attempts]
         durations = [each.end["time"] - each.claim["time"] for each in last if each.end]
         if len(durations) < 2:
             return None

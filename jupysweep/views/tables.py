@@ -11,7 +11,7 @@ from jupysweep.record.trials import TrialRecord
 from jupysweep.spec.values import Json, canonical, is_number
 from jupysweep.views.summary import metrics_of
 
-_FIRST, _LAST = ("number", "state"), ("attempts", "host", "duration_s", "error")
+_FIRST, _LAST = ("number", "state"), ("code", "earlier", "attempts", "host", "duration_s", "error")
 
 
 class Table:
@@ -39,6 +39,8 @@ class Table:
             "state": trial.seen_state(self._live),
             **{self.metrics[k]: v for k, v in trial.metrics.items() if k in self.metrics},
             **{self.params[k]: v for k, v in self._space.flatten(trial.params).items() if k in self.params},
+            "code": trial.code,
+            "earlier": trial.is_earlier,
             "attempts": len(attempts),
             "host": attempts[-1].claim["hosts"][0] if attempts else None,
             "duration_s": round(sum(a.end["time"] - a.claim["time"] for a in attempts if a.end), 3),
@@ -52,11 +54,15 @@ class Table:
             name, sign = state.definition.metrics[0], state.definition.signs[0]
             groups = {"running": 0, "complete": 1, "pruned": 2}
 
-            def rank(trial: TrialRecord) -> tuple[int, float]:
+            def rank(trial: TrialRecord) -> tuple[int, bool, int, float]:
                 value = trial.metrics.get(name) if trial.state in ("complete", "pruned") else None
-                return groups.get(
-                    trial.seen_state(self._live), 3
-                ), sign * value if value is not None and value == value else 0
+                group = groups.get(trial.seen_state(self._live), 3)
+                return (
+                    group > 0,
+                    trial.is_earlier,
+                    group,
+                    sign * value if value is not None and value == value else 0,
+                )
 
             return sorted(state.trials, key=rank)
         values = [(self.row(trial).get(column), trial) for trial in state.trials]

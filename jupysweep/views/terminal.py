@@ -10,7 +10,7 @@ from rich.table import Table as Grid
 from rich.text import Text
 
 from jupysweep.record.state import State
-from jupysweep.spec.values import Json, duration_text, printable
+from jupysweep.spec.values import duration_text, printable
 from jupysweep.views.summary import Summary, number_text
 from jupysweep.views.tables import Table
 
@@ -31,9 +31,9 @@ def trial_grid(
     ordered = table.ordered()
     running = [trial for trial in ordered if trial.owner in summary.live]
     shown = running if silences else running[: limit // 2]
-    rows: list[Json] = [
-        table.row(trial) for trial in shown + ordered[len(running) :][: max(5, limit - len(shown))]
-    ]
+    rows = [table.row(trial) for trial in shown + ordered[len(running) :][: max(5, limit - len(shown))]]
+    for row in (row for row in rows if row["earlier"]):
+        row["state"] += ", earlier code"
     grid = Grid(box=None, header_style="dim", pad_edge=False)
     cells: list[list[Text]] = []
     for column in columns:

@@ -24,6 +24,8 @@ class Trial:
         metrics: The last value of each.
         history: A dict for each report, with its `step`.
         attempts: How many times it has been started.
+        code: The version of the code that it belongs to; None until it starts.
+        earlier: Whether that is not the sweep's current code, so that its result does not count.
         parent: Under PBT, the number of the trial whose checkpoint it started from.
     """
 
@@ -38,6 +40,7 @@ class Trial:
         self.metrics: Json = dict(record.metrics)
         self.attempts = len(record.attempts)
         self.error = record.error
+        self.code, self.earlier = record.code if record.attempts else None, record.is_earlier
         self.host: str | None = self._claim.get("hosts", [None])[0]
         self.parent: int | None = record.lineage["parent"] if record.lineage else None
         self.tags = list(record.tags)
@@ -57,17 +60,14 @@ class Trial:
         return self._folder.trial_dir(self.number)
 
     @property
-    def code(self) -> str | None:
-        """The version of the objective that ran it last."""
-        return self._claim.get("code")
-
-    @property
     def provenance(self) -> Json:
         """What ran its last attempt: command, hosts, devices, code, git commit and package versions."""
+        versions = self._driver.versions if self._driver else {}
         return {
             "command": self._record.notes("run").get("command"),
-            **{key: self._claim.get(key) for key in ("hosts", "devices", "code", "git")},
-            "versions": self._driver.versions if self._driver else {},
+            **{key: self._claim.get(key) for key in ("hosts", "devices", "git")},
+            "code": self.code,
+            "versions": versions.get(self.host) or versions.get(None, {}),
         }
 
     @property
@@ -107,7 +107,10 @@ class Trial:
     def to_json(self) -> Json:
         names = ("number", "state", "params", "metrics", "history", "attempts", "error", "host", "parent")
         paths = {"dir": str(self.dir), "checkpoint": (path := self.checkpoint) and str(path)}
-        more = {name: getattr(self, name) for name in ("run_id", "tags", "provenance", "silent_s")}
+        more = {
+            name: getattr(self, name)
+            for name in ("run_id", "tags", "code", "earlier", "provenance", "silent_s")
+        }
         return {name: getattr(self, name) for name in names} | paths | more
 
     def __eq__(self, other: object) -> bool:

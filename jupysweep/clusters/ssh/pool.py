@@ -41,9 +41,9 @@ class SSHPool(Pool):
 
     async def run(self) -> None:
         # Listed once, so that a host which drops out and returns keeps the code that the others have.
-        self._files = await asyncio.to_thread(listing, self._objective.cwd)
+        self._files = await asyncio.to_thread(listing, self._objective.top)
         await asyncio.gather(
-            *(self._keep(Host(name, self._place, self._objective.cwd)) for name in self._runs)
+            *(self._keep(Host(name, self._place, self._objective.top)) for name in self._runs)
         )
 
     def joined(self, hello: Json) -> bool:
@@ -85,7 +85,7 @@ class SSHPool(Pool):
     async def _serve(self, host: Host) -> None:
         """Run a worker until it ends, which raises."""
         python, address = await host.find_python(self._objective.packages)
-        workdir, _ = await sync(host, self._objective.cwd, self._files)
+        workdir, _ = await sync(host, self._objective.top, self._files)
         try:
             tunnel = await host.connection.forward_remote_port("127.0.0.1", 0, "127.0.0.1", self._port)
         except asyncssh.ChannelListenError:

@@ -6,6 +6,7 @@ import os
 import shlex
 import sys
 import time
+from collections.abc import Callable
 from pathlib import Path
 
 from jupysweep.permissions import make_private
@@ -13,7 +14,6 @@ from jupysweep.spec.command import as_passed, expand, not_passed, variables_of
 from jupysweep.spec.objects import replaced
 from jupysweep.spec.values import Json
 from jupysweep.spec.yaml_text import dump_yaml
-from jupysweep.trial import site
 from jupysweep.trial.node import evidence
 from jupysweep.trial.node.printed.scraper import MAX_ROWS, Ambiguous, Row, Scraper
 from jupysweep.trial.protocol import Order, Script
@@ -26,7 +26,15 @@ _THIN_S = 1.0
 class Command:
     """Reports made through `js.report` or `wandb.log` win: a script's printed copies of them are dropped."""
 
-    def __init__(self, order: Order, script: Script, folder: Path, cwd: str, outputs: list[str]) -> None:
+    def __init__(
+        self,
+        order: Order,
+        script: Script,
+        folder: Path,
+        cwd: str,
+        outputs: list[str],
+        frozen: Callable[[Path], bytes | None],
+    ) -> None:
         own = folder / ".jupysweep"
         params = order["call"]["params"]
         for path, entry in order["call"]["objects"]:
@@ -39,11 +47,15 @@ class Command:
                 make_private(output)
             make_private(folder)
 
-        def write(name: str, text: str) -> str:
+        def write(name: str, text: str | bytes) -> str:
             own.mkdir(exist_ok=True)
             draft = own / f"{name}.{order['gang']['node']}"  # Each node of a gang writes the same files.
-            draft.write_text(text, encoding="utf-8")
+            draft.write_bytes(text.encode() if isinstance(text, str) else text)
             return str(draft.replace(own / name))
+
+        def locate(config: Path) -> Path:
+            data = frozen(config)
+            return config if data is None else Path(write(f"frozen-{config.name}", data))
 
         expanded = functools.partial(
             expand,
@@ -55,14 +67,12 @@ class Command:
             interpreter=sys.executable,
             cwd=cwd,
             write=write,
+            locate=locate,
         )
         self.argv, self.recorded = expanded(), shlex.join(expanded(secret=True))
         sweep_params = {"wandb_version": 1, **{name: {"value": value} for name, value in params.items()}}
         self.variables = {
             "PATH": os.pathsep.join([os.path.dirname(sys.executable), os.environ.get("PATH", os.defpath)]),
-            "PYTHONPATH": os.pathsep.join(
-                filter(None, [str(Path(site.__file__).parent), os.environ.get("PYTHONPATH")])
-            ),
             PASSED_VARIABLE: write("passed.json", json.dumps(self._passed)),
             "WANDB_MODE": "offline",
             "WANDB_SWEEP_ID": order["run_id"].rpartition("-")[0],

@@ -3,14 +3,18 @@
 import os
 import re
 import socket
+import sys
+import time
 
 import psutil
 
 from jupysweep.spec.values import Json
+from jupysweep.trial import site
 from jupysweep.trial.node.devices import VISIBLE_VARIABLES
 from jupysweep.trial.protocol import Gang, Order
 from jupysweep.trial.site.channel import ADDRESS_VARIABLE
-from jupysweep.trial.site.hooks import WORLD_VARIABLE
+from jupysweep.trial.site.frozen import BEGAN_VARIABLE
+from jupysweep.trial.site.hooks import PYTHON_VARIABLE, WORLD_VARIABLE
 from jupysweep.trial.site.run_folders import DIR_VARIABLE, RUN_VARIABLE
 
 _THREADS = ("OMP", "MKL", "OPENBLAS", "NUMEXPR", "NUMBA", "BLIS")
@@ -20,7 +24,7 @@ _HIDDEN = re.compile(
     r"SLURM_(NTASKS.*|NPROCS|PROCID|LOCALID|NODEID|GTIDS|TASK.*|STEP.*)|(PMI|PMIX|OMPI_COMM|TORCHELASTIC|PET)_.*"
     rf"|MASTER_(ADDR|PORT)|((LOCAL|GROUP|NODE|ROLE)_)?(RANK|WORLD_SIZE)|WANDB_SERVICE|{ADDRESS_VARIABLE}"
     # A kernel's or a terminal's, by which libraries would draw on a file as on a screen, and cut long lines.
-    r"|FORCE_COLOR|CLICOLOR_FORCE|LINES|COLUMNS|JUPYSWEEP_OUTERMOST"
+    r"|FORCE_COLOR|CLICOLOR_FORCE|LINES|COLUMNS|JUPYSWEEP_(OUTERMOST|PASSED|TRIAL_DIR)"
 )
 
 
@@ -40,7 +44,12 @@ def for_slot(gang: Gang, devices: list[str], local_rank: int) -> dict[str, str]:
     ranks, nodes, node = gang["ranks"], gang["nodes"], gang["node"]
     values: Json = {f"{library}_NUM_THREADS": threads(gang) for library in _THREADS}
     values |= {"VECLIB_MAXIMUM_THREADS": threads(gang), "LOKY_MAX_CPU_COUNT": threads(gang)}
-    values |= {"PYTHONUNBUFFERED": 1, "COLUMNS": 200, WORLD_VARIABLE: f"{ranks} {nodes}"}
+    values |= {
+        "PYTHONUNBUFFERED": 1,
+        "COLUMNS": 200,
+        WORLD_VARIABLE: f"{ranks} {nodes}",
+        PYTHON_VARIABLE: sys.prefix,
+    }
     # With no GPUs asked for, none is visible: concurrent trials would all pile onto the first.
     cuda, rocm = VISIBLE_VARIABLES
     if _is_amd():  # ROCm applies CUDA's variable on top of its own.
@@ -68,7 +77,8 @@ def for_attempt(order: Order, trial_dir: str, master: tuple[str, int]) -> dict[s
     """What is new with each attempt. The PET_ variables are the defaults of a command's own torchrun."""
     gang = order["gang"]
     values: Json = {"MASTER_ADDR": master[0], "MASTER_PORT": master[1]}
-    values |= {RUN_VARIABLE: order["run_id"], DIR_VARIABLE: trial_dir}
+    values |= {RUN_VARIABLE: order["run_id"], DIR_VARIABLE: trial_dir, BEGAN_VARIABLE: time.time()}
+    values["PYTHONPATH"] = os.pathsep.join(filter(None, [*site.__path__, os.environ.get("PYTHONPATH")]))
     values |= {"PET_MASTER_ADDR": master[0], "PET_MASTER_PORT": master[1]}
     values |= {"PET_RDZV_ENDPOINT": f"{master[0]}:{master[1]}", "PET_RDZV_ID": order["run_id"]}
     if gang["ranks"] * gang["nodes"] > 1:

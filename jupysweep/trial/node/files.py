@@ -17,8 +17,10 @@ class Interrupted(Exception):
 
 
 def code_files(order: Order) -> list[str]:
-    files = (order["code"]["file"], *(entry.get("file") for _, entry in order["call"]["objects"]))
-    return [file for file in files if file]
+    code, objects = order["code"], (entry.get("file") for _, entry in order["call"]["objects"])
+    return [
+        file for file in (code["file"], code["settings"], code["snapshot"], *code["packs"], *objects) if file
+    ]
 
 
 class Files:
@@ -27,19 +29,28 @@ class Files:
     shared = True
 
     def __init__(self, order: Order, root: str) -> None:
-        self._order, self._paths, self._root = order, order["paths"], root
+        self._order, self._paths, self.root = order, order["paths"], root
         self._serial = itertools.count()
 
     def path(self, relative: str) -> str:
-        return f"{self._root}/{relative}"
+        return f"{self.root}/{relative}"
 
     def prepare(self) -> None:
-        os.makedirs(self.path(self._paths["dir"]), exist_ok=True)
+        own = Path(self.path(self._paths["dir"]))
+        own.mkdir(parents=True, exist_ok=True)
+        if self._paths["afresh"] and not self._order["gang"]["node"]:
+            aside = own / f".before-attempt-{self._order['attempt']}"
+            for each in [each for each in own.iterdir() if not each.name.startswith(".")]:
+                aside.mkdir(exist_ok=True)
+                each.rename(aside / each.name)
 
     def code(self) -> Code:
         """With this node's paths."""
         code = self._order["code"]
-        return code | {"file": code["file"] and self.path(code["file"])}
+        file, settings, snapshot = (
+            each and self.path(each) for each in (code["file"], code["settings"], code["snapshot"])
+        )
+        return code | {"file": file, "settings": settings, "snapshot": snapshot}
 
     def commit(self, draft: str, step: int) -> str:
         """Give a finished draft its lasting name. Returns the relative path of its item."""
@@ -82,7 +93,7 @@ class TransferredFiles(Files):
 
     def path(self, relative: str) -> str:
         # The objective stays between trials, under one path, so that its template can too.
-        return f"{self._scratch if relative in self._code else self._root}/{relative}"
+        return f"{self._scratch if relative in self._code else self.root}/{relative}"
 
     def prepare(self) -> None:
         super().prepare()
@@ -90,21 +101,23 @@ class TransferredFiles(Files):
         for file in (file for file in self._code if not os.path.exists(self.path(file))):
             self._fetch(file)
             os.makedirs(os.path.dirname(self.path(file)), exist_ok=True)
-            os.replace(f"{self._root}/{file}", self.path(file))
+            os.replace(f"{self.root}/{file}", self.path(file))
         if self._paths["restore"]:
             self._fetch(self._paths["restore"])
-        if self._order["attempt"] > 0:
+        if self._order["attempt"] > 0 and not self._paths["afresh"]:
             self._fetch(self._paths["dir"])
 
     def code(self) -> Code:
         code = super().code()
-        cwd = Path(code["cwd"])
-        if self._workdir is None:
-            return code if cwd.is_dir() else code | {"cwd": os.getcwd()}
-        inside = [
-            Path(entry).relative_to(cwd) for entry in code["import_path"] if Path(entry).is_relative_to(cwd)
-        ]
-        return code | {"cwd": self._workdir, "import_path": [str(self._workdir / entry) for entry in inside]}
+        if self._workdir is None and os.path.isdir(code["cwd"]):
+            return code
+        old, new = Path(code["root"]), Path(self._workdir or os.getcwd())
+
+        def moved(path: str) -> str:
+            return str(new / Path(path).relative_to(old)) if Path(path).is_relative_to(old) else path
+
+        os.makedirs(cwd := moved(code["cwd"]), exist_ok=True)
+        return code | {"root": str(new), "cwd": cwd, "import_path": list(map(moved, code["import_path"]))}
 
     def commit(self, draft: str, step: int) -> str:
         checkpoint = super().commit(draft, step)
@@ -129,11 +142,11 @@ class TransferredFiles(Files):
         self._send_tree(self._paths["dir"])
 
     def close(self) -> None:
-        shutil.rmtree(self._root, ignore_errors=True)
+        shutil.rmtree(self.root, ignore_errors=True)
 
     def _fetch(self, relative: str) -> None:
         for name in self._ask({"op": "list", "path": relative})["files"]:
-            target = Path(self._root, name)
+            target = Path(self.root, name)
             target.parent.mkdir(parents=True, exist_ok=True)
             with target.open("wb") as file:
                 while data := self._ask({"op": "read", "path": name, "offset": file.tell()})["data"]:
@@ -142,7 +155,7 @@ class TransferredFiles(Files):
 
     def _send_tree(self, relative: str) -> None:
         for path in sorted(Path(self.path(relative)).rglob("*")):
-            name = str(path.relative_to(self._root))
+            name = str(path.relative_to(self.root))
             if path.is_dir():
                 self._ask({"op": "write", "path": name})
             elif path.is_file() and path.stat().st_mtime_ns != self._fetched.get(path):

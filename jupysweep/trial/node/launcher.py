@@ -1,6 +1,7 @@
 """The runner's handles on its template processes."""
 
 import contextlib
+import json
 import os
 import shutil
 import signal
@@ -9,9 +10,11 @@ import subprocess
 import sys
 import tempfile
 import threading
+import time
 
 from jupysweep.trial.node import environment
 from jupysweep.trial.protocol import Code, Fork, FromTemplate, Kill, Setup
+from jupysweep.trial.site.paths import SETUP
 from jupysweep.trial.site.wire import Wire
 
 
@@ -19,7 +22,14 @@ class Launcher:
     """One template, and the socket on which its trials reach the runner."""
 
     def __init__(
-        self, key: object, code: Code, threads: int, preload: bool, variables: dict[str, str], output: str
+        self,
+        key: object,
+        code: Code,
+        threads: int,
+        preload: bool,
+        variables: dict[str, str],
+        output: str,
+        folder: str,
     ) -> None:
         self.key = key
         self.ready = False
@@ -32,6 +42,9 @@ class Launcher:
         self.listener.bind(self.address)
         self.listener.listen(128)
         self.listener.setblocking(False)
+        since = os.path.getmtime(code["snapshot"]) if code["snapshot"] else time.time()
+        with open(self.address + SETUP, "w") as file:
+            json.dump({**code, "variables": {}, "defaults": {}, "folder": folder, "since": since - 5}, file)
         ours, theirs = socket.socketpair()
         with theirs, open(output, "ab") as log:
             self._process = subprocess.Popen(
@@ -39,7 +52,7 @@ class Launcher:
                 stdin=theirs.fileno(),
                 stdout=log,
                 stderr=log,
-                env=environment.inherited() | variables,
+                env=code["defaults"] | environment.inherited() | code["variables"] | variables,
                 start_new_session=True,
             )
         self.control: Wire[Setup | Fork | Kill, FromTemplate] = Wire(ours)
@@ -87,20 +100,21 @@ class Launchers:
         self._code: object = None
         self._closed = False
 
-    def take(self, setup: Code, threads: int, variables: dict[str, str], output: str) -> Launcher:
-        file = setup["file"]
-        code = file, setup["version"]  # An edited module leaves the pickle that names it the same.
-        key = (code, setup["cwd"], variables)
+    def take(
+        self, setup: Code, threads: int, variables: dict[str, str], output: str, folder: str
+    ) -> Launcher:
+        file, key = setup["file"], (setup, variables)
         with self._lock:
-            stale = [each for each in self._idle if code != self._code or not each.is_alive()]
-            self._code = code
+            stale = [each for each in self._idle if setup != self._code or not each.is_alive()]
+            self._code = setup
             found = next((each for each in self._idle if each.key == key and each not in stale), None)
             self._idle = [each for each in self._idle if each is not found and each not in stale]
             # macOS's own libraries are not safe across a fork once they are loaded.
             preload = file is not None and file not in self._unsafe and sys.platform == "linux"
+            preload = preload and not setup["live"]
         for each in stale:
             each.close()
-        return found or Launcher(key, setup, threads, preload, variables, output)
+        return found or Launcher(key, setup, threads, preload, variables, output, folder)
 
     def mark_unsafe(self, file: str | None) -> None:
         with self._lock:

@@ -19,9 +19,11 @@ from jupysweep.trial.node.events import EventLoop
 from jupysweep.trial.node.files import Files, Interrupted
 from jupysweep.trial.node.launcher import Launcher, Launchers
 from jupysweep.trial.node.mailbox import Mailbox
+from jupysweep.trial.node.project import ProjectUse
 from jupysweep.trial.node.reports import Mistake, Reports
 from jupysweep.trial.protocol import Answer, Context, Fork, FromTrial, Order, Outcome, Reply, Result, ToDriver
 from jupysweep.trial.site.hooks import STACK_SIGNAL
+from jupysweep.trial.site.seeds import SEED_VARIABLE
 from jupysweep.trial.site.wire import Wire
 
 TERM_GRACE_S = 3.0  # From SIGTERM to SIGKILL.
@@ -93,11 +95,16 @@ class _Runner:
         order, files = self._order, self._files
         files.prepare()
         self._code = files.code()
+        self._project = ProjectUse(self._code, order["script"])
+        if error := self._project.obstacle():
+            return {"state": "blocked", "error": error}
         self._context = self._make_context()
         self._variables = environment.for_attempt(order, self._context["dir"], self._meet())
         if script := order["script"]:
             outputs = [rank.output for rank in self._ranks]
-            self._command = Command(order, script, Path(self._context["dir"]), self._code["cwd"], outputs)
+            self._command = Command(
+                order, script, Path(self._context["dir"]), self._code["cwd"], outputs, self._project.frozen
+            )
             self._variables |= self._command.variables
             self._outbox.append(
                 {"op": "note", "kind": "run", "key": "command", "value": self._command.recorded}
@@ -108,13 +115,16 @@ class _Runner:
             self._launch(rank)
         self._arm_timeout()
         self._tick()
+        self._loop.after("uses", 0.2, self._send_uses)
         while not all(rank.exited for rank in self._ranks) or self._loop.is_set("settle"):
             self._flush()
             self._loop.turn()
         self._read_output(ended=True)
+        self._send_uses(ended=True)
         self._flush()
         files.finish()
-        return self._outcome()
+        error = self._project.obstacle()
+        return {"state": "blocked", "error": error} if error else self._outcome()
 
     def close(self) -> None:
         for rank in self._ranks:
@@ -141,7 +151,6 @@ class _Runner:
             "dir": path(paths["dir"]),
             "checkpoints": path(paths["checkpoints"]),
             "restore": paths["restore"] and path(paths["restore"]),
-            "file": self._code["file"],
             "params_read": False,
             "reported": {},
         }
@@ -169,6 +178,10 @@ class _Runner:
             self._files.send_outputs()
             self._loop.after("tick", 0 if behind else 0.02 if self._command else 0.5, self._tick)
 
+    def _send_uses(self, ended: bool = False) -> None:
+        self._outbox += self._project.news([rank.address for rank in self._ranks], ended)
+        self._loop.after("uses", 1, self._send_uses)
+
     def _read_output(self, ended: bool) -> bool:
         if not self._command or self._gang["node"] > 0 or any("mistake" in each for each in self._failures):
             return False
@@ -185,7 +198,7 @@ class _Runner:
 
     def _launch(self, rank: _Rank) -> None:
         launcher = self._launchers.take(
-            self._code, environment.threads(self._gang), rank.variables, rank.output
+            self._code, environment.threads(self._gang), rank.variables, rank.output, self._files.root
         )
         rank.launcher, rank.address = launcher, launcher.address
         self._loop.watch(launcher.control, self._hear_template, rank, launcher)
@@ -197,11 +210,12 @@ class _Runner:
         launcher.ready = True
         evidence.clear(launcher.address)
         argv = self._command.argv if self._command else None
+        seed = (self._order["seed"] + (0 if self._code["is_seeded"] else rank.number)) % 2**32
         launcher.start(
             Fork(
                 op="fork",
                 context=self._context,
-                environment=self._variables,
+                environment=self._variables | {SEED_VARIABLE: str(seed)},
                 output=rank.output,
                 command=argv,
             )

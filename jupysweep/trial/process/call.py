@@ -2,10 +2,11 @@
 
 import ast
 import atexit
+import contextlib
 import enum
-import functools
+import gc
 import inspect
-import linecache
+import io
 import os
 import pickle
 import signal
@@ -18,11 +19,12 @@ from multiprocessing.reduction import ForkingPickler
 from typing import Any, NamedTuple
 
 from jupysweep.errors import is_full_disk
+from jupysweep.spec.code.pickles import dumps, load_code
 from jupysweep.spec.objects import replaced
-from jupysweep.spec.pickles import Unpickler, dumps
 from jupysweep.trial.process.metrics import read_result
 from jupysweep.trial.protocol import Outcome, Result
 from jupysweep.trial.site.channel import Channel, TrialEnded
+from jupysweep.trial.site.file_hooks import left_open
 
 LOADING_VARIABLE = "JUPYSWEEP_LOADING"
 
@@ -38,23 +40,13 @@ def unpickled(file: str) -> Any:
     os.environ[LOADING_VARIABLE] = "1"
     try:
         with open(file, "rb") as stream:
-            thing = Unpickler(stream).load()
-            for name, lines in pickle.load(stream).items():
-                linecache.cache[name] = (0, None, lines, name)
+            return load_code(stream)
     finally:
         del os.environ[LOADING_VARIABLE]
-    return thing
 
 
 def load(file: str) -> Loaded:
     function: Callable[..., Any] = unpickled(file)
-    # What a notebook defined lives in no module here. These let pickle and process pools find it all the same.
-    inner = function
-    while isinstance(inner, functools.partial):
-        inner = inner.func
-    if getattr(inner, "__module__", None) == "__main__":
-        named = {k: v for k, v in getattr(inner, "__globals__", {}).items() if not k.startswith("__")}
-        vars(sys.modules["__main__"]).update(named)
     ForkingPickler.reducer_override = _by_value  # type: ignore[method-assign]
     return Loaded(function, dict(inspect.signature(function).parameters))
 
@@ -67,12 +59,11 @@ def _by_value(pickler: Any, thing: Any) -> Any:
     return NotImplemented
 
 
-def run(objective: Loaded | None, line: Channel) -> None:
+def run(objective: Callable[[], Loaded], line: Channel) -> None:
     """Call the objective, send its result, and wind down as the interpreter would."""
-    context = line.context
     result: Result = {"op": "result", "outcome": {"state": "terminated"}}
     try:
-        returned = _call(*objective or load(context["file"] or ""), line)
+        returned = _call(*objective(), line)
         result.update({"outcome": _returned(returned, line), "returned": True})
     except TrialEnded:
         pass
@@ -85,6 +76,18 @@ def run(objective: Loaded | None, line: Channel) -> None:
     line.tell(result)
     threading._shutdown()  # type: ignore[attr-defined]
     atexit._run_exitfuncs()
+    if any(not each.closed for each in left_open):
+        _close_files()
+
+
+def _close_files() -> None:
+    """The outermost first: a gzip file writes its end to the file under it."""
+    layers = (io.TextIOWrapper, object, io.BufferedWriter, io.BufferedRandom, io.FileIO)
+    standard = [sys.__stdout__, sys.__stderr__, sys.stdout, sys.stderr]
+    files = [each for each in gc.get_objects() if issubclass(type(each), io.IOBase) and each not in standard]
+    for each in sorted(files, key=lambda f: layers.index(type(f) if type(f) in layers else object)):
+        with contextlib.suppress(Exception):
+            each.close()
 
 
 def _call(function: Callable[..., Any], declared: dict[str, inspect.Parameter], line: Channel) -> Any:

@@ -34,7 +34,7 @@ def draft(checkpoint: Any, parent: str, attempt: int) -> str:
 
 
 def load(item: Path) -> Any:
-    from jupysweep.spec.pickles import Unpickler
+    from jupysweep.spec.code.pickles import Unpickler
 
     if item.name != PICKLED:
         return item
@@ -67,7 +67,7 @@ def working_copy(item: Path, parent: str, attempt: int) -> Path:
 
 
 def _dump(checkpoint: Any, folder: Path) -> Path:
-    from jupysweep.spec.pickles import Pickler
+    from jupysweep.spec.code.pickles import Pickler
 
     try:
         with (folder / PICKLED).open("wb") as file:

@@ -1,38 +1,93 @@
-"""When a process that has loaded the objective may be forked, and what each fork must set right."""
+"""Load an objective; when a process that has may be forked; and what each fork must set right."""
 
 import contextlib
+import gc
 import os
 import random
 import sys
+from collections.abc import Iterator
 from typing import Any
 
-from jupysweep.trial.process import call
+from jupysweep.trial.process import call, settings
+from jupysweep.trial.protocol import Setup
+from jupysweep.trial.site.kinds import is_installed
+from jupysweep.trial.site.patching import after, around, when_imported
+from jupysweep.trial.site.seeds import SEED_VARIABLE, Seeds
+
+
+class _Generators:
+    """Random numbers are alike in all trials while modules are imported, and then each trial's own.
+
+    A module that seeds a generator on purpose has its way.
+    """
+
+    def __init__(self, seed: int) -> None:
+        self._seed, self._seeds = seed, Seeds(seed)
+        self._is_loading = True
+        self._on_purpose: set[str] = set()
+        self._unseeded: list[Any] = []
+        self._entropies: list[int] = []
+
+    @contextlib.contextmanager
+    def loading(self) -> Iterator[None]:
+        before = random.seed, random.Random.seed
+        after(random.Random, "seed", self._made)
+        for name in ("random", "numpy.random"):
+            when_imported(name, self._watch)
+        yield
+        self._is_loading = False
+        random.seed, random.Random.seed = before  # type: ignore[method-assign]
+        self._state = random.getstate()
+        if "torch" in sys.modules and sys.modules["torch"].initial_seed() != self._seed:
+            self._on_purpose.add("torch")
+        if self._entropies:
+            kind = sys.modules["numpy.random"].BitGenerator
+            bits = (each for each in gc.get_objects() if issubclass(type(each), kind))
+            drawn = [each for each in bits if getattr(each.seed_seq, "entropy", None) in self._entropies]
+            self._unseeded += sorted(drawn, key=lambda each: self._entropies.index(each.seed_seq.entropy))
+
+    def for_trial(self, seed: int) -> None:
+        self._seeds.again(seed, self._on_purpose)
+        if "random" in self._on_purpose:
+            random.setstate(self._state)  # A fork has reseeded it.
+        for number, each in enumerate(self._unseeded, 1):
+            if isinstance(each, random.Random):
+                each.seed(seed + (number << 32))
+            else:
+                each.state = type(each)([seed, number]).state
+
+    def _watch(self, module: Any) -> None:
+        def draw(original: Any, bits: int) -> int:
+            self._entropies.append(original(bits))
+            return self._entropies[-1]
+
+        if self._is_loading:
+            after(module, "seed", lambda *a, **k: self._on_purpose.update([module.__name__] * bool(a or k)))
+            around(module.bit_generator, "randbits", draw) if module is not random else None
+
+    def _made(self, generator: random.Random, a: Any = None, *args: Any, **kwargs: Any) -> None:
+        self._unseeded = [each for each in self._unseeded if each is not generator]
+        if a is None and not is_installed(sys._getframe(3).f_code.co_filename):
+            self._unseeded.append(generator)
 
 
 class Preloaded:
-    """An objective, loaded once for many trials."""
+    """An objective, loaded for any number of trials; with its slow libraries, if there are to be `many`."""
 
-    def __init__(self, file: str, imports: list[str], threads: int) -> None:
-        self._threads = threads
-        self._openblas = os.environ.get("OPENBLAS_NUM_THREADS", str(threads))
-        os.environ["OPENBLAS_NUM_THREADS"] = "1"  # Else importing NumPy starts threads.
-        seeds: list[Any] = []
-        seed = random.seed
-
-        def watched(*args: Any, **kwargs: Any) -> None:
-            seeds.append(args)
-            seed(*args, **kwargs)
-
-        random.seed = watched
+    def __init__(self, setup: Setup, many: bool) -> None:
+        self._threads = setup["threads"] if many else 1
+        openblas = os.environ.get("OPENBLAS_NUM_THREADS", str(setup["threads"]))
+        os.environ["OPENBLAS_NUM_THREADS"] = "1" if many else openblas  # Else importing NumPy starts threads.
+        self._generators = _Generators(setup["seed"])
         try:
-            self.objective = call.load(file)
-            for module in imports:
-                with contextlib.suppress(ImportError):
-                    __import__(module)
+            with self._generators.loading():
+                settings.apply(setup["settings"]) if setup["settings"] else None
+                self._objective = call.load(setup["file"] or "")
+                for module in setup["imports"] if many else ():
+                    with contextlib.suppress(ImportError):
+                        __import__(module)
         finally:
-            random.seed = seed
-            os.environ["OPENBLAS_NUM_THREADS"] = self._openblas
-        self._random_state = random.getstate() if seeds else None
+            os.environ["OPENBLAS_NUM_THREADS"] = openblas
 
     @staticmethod
     def can_fork(control: int) -> bool:
@@ -55,15 +110,11 @@ class Preloaded:
                     return False
         return True
 
+    def for_trial(self) -> call.Loaded:
+        self._generators.for_trial(int(os.environ[SEED_VARIABLE]))
+        return self._objective
+
     def after_fork(self) -> None:
-        """Give this trial what a new process would have: its own random numbers, unless seeded on purpose."""
-        if self._random_state:
-            random.setstate(self._random_state)
-        numpy_random, torch = sys.modules.get("numpy.random"), sys.modules.get("torch")
-        if numpy_random and numpy_random.get_bit_generator().seed_seq is not None:  # seed() clears it.
-            numpy_random.seed()
-        if torch and torch.initial_seed() >= 2**32:  # Torch seeds itself with 64 bits; people use fewer.
-            torch.default_generator.seed()
         if self._threads > 1 and "numpy" in sys.modules:
             import threadpoolctl
 

@@ -22,7 +22,7 @@ from jupysweep.errors import is_full_disk
 from jupysweep.trial.process import call
 from jupysweep.trial.process.forking import Preloaded
 from jupysweep.trial.protocol import Fork, FromTemplate, Kill, Setup
-from jupysweep.trial.site import evidence, hooks
+from jupysweep.trial.site import evidence, hooks, kinds
 from jupysweep.trial.site.channel import ADDRESS_VARIABLE, channel
 from jupysweep.trial.site.wire import Wire
 
@@ -39,14 +39,17 @@ def main() -> None:
     if setup is None:
         return
     os.chdir(setup["cwd"])
-    sys.path[:] = dict.fromkeys([*setup["import_path"], *sys.path])
+    evidence.note_use(setup["address"], "packages", "", kinds.packages())
+    if setup["file"]:
+        sys.path[:] = dict.fromkeys([*setup["import_path"], *sys.path])
+        hooks.install_for_files(setup["address"])
     preloaded = _preload(control, setup) if setup["preload"] else None
     with contextlib.suppress(ConnectionError):
         control.send({"op": "loaded" if preloaded or not setup["preload"] else "unsafe"})
         if preloaded or not setup["preload"]:
             _prepare(setup)
             try:
-                _ForkServer(control, preloaded).serve()
+                _ForkServer(control, setup, preloaded).serve()
             finally:
                 shutil.rmtree(setup["scratch"], ignore_errors=True)
     os._exit(0)
@@ -58,7 +61,7 @@ def _preload(control: Control, setup: Setup) -> Preloaded | None:
     fcntl.fcntl(control, fcntl.F_SETOWN, os.getpid())
     fcntl.fcntl(control, fcntl.F_SETFL, flags | os.O_ASYNC)
     try:
-        preloaded = Preloaded(setup["file"] or "", setup["imports"], setup["threads"])
+        preloaded = Preloaded(setup, many=True)
     except BaseException:  # The trial will load it anew, and fail with the traceback on its record.
         return None
     finally:
@@ -76,8 +79,8 @@ def _prepare(setup: Setup) -> None:
 
 
 class _ForkServer:
-    def __init__(self, control: Control, preloaded: Preloaded | None) -> None:
-        self._control, self._preloaded = control, preloaded
+    def __init__(self, control: Control, setup: Setup, preloaded: Preloaded | None) -> None:
+        self._control, self._setup, self._preloaded = control, setup, preloaded
         self._libc = ctypes.CDLL(None) if sys.platform == "linux" else None
         self._prctl(_PR_SET_CHILD_SUBREAPER, 1)
         self._wakeup, self._waker = socket.socketpair()
@@ -185,7 +188,7 @@ class _ForkServer:
             evidence.record_signals()
             line = channel(order["context"])
             assert line is not None
-            call.run(self._preloaded.objective if self._preloaded else None, line)
+            call.run(lambda: (self._preloaded or Preloaded(self._setup, many=False)).for_trial(), line)
             code = 0
         except BaseException as error:
             if not isinstance(error, SystemExit) and not is_full_disk(error):

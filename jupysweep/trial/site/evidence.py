@@ -16,7 +16,7 @@ from typing import Any
 from .channel import ADDRESS_VARIABLE
 from .patching import around
 
-SIGNALS, EVENTS, STACK = ".signals", ".events", ".stack"
+SIGNALS, EVENTS, STACK, USES = ".signals", ".events", ".stack", ".uses"
 
 _OUTERMOST_VARIABLE = "JUPYSWEEP_OUTERMOST"
 _APPEND = os.O_WRONLY | os.O_APPEND | os.O_CREAT | os.O_NONBLOCK
@@ -24,9 +24,18 @@ _APPEND = os.O_WRONLY | os.O_APPEND | os.O_CREAT | os.O_NONBLOCK
 
 def note(event: str, subject: Any) -> None:
     if ADDRESS_VARIABLE in os.environ:
-        descriptor = os.open(os.environ[ADDRESS_VARIABLE] + EVENTS, _APPEND, 0o600)
-        os.write(descriptor, json.dumps([event, subject]).encode() + b"\n")
-        os.close(descriptor)
+        _append(os.environ[ADDRESS_VARIABLE] + EVENTS, [event, subject])
+
+
+def note_use(address: str, kind: str, path: str, detail: Any) -> None:
+    """Unlike an event, this may come from a template, before any trial."""
+    _append(address + USES, [kind, path, detail])
+
+
+def _append(file: str, line: Any) -> None:
+    descriptor = os.open(file, _APPEND, 0o600)
+    os.write(descriptor, json.dumps(line).encode() + b"\n")
+    os.close(descriptor)
 
 
 note_once = functools.lru_cache(None)(note)

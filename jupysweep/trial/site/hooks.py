@@ -5,28 +5,49 @@ from __future__ import annotations
 import faulthandler
 import os
 import signal
+import sys
 
-from . import evidence, parsers, ranks, run_folders
+from . import evidence, file_hooks, imports, library_files, parsers, ranks, run_folders
 from .channel import ADDRESS_VARIABLE, channel
+from .kinds import packages
 from .patching import when_imported
+from .paths import Paths
+from .seeds import SEED_VARIABLE, Seeds
 from .wandb_run import hear_wandb
 
 # Ignored by default, so it is safe to send to a whole process group.
 STACK_SIGNAL = signal.SIGURG
-WORLD_VARIABLE = "JUPYSWEEP_WORLD"
+WORLD_VARIABLE, PYTHON_VARIABLE = "JUPYSWEEP_WORLD", "JUPYSWEEP_PYTHON"
+
+
+def install_for_files(address: str) -> Paths:
+    paths = Paths(address)
+    file_hooks.install(paths)
+    library_files.install(paths)
+    imports.install(paths)
+    return paths
 
 
 def install_for_function() -> None:
     _install(function=True)
 
 
-def install_for_command() -> None:
+def install_for_new_process() -> None:
+    """A command's, or one that a function has started."""
+    address = os.environ[ADDRESS_VARIABLE]
+    imports.take_over_script(install_for_files(address))
+    if parsers.PASSED_VARIABLE not in os.environ:
+        return
     _install(function=False)
     evidence.watch_outermost()
     parsers.install()
     # Connecting tells the runner that metrics may come this way, and not only from the output.
     when_imported("jupysweep", lambda _: channel())
     when_imported("wandb.sdk.wandb_run", hear_wandb)
+    if os.getpid() == os.getpgrp():  # Processes that it starts must not all draw alike.
+        Seeds(int(os.environ[SEED_VARIABLE]))
+    if os.environ.get(PYTHON_VARIABLE) != sys.prefix:
+        evidence.note_use(address, "packages", "", packages())
 
 
 def _install(function: bool) -> None:

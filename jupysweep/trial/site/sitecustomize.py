@@ -1,4 +1,4 @@
-"""Runs at the start of each Python process of a command trial, which has this folder on its PYTHONPATH."""
+"""Runs at the start of each Python process that a trial starts, which has this folder on its PYTHONPATH."""
 
 import importlib
 import os
@@ -13,7 +13,7 @@ def _install() -> None:
         # This interpreter may lack jupysweep, so the hooks load as a package of their own.
         package = sys.modules["_jupysweep_trial"] = types.ModuleType("_jupysweep_trial")
         package.__path__ = [here]
-        importlib.import_module("_jupysweep_trial.hooks").install_for_command()
+        importlib.import_module("_jupysweep_trial.hooks").install_for_new_process()
 
     ours = sys.modules.pop("sitecustomize")
     try:

@@ -33,7 +33,7 @@ class PlotData:
     def ended(self, state: str) -> list[tuple[TrialRecord, float]]:
         """The trials in a state that have the metric, each with its value."""
         found = (
-            (trial, trial.metrics.get(self.metric)) for trial in self.state.trials if trial.state == state
+            (trial, trial.metrics.get(self.metric)) for trial in self.state.current if trial.state == state
         )
         return [(trial, value) for trial, value in found if is_drawable(value)]  # type: ignore[misc]
 

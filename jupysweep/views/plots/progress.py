@@ -63,7 +63,7 @@ def curves(data: PlotData) -> Figure:
     state, best = data.state, data.state.best
     if data.chosen is None:
         running = [state.trials[number] for number in sorted(state.running)[: MAX_CURVES // 2]]
-        others = [trial for trial in state.trials if trial.state != "running" and trial is not best]
+        others = [trial for trial in state.current if trial.state != "running" and trial is not best]
         complete = thinned([trial for trial in others if trial.state == "complete"], MAX_CURVES // 2)
         rest = thinned([trial for trial in others if trial.state != "complete"], MAX_CURVES - len(complete))
         groups = [
@@ -101,7 +101,7 @@ def pareto(data: PlotData) -> Figure:
     state, definition = data.state, data.state.definition
     if len(definition.metrics) < 2:
         raise Blank("A Pareto front needs several objectives.")
-    complete = [trial for trial in state.trials if state.has_result(trial)]
+    complete = [trial for trial in state.current if state.has_result(trial)]
     if not complete:
         raise Blank("No trial is complete yet.")
     front = pareto_front(state)

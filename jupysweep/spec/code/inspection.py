@@ -22,6 +22,14 @@ def unbound(function: Any) -> Any:
     return function
 
 
+def as_it_is_now(function: Any) -> Any:
+    """A notebook's function, or the one that has since been defined under its name."""
+    if isinstance(function, functools.partial):
+        return functools.partial(as_it_is_now(function.func), *function.args, **function.keywords)
+    now = function.__globals__.get(function.__qualname__) if inspect.isfunction(function) else None
+    return now if inspect.isfunction(now) and now.__qualname__ == function.__qualname__ else function
+
+
 def names_used(function: Any) -> set[str]:
     """The names in a function's code, and in that of the user's own functions and classes that it refers to."""
     names: set[str] = set()

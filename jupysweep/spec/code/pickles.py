@@ -1,5 +1,6 @@
 """Pickle a user's code, and say what stops it."""
 
+import functools
 import importlib
 import io
 import linecache
@@ -10,13 +11,22 @@ import sys
 import threading
 import types
 import warnings
+from collections.abc import Collection
 from pathlib import Path
 from typing import IO, Any
 
 import cloudpickle
 
 from jupysweep.errors import BadInput
-from jupysweep.spec.fingerprint import Fingerprint, is_environment, uses
+from jupysweep.spec.code.fingerprint import (
+    CachedFunction,
+    Fingerprint,
+    globals_of,
+    is_environment,
+    travels_by_value,
+    uses,
+)
+from jupysweep.trial.site.seeds import is_unseeded
 
 LARGE_BYTES = 100 * 2**20
 
@@ -35,7 +45,15 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
             # Cloudpickle knows only plain modules: not optuna.integration, or torch.backends.cudnn.
             for name in (name for name, each in list(sys.modules.items()) if each is thing):
                 return importlib.import_module, (name,)
+        if isinstance(thing, CachedFunction) and travels_by_value(thing):
+            return _cached, (thing.__wrapped__, thing.cache_parameters())
+        if isinstance(thing, functools.cached_property):
+            return type(thing), (thing.func,), {"attrname": thing.attrname}
         return super().reducer_override(thing)
+
+
+def _cached(function: Any, parameters: dict[str, Any]) -> Any:
+    return functools.lru_cache(**parameters)(function)
 
 
 def dumps(thing: Any) -> bytes:
@@ -47,13 +65,19 @@ def dumps(thing: Any) -> bytes:
 class _CodePickler(Pickler):
     """Also collects the notebook cells that the pickled functions came from."""
 
-    def __init__(self, stream: io.BytesIO) -> None:
+    def __init__(self, stream: io.BytesIO, words: Collection[str]) -> None:
         super().__init__(stream)
+        self._words = words
         self.cells: dict[str, list[str]] = {}
 
     def reducer_override(self, thing: Any) -> Any:
+        if hasattr(type(thing), "random_raw") and is_unseeded(thing):
+            return type(thing), ()
         if not isinstance(thing, types.CodeType):
-            return super().reducer_override(thing)
+            reduced = super().reducer_override(thing)
+            if isinstance(thing, types.FunctionType) and reduced is not NotImplemented:
+                reduced[2][1]["__globals__"] |= globals_of(thing, self._words)
+            return reduced
         file = thing.co_filename
         if file in linecache.cache and not Path(file).exists():
             self.cells[file] = linecache.getlines(file)
@@ -73,22 +97,29 @@ class Unpickler(pickle.Unpickler):
     def __init__(self, stream: IO[bytes]) -> None:
         super().__init__(stream)
         self._environments: dict[int, dict[str, str]] = {}
+        self._classes = list(cloudpickle.cloudpickle._DYNAMIC_CLASS_TRACKER_BY_CLASS)
 
     def find_class(self, module: str, name: str) -> Any:
-        return super().find_class(*_MOVED.get((module, name), (_MOVED_MODULES.get(module, module), name)))
+        found = super().find_class(*_MOVED.get((module, name), (_MOVED_MODULES.get(module, module), name)))
+        if (module, name) != ("cloudpickle.cloudpickle", "_class_setstate"):
+            return found
+        # It would write the pickle's methods, with their own copy of the globals, over a class that is here.
+        return lambda kind, state: kind if kind in self._classes else found(kind, state)
 
     def persistent_load(self, pid: Any) -> dict[str, str]:
         return self._environments.setdefault(pid[0], {**os.environ, **dict(pid[1])})
 
 
-def pickled(thing: Any, what: str, fingerprint: Fingerprint) -> bytes:
+def pickled(thing: Any, what: str, fingerprint: Fingerprint | None = None) -> bytes:
     """Two pickles: of `thing`, and of its cells' lines by file name, for tracebacks.
 
     If `thing` has no pickle, or a large one, say which of the things that it uses is the cause.
     """
-    stream = io.BytesIO()
+    stream, fingerprint = io.BytesIO(), fingerprint or Fingerprint(None)
     try:
-        pickler = (_CopiesPickler if fingerprint.copies_environment else _CodePickler)(stream)
+        pickler = (_CopiesPickler if fingerprint.copies_environment else _CodePickler)(
+            stream, fingerprint.words
+        )
         pickler.dump(thing)
         data: bytes = stream.getvalue() + cloudpickle.dumps(pickler.cells)
     except Exception as error:
@@ -128,7 +159,7 @@ def _blame(thing: Any, over_bytes: int | None) -> str:
 
     def guilty(value: Any) -> bool:
         try:
-            return len(cloudpickle.dumps(value)) > (over_bytes or float("inf"))
+            return len(dumps(value)) > (over_bytes or float("inf"))
         except Exception:
             return True
 
@@ -138,3 +169,21 @@ def _blame(thing: Any, over_bytes: int | None) -> str:
         chain.append(words)
         seen.add(id(thing))
     return f" because it uses {', which uses '.join(chain)} (a {type(thing).__name__})" if chain else ""
+
+
+def load_code(stream: IO[bytes]) -> Any:
+    """What `pickled` gave. What a notebook defined goes into `__main__`, where pickle looks for it."""
+    unpickler = Unpickler(stream)
+    thing = unpickler.load()
+    for name, lines in pickle.load(stream).items():
+        linecache.cache[name] = (0, None, lines, name)
+    main = vars(sys.modules["__main__"])
+    for each in unpickler.memo.copy().values():
+        if isinstance(each, types.FunctionType | type) and each.__module__ == "__main__":
+            main |= {k: v for k, v in getattr(each, "__globals__", {}).items() if not k.startswith("__")}
+            main |= (
+                {each.__name__: each}
+                if each.__qualname__.isidentifier() and each.__name__ not in main
+                else {}
+            )
+    return thing

@@ -1,0 +1,120 @@
+"""Whether a project's code is a version that a sweep has had, and what has changed if not."""
+
+import dataclasses
+import os
+import warnings
+from typing import Any
+
+from jupysweep.errors import BadInput
+from jupysweep.record.entries import Entry
+from jupysweep.record.folder import Folder
+from jupysweep.record.state import State
+from jupysweep.record.store import Store
+from jupysweep.record.versions import Version, version_name
+from jupysweep.spec.code import variables
+from jupysweep.spec.code.inspection import as_it_is_now
+from jupysweep.spec.code.meaning import meaning
+from jupysweep.spec.code.snapshot import Snapshot, read_live
+from jupysweep.spec.objective import Objective, read_objective
+from jupysweep.spec.values import Json
+from jupysweep.trial.site.frozen import Manifest
+
+
+def changes(state: State, version: Version, snapshot: Snapshot) -> list[str]:
+    """The names of the code, data, files and variables in which a snapshot differs from a version."""
+    old, new = version.objective, snapshot.objective
+    if old is None or old.parts is None:
+        return ["the code"]
+    files = {key: each for key, each in version.files.items() if key not in state.shared}
+    found = _differing(old.parts, new.parts or {})
+    found += [key for key, each in files.items() if snapshot.meaning(key) != each]
+    found += [key for key in _differing(old.guarded, new.guarded) if key not in new.sources]
+    names = _differing(variables.hashes(old.variables), variables.hashes(new.variables))
+    read = {name for key in files for name in variables.named_in(snapshot.read(key) or b"")} if names else ()
+    return list(dict.fromkeys(found + [f"${name}" for name in names if name in read]))
+
+
+def _differing(one: Json, other: Json) -> list[str]:
+    return [name for name in one | other if one.get(name) != other.get(name)]
+
+
+def version_of(state: State, snapshot: Snapshot) -> str:
+    """The version that the sweep has for this code, or the name of a new one."""
+    current = [state.definition.objective.version] if state.settings else []
+    for name in dict.fromkeys([*current, *reversed(state.versions)]):
+        if not changes(state, state.versions[name], snapshot):
+            return name
+    new = snapshot.objective
+    name = version_name(new.parts, new.sources)
+    while name in state.versions:
+        name = version_name(name, {key: snapshot.meaning(key) for key in state.versions[name].files})
+    return name
+
+
+def freeze(folder: Folder, snapshot: Snapshot) -> Objective:
+    objective, files = snapshot.stored(path.read_bytes() for path in folder.code.glob("*.files"))
+    folder.keep_code(files)
+    return dataclasses.replace(objective, home=str(folder.path))
+
+
+def take_edits(store: Store, given: Any) -> None:
+    """Freeze the project again as it is now; and the function that was `given`, if its cell has been run again."""
+    definition = store.refresh().definition
+    if (objective := definition.objective).parts is None:
+        return
+    if callable(given) and os.getcwd() == objective.cwd:
+        anew, pickles = read_objective(as_it_is_now(given), definition.space)
+        objective = dataclasses.replace(anew, live=objective.live, returns=objective.returns)
+        objective.check(definition.space)
+        store.folder.keep_code(pickles)
+    snapshot = Snapshot(objective)
+    frozen = dataclasses.asdict(freeze(store.folder, snapshot))
+
+    def entries(state: State) -> list[Entry]:
+        objective = frozen | {"version": version_of(state, snapshot)}
+        return (
+            []
+            if objective == state.settings["objective"]
+            else [{"op": "update", "set": {"objective": objective}}]
+        )
+
+    store.publish(entries)
+
+
+def say_what_is_not_taken(store: Store) -> None:
+    """Before a start: name the edits that trials will not run, and refuse variables that they would lack."""
+    state = store.refresh()
+    objective = state.definition.objective
+    if objective.parts is None:
+        return
+    version = state.versions[objective.version]
+    now = {key: read_live(objective, key) for key in version.files if key not in state.shared}
+    read = {name for data in now.values() for name in variables.named_in(data or b"")}
+    for name, described in objective.variables.items():
+        if (name in read or f"${name}" in objective.parts) and not variables.is_as_described(name, described):
+            raise BadInput(
+                f"the code reads the variable {name}, which does not have the value here that it had when the "
+                "sweep was defined. Export that value; or define the sweep again, which makes a new version."
+            )
+    edited = [key for key, data in now.items() if meaning(key, data) != version.files[key]]
+    if not state.drivers:  # Nothing shows yet which files matter.
+        edited = list(dict.fromkeys(edited + _changed_since_frozen(store.folder, objective)))
+    if edited and not objective.live:
+        warnings.warn(
+            f"sweep {store.folder.name!r} runs its frozen code, without your edits to {', '.join(edited[:5])}. To take "
+            "them, define it again under its name, with js.Sweep(…) or `jupysweep run`.",
+            stacklevel=4,
+        )
+
+
+def _changed_since_frozen(folder: Folder, objective: Objective) -> list[str]:
+    manifest = Manifest(objective.top, str(file := folder.code / (objective.snapshot or "")))
+    frozen_at = file.stat().st_mtime - 1
+    entries = ((f"{k}/{name}", entry) for k, v in manifest.folders.items() for name, entry in v.items())
+    return [
+        manifest.key(path)
+        for path, entry in entries
+        if isinstance(entry, list) and (not os.path.exists(path) or os.path.getmtime(path) > frozen_at)
+        if (now := read_live(objective, path)) != (then := manifest.read(entry))
+        and meaning(path, now) != meaning(path, then)
+    ]

@@ -1,0 +1,327 @@
+"""Identify a user's code and data across kernel restarts, in which their pickles differ."""
+
+import collections
+import contextlib
+import copyreg
+import dis
+import functools
+import hashlib
+import itertools
+import marshal
+import os
+import re
+import sys
+import types
+from collections.abc import Collection, Iterator
+from pathlib import PurePath
+from typing import Any
+
+from jupysweep.trial.site.kinds import is_installed
+from jupysweep.trial.site.seeds import is_unseeded
+
+_TORCH = ("lightning", "pytorch_lightning", "torch")
+_SLOW = (*_TORCH, "numpy", "optuna", "pandas", "scipy", "sklearn")
+_PLAIN = (type(None), bool, int, float, complex, str, bytes)
+_CACHED = re.compile(r"_has_\w+|_\w*cache\w*|_abc_impl|_is_protocol")  # What using an object fills in.
+_OF_A_CLASS = ("__dict__", "__weakref__", "__doc__", "__module__", "__slotnames__", "__firstlineno__")
+CachedFunction = type(functools.cache(len))
+
+
+class Fingerprint:
+    """What a walk over the user's own code and data behind `thing` finds.
+
+    Args:
+        words: The texts among the parameters, by which a function may look up a global.
+
+    Attributes:
+        parts: A short hash of `thing`, under `name`, and of each global that it uses; free of addresses and lines.
+        modules: The top modules that the code has imported, or imports as it runs.
+        packages: Those that are installed, and that it has imported.
+        source_files: The user's own modules that it needs, which its pickle names and does not hold.
+        slow_imports: The slow libraries that its functions import as they run, which a template can load.
+        names: Those in the code that its pickle holds, with its texts.
+        copies_environment: Whether it holds a copy of `os.environ`.
+    """
+
+    def __init__(self, thing: Any, name: str = "", words: Collection[str] = ()) -> None:
+        self.parts: dict[str, str] = {}
+        self.copies_environment = False
+        self.words = words
+        self._modules: dict[int, types.ModuleType] = {}
+        self._codes: list[types.CodeType] = []
+        self._globals = collections.deque([(name, thing)])
+        self._known: dict[int, tuple[Any, bytes]] = {}
+        named: dict[str, set[bytes]] = {}
+        while self._globals:
+            label, item = self._globals.popleft()
+            named.setdefault(label, set()).add(self._digest(item))
+        self.parts = {label: _hash(*sorted(digests)).hex()[:12] for label, digests in named.items()}
+        self.version = _hash(repr(sorted(self.parts.items())).encode()).hex()[:12]
+        modules = self._modules.values()
+        installed = (each for each in modules if "-packages/" in (vars(each).get("__file__") or ""))
+        self.packages = sorted({each.__name__.partition(".")[0] for each in installed})
+        self.source_files = [
+            file for each in modules if each.__name__ != "__main__" and (file := own_file(each))
+        ]
+        self.names = {name for code in self._codes for name in (*code.co_names, *texts_in(code))}
+        while isinstance(thing, functools.partial):
+            thing = thing.func
+        codes = self._codes + ([thing.__code__] if isinstance(thing, types.FunctionType) else [])
+        imports = [
+            step.argval
+            for code in codes
+            for step in dis.get_instructions(code)
+            if step.opname == "IMPORT_NAME"
+        ]
+        self.modules = sorted({n.partition(".")[0] for n in [*imports, *(each.__name__ for each in modules)]})
+        self.slow_imports = _slow_imports(codes, imports, self.packages)
+
+    def _digest(self, thing: Any) -> bytes:
+        """Depth first, with a stack of its own. Within a circle, an object stands for nothing."""
+        stack: list[tuple[Any, Any, Iterator[Any]]] = [(None, hashlib.sha256(), iter([thing]))]
+        while True:
+            holder, digest, rest = stack[-1]
+            for item in rest:
+                if type(item) in _PLAIN:
+                    text = (
+                        item
+                        if type(item) is bytes
+                        else (hex(item) if type(item) is int else ascii(item)).encode()
+                    )
+                    digest.update(b"%d:%b" % (len(text), text))
+                elif id(item) in self._known:
+                    digest.update(self._known[id(item)][1])
+                else:
+                    self._known[id(item)] = item, b""
+                    stack.append(
+                        (item, hashlib.sha256(type(item).__name__.encode()), iter(self._contents(item)))
+                    )
+                    break
+            else:
+                stack.pop()
+                if not stack:
+                    return bytes(digest.digest())
+                self._known[id(holder)] = holder, digest.digest()
+                stack[-1][1].update(digest.digest())
+
+    def _contents(self, item: Any) -> Any:
+        if is_environment(item):
+            self.copies_environment = True
+            return [pair for pair in item.items() if os.environ.get(pair[0]) != pair[1]]
+        if type(item) in (list, tuple, dict):
+            if len(item) > 1000 and type(next(iter(item.values() if type(item) is dict else item))) in _PLAIN:
+                with contextlib.suppress(ValueError):
+                    return [marshal.dumps(item, 2)]
+            return item.items() if type(item) is dict else item
+        if isinstance(item, set | frozenset):
+            return sorted(map(self._digest, item))
+        if isinstance(item, types.CodeType):
+            self._codes.append(item)
+            constants = [
+                item.co_consts[step.arg or 0]
+                for step in dis.get_instructions(item)
+                if step.opcode in dis.hasconst
+            ]
+            steps = (
+                step for step in dis.get_instructions(item) if step.opname not in ("NOP", "EXTENDED_ARG")
+            )
+            shown = [(s.opname, None if s.opcode in dis.hasconst else s.arg) for s in steps]
+            return [repr(shown), item.co_names, item.co_varnames, item.co_argcount, constants]
+        if isinstance(item, types.ModuleType):
+            self._meet(item)
+            return [item.__name__]
+        if isinstance(item, types.FunctionType | type | CachedFunction) and not travels_by_value(item):
+            self._meet(sys.modules[item.__module__])
+            return [item.__module__, item.__qualname__]
+        if isinstance(item, types.FunctionType):
+            found = globals_of(item, self.words)
+            self._globals += [part for name, value in found.items() for part in _narrowed(item, name, value)]
+            return [
+                item.__code__,
+                vars(item),
+                *(v for words, v in uses(item) if not words.startswith("the global")),
+            ]
+        if isinstance(item, type):
+            return [
+                item.__qualname__,
+                item.__bases__,
+                {k: v for k, v in vars(item).items() if _is_state(k) and k not in _OF_A_CLASS},
+            ]
+        return _data(item)
+
+    def _meet(self, module: types.ModuleType) -> None:
+        if id(module) not in self._modules:
+            self._modules[id(module)] = module
+            for value in (
+                list(vars(module).values()) if module.__name__ != "__main__" and own_file(module) else ()
+            ):
+                if isinstance(value, types.FunctionType | type) and value.__module__ in sys.modules:
+                    value = sys.modules[value.__module__]
+                if isinstance(value, types.ModuleType) and "__name__" in vars(value):
+                    self._meet(value)
+
+
+def _hash(*parts: bytes) -> bytes:
+    return hashlib.sha256(b"".join(parts)).digest()
+
+
+def _is_state(name: Any) -> bool:
+    return not (isinstance(name, str) and _CACHED.fullmatch(name))
+
+
+def _data(item: Any) -> list[Any]:
+    """What an object holds: as a rule, what its pickle would."""
+    kind = type(item)
+    library = str(kind.__module__).partition(".")[0]
+    if isinstance(item, property):
+        return [item.fget, item.fset]
+    if isinstance(item, functools.cached_property):
+        return [item.func]
+    if isinstance(item, staticmethod | classmethod | CachedFunction):
+        return [item.__wrapped__]
+    if isinstance(item, types.MethodType | functools.partial):
+        return [value for _, value in uses(item)]
+    if isinstance(item, PurePath) or library in ("omegaconf", "typing", "dataclasses"):
+        return [re.sub(" at 0x[0-9a-f]+", "", repr(item))]
+    if item is os.environ or library in ("jupysweep", "ipykernel", "_io") or is_unseeded(item):
+        return []
+    if library == "pandas" and hasattr(item, "iloc"):
+        columns = [column.to_numpy() for _, column in item.items()] if item.ndim == 2 else [item.to_numpy()]
+        return [[axis.to_numpy() for axis in item.axes], str(item.dtypes), columns]
+    if library in ("numpy", "torch") and hasattr(kind, "__array__"):
+        with contextlib.suppress(TypeError, RuntimeError):  # A tensor that NumPy has no form for.
+            array = (item.detach().cpu() if library == "torch" else item).__array__()
+            held = (
+                array.ravel().tolist() if array.dtype.hasobject else hashlib.sha256(array.tobytes()).digest()
+            )
+            return [str(array.dtype), array.shape, held]
+        return [str(item.dtype), item.to_dense().float()]
+    try:
+        reducer = copyreg.dispatch_table.get(kind)
+        reduced: Any = reducer(item) if reducer else item.__reduce_ex__(4)
+    except Exception:  # Pickling it says what is wrong, if anything is.
+        return [kind]
+    if isinstance(reduced, str):
+        return [reduced]
+    arguments, state, items, pairs = [*reduced, None, None, None][1:5]
+    if isinstance(state, dict):
+        kept = (k for k in state if not isinstance(getattr(kind, str(k), None), functools.cached_property))
+        state = [(k, state[k]) for k in sorted(filter(_is_state, kept), key=str)]
+    return [kind, arguments, state, list(items or ()), list(pairs or ())]
+
+
+def _narrowed(function: types.FunctionType, name: str, value: Any) -> list[tuple[str, Any]]:
+    """A script's parsed arguments hold the sweep's own options too. Only those that a function reads count."""
+    pairs = (
+        pair
+        for code in _codes_in(function.__code__)
+        for pair in itertools.pairwise(dis.get_instructions(code))
+    )
+    after = [b for a, b in pairs if a.opname == "LOAD_GLOBAL" and a.argval == name]
+    is_plain = type(value).__name__.endswith("Namespace")
+    if (
+        is_plain
+        and after
+        and all(step.opname == "LOAD_ATTR" and step.argval in vars(value) for step in after)
+    ):
+        return [(f"{name}.{step.argval}", vars(value)[step.argval]) for step in after]
+    return [(name, value)]
+
+
+def is_environment(item: Any) -> bool:
+    """Whether it is a dict with most of this process's environment in it."""
+    if type(item) is not dict or "PATH" not in item:
+        return False
+    return sum(
+        item.get(name) is not None and str(item[name]) == value for name, value in os.environ.items()
+    ) > max(2, len(os.environ) // 2)
+
+
+def _slow_imports(codes: list[types.CodeType], imports: list[str], packages: list[str]) -> list[str]:
+    if any(name in ("environ", "putenv", "load_dotenv") for code in codes for name in code.co_names):
+        return []  # It may set a variable that they read as they are imported.
+    slow = list(dict.fromkeys(name for name in imports if name.partition(".")[0] in _SLOW))
+    uses_torch = any(name.partition(".")[0] in _TORCH for name in [*slow, *packages])
+    return slow + ["torch._dynamo"] * uses_torch  # Every optimizer imports it, in about a second.
+
+
+def travels_by_value(code: Any) -> bool:
+    """Whether its pickle holds it, as no import would find it."""
+    if code.__module__ == "__main__" or code.__module__ not in sys.modules:
+        return True
+    with contextlib.suppress(AttributeError):
+        return functools.reduce(
+            getattr, code.__qualname__.split("."), sys.modules[code.__module__]
+        ) is not code and (not isinstance(code, type) or code.__module__ != "builtins")
+    return bool(code.__module__ != "builtins")
+
+
+def own_file(module: Any) -> str | None:
+    """A module's source, if it is the user's own."""
+    file = vars(module).get("__file__") if isinstance(module, types.ModuleType) else None
+    if (
+        not isinstance(file, str)
+        or not file.endswith(".py")
+        or is_installed(file)
+        or not os.path.isfile(file)
+    ):
+        return None
+    return os.path.join(os.path.realpath(os.path.dirname(file)), os.path.basename(file))
+
+
+def globals_of(function: types.FunctionType, words: Collection[str] = ()) -> dict[str, Any]:
+    """Those that it names: in its code, in a text such as "a > @cut", or by a parameter that it looks up."""
+    codes, scope = list(_codes_in(function.__code__)), function.__globals__
+    steps = (step for code in codes for step in dis.get_instructions(code))
+    names = [step.argval for step in steps if step.opname in ("LOAD_GLOBAL", "STORE_GLOBAL", "LOAD_NAME")]
+    texts = [text for code in codes for text in texts_in(code)]
+    names += [name for text in texts for name in re.findall(r"@(\w+)", text)]
+    if {"globals", "eval", "exec", "modules"} & {name for code in codes for name in code.co_names}:
+        said = {word for text in (*texts, *words) for word in re.findall(r"\w+", text)}
+        for name, value in list(scope.items()):
+            if not name.startswith("_") and (
+                name in said or (callable(value) and any(w.lower() in name.lower() for w in words if w))
+            ):
+                names.append(name)
+    return {name: scope[name] for name in names if name in scope}
+
+
+def uses(thing: Any) -> Iterator[tuple[str, Any]]:
+    """What travels with `thing` in its pickle, each with the words that name it to a user."""
+    if isinstance(thing, functools.partial):
+        yield "its function", thing.func
+        yield from ((f"the bound argument {n + 1}", value) for n, value in enumerate(thing.args))
+        for name, value in thing.keywords.items():
+            yield from (("a name", name), (f"the bound argument {name!r}", value))
+    elif isinstance(thing, types.MethodType):
+        yield "its function", thing.__func__
+        yield "its object", thing.__self__
+    elif isinstance(thing, types.FunctionType) and travels_by_value(thing):
+        yield from ((f"the global {name!r}", value) for name, value in globals_of(thing).items())
+        for name, cell in zip(thing.__code__.co_freevars, thing.__closure__ or (), strict=True):
+            with contextlib.suppress(ValueError):  # A cell that is still empty.
+                yield f"the enclosed variable {name!r}", cell.cell_contents
+        for default in (*(thing.__defaults__ or ()), *(thing.__kwdefaults__ or {}).values()):
+            yield "a default argument", default
+    elif isinstance(thing, type) and travels_by_value(thing):
+        for name, value in vars(thing).items():
+            if isinstance(value, types.FunctionType) or not name.startswith("_"):
+                yield f"{thing.__name__}.{name}", getattr(value, "__func__", value)
+    elif travels_by_value(type(thing)) or own_file(sys.modules[type(thing).__module__]):
+        yield "its class", type(thing)
+        yield from ((f"the attribute {k!r}", v) for k, v in getattr(thing, "__dict__", {}).items())
+
+
+def texts_in(code: types.CodeType) -> Iterator[str]:
+    loaded = (step.argval for step in dis.get_instructions(code) if step.opcode in dis.hasconst)
+    for each in loaded:
+        yield from (
+            t for t in (each if isinstance(each, tuple | frozenset) else [each]) if isinstance(t, str)
+        )
+
+
+def _codes_in(code: types.CodeType) -> Iterator[types.CodeType]:
+    yield code
+    for inner in code.co_consts:
+        if isinstance(inner, types.CodeType):
+            yield from _codes_in(inner)

@@ -1,0 +1,46 @@
+"""A hash of what a file says, which comments and layout do not change."""
+
+import ast
+import contextlib
+import functools
+import hashlib
+import json
+import os
+import re
+import tomllib
+import warnings
+from typing import Any
+
+
+@functools.lru_cache(1024)
+def meaning(name: str, data: bytes | None) -> str:
+    """Empty for a file that is not there."""
+    if data is None:
+        return ""
+    said: Any = data
+    with contextlib.suppress(Exception), warnings.catch_warnings(action="ignore"):  # Then each byte counts.
+        said = _said(os.path.splitext(name)[1], data)
+    return hashlib.sha256(repr(said).encode()).hexdigest()[:12]
+
+
+def _said(suffix: str, data: bytes) -> Any:
+    if suffix == ".py":
+        tree = ast.parse(data)
+        for node in ast.walk(tree) if b"__doc__" not in data else ():  # Then its docstrings say nothing.
+            if isinstance(node, ast.Module | ast.ClassDef | ast.FunctionDef):
+                node.body = [
+                    n
+                    for n in node.body
+                    if not (isinstance(n, ast.Expr) and isinstance(n.value, ast.Constant))
+                ]
+        return ast.dump(tree)
+    if suffix in (".yaml", ".yml"):
+        import yaml
+
+        events = yaml.parse(data, getattr(yaml, "CSafeLoader", yaml.SafeLoader))
+        return re.findall(rb"# *@package.*", data), list(events)  # Hydra reads that comment.
+    if suffix in (".json", ".toml"):
+        return json.loads(data) if suffix == ".json" else tomllib.loads(data.decode())
+    if suffix in (".ini", ".cfg", ".conf", ".gin", ".sh", ".bash"):
+        return [line for line in data.splitlines() if not re.fullmatch(rb"\s*(?:[#;](?!!).*)?", line)]
+    return data

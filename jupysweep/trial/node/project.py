@@ -1,0 +1,89 @@
+"""An attempt's use of the project on its node: what it loads and shares, and what no hook can keep apart."""
+
+import contextlib
+import itertools
+import json
+import os
+from pathlib import Path
+from typing import Any
+
+from jupysweep.spec.code.meaning import meaning
+from jupysweep.trial.protocol import Code, Script, Used
+from jupysweep.trial.site.digests import of_file
+from jupysweep.trial.site.evidence import USES
+from jupysweep.trial.site.frozen import Manifest
+
+
+def cannot_keep_apart(path: str) -> str:
+    return (
+        f"Trials share {path}, and it is written in a way that jupysweep cannot give each of them its own. Have the "
+        "trial write it under $JUPYSWEEP_TRIAL_DIR, which is ${trial_dir} in a command, and run the sweep again."
+    )
+
+
+class ProjectUse:
+    def __init__(self, code: Code, script: Script | None) -> None:
+        self._code, self._root = code, code["root"]
+        self._guarded, rewritten = (script["guarded"], script["rewritten"]) if script else ({}, [])
+        self._named = {key: _stamp(Path(self._root, key)) for key in code["outputs"][: code["named"]]}
+        self._rewritten = {key: _stamp(Path(self._root, key)) for key in rewritten}
+        self._offsets: dict[str, int] = {}
+        self._written: set[str] = set()
+
+    def frozen(self, path: Path) -> bytes | None:
+        manifest = Manifest(self._root, self._code["snapshot"])
+        entry = manifest.entry(str(path.parent.resolve() / path.name))
+        return manifest.read(entry) if isinstance(entry, list) else None
+
+    def obstacle(self) -> str | None:
+        """Why no result can be trusted. Ask before the attempt, and after it."""
+        for key, digest in self._guarded.items():
+            if of_file(os.path.join(self._root, key)) != digest:
+                return (
+                    f"{key} has changed, and a program that is not Python cannot be given the frozen one. Undo the "
+                    "edit and start the sweep, or define it again to take the edit. If trials write that file, have "
+                    "them write under ${trial_dir} instead."
+                )
+        changed = (key for key, stamp in self._named.items() if _stamp(Path(self._root, key)) != stamp)
+        return next(map(cannot_keep_apart, changed), None)
+
+    def news(self, addresses: list[str], ended: bool) -> list[Used]:
+        """What the processes behind these runner sockets have noted since the last call."""
+        used = Used(op="used", files=[], loaded={}, packages={})
+        for address in addresses:
+            for kind, key, detail in self._lines(address, ended):
+                if kind == "packages":
+                    used["packages"] = detail
+                elif kind == "loaded":
+                    with contextlib.suppress(FileNotFoundError):
+                        used["loaded"][key] = meaning(
+                            key, Path(f"{address}.{detail}").read_bytes() if detail else None
+                        )
+                else:
+                    used["files"].append(
+                        ["reread" if kind == "read" and key in self._written else kind, key, detail]
+                    )
+                    self._written.update([key] * (kind == "wrote"))
+        for key, stamp in self._rewritten.items() if ended else ():
+            if _stamp(Path(self._root, key)) != stamp:
+                used["files"].append(["rewrote", key, os.urandom(4).hex()])
+        return [used] if used["files"] or used["loaded"] or used["packages"] else []
+
+    def _lines(self, address: str, ended: bool) -> list[Any]:
+        try:
+            with open(address + USES, "rb", buffering=0) as file:
+                file.seek(self._offsets.get(address, 0))
+                data = file.read().rpartition(b"\n")[0]
+            self._offsets[address] = self._offsets.get(address, 0) + len(data) + bool(data)
+            os.unlink(address + USES) if ended else None
+        except FileNotFoundError:
+            return []
+        return [json.loads(line) for line in data.splitlines()]
+
+
+def _stamp(path: Path) -> list[object]:
+    found: list[object] = []
+    with contextlib.suppress(OSError):
+        for each in itertools.islice(path.rglob("*"), 200) if path.is_dir() else [path]:
+            found.append((each, each.stat().st_mtime_ns, each.stat().st_size))
+    return found

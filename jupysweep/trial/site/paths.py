@@ -1,0 +1,154 @@
+"""Where a path leads in a trial: to a frozen file, to the trial's own copy of an output, or where it says."""
+
+from __future__ import annotations
+
+import collections
+import contextlib
+import functools
+import json
+import os
+import re
+import threading
+from typing import Any
+
+from . import evidence
+from .frozen import Frozen
+from .kinds import is_installed
+from .run_folders import DIR_VARIABLE
+
+SETUP = ".project"
+MAX_NOTED, MAX_NOTED_IN_A_FOLDER = 2000, 200
+
+_NOBODYS_RESULT = re.compile(
+    r"^/(?:dev(?!/shm)|proc|sys)/|/__pycache__/|/\.(?:cache|config|local|triton|nv|git)/|lock$|/torchinductor_"
+)
+
+
+class NoTrialYet(BaseException):
+    """A module uses an output as it is imported, so each trial must import it anew."""
+
+
+class Paths:
+    """Its methods take a path as the trial gave it, and a `mode`.
+
+    That is "read", "write", "change" (to append to it, or remove it), "make" (a folder or a link), "look" (at whether
+    it is there) or "pass" (for what does not depend on a file's contents).
+    """
+
+    def __init__(self, address: str) -> None:
+        with open(address + SETUP, "rb") as file:
+            setup = json.load(file)
+        self._address, self._cwd, self._since = address, setup["cwd"], setup["since"]
+        self._ours = (address, setup["folder"] + "/")
+        self.frozen = Frozen(setup["root"], setup["snapshot"], address)
+        self._outputs = set(map(self.frozen.path, setup["outputs"]))
+        self._inside = tuple(each + "/" for each in self._outputs)
+        self._parents = set(map(os.path.dirname, self._outputs))
+        self._noted: collections.Counter[str] = collections.Counter()
+        self._last: dict[str, str] = {}
+        self._thread = threading.local()
+        self._real_folder = functools.lru_cache(4096)(os.path.realpath)
+
+    def locate(self, given: Any, mode: str) -> tuple[Any, str | None]:
+        """The path to use; and, if other trials see the same file, its real path."""
+        result = self._unhooked(self._locate, given, mode)
+        return (given, None) if result is None else (result[0] or given, result[1])
+
+    def listing(self, given: Any, names: list[str]) -> list[str]:
+        """A folder's names as the trial should see them."""
+        result = self._unhooked(self._listing, given, names)
+        return names if result is None else result
+
+    def may_differ(self, given: Any) -> bool:
+        """Whether `listing` may change a folder's names."""
+        known = (self.frozen.folders, self.frozen.whole, self._parents)
+        return bool(
+            self._unhooked(
+                lambda path, _: any(self._real_folder(path) in each for each in known), given, None
+            )
+        )
+
+    def note(self, kind: str, path: str, digest: str = "") -> None:
+        """Say that the trial "read" or "wrote" a file that others see. One older than the sweep is no trial's."""
+        folder = os.path.dirname(path)
+        if kind == "read":
+            try:
+                if self._last.get(path) == kind or self.unhooked(os.stat, path).st_mtime < self._since:
+                    return
+            except OSError:
+                return
+        if path in self._last or (
+            len(self._last) < MAX_NOTED and self._noted[folder] < MAX_NOTED_IN_A_FOLDER
+        ):
+            self._noted[folder] += path not in self._last
+            self._last[path] = kind
+            evidence.note_use(self._address, kind, self.frozen.key(path), digest)
+
+    def has_written(self, path: str) -> bool:
+        return self._last.get(path) == "wrote"
+
+    def unhooked(self, work: Any, *args: Any) -> Any:
+        """Call something that is to see the files as they are."""
+        before, self._thread.is_busy = getattr(self._thread, "is_busy", False), True
+        try:
+            return work(*args)
+        finally:
+            self._thread.is_busy = before
+
+    def _unhooked(self, work: Any, given: Any, more: Any) -> Any:
+        if not isinstance(given, (str, os.PathLike)) or getattr(self._thread, "is_busy", False):
+            return None
+        path = os.fspath(given)
+        if not isinstance(path, str) or is_installed(path) or path.startswith(self._ours) or "\0" in path:
+            return None
+        try:
+            path = os.path.join(os.getcwd(), path) if path and path[0] != "/" else path
+        except OSError:
+            return None
+        return self.unhooked(work, path, more) if path else None
+
+    def _locate(self, path: str, mode: str) -> tuple[str | None, str | None] | None:
+        folder, name = os.path.split(path)
+        real = os.path.normpath(os.path.join(self._real_folder(folder), name))
+        for each in (os.path.normpath(path), real) if self._outputs else ():
+            if each in self._outputs or each.startswith(self._inside):
+                own = self._own(each, mode)
+                first = (
+                    mode in ("read", "look")
+                    and not os.path.exists(own)
+                    and isinstance(self.frozen.entry(each), list)
+                )
+                return (first and each in self._outputs and self.frozen.locate(each, False)) or own, None
+        if real.startswith(self._ours):
+            return None
+        if mode in ("write", "change"):
+            self.frozen.thaw(real)
+        elif mode in ("read", "look") and (copy := self.frozen.locate(real, mode == "read")):
+            return copy, None
+        return None if mode not in ("read", "write") or _NOBODYS_RESULT.search(real) else (None, real)
+
+    def _own(self, path: str, mode: str) -> str:
+        if DIR_VARIABLE not in os.environ:
+            raise NoTrialYet
+        inner = path[len(self._cwd) :] if path.startswith(self._cwd + "/") else "/outside" + path
+        own = os.environ[DIR_VARIABLE] + inner
+        # A script may count on a folder that is there already.
+        if mode in ("write", "change", "make") and (
+            path in self._outputs or os.path.isdir(os.path.dirname(path))
+        ):
+            os.makedirs(os.path.dirname(own), exist_ok=True)
+        elif path in self._outputs and os.path.isdir(path):
+            with contextlib.suppress(FileExistsError):
+                os.makedirs(own)
+        return own
+
+    def _listing(self, path: str, names: list[str]) -> list[str] | None:
+        folder = self._real_folder(path)
+        if folder in self._outputs or folder.startswith(self._inside):
+            return None
+        names = self.frozen.listing(folder, names)
+        if folder in self._parents and DIR_VARIABLE in os.environ:
+            own = {os.path.basename(each): each for each in self._outputs if os.path.dirname(each) == folder}
+            there = [name for name, each in own.items() if os.path.lexists(self._own(each, "look"))]
+            names = [name for name in names if name not in own] + there
+        return names
