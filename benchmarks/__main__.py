@@ -24,6 +24,7 @@ NAMES = (
     "slots",
     "panel",
     "utilisation",
+    "nfs",
     "chaos",
 )
 PEERS = ("ray[tune]", "optuna", "optuna-integration", "distributed", "scikit-learn")

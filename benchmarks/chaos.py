@@ -1,10 +1,15 @@
-"""Checkpointing trials on Slurm, under random kills of trials, jobs and the driver. It fails if anything is lost."""
+"""Checkpointing trials on Slurm, under random kills and freezes of trials, jobs and the driver.
+
+It fails if anything is lost.
+"""
 
 import collections
 import contextlib
 import os
 import random
 import signal
+import subprocess
+import threading
 import time
 
 import psutil
@@ -13,7 +18,7 @@ from rigs.slurm import SlurmLab
 import jupysweep as js
 from benchmarks import table
 
-TRIALS, STEPS, KILLS = 200, 10, 60
+TRIALS, STEPS, FAULTS = 1200, 10, 1000
 
 
 def train(x):
@@ -24,38 +29,55 @@ def train(x):
         js.report(value=x, total=total, pid=os.getpid(), checkpoint=(step, total))
 
 
-def strike(kind, sweep, lab, rng):
-    """Returns whether there was something to kill."""
+def strike(fault, kind, sweep, lab, rng):
+    """Returns whether there was something to strike."""
     if kind == "job":
         jobs = lab.jobs("RUNNING")
-        return (
-            bool(jobs)
-            and lab.run("scancel", *rng.choice([[], ["--signal=KILL", "--full"]]), rng.choice(jobs)) == ""
+        if jobs and fault == "kill":
+            subprocess.run(["scancel", *rng.choice([[], ["--signal=KILL", "--full"]]), rng.choice(jobs)])
+            return True
+        workers = (
+            p
+            for p in psutil.process_iter(["cmdline"])
+            if str(sweep.path) in " ".join(p.info["cmdline"] or ())
         )
-    pids = [driver.join["pid"] for driver in sweep.view.summary().live.values()]
+        pids = [each.pid for each in workers if "jupysweep.clusters.dask.worker" in each.info["cmdline"]]
+    else:
+        pids = [driver.join["pid"] for driver in sweep.view.summary().live.values()]
     if kind == "trial":
         # Only a row of the attempt that is running now names a process that is still this sweep's.
         attempts = (sweep._store.state.trials[number].attempts[-1] for number in sweep._store.state.running)
         pids = [attempt.rows[-1]["pid"] for attempt in attempts if pids and 0 < len(attempt.rows) < STEPS]
     with contextlib.suppress(psutil.NoSuchProcess, IndexError):
-        psutil.Process(rng.choice(pids)).send_signal(signal.SIGKILL)
+        process = psutil.Process(rng.choice(pids))
+        process.send_signal(signal.SIGKILL if fault == "kill" else signal.SIGSTOP)
+        if fault == "freeze":  # A few outlast the silence after which the others give it up.
+            threading.Timer(rng.choices([rng.uniform(0.2, 3), 70], [49, 1])[0], thaw, [process]).start()
         return True
     return False
 
 
+def thaw(process):
+    with contextlib.suppress(psutil.NoSuchProcess):
+        process.resume()
+
+
 def run():
-    rng, kills, place = random.Random(0), collections.Counter(), js.Slurm(max_jobs=4, slots=2)
+    rng, faults, place = random.Random(0), collections.Counter(), js.Slurm(max_jobs=4, slots=2)
     sweep = js.Sweep(
-        train, {"x": list(range(TRIALS))}, sampler="grid", retries=KILLS, resources=js.Resources(gpus=1)
+        train, {"x": list(range(TRIALS))}, sampler="grid", retries=FAULTS, resources=js.Resources(gpus=1)
     )
     with SlurmLab() as lab:
         while sweep.status != "finished":
             assert sweep.status != "failed", sweep.problems
             sweep.start(place)
-            time.sleep(rng.uniform(0.4, 1.4))
-            if kills.total() < KILLS and sweep.view.summary().running:
-                kind = rng.choices(["trial", "job", "driver"], [6, 3, 1])[0]
-                kills[kind] += strike(kind, sweep, lab, rng)
+            time.sleep(rng.uniform(0.1, 0.7))
+            if faults.total() < FAULTS and sweep.view.summary().running:
+                fault, kind = (
+                    rng.choice(["kill", "freeze"]),
+                    rng.choices(["trial", "job", "driver"], [16, 3, 1])[0],
+                )
+                faults[fault, kind] += strike(fault, kind, sweep, lab, rng)
         left = lab.jobs()
     trials = js.open(sweep.path).trials
     whole = [(step, step * (step + 1) // 2) for step in range(1, STEPS + 1)]
@@ -66,13 +88,19 @@ def run():
             [(r["step"], r["total"]) for r in t.history] == whole for t in trials
         ),
     }
-    assert (kills.total() >= 50, len(trials), set(found.values()), left) == (True, TRIALS, {TRIALS}, []), (
-        kills,
+    assert (faults.total(), len(trials), set(found.values()), left) == (FAULTS, TRIALS, {TRIALS}, []), (
+        faults,
         found,
     )
     return table(
         ("", "measured"),
-        ("Kills", ", ".join(f"{count} of a {kind}" for kind, count in kills.most_common())),
+        *(
+            (
+                f"{fault.title()}s",
+                ", ".join(f"{faults[fault, k]} of a {k}" for k in ("trial", "job", "driver")),
+            )
+            for fault in ("kill", "freeze")
+        ),
         ("Attempts", sum(trial.attempts for trial in trials)),
         *((name, f"{count} of {len(trials)}") for name, count in found.items()),
         ("Jobs left in the queue", len(left)),

@@ -51,7 +51,7 @@ class Control:
         """What `start` does, without showing anything."""
         place = None if on is None else read_place(on)
         with self._store.lock:
-            edits.say_what_is_not_taken(self._store)
+            edits.check_before_start(self._store)
             launch.start(self._store, place, flag(detach, "detach"))
             self._array.forget()
         self.started_on = place
@@ -121,7 +121,7 @@ class Control:
         with self.view.reading() as state:
             before, trial = len(state.stacks), steering.find_trial(state, number)
             self._steer(lambda state: steering.ask_stack(state, number))
-        deadline = time.monotonic() + 10
+        deadline = time.monotonic() + 30
         while time.monotonic() < deadline and trial.state == "running":
             time.sleep(0.05)
             with self.view.reading() as state:

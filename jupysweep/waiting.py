@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 
 from jupysweep.errors import SweepError
 from jupysweep.record.places import recorded_place
+from jupysweep.record.presence import Stalls
 from jupysweep.spec.values import duration_text, printable, seconds
 from jupysweep.views.summary import death_notice
 
@@ -37,7 +38,7 @@ def pauses(
         if isinstance(timeout, int | float) and not timeout
         else seconds(timeout, "timeout")
     )
-    began = time.monotonic()
+    began, stalls = time.monotonic(), Stalls()
     said: set[str] = set()
     while True:
         with view.reading() as state:
@@ -48,6 +49,9 @@ def pauses(
             notice = death_notice(view.folder, state)
         if summary.status == "failed":
             raise SweepError(f"Sweep {view.folder.name!r} failed. {summary.problems[0]}")
+        if stalls.is_recent() and summary.status == "idle" and state.present:
+            yield 0.25
+            continue
         if summary.status == "idle" and state.outcome != "stopped":
             on = f"on=js.{recorded_place(view.folder, state.place)!r}" if state.place else ""
             notice = notice or f"Trials are left and nothing runs them: call start({on})."
@@ -65,4 +69,4 @@ def pauses(
                 f"sweep {view.folder.name!r} is still {summary.status} after {duration_text(limit_s)}, "
                 "and goes on: " + "\n".join([summary.progress, *summary.problems])
             )
-        yield min(0.02 + waited_s / 500, 0.25)
+        yield min(0.02 + waited_s / 500, 2)

@@ -7,12 +7,13 @@ from pathlib import Path
 
 import pytest
 from hypothesis import HealthCheck, settings
-from rigs import network, slurm
+from rigs import network, nfs, slurm
 
 import jupysweep as js
 from jupysweep.record.folder import sweeps_in
 
-ISOLATED = network.isolate()
+ISOLATED = nfs.is_guest() or network.isolate()
+collect_ignore = [] if nfs.is_guest() else ["guest"]
 
 settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
@@ -39,6 +40,10 @@ def _missing(marker):
         return f"{root}pip install torch lightning"
     if marker == "browser" and not shutil.which("chromium"):
         return "apt-get install chromium"
+    if marker == "guest" and not (
+        ISOLATED and shutil.which("linux.uml") and os.path.exists("/usr/sbin/exportfs")
+    ):
+        return f"{root}apt-get install {nfs.PACKAGES}"
     if marker == "root" and not ISOLATED:
         return "root on Linux"
     return None
@@ -46,7 +51,7 @@ def _missing(marker):
 
 def pytest_collection_modifyitems(items):
     """These wait for minutes on Slurm's clocks, so they start first, while other tests can use the cores."""
-    items.sort(key=lambda item: item.path.name != "test_slurm_faults.py")
+    items.sort(key=lambda item: item.path.name not in ("test_slurm_faults.py", "test_guests.py"))
 
 
 def pytest_runtest_setup(item):

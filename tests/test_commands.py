@@ -163,8 +163,8 @@ def test_a_flood_of_output_does_not_grow_the_driver():
     (log,) = sweep.wait().best.log_files
     size = log.stat().st_size
     log.unlink()
-    assert size > 1 << 30
-    assert grown < size / 16
+    assert 50 << 20 < size <= 100 << 20
+    assert grown < 64 << 20
     assert steps(sweep.best) == sorted(set(steps(sweep.best)))
 
 

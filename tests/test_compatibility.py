@@ -159,7 +159,7 @@ def test_imports_point_one_way():
         "clusters search",
         "record trial",
         "spec",
-        "site errors permissions version",
+        "site disk errors permissions version",
     ]
     depth = {name: n for n, names in enumerate(layers) for name in names.split()}
     graph = dict(imports())

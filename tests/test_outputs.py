@@ -52,6 +52,34 @@ def test_a_file_that_trials_write_and_read_becomes_each_ones_own(path, writes, r
     assert f"Trials wrote and read {path}" in sweep.problems[0]
 
 
+@pytest.mark.parametrize(
+    ("writes", "reads"),
+    [
+        ("open(f'ck/epoch{x}.json', 'w').write(x)", "open(min(glob.glob('ck/*'))).read()"),
+        (
+            "[open(f'ck/{n}.txt', 'w').write('') for n in range(250)]; open('ck/block', 'w').write(x)",
+            "open('ck/block').read()",
+        ),
+        ("open('ck/a', 'w').close(); meet('emptied'); open('ck/a', 'a').write(x)", "open('ck/a').read()"),
+        ("import numpy; a = numpy.memmap('ck/a', mode='w+', shape=1); meet('made'); a[0] = int(x)", "a[0]"),
+    ],
+)
+def test_less_plain_ways_to_get_anothers_file(writes, reads):
+    os.mkdir("ck")
+    assert values(both(f"{writes}\nmeet()\nprint('value:', {reads})")) == [1, 2]
+
+
+def test_a_trial_whose_checkpoint_another_has_removed_runs_again():
+    body = """
+os.makedirs("results/checkpoint-1", exist_ok=True); open("results/checkpoint-1/m", "w").write(x)
+meet()
+shutil.rmtree("results/checkpoint-1") if x == "1" else None
+meet("removed")
+print("value:", x if x == "1" else open("results/checkpoint-1/m").read())
+"""
+    assert values(both(body)) == [1, 2]
+
+
 def test_a_file_outside_the_project(tmp_path_factory):
     path = tmp_path_factory.mktemp("scratch") / "best.pt"
     assert values(both(f"open('{path}', 'w').write(x)\nmeet()\nprint('value:', open('{path}').read())")) == [
@@ -84,6 +112,8 @@ assert os.listdir("checkpoints") == [] and not os.path.exists("model.pt")
 os.makedirs("checkpoints/a"); open("checkpoints/a/b", "w").write(x); shutil.copy("checkpoints/a/b", "model.pt")
 meet()
 assert [str(each) for each in pathlib.Path("checkpoints").rglob("b")] == ["checkpoints/a/b"]
+os.symlink(os.path.abspath("model.pt"), "checkpoints/a/best"); open(b"checkpoints/a/c", "wb").close()
+assert open("checkpoints/a/best").read() == x and subprocess.check_output("ls", cwd="checkpoints") == b"a\\n"
 shutil.rmtree("checkpoints/a")
 print("value:", open(os.path.abspath("model.pt")).read())
 """

@@ -63,6 +63,41 @@ def test_what_was_changed_in_the_users_own_modules():
     assert best.metrics["found"][0] == 9 and "changed code in settings.EPOCHS" in said
 
 
+def test_less_direct_ways_to_change_a_module(monkeypatch, workdir):
+    monkeypatch.setenv("IPYTHONDIR", str(workdir / ".ipython"))
+    write(
+        "cfg.py",
+        """
+        TABLE, REGISTRY, A, B, C, _K = {"k": 1}, {}, 1, 1, 1, 1
+        def fill(table, k): table["k"] = k
+        def register(function): REGISTRY["it"] = function
+        def keep(k):
+            global _K
+            _K = k
+        class Config:
+            k = 1
+            @classmethod
+            def choose(cls, k): cls.k = k
+            def override(self, k): self.own = k
+        config = Config()
+        """,
+    )
+    cells = [
+        "import cfg; cfg.fill(cfg.TABLE, 7); cfg.Config.choose(7); cfg.config.override(7); cfg.keep(7)",
+        "for k, v in {'A': 7}.items(): setattr(cfg, k, v)\nvars(cfg).update(B=7)",
+        "%%time\ncfg.C = 7",
+        "@cfg.register\ndef seven(): return 7",
+        "def train(x): return cfg.TABLE['k'] + cfg.Config.k + cfg.config.own + cfg._K + cfg.A + cfg.B + cfg.C"
+        " + cfg.REGISTRY['it']()",
+        f"import jupysweep as js; {RUN}",
+    ]
+    main_program(
+        "from IPython import InteractiveShell\n"
+        f"for cell in {cells!r}: InteractiveShell.instance().run_cell(cell, store_history=True).raise_error()"
+    )
+    assert values(js.open("s")) == [56]
+
+
 def test_an_edit_on_disk_is_not_taken_for_a_setting():
     write("settings.py", "EPOCHS = 1")
     cell = (

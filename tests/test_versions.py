@@ -14,6 +14,7 @@ import pandas
 import pytest
 import scipy.sparse
 from objectives import square
+from sklearn.feature_extraction.text import CountVectorizer
 from sklearn.svm import SVC
 from support import cli, reported, states, until, values, write
 
@@ -48,6 +49,7 @@ def in_a_cell(text):
         lambda n: pandas.DataFrame({f"x{n}": [1]}),
         lambda n: scipy.sparse.eye(3).tocsr() * n,
         lambda n: SVC(C=n),
+        lambda n: CountVectorizer(stop_words=["a"]).fit([f"word{n}"]),
         lambda n: numpy.random.default_rng(n),
         lambda n: (n, numpy.random.default_rng()),
         lambda n: types.SimpleNamespace(inner=Path(str(n))),
@@ -109,6 +111,20 @@ def test_a_config_or_a_variable_that_trials_have_read_is_part_of_the_version(mon
     write("local.yaml", "a: 1"), monkeypatch.setenv("FRACTION", "0.1"), monkeypatch.setenv("UNREAD", "1")
     with pytest.warns(UserWarning, match=r"changed code in local\.yaml, \$FRACTION\. "):
         js.Sweep("train.py", {"x": [1]}, name="s")
+
+
+def test_a_linked_folder_of_configs_and_its_listing_are_part_of_the_version(tmp_path_factory):
+    os.symlink(tmp_path_factory.mktemp("elsewhere"), "configs")
+    write("configs/a.yaml", "1")
+    write(
+        "train.py", "import glob; print('value:', sum(int(open(f).read()) for f in glob.glob('configs/*')))"
+    )
+    js.Sweep("train.py", {"x": [1]}, name="s").run()
+    write("configs/b.yaml", "10")
+    with pytest.warns(UserWarning, match="changed code in .*elsewhere"):
+        sweep = js.Sweep("train.py", {"x": [1]}, name="s")
+    write("configs/a.yaml", "2")
+    assert sweep.run().best.metrics == {"value": 11}
 
 
 @pytest.mark.filterwarnings("ignore:.*changed code")

@@ -38,7 +38,7 @@ def listing() -> list[Json]:
         try:
             summary = open_sweep(path).view.summary()
             row = {"status": summary.status, "progress": summary.progress, "best": summary.best}
-        except SweepError as error:
+        except Exception as error:  # Whatever has happened to one, the others are listed.
             row = {"status": "unreadable", "progress": str(error), "best": ""}
         rows.append({"name": path.name, "path": str(path), **row})
     return rows

@@ -1,6 +1,9 @@
 """How many trials fit on this machine, and how many jobs to hold. No Dask, no Slurm."""
 
 import math
+import os
+import resource
+import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -8,6 +11,8 @@ import psutil
 
 from jupysweep.spec.places import Local, read_gpu_ids
 from jupysweep.spec.resources import Resources
+from jupysweep.spec.values import plural
+from jupysweep.trial.node import limits
 from jupysweep.trial.node.devices import usable_cores, visible_gpus
 
 
@@ -24,7 +29,30 @@ def local_slots(
         slots = int(by_gpus) if resources.gpus else usable_cores() // resources.cores
         if resources.memory_bytes:
             slots = min(slots, psutil.virtual_memory().total // resources.memory_bytes)
-    return int(max(1, min(slots, by_gpus))), gpus
+    slots = int(min(slots, by_gpus))
+    for flag, most in _within_limits(resources).items():
+        if 1 < slots > most:
+            slots = max(1, most)
+            warnings.warn(
+                f"{limits.said(flag)} So only {plural(slots, 'trial')} can run at once.", stacklevel=2
+            )
+    return max(1, slots), gpus
+
+
+def _within_limits(resources: Resources) -> dict[str, int]:
+    """How many trials the process that runs them has the descriptors for, and its user the threads."""
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (files := max(soft, min(hard, 10_240)), hard))
+    found = {"-n": (files - 24) // (4 + 6 * resources.ranks)}
+    if os.geteuid() and 0 < (most := resource.getrlimit(resource.RLIMIT_NPROC)[0]) < 10_000:
+        processes = (each.info for each in psutil.process_iter(["uids", "num_threads"]))
+        used = sum(
+            each["num_threads"] or 1
+            for each in processes
+            if each["uids"] and each["uids"].real == os.getuid()
+        )
+        found["-u"] = (most - used - 8) // (1 + 2 * resources.ranks + resources.cores)
+    return found
 
 
 def check_local(place: Local, resources: Resources) -> None:

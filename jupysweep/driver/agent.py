@@ -15,7 +15,7 @@ from jupysweep.driver.loop import Driver
 from jupysweep.driver.starting import AgentScope
 from jupysweep.errors import BadInput
 from jupysweep.record import presence
-from jupysweep.record.edits import say_what_is_not_taken
+from jupysweep.record.edits import check_before_start
 from jupysweep.record.entries import Departure
 from jupysweep.record.store import Store
 
@@ -43,7 +43,7 @@ def run_agent(
     else:
         slots, gpus = local_slots(resources, slots or srun.allocated_slots(os.environ, resources), gpu_ids)
     slots = min(slots, scope.count or slots)
-    say_what_is_not_taken(store)
+    check_before_start(store)
     ran = 0
     while True:
         # The tasks of an array share one start: after five failures, a later task must not begin anew.

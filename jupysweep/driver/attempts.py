@@ -17,6 +17,7 @@ from jupysweep.search.policy import Policy
 from jupysweep.trial import protocol
 from jupysweep.trial.protocol import Answer, Order, Outcome, ToRunner
 
+MAX_USES = 50  # In an end. The rest are only in the log.
 MAX_CODE_CHANGES = 20  # In one start, under running trials. Each starts the budget again.
 
 
@@ -56,6 +57,7 @@ class RunningAttempt:
         self._halts = False
         self._objective = state.definition.objective
         self._loaded: dict[str, str] = {}
+        self._files: dict[tuple[str, str], str] = {}
         for slot in gang:
             out.add(Send(slot.name, {"op": "run", "order": self._orders[slot.name], "devices": slot.devices}))
 
@@ -71,6 +73,11 @@ class RunningAttempt:
     @property
     def is_over(self) -> bool:
         return len(self._outcomes) == len(self.gang)
+
+    @property
+    def ended_at(self) -> float:
+        """By the wall clock, once its end is in the ledger."""
+        return self._record.end["time"] if self._record.end else 0
 
     @property
     def has_reports(self) -> bool:
@@ -99,7 +106,9 @@ class RunningAttempt:
                 self._answer(slot, message["id"], {"stop": True})
             case "judge":  # An Optuna objective asks, and raises TrialPruned itself.
                 self._out.add(
-                    Judge(lambda: Judged(heard, "pruned" if policy.should_prune(self.trial) else None))
+                    Judge(
+                        lambda: Judged(heard, "pruned" if policy.should_prune(self.trial) else None), "some"
+                    )
                 )
             case "follow":
                 self._followers.append((slot, message))
@@ -155,7 +164,10 @@ class RunningAttempt:
         self._log(fact)
         if policy.judges and not self.told and "advisory" not in report:
             self._out.add(
-                Judge(lambda: Judged(heard, policy.judge(self.trial, report["row"], "checkpoint" in report)))
+                Judge(
+                    lambda: Judged(heard, policy.judge(self.trial, report["row"], "checkpoint" in report)),
+                    "some",
+                )
             )
         else:
             self.judged(Judged(heard, None), now)
@@ -226,6 +238,7 @@ class RunningAttempt:
             self._out.log({"op": "versions", "host": host, "versions": packages})
         if message["files"]:
             self._out.log({"op": "used", **self._about, "files": message["files"]})
+            self._files |= {(kind, path): digest for kind, path, digest in message["files"]}
         self._loaded |= message["loaded"]
         code = self._code()
         if new := {k: v for k, v in self._loaded.items() if k not in state.versions[code].files}:
@@ -263,6 +276,8 @@ class RunningAttempt:
         if self._state.code_changes >= MAX_CODE_CHANGES and self.new_version():
             changed = differing(self._loaded, self._state.versions[self._objective.version].files)
             return f"{changed[0]} keeps changing under the trials. If they write it, name it in outputs=."
+        if outcome["state"] == "limited" and self._slots.busy.total() == 1 == self._slots.limit:
+            return f"Not even one trial can run. {outcome['error']}"
         is_news = outcome["state"] == "blocked" and self._objective == self._state.definition.objective
         return outcome["error"] if is_news else None
 
@@ -300,6 +315,11 @@ class RunningAttempt:
             self._out.log(*self._late_rows)
             self._late_rows = []
         end = decisions.ending(self._state, self.trial, self.told, outcome, self._began_fresh)
+        written = {path for kind, path in self._files if kind in ("wrote", "rewrote")}
+        if used := [[kind, path, digest] for (kind, path), digest in self._files.items() if path in written]:
+            # It may have failed because another trial removed or overwrote one.
+            blamed = [["reread", path, ""] for path in sorted(written) if end["state"] == "failed"]
+            end["used"] = used[:MAX_USES] + blamed[:MAX_USES]
         if (code := self._code()) != self._objective.version:
             end["code"] = code
             if self._record.claim.get("checkpoint"):  # That is the other version's.
@@ -310,9 +330,10 @@ class RunningAttempt:
         """Its end is in the ledger."""
         if self._checkpoint_gap_s or self.trial.state == "complete":
             self._slots.learn(self._checkpoint_gap_s or now - self._began_at)
-        self._out.add(
-            DeleteCheckpoints(self.trial.number, self.number, self.trial.kept_checkpoints, ended=True)
-        )
+        if self.number or self._checkpoint_gap_s or self.trial.state != "complete":
+            self._out.add(
+                DeleteCheckpoints(self.trial.number, self.number, self.trial.kept_checkpoints, ended=True)
+            )
 
     def _log(self, fact: facts.Fact) -> None:
         if self.is_ours:

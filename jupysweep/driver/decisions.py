@@ -7,6 +7,7 @@ from collections.abc import Iterable, Mapping
 from jupysweep.driver.events import Slot
 from jupysweep.errors import did_you_mean
 from jupysweep.record.entries import Departure, End, Entry, Redo, TrialState, leave
+from jupysweep.record.sharing import output_for
 from jupysweep.record.state import State
 from jupysweep.record.trials import TrialRecord
 from jupysweep.spec.values import is_number
@@ -48,7 +49,17 @@ def outgrew_a_job(trial: TrialRecord) -> bool:
 
 def combine(outcomes: list[Outcome]) -> Outcome:
     """A gang's outcome from its nodes', in order of arrival. A lost node is the cause of the others' errors."""
-    for state in ("lost", "evicted", "full", "blocked", "failed", "pruned", "terminated"):
+    for state in (
+        "lost",
+        "evicted",
+        "full",
+        "blocked",
+        "limited",
+        "damaged",
+        "failed",
+        "pruned",
+        "terminated",
+    ):
         if found := [outcome for outcome in outcomes if outcome["state"] == state]:
             return first_cause(found) if state == "failed" else found[0]
     merged = outcomes[0].copy()
@@ -88,6 +99,8 @@ def ending(
         about["saved"] = bool(attempt.checkpoints)
         if new != "waiting":
             about.update({"metrics": metrics, "reports": len(attempt.rows)})
+        if why == "lost":  # Its driver may be about to commit another checkpoint, and delete the one before.
+            about.pop("reports", None)
         if new == "complete" and attempt.rows:
             about["last_step"] = attempt.rows[-1]["step"]
         return about
@@ -96,8 +109,12 @@ def ending(
         again = why == "failed" and trial.failures < definition.retries
         return end("waiting" if again else "failed", why) | {"error": error}
 
-    if trial.starts_afresh or how == "blocked":
+    if trial.starts_afresh or outcome.get("spoiled"):
         return end("waiting", "redone") | {"afresh": True}
+    if how == "damaged" and attempt.claim.get("checkpoint") == trial.attempts[0].claim.get("checkpoint"):
+        return failure(f"The trial cannot go on from its parent: {outcome['words']}", how)
+    if how == "damaged":
+        return end("waiting", how) | {"afresh": True, "words": outcome["words"]}
     if how in ("complete", "pruned", "stretch"):
         for name, sign in zip(definition.metrics, definition.signs, strict=True):
             if is_number(value := metrics.get(name, "")) and not sign * value > -math.inf:
@@ -133,8 +150,14 @@ def redo(state: State) -> tuple[Redo | None, str | None]:
     judged = {path: state.shared[path].spoiled(state.trials) for path in sorted(state.contested)}
     spoiled = {path: numbers for path, numbers in judged.items() if numbers is not None}
     trials = sorted({number for numbers in spoiled.values() for number in numbers})
-    outputs = [path for path in spoiled if path not in state.outputs and not state.shared[path].by_shell]
-    stuck = [path for path, numbers in spoiled.items() if numbers and state.shared[path].by_shell]
+    owned = {path: output_for(path, state.shared[path]) for path in spoiled}
+    cwd = state.definition.objective.key(state.definition.objective.cwd)
+    stuck = [
+        p
+        for p, each in owned.items()
+        if state.shared[p].by_shell or not each or f"{cwd}/".startswith(f"{each}/")
+    ]
+    outputs = sorted({each for path, each in owned.items() if path not in stuck} - set(state.outputs))
     entry = Redo(op="redo", trials=trials, outputs=outputs) if trials or outputs else None
     return entry, cannot_keep_apart(stuck[0]) if stuck else None
 

@@ -83,6 +83,7 @@ class LedgerAdvanced:
     """The state is up to date. If `thorough`, each dead driver has just been named too."""
 
     thorough: bool = False
+    suspects: bool = False  # Whether one may yet turn out to be dead.
 
 
 class AppendWon:

@@ -2,6 +2,7 @@
 
 import os
 
+from jupysweep.disk import write_sparsely
 from jupysweep.permissions import make_private
 from jupysweep.record.folder import Folder
 from jupysweep.spec.command import variables_of
@@ -30,10 +31,11 @@ def answer(folder: Folder, order: Order, request: FileRequest) -> FileAnswer:
                 return {"op": "file", "data": source.read(CHUNK_BYTES)}
         (path if "data" not in request else path.parent).mkdir(parents=True, exist_ok=True)
         if "data" in request:
-            with path.open("ab" if request["offset"] else "wb") as target:
+            with open(os.open(path, os.O_WRONLY | os.O_CREAT, 0o666), "wb") as target:
+                target.truncate(target.seek(request["offset"]))
                 if path.name == PICKLED or (script and variables_of(script["command"])):
                     make_private(target.fileno())
-                target.write(request["data"])
+                write_sparsely(target, request["data"])
                 if request["last"] and relative.startswith(paths["checkpoints"]):
                     target.flush()
                     os.fsync(target.fileno())

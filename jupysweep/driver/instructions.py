@@ -11,6 +11,7 @@ from jupysweep.driver.events import Judged, Proposed, Suggested, Told
 from jupysweep.record.entries import Departure, Entry
 from jupysweep.record.facts import Fact
 from jupysweep.record.state import State
+from jupysweep.search.policy import Logs
 from jupysweep.trial.protocol import FileRequest, Order, ToRunner
 
 
@@ -35,9 +36,10 @@ class Sync:
 
 @dataclass(frozen=True)
 class Refresh:
-    """Read what is new. If `thorough`, also look for dead drivers."""
+    """Read the ledger, and other drivers' `logs`: none, some or all. If `thorough`, also look for dead drivers."""
 
     thorough: bool = False
+    logs: Logs = "none"
 
 
 @dataclass(frozen=True)
@@ -53,6 +55,7 @@ class Judge:
     """Read what other drivers have reported, and then do the work."""
 
     work: Callable[[], Judged]
+    logs: Logs
 
 
 @dataclass(slots=True)

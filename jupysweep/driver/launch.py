@@ -16,6 +16,7 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 from jupysweep.clusters import registry
+from jupysweep.disk import patient
 from jupysweep.driver.events import Stop
 from jupysweep.driver.recovery import recover_dead_drivers
 from jupysweep.permissions import make_private
@@ -37,7 +38,8 @@ _attached: list[tuple[Store, str, Callable[[], object], threading.Thread]] = []
 
 def join(store: Store, entry: Join) -> str | None:
     """Enter a new driver in the ledger, and return its name; or None, if it would be a second Dask driver."""
-    store.folder.facts(entry["driver"]).touch()
+    store.folder.prepare()
+    patient(store.folder.facts(entry["driver"]).touch)()
     if store.publish(lambda state: [] if entry["kind"] == "dask" and _dask_join(state) else [entry]):
         return entry["driver"]
     store.folder.facts(entry["driver"]).unlink()
@@ -99,6 +101,7 @@ def _say_what_is_ignored(store: Store, joined: Join, given: Place | None, detach
 
 def _start_process(store: Store, place: Place, detach: bool) -> None:
     settings = {"path": str(store.folder.path), "place": place.to_json(), "detach": detach}
+    store.folder.prepare()
     early = store.folder.drivers / f".{secrets.token_hex(4)}.log"
     with early.open("wb") as log:
         make_private(log.fileno())

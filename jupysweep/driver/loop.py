@@ -4,6 +4,8 @@ import base64
 import collections
 import contextlib
 import functools
+import json
+import math
 import os
 import pickle
 import queue
@@ -11,6 +13,7 @@ import time
 from typing import assert_never
 
 from jupysweep.clusters.events import Noted
+from jupysweep.disk import patient
 from jupysweep.driver import decisions, file_transfer, recovery
 from jupysweep.driver import events as ev
 from jupysweep.driver import instructions as do
@@ -24,9 +27,10 @@ from jupysweep.record.entries import Departure
 from jupysweep.record.state import State
 from jupysweep.record.store import Store
 from jupysweep.search.choosing import policy_for
-from jupysweep.search.policy import Policy
+from jupysweep.search.policy import Logs, Policy
 
-REFRESH_S = 0.1
+TURN_S = 0.1
+LOG_EVERY_S = 30.0  # With no decision to make, one log of another driver is read in this time.
 _RESERVE_BYTES = 1 << 18
 
 
@@ -45,6 +49,7 @@ class Driver:
         self._reserve = store.folder.drivers / f"{name}.reserve"
         self._due: dict[str, float] = {}
         self._wait_s = 0.0
+        self._read_at = self._logs_read_at = self._steered_at = time.monotonic()
         self._closing = False
         self._departure: Departure | None = None
         self.launched = 0
@@ -55,7 +60,7 @@ class Driver:
         store.write_as(self._name)
         try:
             # Room to write down why it stopped, should the disk fill.
-            self._reserve.write_bytes(os.urandom(_RESERVE_BYTES))
+            patient(self._reserve.write_bytes)(os.urandom(_RESERVE_BYTES))
             home = Home(str(folder.path), folder.id, dict(os.environ))
             self._machine = Machine(
                 store.state, self._name, home, self._scope, self._policy_for, time.monotonic()
@@ -67,7 +72,7 @@ class Driver:
         except Exception as error:
             # Its last facts may not fit on the disk. Its attempts end where the folder says that they were.
             departure = Departure(outcome="failed", error=failure(error).error)
-            self._reserve.unlink(missing_ok=True)
+            patient(self._reserve.unlink)(missing_ok=True)
             Store(folder).publish(lambda state: decisions.death_entries(state, self._name, departure))
             return departure
 
@@ -88,16 +93,19 @@ class Driver:
                 self._handle(failure(error))
 
     def _turn(self) -> None:
-        wait_s, self._wait_s = self._wait_s, REFRESH_S
+        wait_s, self._wait_s = self._wait_s, TURN_S
         with contextlib.suppress(queue.Empty):
             self._handle(self._inbox.get(timeout=wait_s))
             for _ in range(self._inbox.qsize()):
                 self._handle(self._inbox.get_nowait())
         self._keep_house()
-        if self._is_due("refresh", REFRESH_S):
-            self._handle(self._refresh(thorough=False))
+        # Steering is looked for less and less often, and by a crowd of drivers no more often than by a few.
+        quiet_s = time.monotonic() - self._steered_at
+        most_s = min(5 + len(self._store.state.present) / 2, 25) if self._scope.agent else 1
+        if time.monotonic() >= self._read_at + min(max(TURN_S, quiet_s / 10), most_s):
+            self._handle(self._refresh(do.Refresh()))
         self._handle(ev.Tick())
-        self._store.flush()
+        self._store.log.flush(sync=False)
 
     def _leave(self) -> Departure:
         self._sampler.close(wait=False)
@@ -106,8 +114,8 @@ class Driver:
             if isinstance(event := self._inbox.get(), Noted | ev.Heard):
                 with contextlib.suppress(Exception):
                     self._handle(event)
-        self._store.flush()
-        self._reserve.unlink(missing_ok=True)
+        self._store.log.flush(sync=False)
+        patient(self._reserve.unlink)(missing_ok=True)
         self._handle(Noted({"op": "alive", "time": time.time()}))
         self._handle(ev.ExecutorClosed())
         self.launched = self._machine.starter.launched
@@ -116,11 +124,11 @@ class Driver:
 
     def _keep_house(self) -> None:
         state = self._store.state
-        if self._is_due("heartbeat", min(presence.HEARTBEAT_S, presence.LAPSE_S / 5)):
-            self._store.folder.facts(self._name).touch()
-        if self._is_due("alive", 30):
+        self._dead_drivers.stalls.is_recent()
+        self._store.log.beat(presence.HEARTBEAT_S)
+        if self._is_due("alive", 60):
             self._handle(Noted({"op": "alive", "time": time.time()}))
-        if len(state.present) > 1 and self._is_due("dead drivers", 1):
+        if len(state.present) > 1 and self._is_due("dead drivers", max(1, len(state.present) / 8)):
             self._name_the_dead()
 
     def _is_due(self, what: str, every_s: float) -> bool:
@@ -141,29 +149,29 @@ class Driver:
         store, folder = self._store, self._store.folder
         match instruction:
             case do.Log(fact):
-                store.log(fact)
+                store.log.add(json.dumps(fact, separators=(",", ":")).encode() + b"\n")
             case do.Send(slot, message):
                 self._executor.send(slot, message)
-            case do.Judge(work):
+            case do.Judge(work, logs):
                 if len(store.state.present) > 1:
-                    store.refresh()
+                    self._read(logs)
                 return work()
             case do.Append(entries, sync):
-                store.flush(sync=sync)
+                store.log.flush(sync=sync)
                 if store.append(entries):
                     return ev.AppendWon()
-                store.refresh()
+                self._read("none")
                 return ev.AppendLost()
             case do.Sync():
-                store.flush(sync=True)
-                store.refresh()
+                store.log.flush(sync=True)
+                self._read("none")
                 return ev.Synced()
-            case do.Refresh(thorough):
-                return self._refresh(thorough)
+            case do.Refresh():
+                return self._refresh(instruction)
             case do.Consult(consult, slow):
                 return self._sampler.run(consult) if slow else consult()
             case do.DeleteCheckpoints(trial, attempt, keep, ended):
-                if old := checkpoints.superseded(folder, trial, attempt, keep, ended):
+                if old := patient(checkpoints.superseded)(folder, trial, attempt, keep, ended):
                     self._chores.run(functools.partial(checkpoints.remove, old))
             case do.SetDemand(demand):
                 self._executor.want(demand)
@@ -186,15 +194,24 @@ class Driver:
                 assert_never(instruction)
         return None
 
-    def _refresh(self, thorough: bool) -> ev.LedgerAdvanced:
-        self._store.refresh()
-        if thorough and self._scope.agent:
-            self._name_the_dead()
-        return ev.LedgerAdvanced(thorough)
+    def _read(self, logs: Logs) -> None:
+        now, state = time.monotonic(), self._store.state
+        steered = state.paused, state.given, len(state.stack_requests)
+        count = int((now - self._logs_read_at) / LOG_EVERY_S) + {"none": 0, "some": 2, "all": math.inf}[logs]
+        self._store.refresh(count)
+        self._read_at, self._logs_read_at = now, now if count else self._logs_read_at
+        if steered != (state.paused, state.given, len(state.stack_requests)):
+            self._steered_at = now
 
-    def _name_the_dead(self) -> None:
-        dead = self._dead_drivers.find()
+    def _refresh(self, refresh: do.Refresh) -> ev.LedgerAdvanced:
+        self._read(refresh.logs)
+        if refresh.thorough and self._scope.agent:
+            self._name_the_dead(now=True)
+        return ev.LedgerAdvanced(refresh.thorough, self._dead_drivers.has_suspects)
+
+    def _name_the_dead(self, now: bool = False) -> None:
+        dead = self._dead_drivers.find(now)
         if dead:
-            self._store.refresh()  # For all that they wrote.
+            self._read("all")  # For all that they wrote.
         for name in dead:
             self._machine.handle(ev.DriverDied(name), time.monotonic())

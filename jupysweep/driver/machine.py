@@ -68,11 +68,11 @@ class Machine:
         self._enqueues: list[tuple[str, Enqueue]] = []
         self._dead: dict[str, None] = {}
         self._appending = _Append()
-        self._must_read = False
-        self._generation = state.generation
+        self._must_read = self._suspects = False
+        self._generation, self._looked_at = state.generation, -1
         self._demand = Demand()
         self._stacks_asked = len(state.stack_requests)
-        self._fresh = self._thorough = False  # Whether the state has been read since the last tick, and how.
+        self._informed = self._thorough = False  # What has been read since the last tick.
         self.departure: Departure | None = None
         self._give_up_at = 0.0
         self._closing = self._closed = False
@@ -88,7 +88,7 @@ class Machine:
             case ev.Heard() | ev.SlotWithdrawn() | ev.SlotLost() | ev.Judged():
                 self._hear(event, now)
             case ev.Tick():
-                self._fresh = self._thorough = False
+                self._informed = self._thorough = False
                 return True
             case ev.SlotOffered():
                 self.slots.offer(event.slot, now)
@@ -159,9 +159,9 @@ class Machine:
     def _recorded(
         self, event: ev.LedgerAdvanced | ev.AppendWon | ev.AppendLost | ev.Synced, now: float
     ) -> None:
-        self._fresh = True
         if isinstance(event, ev.LedgerAdvanced):
             self._thorough = self._thorough or event.thorough
+            self._suspects = event.suspects if event.thorough else self._suspects
         elif isinstance(event, ev.Synced):
             unsynced, self._unsynced = self._unsynced, {}
             for attempt in unsynced:
@@ -273,8 +273,9 @@ class Machine:
     def _ask_what_to_start(self, now: float) -> bool:
         if not self.slots.free or self.starter.proposing or not self.starter.startable(self._policy, now):
             return False
-        if not self._fresh and len(self._state.present) > 1:
-            self._out.add(do.Refresh())
+        if not self._informed and len(self._state.drivers) > 1:
+            self._out.add(do.Refresh(logs=self._policy.needs))
+            self._informed = True
             return True
         return self.starter.propose(self._policy, now) and not self._policy.slow
 
@@ -312,6 +313,10 @@ class Machine:
 
     def _ended(self, attempt: RunningAttempt, now: float) -> None:
         policy = self._policy
+        if (outcome := attempt.outcome(now))["state"] == "limited":
+            self.slots.limit = max(1, min(self.slots.limit, self.slots.busy.total() - 1))
+            text = f"{outcome['error']} At most {self.slots.limit:g} now run at once."
+            self._out.log({"op": "problem", "key": "limit", "text": text, "time": attempt.ended_at})
         self._forget(attempt)
         attempt.ended(now)
         if not self._closed and (tell := policy.tell(attempt.trial)):
@@ -347,10 +352,18 @@ class Machine:
         elif demand.trials or self.starter.proposing or self._out.consulting:
             return
         elif not self._thorough:
-            self._out.add(do.Refresh(thorough=True))
+            if (
+                not self._scope.agent
+                and (state.running or state.paused)
+                and self._looked_at == state.revision
+            ):
+                return  # Nothing can have become final.
+            self._looked_at = state.revision
+            is_last = not state.running or state.failed_since_start
+            self._out.add(do.Refresh(thorough=True, logs="all" if is_last else "none"))
         elif not state.running and (verdict := self._verdict(now)):
             self._leave(verdict, now)
-        elif self._scope.agent:
+        elif self._scope.agent and not (self._suspects and state.running):
             self._leave({"why": "idle"}, now)
 
     def _verdict(self, now: float) -> Departure | None:

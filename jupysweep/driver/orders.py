@@ -37,6 +37,7 @@ def orders_for(home: Home, state: State, trial: TrialRecord, gang: list[Slot], j
             "run_id": layout.run_id(home.id, number),
             "timeout_s": definition.trial_timeout,
             "seed": _seed(code["seed"], number, *[trial.failures] * bool(trial.failures)),
+            "has_worked": code["version"] in state.working_code,
             "code": code,
             "call": call,
             "script": script,

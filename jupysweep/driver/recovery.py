@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import math
 import time
 
 from jupysweep.clusters.slurm import commands as slurm
@@ -11,18 +12,50 @@ from jupysweep.record.state import DriverRecord
 from jupysweep.record.store import Store
 
 ASK_SLURM_EVERY_S = 30.0
+WATCHED = 2  # Each driver reads the heartbeats of the next ones in a ring, so that the cost does not grow.
 
 
 class DeadDriverCheck:
+    """
+    Attributes:
+        has_suspects: Whether one is silent that may only have been cut off, as this one was, or as all may have been
+            just before this one came.
+    """
+
     def __init__(self, store: Store, own_name: str | None = None) -> None:
         self._store, self._own_name = store, own_name
-        self._asked_at = -ASK_SLURM_EVERY_S
+        self._asked_at = self._read_at = -math.inf
+        self._began_at = time.monotonic()
+        self.stalls = presence.Stalls()
+        self.has_suspects = False
 
-    def find(self) -> list[str]:
-        store = self._store
-        others = {name: each for name, each in store.state.present.items() if name != self._own_name}
-        dead = [name for name, driver in others.items() if not presence.is_alive(store.folder, driver)]
+    def find(self, now: bool = False) -> list[str]:
+        """Heartbeats are read only now and then, unless it is needed `now`."""
+        names = list(self._store.state.present)
+        first = names.index(self._own_name) + 1 if self._own_name in names else 0
+        ring = (name for name in names[first:] + names[:first] if name != self._own_name)
+        others = {name: self._store.state.present[name] for name in ring}
+        known = {name: presence.by_its_process(driver) for name, driver in others.items()}
+        dead = [name for name in others if known[name] is False]
+        if time.monotonic() >= self._read_at + (
+            0 if now and not self.has_suspects else presence.HEARTBEAT_S * (1 if now else 3)
+        ):
+            dead += self._lapsed([driver for name, driver in others.items() if known[name] is None])
         return list(dict.fromkeys(dead + self._ended_by_slurm(others)))
+
+    def _lapsed(self, drivers: list[DriverRecord]) -> list[str]:
+        silent, heard = {}, 0
+        for driver in drivers:
+            if (silent_s := presence.silent_s(self._store.folder, driver)) >= presence.LAPSE_S:
+                silent[driver.join["driver"]] = silent_s
+            elif self._own_name and (heard := heard + 1) == WATCHED:
+                break
+        self._read_at = time.monotonic()
+        is_new = self._own_name and self._read_at < self._began_at + presence.LAPSE_S
+        limit_s = math.inf if self.stalls.is_recent() else 10 * presence.LAPSE_S if is_new else 0
+        dead = [name for name, silent_s in silent.items() if silent_s > limit_s]
+        self.has_suspects = len(dead) < len(silent)
+        return dead
 
     def _ended_by_slurm(self, drivers: dict[str, DriverRecord]) -> list[str]:
         in_jobs = {name: job for name, each in drivers.items() if (job := each.join.get("slurm_job"))}

@@ -15,6 +15,7 @@ class Slots:
         self._out = out
         self.free: dict[str, Slot] = {}
         self.busy: collections.Counter[str] = collections.Counter()
+        self.limit = math.inf  # Trials at once, lowered when the host's own limits are met.
         self.closed: frozenset[str] = frozenset()
         self.deadlines: dict[str, float] = {}
         self._first_seen: dict[str, float] = {}

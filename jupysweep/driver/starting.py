@@ -128,7 +128,11 @@ class Starter:
 
     def _room(self, now: float) -> float:
         own = self._scope.count - self.launched if self._scope.count else _UNBOUNDED
-        return 0 if self.timed_out(now) else min(own, budget.room(self._state))
+        return (
+            0
+            if self.timed_out(now)
+            else min(own, budget.room(self._state), max(0, self._slots.limit - self._slots.busy.total()))
+        )
 
     def _new(self, policy: Policy) -> float:
         return 0 if self._scope.tag is not None else min(budget.new_trials(self._state), policy.available())

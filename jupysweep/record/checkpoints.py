@@ -1,4 +1,4 @@
-"""Find the checkpoints that are no longer needed. Their folders are named ATTEMPT-STEP-SERIAL."""
+"""Find the checkpoints that are no longer needed. Their folders are named ATTEMPT-STEP-SERIAL_FILES_BYTES."""
 
 import os
 import shutil
@@ -24,7 +24,7 @@ def superseded(folder: Folder, number: int, attempt: int, keep: list[str], ended
         if parent / name in kept or len(parts) != 3 or not parts[0].isdigit() or int(parts[0]) > attempt:
             continue
         older = int(parts[0]) < attempt
-        if older or ended or (parts[1] != "draft" and int(parts[2]) < int(kept[0].name.rpartition("-")[2])):
+        if older or ended or (parts[1] != "draft" and _serial(name) < _serial(kept[0].name)):
             found.append(parent / name)
     return found
 
@@ -32,3 +32,7 @@ def superseded(folder: Folder, number: int, attempt: int, keep: list[str], ended
 def remove(paths: list[Path]) -> None:
     for path in paths:
         shutil.rmtree(path, ignore_errors=True)
+
+
+def _serial(name: str) -> int:
+    return int(name.rpartition("-")[2].partition("_")[0])

@@ -30,6 +30,8 @@ def open_store(name_or_path: str | os.PathLike[str]) -> Store:
             store = Store(Folder(Path(os.path.abspath(path))))
             if not store.state.given:
                 raise SweepError(f"{path} was cut short while it was being created. Create the sweep again.")
+            for words in store.state.damage.values():
+                warnings.warn(words, stacklevel=3)
             return store
     hint = did_you_mean(given, [path.name for path in sweeps_in(root)])
     raise BadInput(f"there is no sweep {given!r} in {root}.{hint or ' Give the path of its folder.'}")

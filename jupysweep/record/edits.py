@@ -5,7 +5,8 @@ import os
 import warnings
 from typing import Any
 
-from jupysweep.errors import BadInput
+from jupysweep.errors import BadInput, SweepError
+from jupysweep.record import budget
 from jupysweep.record.entries import Entry
 from jupysweep.record.folder import Folder
 from jupysweep.record.state import State
@@ -17,6 +18,7 @@ from jupysweep.spec.code.meaning import meaning
 from jupysweep.spec.code.snapshot import Snapshot, read_live
 from jupysweep.spec.objective import Objective, read_objective
 from jupysweep.spec.values import Json
+from jupysweep.trial.node.files import damaged_code
 from jupysweep.trial.site.frozen import Manifest
 
 
@@ -52,7 +54,7 @@ def version_of(state: State, snapshot: Snapshot) -> str:
 
 
 def freeze(folder: Folder, snapshot: Snapshot) -> Objective:
-    objective, files = snapshot.stored(path.read_bytes() for path in folder.code.glob("*.files"))
+    objective, files = snapshot.stored(folder.code)
     folder.keep_code(files)
     return dataclasses.replace(objective, home=str(folder.path))
 
@@ -81,10 +83,15 @@ def take_edits(store: Store, given: Any) -> None:
     store.publish(entries)
 
 
-def say_what_is_not_taken(store: Store) -> None:
-    """Before a start: name the edits that trials will not run, and refuse variables that they would lack."""
+def check_before_start(store: Store) -> None:
+    """Name the edits that trials will not run. Refuse to start without the code, or a variable that it reads."""
     state = store.refresh()
     objective = state.definition.objective
+    files = filter(None, [objective.file, objective.settings, objective.snapshot, *objective.packs])
+    if not budget.is_spent(state) and (
+        error := damaged_code((str(store.folder.code / each) for each in files), not state.drivers)
+    ):
+        raise SweepError(error)
     if objective.parts is None:
         return
     version = state.versions[objective.version]

@@ -12,6 +12,7 @@ NoteKind = Literal["suggested", "system", "user", "run"]
 
 class _Entry(TypedDict):
     time: NotRequired[float]  # The store adds it, by the writer's clock.
+    logged: NotRequired[tuple[str, int]]  # And a driver's name, with how many bytes of its log are on disk.
 
 
 class Define(_Entry):
@@ -169,6 +170,9 @@ class End(_Entry):
     halts: NotRequired[bool]  # It called `study.stop()`.
     code: NotRequired[str]  # The version that it turned out to run, if that is not its claim's.
     afresh: NotRequired[bool]  # The next attempt takes nothing over.
+    used: NotRequired[
+        list[list[str]]
+    ]  # Its facts about the shared files that it wrote, for those who read no log.
 
 
 Entry = (

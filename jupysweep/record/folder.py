@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import contextlib
 import json
+import math
 import os
 import secrets
 import time
 from pathlib import Path
 from typing import Any
 
+from jupysweep.disk import patient
 from jupysweep.errors import BadInput, SweepError, brief
 from jupysweep.permissions import make_private
 from jupysweep.record import layout
@@ -41,11 +43,13 @@ def check_name(name: Any) -> str:
 
 
 def is_sweep(path: Path) -> bool:
-    return (path / _MARKER).is_file()
+    return os.path.isfile(path / _MARKER) or any(
+        os.path.isfile(path / "ledger" / n) for n in ("0.json", "1.json")
+    )
 
 
 def sweeps_in(root: Path) -> list[Path]:
-    return sorted(marker.parent for marker in root.glob(f"*/{_MARKER}"))
+    return sorted(filter(is_sweep, root.glob("*/")))
 
 
 def hide_from_git(folder: Path) -> None:
@@ -55,40 +59,69 @@ def hide_from_git(folder: Path) -> None:
 
 def publish(path: str | Path, data: bytes, private: bool = False) -> bool:
     """Create a file, whole and on disk, unless it exists. Of any number of racing hosts, one gets True."""
-    draft = os.path.join(os.path.dirname(path), f".{secrets.token_hex(8)}")
+    draft = _draft(os.path.dirname(path), data, private)
     try:
-        with open(draft, "wb") as file:
+        return _link(draft, path)
+    finally:
+        with contextlib.suppress(OSError):
+            os.unlink(draft)
+
+
+@patient
+def _draft(folder: str, data: bytes, private: bool) -> str:
+    path = os.path.join(folder, f".{secrets.token_hex(8)}")
+    try:
+        with open(path, "xb") as file:
             if private:
                 make_private(file.fileno())
             file.write(data)
             file.flush()
             os.fsync(file.fileno())
-        try:
-            os.link(draft, path)
-        except FileExistsError:
-            # NFS repeats a link whose reply was lost, and then reports the first one's success as a clash.
-            return os.stat(draft).st_nlink == 2
-        return True
-    finally:
-        with contextlib.suppress(FileNotFoundError):
-            os.unlink(draft)
+    except OSError:
+        with contextlib.suppress(OSError):
+            os.unlink(path)
+        raise
+    return path
+
+
+@patient
+def _link(draft: str, path: str | Path) -> bool:
+    try:
+        os.link(draft, path)
+    except FileExistsError:
+        # A link whose reply was lost is repeated, and the first one's success then shows as a clash.
+        return os.stat(draft).st_ino == os.stat(path).st_ino
+    return True
+
+
+@patient
+def _make_parts(path: Path) -> None:
+    there = os.listdir(path) if path.is_dir() else []
+    for part in (each for each in _PARTS if each not in there):
+        (path / part).mkdir(parents=True, exist_ok=True)
+        make_private(path / part) if part in _PRIVATE else None
+    hide_from_git(path)
 
 
 class Folder:
     def __init__(self, path: Path) -> None:
         self.path = path
         try:
-            marker = json.loads((path / _MARKER).read_bytes())
+            marker = json.loads(patient((path / _MARKER).read_bytes)())
             version, self.id = marker["format"], str(marker["id"])
-        except (ValueError, KeyError, TypeError) as error:
-            raise SweepError(f"{path / _MARKER} is not a sweep's marker ({error!r}). Restore it.") from None
+        except (FileNotFoundError, ValueError, KeyError, TypeError) as error:
+            raise SweepError(
+                f"{path / _MARKER} is {'missing' if isinstance(error, OSError) else 'damaged'}. Restore it; or write "
+                f'{{"format": {FORMAT}, "id": "new"}} there, which changes only the trials\' run ids.'
+            ) from None
         if version not in range(1, FORMAT + 1):
             raise SweepError(
                 f"{path} has format {version}, and this jupysweep reads up to {FORMAT}. Upgrade jupysweep."
             )
-        self._format = version
+        self._format, self._is_ready = version, False
         self.ledger, self.drivers, self.code = path / "ledger", path / "drivers", path / "code"
         self.jobs = path / "jobs"
+        self._skew_s, self._clock_read_at = 0.0, -math.inf
 
     @classmethod
     def create(cls, path: Path) -> Folder:
@@ -98,11 +131,7 @@ class Folder:
                 ours = (*_PARTS, _MARKER)
                 if any(name not in ours and not name.startswith(".") for name in os.listdir(path)):
                     raise BadInput(f"{path} holds other files and is not a sweep. Choose another name.")
-            for part in _PARTS:
-                (path / part).mkdir(parents=True, exist_ok=True)
-            for part in _PRIVATE:
-                make_private(path / part)
-            hide_from_git(path)
+            _make_parts(path)
             if not is_sweep(path):
                 publish(path / _MARKER, json.dumps({"format": FORMAT, "id": secrets.token_hex(4)}).encode())
         except OSError as error:
@@ -116,8 +145,13 @@ class Folder:
     def relative(self, path: Path) -> str:
         return str(path)[len(str(self.path)) + 1 :]
 
-    def upgrade(self) -> None:
-        """Call this before writing. What format 1 holds means the same in format 2, so only the marker changes."""
+    def prepare(self) -> None:
+        """Call this before writing. A copy may have dropped its empty folders; of format 1, only the marker changes."""
+        if not self._is_ready:
+            _make_parts(self.path)
+            for part in _PRIVATE:
+                make_private(self.path / part)
+            self._is_ready = True
         if self._format < FORMAT:
             draft = self.path / f".{secrets.token_hex(8)}"
             publish(draft, json.dumps({"format": FORMAT, "id": self.id}).encode())
@@ -125,9 +159,14 @@ class Folder:
             self._format = FORMAT
 
     def keep_code(self, files: dict[str, bytes]) -> None:
+        """One that is there already is kept, unless it has been cut short."""
+        self.prepare()
         for name, data in files.items():
-            if not (self.code / name).exists():
-                publish(self.code / name, data, private=True)
+            with contextlib.suppress(FileNotFoundError):
+                if (self.code / name).stat().st_size >= len(data):
+                    continue
+                (self.code / name).unlink()
+            publish(self.code / name, data, private=True)
 
     def run_id(self, number: int) -> str:
         return layout.run_id(self.id, number)
@@ -150,18 +189,29 @@ class Folder:
 
     def now(self) -> float:
         """The time by the clock that stamps this folder's files, which need not be this host's."""
-        clock = self.drivers / ".clock"
-        try:
-            clock.touch()
-            return clock.stat().st_mtime
-        except OSError:  # A reader with no right to write has only its own clock.
-            return time.time()
+        if time.monotonic() > self._clock_read_at + 300:
+            clock, began = self.drivers / ".clock", time.monotonic()
+            with contextlib.suppress(OSError):  # A reader with no right to write has only its own clock.
+                clock.touch()
+                skew_s = clock.stat().st_mtime - time.time()
+                if time.monotonic() < began + 1:
+                    self._skew_s, self._clock_read_at = skew_s, began
+        return time.time() + self._skew_s
 
+    @patient
     def age_s(self, path: Path) -> float | None:
         """Seconds since a file here was last written; None if there is none."""
+        now = self.now()  # First, so that a stall in between makes it seem younger.
         try:
-            with path.open("rb") as file:  # On NFS only opening a file refreshes its cached times.
-                written = os.fstat(file.fileno()).st_mtime
+            with contextlib.suppress(
+                PermissionError
+            ):  # On NFS only opening a file refreshes its cached times.
+                os.close(os.open(path, os.O_RDONLY))
+            return max(0.0, now - path.stat().st_mtime)
         except FileNotFoundError:
             return None
-        return max(0.0, self.now() - written)
+
+    def silent_s(self, number: int, attempt: int) -> float:
+        """Seconds since a running attempt last reported or printed."""
+        age_s = self.age_s(self.output(number, attempt))
+        return (self.age_s(self.trial_dir(number)) or 0) if age_s is None else age_s

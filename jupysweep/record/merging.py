@@ -4,10 +4,11 @@ import json
 import os
 import shutil
 import warnings
+from pathlib import Path
 from typing import get_args
 
 from jupysweep.errors import BadInput
-from jupysweep.record import budget, presence
+from jupysweep.record import budget, layout, presence
 from jupysweep.record.entries import Claim, End, Entry, NoteKind, leave
 from jupysweep.record.facts import Report
 from jupysweep.record.folder import publish
@@ -29,6 +30,7 @@ def merge_into(target: Store, sources: list[Store]) -> int:
     """Returns how many trials were new. They get new numbers, and keep their logs, files and checkpoints."""
     if target.refresh().present:
         raise BadInput(f"{target.folder.name} has a driver. Stop it before you merge.")
+    _move_in(target)
     goal = target.state.definition.goal
     for source in sources:
         if source.state.definition.goal != goal:
@@ -61,6 +63,7 @@ def _merge_one(target: Store, source: Store) -> int:
         new = [trial for trial in new if trial.number not in numbers]
     if not new:
         return 0
+    target.folder.prepare()
     join = presence.joining(os.getpid(), "merge") | {"source": str(source.folder.path)}
     driver, first = join["driver"], len(target.state.trials)
     shared_epoch = _shared_epoch(target.state, source.state)
@@ -68,12 +71,11 @@ def _merge_one(target: Store, source: Store) -> int:
     entries: list[Entry] = []
     for number, trial in enumerate(new, first):
         facts += [{"op": "report", "trial": number, "attempt": 0, "row": row} for row in trial.history]
-        _check_unchanged(target.refresh(), target, first)
         counts = codes[trial.code] in target.state.family
-        checkpoint = _copy_files(target, source, trial, number)
+        checkpoint = _copy_files(target.folder.path / f".merge-{driver}", source, trial, number)
         claim, end = _as_one_attempt(trial, number, driver, checkpoint, shared_epoch if counts else None)
         entries += [claim | {"code": codes[trial.code], "foreign": not counts}, end]
-    # The files and the log are in place before one entry makes all of it part of the sweep.
+    # The files take their trials' numbers only once one entry has claimed those.
     publish(target.folder.facts(driver), "".join(json.dumps(fact) + "\n" for fact in facts).encode())
 
     def decide(state: State) -> list[Entry]:
@@ -86,8 +88,10 @@ def _merge_one(target: Store, source: Store) -> int:
         whole = len(points) == budget.points(state) and not state.waiting
         return [join, *entries, leave(driver, {"outcome": "finished"} if whole else {})]
 
-    target.publish(decide)
-    target.refresh()
+    try:
+        target.publish(decide)
+    finally:
+        _move_in(target, driver)
     return len(new)
 
 
@@ -141,28 +145,41 @@ def _shared_epoch(one: State, other: State) -> int | None:
 
 
 def _check_unchanged(state: State, target: Store, trials: int) -> None:
-    """A driver that has joined would give its trials the numbers whose files are being written."""
+    """The log that is written already has the trials' numbers in it."""
     if state.present or len(state.trials) != trials:
         raise BadInput(f"{target.folder.name} was started during the merge. Stop it, and merge again.")
 
 
-def _copy_files(target: Store, source: Store, trial: TrialRecord, number: int) -> str | None:
+def _move_in(target: Store, abandoned: str = "") -> None:
+    """Finish each merge that the ledger has, also one that was cut short."""
+    for staged in target.folder.path.glob(".merge-*"):
+        driver = staged.name.removeprefix(".merge-")
+        if driver in target.refresh().drivers:
+            for each in staged.glob("*/*"):
+                place = target.folder.path / each.relative_to(staged)
+                shutil.rmtree(place, ignore_errors=True)
+                each.replace(place)
+        if (
+            driver in (abandoned, *target.state.drivers)
+            or target.folder.now() > staged.stat().st_mtime + 86400
+        ):
+            shutil.rmtree(staged, ignore_errors=True)
+
+
+def _copy_files(staged: Path, source: Store, trial: TrialRecord, number: int) -> str | None:
     """Returns the checkpoint's new path."""
-    here, there = target.folder, source.folder
-    for new, old in (
-        (here.trial_dir(number), there.trial_dir(trial.number)),
-        (here.checkpoints(number), there.checkpoints(trial.number)),
-    ):
-        shutil.rmtree(new, ignore_errors=True)  # What a merge that was cut short left.
-        if old.is_dir():
-            shutil.copytree(old, new, symlinks=True)
+    there = source.folder
+    (staged / "output").mkdir(parents=True, exist_ok=True)
+    for part in (layout.trial_dir, layout.checkpoints):
+        if (old := there.path / part(trial.number)).is_dir():
+            shutil.copytree(old, staged / part(number), symlinks=True)
     for rank in range(trial.attempts[-1].claim["ranks"]):
-        with here.output(number, 0, rank).open("wb") as joined:
+        with (staged / layout.output(number, 0, rank)).open("wb") as joined:
             for path in (there.output(trial.number, attempt, rank) for attempt in range(len(trial.attempts))):
                 if path.exists():
-                    with path.open("rb") as part:
-                        shutil.copyfileobj(part, joined)
+                    with path.open("rb") as piece:
+                        shutil.copyfileobj(piece, joined)
     item = there.path / (trial.restart[1] or "")
     if not item.is_relative_to(there.checkpoints(trial.number)):
         return None
-    return here.relative(here.checkpoints(number) / item.relative_to(there.checkpoints(trial.number)))
+    return f"{layout.checkpoints(number)}/{item.relative_to(there.checkpoints(trial.number))}"

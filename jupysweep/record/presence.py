@@ -2,9 +2,11 @@
 
 import contextlib
 import functools
+import math
 import os
 import secrets
 import socket
+import time
 from pathlib import Path
 
 import psutil
@@ -14,8 +16,26 @@ from jupysweep.record.entries import DriverKind, Join
 from jupysweep.record.folder import Folder
 from jupysweep.record.state import DriverRecord, State
 
-HEARTBEAT_S = 5.0
 LAPSE_S = float(os.environ.get("JUPYSWEEP_LAPSE_S", 120))
+HEARTBEAT_S = LAPSE_S / 6
+
+
+class Stalls:
+    """What has stalled this process may have stalled the others, who then need time to show that they live.
+
+    That is up to twice the stall, since TCP doubles its pause with each try.
+    """
+
+    def __init__(self) -> None:
+        self._last, self._until = (time.monotonic(), time.time()), 0.0
+
+    def is_recent(self) -> bool:
+        """Call this all the time: a gap between calls is a stall. Only the wall clock counts a laptop's sleep."""
+        before, self._last = self._last, (time.monotonic(), time.time())
+        gap_s = max(now - then for now, then in zip(self._last, before, strict=True))
+        if gap_s > HEARTBEAT_S:
+            self._until = min(max(self._until, self._last[0]) + 2 * gap_s, self._last[0] + 3 * LAPSE_S)
+        return self._last[0] < self._until
 
 
 @functools.cache
@@ -45,22 +65,39 @@ def joining(pid: int, kind: DriverKind) -> Join:
     }
 
 
+def by_its_process(driver: DriverRecord) -> bool | None:
+    """Whether a driver lives, if this host's process table can tell."""
+    join = driver.join
+    if driver.leave is not None or join["table"] != _process_table():
+        return None if driver.leave is None else False
+    try:
+        process = psutil.Process(join["pid"])
+        if process.status() == psutil.STATUS_ZOMBIE or abs(_born(process) - join["born"]) > 1.5:
+            return False
+    except psutil.Error:
+        return None if _is_hidden(join["pid"]) else False
+    return join["kind"] == "dask" or None  # A laptop that slept has missed its heartbeats, and lost nothing.
+
+
+def _is_hidden(pid: int) -> bool:
+    """Under hidepid, /proc leaves out the processes of other users."""
+    with contextlib.suppress(ProcessLookupError):
+        try:
+            os.kill(pid, 0)
+        except PermissionError:
+            return True
+    return False
+
+
+def silent_s(folder: Folder, driver: DriverRecord) -> float:
+    age_s = folder.age_s(folder.facts(driver.join["driver"]))
+    return math.inf if age_s is None else age_s
+
+
 def is_alive(folder: Folder, driver: DriverRecord) -> bool:
     """False once the driver has left, its process is gone from this host, or its heartbeat has lapsed."""
-    join = driver.join
-    if driver.leave is not None:
-        return False
-    if join["table"] == _process_table():
-        try:
-            process = psutil.Process(join["pid"])
-            if process.status() == psutil.STATUS_ZOMBIE or abs(_born(process) - join["born"]) > 1.5:
-                return False
-        except psutil.Error:
-            return False
-        if join["kind"] == "dask":  # A laptop that slept has missed its heartbeats, and lost nothing.
-            return True
-    age_s = folder.age_s(folder.facts(join["driver"]))
-    return age_s is not None and age_s < LAPSE_S
+    known = by_its_process(driver)
+    return silent_s(folder, driver) < LAPSE_S if known is None else known
 
 
 def live_drivers(folder: Folder, state: State) -> dict[str, DriverRecord]:

@@ -1,6 +1,8 @@
 """Files that several trials use, and whose results that spoils."""
 
 import math
+import os
+import re
 from dataclasses import dataclass, field
 
 from jupysweep.record.trials import TrialRecord
@@ -12,22 +14,25 @@ AttemptKey = tuple[int, int]
 class SharedFile:
     """A trial "wrote" it, "read" what it had not written, or "reread" it. A shell script "rewrote" and read it.
 
-    One that a trial has "changed" in any way is no part of a version.
+    A trial that read it and wrote others of its series has "mixed" them. One that a trial has "changed" in any way is
+    no part of a version.
 
     Attributes:
-        writers: Each with a digest of what it wrote.
+        writers: Each with digests of what it wrote.
         readers: Each with whether it read what it had not written.
     """
 
-    writers: dict[AttemptKey, str] = field(default_factory=dict)
+    writers: dict[AttemptKey, frozenset[str]] = field(default_factory=dict)
     readers: dict[AttemptKey, bool] = field(default_factory=dict)
+    mixers: set[int] = field(default_factory=set)
     by_shell: bool = False
 
     def add(self, attempt: AttemptKey, kind: str, digest: str) -> None:
         if kind in ("wrote", "rewrote"):
-            self.writers[attempt] = self.writers.get(attempt, "")[-64:] + digest
+            self.writers[attempt] = frozenset(sorted({digest, *self.writers.get(attempt, ())})[:4])
         if kind in ("read", "reread", "rewrote"):
             self.readers[attempt] = kind == "read" or self.readers.get(attempt, False)
+        self.mixers.update(attempt[:1] * (kind == "mixed"))
         self.by_shell = self.by_shell or kind == "rewrote"
 
     def spoiled(self, trials: list[TrialRecord]) -> list[int] | None:
@@ -43,10 +48,12 @@ class SharedFile:
             key for key in self.writers if key[0] < len(trials) and key[1] < len(trials[key[0]].attempts)
         ]
         writers = [(key[0], *span(key)) for key in known]
-        if len({number for number, _, _ in writers}) < 2:
+        if len({number for number, _, _ in writers} | self.mixers) < 2 or not writers:
             return None
         at_once = max(began for _, began, _ in writers) < min(ended for _, _, ended in writers)
-        if at_once and len(set(self.writers.values())) == 1:  # A cache, which they raced to fill.
+        if (
+            at_once and not self.mixers and len(set(self.writers.values())) == 1
+        ):  # A cache, which they raced to fill.
             return None
         found = set()
         for (number, attempt), foreign in self.readers.items():
@@ -55,3 +62,10 @@ class SharedFile:
                 if any(n != number and b < ended and (foreign or e > began) for n, b, e in writers):
                     found.add(number)
         return sorted(found) if found or not self.by_shell else None
+
+
+def output_for(path: str, file: SharedFile) -> str:
+    """What each trial must have to itself: the file, or the folder of its series."""
+    if match := re.match(r"(.+?)/[^/]*[-_=]\d+/", path if path[0] != "/" else ""):
+        return match[1]
+    return os.path.dirname(path) if file.mixers else path

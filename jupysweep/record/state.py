@@ -84,7 +84,10 @@ class State:
         self.stacks: list[facts.Stack] = []
         self.changed: set[int] = set()  # Trials that changed; whoever mirrors them empties it.
         self.revision = self._entries = 0
-        self._attempts: dict[tuple[int, int], Attempt] = {}
+        self.damage: dict[str, str] = {}  # What to say of each log that has lost some of its facts.
+        self.restarts: list[entries.End] = []  # Of attempts that found their checkpoint damaged.
+        # By driver too: a copy of a running sweep may have facts of an attempt whose number is then given again.
+        self._attempts: dict[tuple[str, int, int], Attempt] = {}
 
     def apply(self, entry: Entry) -> None:
         self._entries += 1
@@ -131,13 +134,13 @@ class State:
         """One of a later release is skipped: no fact changes what an entry means."""
         match fact["op"]:
             case "report":
-                self._report(fact)
+                self._report(driver, fact)
             case "verdict":
-                self._attempt(fact).verdict = fact["verdict"]
+                self._attempt(driver, fact).verdict = fact["verdict"]
             case "note":
-                self._note(fact)
+                self._note(driver, fact)
             case "used":
-                self._used(fact)
+                self._used(fact, fact["files"])
             case "loaded":
                 self.versions[fact["code"]].files = fact["files"] | self.versions[fact["code"]].files
             case "study_attr":
@@ -154,13 +157,13 @@ class State:
                 self._heard(driver, fact["time"])
         self.revision += 1
 
-    def is_settled(self, about: About) -> bool:
+    def is_settled(self, driver: str, about: About) -> bool:
         """Whether an attempt's end already says all that the fold needs of its reports."""
-        return "metrics" in (self._attempt(about).end or ())
+        return "metrics" in (self._attempt(driver, about).end or ())
 
-    def shelve(self, about: About, reports: list[bytes]) -> None:
+    def shelve(self, driver: str, about: About, reports: list[bytes]) -> None:
         """Keep a settled attempt's reports as lines, until somebody asks for them."""
-        attempt = self._attempt(about)
+        attempt = self._attempt(driver, about)
         attempt.unparsed += reports
         self.working_code.add(attempt.claim["code"])
         self.changed.add(about["trial"])
@@ -224,11 +227,11 @@ class State:
                 self._more_work()
         self._recount()
 
-    def _used(self, fact: facts.Used) -> None:
-        for kind, path, digest in fact["files"]:
+    def _used(self, about: About, files: list[list[str]]) -> None:
+        for kind, path, digest in files:
             file = self.shared.setdefault(path, SharedFile())
-            file.add((fact["trial"], fact["attempt"]), kind, digest)
-            if file.readers and len(file.writers) > 1:
+            file.add((about["trial"], about["attempt"]), kind, digest)
+            if file.readers and len(file.writers) + len(file.mixers) > 1:
                 self.contested.add(path)
 
     def _stop(self) -> None:
@@ -273,7 +276,7 @@ class State:
         trial = self._add({}, entry["code"]) if number == len(self.trials) else self.trials[number]
         trial.code = entry["code"]
         trial.given = entry.get("params", trial.given)
-        attempt = self._attempt(entry)
+        attempt = self._attempt(entry["driver"], entry)
         attempt.claim, attempt.began = entry, self._entries
         self._heard(entry["driver"], entry["time"])
         trial.attempts.append(attempt)
@@ -285,7 +288,10 @@ class State:
             self.working_code.add(entry["code"])
 
     def _end(self, entry: entries.End) -> None:
-        trial, attempt = self.trials[entry["trial"]], self._attempt(entry)
+        trial = self.trials[entry["trial"]]
+        attempt = trial.attempts[entry["attempt"]]
+        self._used(entry, entry.get("used", []))
+        self.restarts += [entry] * (entry["cause"] == "damaged" and entry["state"] == "waiting")
         attempt.end, attempt.ended = entry, self._entries
         trial.fresh_from = len(trial.attempts) if entry.get("afresh") else trial.fresh_from
         self.retried -= set() if entry["state"] == "waiting" else {trial.number}
@@ -311,8 +317,8 @@ class State:
         if better and self.may_be_best(trial):
             self.best = trial
 
-    def _report(self, fact: facts.Report) -> None:
-        attempt = self._attempt(fact)
+    def _report(self, driver: str, fact: facts.Report) -> None:
+        attempt = self._attempt(driver, fact)
         row = fact["row"]
         if not attempt.rows and attempt.claim:
             self.working_code.add(attempt.claim["code"])
@@ -321,8 +327,8 @@ class State:
             self.metric_names.update(dict.fromkeys(row))
         self.changed.add(fact["trial"])
 
-    def _note(self, fact: facts.Note) -> None:
-        self._attempt(fact).notes.setdefault(fact["kind"], {})[fact["key"]] = fact["value"]
+    def _note(self, driver: str, fact: facts.Note) -> None:
+        self._attempt(driver, fact).notes.setdefault(fact["kind"], {})[fact["key"]] = fact["value"]
         self.suggests = self.suggests or fact["kind"] == "suggested"
         if self.best and self.best.number == fact["trial"] and not self.may_be_best(self.best):
             self.best = min(filter(self.may_be_best, self.current), key=self.score, default=None)
@@ -339,8 +345,8 @@ class State:
         """A complete trial's first objective, signed so that lower is better."""
         return self.definition.signs[0] * trial.metrics[self.definition.metrics[0]]
 
-    def _attempt(self, event: About) -> Attempt:
-        key = event["trial"], event["attempt"]
+    def _attempt(self, driver: str, event: About) -> Attempt:
+        key = driver, event["trial"], event["attempt"]
         return self._attempts.get(key) or self._attempts.setdefault(key, Attempt())
 
     def _add(self, params: Json, code: str | None = None) -> TrialRecord:

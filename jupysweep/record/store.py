@@ -5,26 +5,27 @@ from __future__ import annotations
 import contextlib
 import functools
 import gc
+import itertools
 import json
+import math
 import os
 import re
 import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
+from typing import Any
 
+from jupysweep.disk import patient, written_to
 from jupysweep.errors import NewerFormat, SweepError
 from jupysweep.record.entries import ENTRY_OPS, Entry
-from jupysweep.record.facts import About, Fact
 from jupysweep.record.folder import Folder, publish
+from jupysweep.record.logs import LogReader, LogWriter
 from jupysweep.record.state import State
-from jupysweep.record.trials import parse_lines
 from jupysweep.spec.objective import located
 
+CROWD = 6  # Drivers, past which the latest files are copied into one too. Else each would open them all.
 PACK = 1000  # Ledger files to a pack: a copy of them in one file, since each open is slow on a shared disk.
-
-_CHUNK_BYTES = 1 << 22
-_REPORT = re.compile(rb'{"op":"report","trial":(\d+),"attempt":(\d+)')
 
 
 @contextlib.contextmanager
@@ -49,31 +50,56 @@ class Store:
         self._ledger = str(folder.ledger)
         self._next = 0
         self._unpacked: list[bytes] = []  # The files since the last multiple of PACK.
-        self._offsets: dict[str, int] = {}  # How much of each log has been read.
-        self._growing: set[str] = set()
+        self._logs: dict[str, LogReader] = {}  # Those of others that may have more in them.
         self._writer: str | None = None
-        self._unwritten = bytearray()
-        self._unsynced = False
+        self.log: LogWriter
         with _no_collections():
+            last = self._last_listed()
             self.refresh()
+        if last >= self._next:
+            raise SweepError(
+                f"{self._entry_path()} is missing, and later entries are there. Restore it from a backup: "
+                "the sweep cannot be read past it."
+            )
 
-    def refresh(self) -> State:
-        """Read what is new. The ledger comes first, so that an end is never seen before its reports."""
+    def refresh(self, logs: float = math.inf) -> State:
+        """Read what is new. The ledger comes first, so that an end is never seen before its reports.
+
+        Args:
+            logs: How many of the other drivers' logs to read, the stalest first, beside those that are due.
+        """
         with self.lock:
-            try:
-                # Opening the directory makes an NFS client forget that the next entry was missing.
-                os.close(os.open(self._ledger, os.O_RDONLY))
-            except FileNotFoundError:
-                raise SweepError(f"{self.folder.path} was moved or deleted. Open the sweep anew.") from None
-            while self._read_pack() or self._read_entries():
-                pass
-            for driver in [each for each in self._offsets if each in self._growing]:
-                if driver != self._writer:
-                    for fact in self._read_facts(driver):
-                        self.state.apply_fact(driver, fact)
-                if driver not in self.state.present:
-                    self._growing.discard(driver)
+            self._read_ledger()
+            for count, (driver, log) in enumerate(
+                sorted(self._logs.items(), key=lambda each: each[1].read_at)
+            ):
+                if count < logs or log.is_due:
+                    log.read()
+                    if driver not in self.state.present:
+                        del self._logs[driver]
             return self.state
+
+    @patient
+    def _last_listed(self) -> int:
+        names = os.listdir(self._ledger) if os.path.isdir(self._ledger) else []
+        return max(
+            (int(m[1]) for name in names if (m := re.fullmatch(r"(?:\d+-)?(\d+)\.jsonl?", name))), default=-1
+        )
+
+    @patient
+    def _read_ledger(self) -> None:
+        try:
+            # Opening the directory makes an NFS client forget that the next entry was missing.
+            os.close(os.open(self._ledger, os.O_RDONLY))
+        except FileNotFoundError:
+            gone = f"{self._ledger} is missing. Restore it" if self.folder.path.exists() else ""
+            raise SweepError(
+                f"{gone or f'{self.folder.path} was moved or deleted. Open the sweep anew'}."
+            ) from None
+        if self._writer and len(self.state.present) > CROWD and self._read_entries():
+            self._read_recent()
+        while self._read_pack() or self._read_entries():
+            pass
 
     def publish(self, decide: Callable[[State], Sequence[Entry]]) -> Sequence[Entry]:
         """Add the entries that `decide` returns, atomically, as the next word on the state that it saw.
@@ -87,36 +113,26 @@ class Store:
 
     def append(self, entries: Sequence[Entry]) -> bool:
         """Add entries after the last that were read. False if another writer has got there first."""
-        self.folder.upgrade()
-        now = round(time.time(), 3)
-        data = json.dumps([{"time": now, **entry} for entry in entries]).encode()
+        self.folder.prepare()
+        stamped: list[Any] = [{"time": round(time.time(), 3), **entry} for entry in entries]
+        if self._writer and self.log.synced:
+            stamped[0]["logged"] = [self._writer, self.log.synced]
+        data = json.dumps(stamped).encode()
         if not publish(self._entry_path(), data):
             return False
         self._fold_file(data)
         if self._next % PACK == 0:
             with contextlib.suppress(OSError):  # Readers can do without it.
                 publish(self._pack_path(self._next - PACK), b"\n".join(self._unpacked))
+        if len(self.state.present) > CROWD and self._next % 3 == 0:
+            self._write_recent()
         return True
 
     def write_as(self, driver: str) -> None:
         """Become the one writer of a driver's log."""
-        self._writer = driver
-
-    def log(self, fact: Fact) -> None:
-        """Add a fact, which the state has already, to the log at the next `flush`."""
-        self._unwritten += json.dumps(fact, separators=(",", ":")).encode() + b"\n"
-
-    def flush(self, *, sync: bool = False) -> None:
-        """Write the facts logged so far. Closing the file each time is what shows them to other NFS hosts."""
-        if not self._unwritten and not (sync and self._unsynced):
-            return
-        assert self._writer is not None
-        with self.folder.facts(self._writer).open("ab", buffering=0) as log:
-            while self._unwritten:  # A full disk may take part of a line; the rest then follows it later.
-                del self._unwritten[: log.write(self._unwritten)]
-            if sync:
-                os.fsync(log.fileno())
-        self._unsynced = not sync
+        self._writer, self.log = driver, LogWriter(self.folder.facts(driver))
+        self._logs.pop(driver, None)
+        written_to.add(f"{self.folder.path}/")
 
     def _entry_path(self) -> str:
         return f"{self._ledger}/{self._next}.json"
@@ -131,11 +147,27 @@ class Store:
             files = [json.loads(line) for line in Path(self._pack_path(self._next)).read_bytes().splitlines()]
         except (FileNotFoundError, ValueError):
             return False
-        if len(files) != PACK:
+        if len(files) != PACK or any(entry["op"] not in ENTRY_OPS for entries in files for entry in entries):
             return False
         for entries in files:
             self._fold(entries)
         return True
+
+    def _write_recent(self) -> None:
+        files = self._unpacked[-6 * len(self.state.present) :]
+        with contextlib.suppress(OSError):
+            draft = self.folder.drivers / f".{self._writer}.recent"
+            draft.write_bytes(b"\n".join([b"%d" % (self._next - len(files)), *files, b""]))
+            draft.replace(self.folder.drivers / "recent")
+
+    def _read_recent(self) -> None:
+        try:
+            first, *files = (self.folder.drivers / "recent").read_bytes().split(b"\n")[:-1]
+            files = files[self._next - int(first) :] if int(first) <= self._next else []
+        except (OSError, ValueError):
+            return
+        for data in itertools.takewhile(lambda data: b"\0" not in data, files):
+            self._fold_file(data)
 
     def _read_entries(self) -> bool:
         try:
@@ -149,57 +181,35 @@ class Store:
     def _fold_file(self, data: bytes) -> None:
         try:
             entries = json.loads(data)
-        except ValueError as error:
+            ops = {entry["op"] for entry in entries}
+        except (ValueError, TypeError, KeyError) as error:
             raise SweepError(
                 f"{self._entry_path()} is damaged ({error}). Restore it from a backup."
             ) from None
+        for op in ops - ENTRY_OPS:
+            raise NewerFormat(f"an entry {op!r} in {self._entry_path()}")
         if self._next % PACK == 0:
             self._unpacked = []
         self._unpacked.append(data)
         self._fold(entries)
 
     def _fold(self, entries: list[Entry]) -> None:
-        for op in {entry["op"] for entry in entries} - ENTRY_OPS:
-            raise NewerFormat(f"an entry {op!r} in {self._entry_path()}")
         for entry in entries:
             self.state.apply(entry)
-            if entry["op"] == "join":
-                self._offsets[entry["driver"]] = 0
-                self._growing.add(entry["driver"])
+            if entry["op"] == "join" and entry["driver"] != self._writer:
+                self._logs[entry["driver"]] = LogReader(
+                    self.folder.facts(entry["driver"]), entry["driver"], self.state
+                )
+            if "logged" in entry and (log := self._logs.get(entry["logged"][0])):
+                log.promised = entry["logged"][1]
+            for number in _go_on(entry):
+                if log := self._logs.get(self.state.trials[number].attempts[-1].claim["driver"]):
+                    log.is_due = True
         self._next += 1
 
-    def _read_facts(self, driver: str) -> Iterator[Fact]:
-        try:
-            log = self.folder.facts(driver).open("rb")
-        except FileNotFoundError:
-            return
-        with log:
-            log.seek(self._offsets[driver])
-            while chunk := log.read(_CHUNK_BYTES) + log.readline():
-                # NFS may show zeros for a page that is still on its way, and a last line may be torn.
-                whole = chunk[: chunk.partition(b"\0")[0].rfind(b"\n") + 1]
-                facts = self._parse(whole, self.folder.facts(driver))
-                self._offsets[driver] += len(whole)
-                yield from facts
-                if len(whole) < len(chunk):
-                    return
 
-    def _parse(self, data: bytes, path: Path) -> list[Fact]:
-        """The facts that are needed now. Most of a large sweep is reports that are never looked at."""
-        now: list[bytes] = []
-        places: dict[bytes, list[bytes]] = {}
-        later: list[tuple[About, list[bytes]]] = []
-        for line in data.splitlines():
-            head = line.partition(b',"row":')[0]
-            if head not in places:
-                match = _REPORT.fullmatch(head)
-                about = About(trial=int(match[1]), attempt=int(match[2])) if match else None
-                places[head] = now
-                if about and self.state.is_settled(about):
-                    places[head] = []
-                    later.append((about, places[head]))
-            places[head].append(line)
-        facts: list[Fact] = parse_lines(now, path)
-        for about, lines in later:
-            self.state.shelve(about, lines)
-        return facts
+def _go_on(entry: Entry) -> list[int]:
+    """The trials that it makes wait for another attempt, which needs all that the last one has said."""
+    if entry["op"] == "retry" or entry["op"] == "redo":
+        return entry["trials"]
+    return [entry["trial"]] if entry["op"] == "end" and entry["state"] == "waiting" else []

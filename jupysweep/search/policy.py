@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Literal
 
 from jupysweep.record.entries import Start
 from jupysweep.record.facts import Fact, Verdict
@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from jupysweep.search.study import Study
 
 Seed = tuple[object, int]
+Logs = Literal["none", "some", "all"]
 
 
 class Policy:
@@ -43,6 +44,13 @@ class Policy:
         return self._made_for == (self._state.epoch, self._state.generation, self._state.definition.pruner)
 
     # What is next
+
+    @property
+    def needs(self) -> Logs:
+        """How many other drivers' logs it needs to propose. Results are in the ledger, but not what trials suggest."""
+        definition = self._state.definition
+        is_exact = definition.pbt or "file" in definition.sampler or self._state.suggests
+        return "all" if self.learns and is_exact else "some" if self.learns and definition.pruner else "none"
 
     def available(self) -> float:
         """How many new trials could be proposed now, budget aside."""

@@ -91,6 +91,7 @@ class Order(TypedDict):
     run_id: str
     timeout_s: float | None
     seed: int
+    has_worked: bool  # Whether any trial of this version has given a report or a result.
     code: Code
     call: Call
     script: Script | None
@@ -116,15 +117,28 @@ class Outcome(TypedDict):
     """How an attempt ended, on one node or on all.
 
     It was "terminated" as the driver said, "evicted" as its node went away, "lost" with its worker, or the disk
-    is "full". It is "blocked" by something else that would spoil any trial's result.
+    is "full". It is "blocked" by something else that stands in any trial's way, "limited" by what the host allows at
+    once, or its checkpoint is "damaged".
     """
 
-    state: Literal["complete", "pruned", "failed", "terminated", "evicted", "lost", "full", "blocked"]
+    state: Literal[
+        "complete",
+        "pruned",
+        "failed",
+        "terminated",
+        "evicted",
+        "lost",
+        "full",
+        "blocked",
+        "limited",
+        "damaged",
+    ]
     result: NotRequired[Json]
     error: NotRequired[str]
     cause: NotRequired[str]
     words: NotRequired[str]
     mistake: NotRequired[bool]
+    spoiled: NotRequired[bool]  # Nothing that it has reported stands.
     printed: NotRequired[list[str]]  # Some names in its output, if that was all there was to go by.
 
 
@@ -327,7 +341,6 @@ class Fork(TypedDict):
     op: Literal["fork"]
     context: Context
     environment: dict[str, str]
-    output: str
     command: list[str] | None
 
 

@@ -147,6 +147,8 @@ class Summary:
             [state.error or budget.why_hopeless(state, at_rest=True) or ""] if self.status == "failed" else []
         )
         problems = [ESCAPE_CODE.sub("", each) for each in problems]
+        problems += state.damage.values()
+        problems += [f"Trial {end['trial']} started again: {end['words']}" for end in state.restarts[-3:]]
         if self.status == "idle" and (notice := death_notice(folder, state)):
             problems.append(notice)
         problems += [text for driver in self.live.values() for text in driver.problems.values() if text]
@@ -162,7 +164,7 @@ class Summary:
                 f"has its own, in its folder.{again * bool(state.redone)} Name such files in outputs= to save that."
             )
         for trial in (state.trials[number] for number in sorted(state.running)[:3]):
-            age_s = folder.age_s(folder.output(trial.number, len(trial.attempts) - 1)) or 0
+            age_s = folder.silent_s(trial.number, len(trial.attempts) - 1)
             if trial.owner in self.live and age_s > QUIET_S:
                 silent = duration_text(age_s // QUIET_S * QUIET_S)
                 problems.append(f"Trial {trial.number} has been silent for over {silent}.")

@@ -78,7 +78,9 @@ class Trial:
 
     def restore(self) -> Any:
         """The last checkpoint: the object, or a `Path`; None if there is none. This unpickles it."""
-        return None if (path := self.checkpoint) is None else checkpoints.load(path)
+        relative = self._record.restart[1]
+        is_dropped = self._record.lineage and not self.checkpoint  # PBT keeps only those that it may need.
+        return checkpoints.load(self._folder.path / relative) if relative and not is_dropped else None
 
     @property
     def log_files(self) -> list[Path]:
@@ -102,7 +104,7 @@ class Trial:
         """Seconds since a running trial last reported or printed."""
         if self.state != "running":
             return None
-        return self._folder.age_s(self._folder.output(self.number, self.attempts - 1))
+        return self._folder.silent_s(self.number, self.attempts - 1)
 
     def to_json(self) -> Json:
         names = ("number", "state", "params", "metrics", "history", "attempts", "error", "host", "parent")

@@ -16,13 +16,17 @@ from collections.abc import Collection, Iterator
 from pathlib import PurePath
 from typing import Any
 
+from jupysweep.spec.code.project import root_of
 from jupysweep.trial.site.kinds import is_installed
 from jupysweep.trial.site.seeds import is_unseeded
 
 _TORCH = ("lightning", "pytorch_lightning", "torch")
 _SLOW = (*_TORCH, "numpy", "optuna", "pandas", "scipy", "sklearn")
 _PLAIN = (type(None), bool, int, float, complex, str, bytes)
-_CACHED = re.compile(r"_has_\w+|_\w*cache\w*|_abc_impl|_is_protocol")  # What using an object fills in.
+# What using an object fills in, or what holds an address.
+_CACHED = re.compile(
+    r"_has_\w+|_\w*cache\w*|_abc_impl|_is_protocol|_\w+_id|__signature__|__pydantic_(?!fields__|extra|private)\w+"
+)
 _OF_A_CLASS = ("__dict__", "__weakref__", "__doc__", "__module__", "__slotnames__", "__firstlineno__")
 CachedFunction = type(functools.cache(len))
 
@@ -46,7 +50,7 @@ class Fingerprint:
     def __init__(self, thing: Any, name: str = "", words: Collection[str] = ()) -> None:
         self.parts: dict[str, str] = {}
         self.copies_environment = False
-        self.words = words
+        self.words, self._root = words, root_of(os.getcwd())
         self._modules: dict[int, types.ModuleType] = {}
         self._codes: list[types.CodeType] = []
         self._globals = collections.deque([(name, thing)])
@@ -83,6 +87,9 @@ class Fingerprint:
             holder, digest, rest = stack[-1]
             for item in rest:
                 if type(item) in _PLAIN:
+                    item = (
+                        item.removeprefix(self._root) if type(item) is str else item
+                    )  # The project may move.
                     text = (
                         item
                         if type(item) is bytes
@@ -181,7 +188,9 @@ def _data(item: Any) -> list[Any]:
         return [item.__wrapped__]
     if isinstance(item, types.MethodType | functools.partial):
         return [value for _, value in uses(item)]
-    if isinstance(item, PurePath) or library in ("omegaconf", "typing", "dataclasses"):
+    if isinstance(item, PurePath):
+        return [str(item)]
+    if library in ("omegaconf", "typing", "dataclasses"):
         return [re.sub(" at 0x[0-9a-f]+", "", repr(item))]
     if item is os.environ or library in ("jupysweep", "ipykernel", "_io") or is_unseeded(item):
         return []

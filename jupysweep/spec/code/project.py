@@ -1,5 +1,6 @@
 """Find a project's code and configs, without walking its data."""
 
+import collections
 import contextlib
 import os
 import re
@@ -9,7 +10,7 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from jupysweep.spec.values import Json
-from jupysweep.trial.site.kinds import CONFIGS, MAYBE_DATA, is_installed
+from jupysweep.trial.site.kinds import CONFIGS, MAYBE_DATA, SETTINGS, is_installed
 
 SHELL = (".sh", ".bash", ".sbatch", ".slurm")
 KINDS = (".py", *SHELL, *CONFIGS)
@@ -18,6 +19,7 @@ _BARREN = 2000  # Entries with no code among them, after which a folder is taken
 _MANY = 200  # JSON and text files in one folder, past which they are data.
 _SKIPPED = re.compile(r"\..*|__pycache__|node_modules|.*-packages|.*\.egg-info|wandb|mlruns|lightning_logs")
 _RESULTS = re.compile(r"(?i)data|datasets?|outputs?|multirun|runs|logs?|results?|checkpoints?")
+_LINKED = re.compile(r"(?i)co?nf|cfg|settings|params|prompts")
 _NOT_OURS = {"sweep.json", "pyvenv.cfg", "conda-meta"}
 
 
@@ -50,6 +52,23 @@ def commit_of(root: str, code: Iterable[str]) -> Json | None:
     return {"commit": lines[0].split()[-1], "dirty": changed}
 
 
+def tracked(root: str) -> list[str]:
+    """The code and configs that git tracks, wherever they lie."""
+    names = [name for name in git(root, "ls-files", "-z") or () if name.endswith((".py", *CONFIGS))]
+    counts = collections.Counter(os.path.dirname(name) for name in names if name.endswith(MAYBE_DATA))
+    data = {
+        each
+        for each, count in counts.items()
+        if count > _MANY or any(map(_RESULTS.fullmatch, each.split("/")))
+    }
+    is_data = len(counts) > _BARREN
+    return [
+        f"{root}/{n}"
+        for n in names
+        if not (n.endswith(MAYBE_DATA) and (is_data or os.path.dirname(n) in data))
+    ]
+
+
 class Walk:
     """
     Attributes:
@@ -60,9 +79,13 @@ class Walk:
     def __init__(self) -> None:
         self.files: list[str] = []
         self.whole: list[str] = []
+        self._seen: set[str] = set()
 
     def add(self, folder: str, is_top: bool = True) -> int:
         """Returns how many entries it looked at in vain; none, if it found code."""
+        if folder in self._seen and not is_top:
+            return 0
+        self._seen.add(folder)
         names, inner = self._list(folder, is_top)
         if not is_top and _NOT_OURS.intersection(names + inner):
             return 0
@@ -79,10 +102,12 @@ class Walk:
                 break
             if not _SKIPPED.fullmatch(name) or os.path.exists(f"{folder}/{name}/__init__.py"):
                 count = len(self.files)
-                barren += min(self.add(f"{folder}/{name}", False), _BARREN // 10)
+                barren += min(self.add(os.path.realpath(f"{folder}/{name}"), False), _BARREN // 10)
                 has_code = has_code or any(each.endswith(".py") for each in self.files[count:])
         if not has_code and (barren >= _BARREN or _RESULTS.fullmatch(os.path.basename(folder))):
             del self.files[before[0] :], self.whole[before[1] :]
+            is_described = os.path.basename(folder).startswith("data") and len(found) <= _MANY
+            self.files += [f"{folder}/{name}" for name in found if is_described and name.endswith(SETTINGS)]
             return barren
         self.files += [f"{folder}/{name}" for name in found if not name.startswith(".")]
         self.whole += [folder] * bool(found or is_top)
@@ -94,7 +119,8 @@ class Walk:
         inner: list[str] = []
         with contextlib.suppress(OSError), os.scandir(folder) as entries:
             for count, entry in enumerate(entries):
-                (inner if entry.is_dir(follow_symlinks=False) else names).append(entry.name)
+                follows = bool(_LINKED.match(entry.name))  # Other links lead to data, and to scratch disks.
+                (inner if entry.is_dir(follow_symlinks=follows) else names).append(entry.name)
                 if count == _BARREN and not is_top and not any(name.endswith(".py") for name in names):
                     break
         return names, inner

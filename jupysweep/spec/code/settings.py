@@ -3,6 +3,7 @@
 import ast
 import functools
 import hashlib
+import inspect
 import logging
 import os
 import random
@@ -64,11 +65,20 @@ def of_own_modules(objective: Callable[..., Any]) -> dict[tuple[str, ...], Any]:
                 attribute = next(
                     (k for k, v in vars(holder).items() if v is way[way.index(holder) + 1]), None
                 )
-            if attribute in vars(holder):
-                found[(*places[id(holder)][0], attribute)] = vars(holder)[attribute]
-    return {
-        place: value for place, value in found.items() if not place[-1].startswith("_") or callable(value)
-    }
+            named = statements.words_of_caller() if attribute == "*" else {attribute}
+            for key, value in vars(holder).items():
+                if key in named and not (
+                    attribute == "*" and (callable(value) or isinstance(value, types.ModuleType))
+                ):
+                    found[(*places[id(holder)][0], key)] = value
+    return {place: value for place, value in found.items() if not _is_filled_by_use(place[-1], value)}
+
+
+def _is_filled_by_use(name: str, value: Any) -> bool:
+    is_setting = isinstance(
+        value, int | float | str | tuple | list | dict | os.PathLike | None
+    ) or inspect.isroutine(value)
+    return name.startswith("_") and ("cache" in name.lower() or not is_setting)
 
 
 def of_libraries() -> dict[str, Json]:

@@ -6,8 +6,9 @@ import hashlib
 import json
 import os
 import re
-from collections.abc import Iterable
+from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 from jupysweep.errors import BadInput
 from jupysweep.spec.code import project, variables
@@ -38,7 +39,8 @@ def is_credential(path: str) -> bool:
 
 def read_live(objective: Objective, key: str) -> bytes | None:
     with contextlib.suppress(OSError):
-        return Path(objective.top, key).read_bytes()
+        path = Path(objective.top, key)
+        return kinds.settings_among(os.listdir(path)) if key.endswith("/") else path.read_bytes()
     return None
 
 
@@ -94,15 +96,12 @@ class Snapshot:
     def meaning(self, key: str) -> str:
         return meaning(key, self.read(key))
 
-    def stored(self, manifests: Iterable[bytes]) -> tuple[Objective, dict[str, bytes]]:
-        """The files for the sweep's folder, which has these manifests already, and the objective that names them."""
-        folders = (folder for each in manifests for folder in json.loads(each)["folders"].values())
-        places = {
-            entry[0]: entry for folder in folders for entry in folder.values() if isinstance(entry, list)
-        }
+    def stored(self, folder: Path) -> tuple[Objective, dict[str, bytes]]:
+        """The files to add to a sweep's code `folder`, and the objective that names them."""
+        places = {entry[0]: entry for entry in _stored_in(folder)}
         hashes = {path: hashlib.sha256(data).hexdigest()[:20] for path, data in sorted(self.files.items())}
         new = {sha: self.files[path] for path, sha in hashes.items() if sha not in places}
-        pack, offset = hashlib.sha256("".join(new).encode()).hexdigest()[:16] + ".pack", 0
+        pack, offset = hashlib.sha256(packed := b"".join(new.values())).hexdigest()[:16] + ".pack", 0
         for sha, data in new.items():
             places[sha], offset = [sha, pack, offset, len(data)], offset + len(data)
         key, listed = self._objective.key, dict[str, Json]()
@@ -123,17 +122,14 @@ class Snapshot:
         data = json.dumps(manifest, sort_keys=True).encode()
         name = hashlib.sha256(data).hexdigest()[:16] + ".files"
         packs = sorted({places[sha][1] for sha in hashes.values()})
-        files = ({pack: b"".join(new.values())} if new else {}) | {name: data}
+        files = ({pack: packed} if new else {}) | {name: data}
         return dataclasses.replace(self.objective, snapshot=name, packs=packs), files
 
     def _take_all(self, sources: list[str]) -> None:
         root, walk = self._objective.top, self._walk
         for folder in dict.fromkeys([root, self._objective.cwd]):
             walk.add(folder) if folder not in walk.whole else None
-        tracked = project.git(root, "ls-files", "-z") or ()
-        self._take(
-            [*sources, *walk.files, *(f"{root}/{n}" for n in tracked if n.endswith((".py", *kinds.SETTINGS)))]
-        )
+        self._take([*sources, *walk.files, *project.tracked(root)])
         outside = project.importable_outside_site()
         while used := {name: path for name, path in outside.items() if self._imports(name, path)}:
             self._packages |= used
@@ -201,3 +197,15 @@ def _is_shell_script(path: str) -> bool:
     with contextlib.suppress(OSError), open(path, "rb") as file:
         return bool(re.match(rb"#!.*sh\b", file.readline(200)))
     return False
+
+
+def _stored_in(folder: Path) -> Iterator[list[Any]]:
+    sizes = {each.name: each.stat().st_size for each in folder.glob("*.pack")}
+    for manifest in folder.glob("*.files"):
+        with contextlib.suppress(ValueError):
+            entries = (
+                each
+                for files in json.loads(manifest.read_bytes())["folders"].values()
+                for each in files.values()
+            )
+            yield from (e for e in entries if isinstance(e, list) and e[2] + e[3] <= sizes.get(e[1], -1))

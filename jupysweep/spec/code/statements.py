@@ -13,7 +13,7 @@ import warnings
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from jupysweep.spec.code.inspection import unbound
+from jupysweep.spec.code.inspection import MAX_FOLLOWED, unbound
 from jupysweep.trial.site.kinds import is_installed
 
 Namespace = Mapping[str, Any]
@@ -21,6 +21,7 @@ Namespace = Mapping[str, Any]
 _GROWS = re.compile(r"append(left)?|extend|add|insert")
 _CHANGES = re.compile(rf"{_GROWS.pattern}|update|pop|remove|clear|discard|(set|merge|load|register|from_)\w*")
 _DEFINITIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef, ast.Lambda)
+_BY_NAME = re.compile(r"(?:(?:importlib\.)?import_module\(|sys\.modules\[)'([\w.]+)'[])]")
 _UNKNOWN = object()
 
 
@@ -28,7 +29,10 @@ def of_caller() -> Iterator[tuple[ast.AST, Namespace]]:
     """The user's code that has led to this call: a notebook's cells so far, and each frame's script or function."""
     shell: Any = getattr(sys.modules.get("IPython"), "get_ipython", lambda: None)()
     for cell in shell.user_ns.get("In", ()) if shell else ():
-        yield _parsed(cell), shell.user_ns
+        yield (tree := _parsed(cell)), shell.user_ns
+        for node in ast.walk(tree) if "_magic(" in cell else ():  # Such as the statements under %%time.
+            if isinstance(node, ast.Call) and ast.unparse(node.func).endswith("_magic") and node.args:
+                yield _parsed(str(getattr(node.args[-1], "value", ""))), shell.user_ns
     frame: types.FrameType | None = sys._getframe()
     while frame := frame and frame.f_back:
         file, names = frame.f_code.co_filename, {**frame.f_globals, **frame.f_locals}
@@ -47,13 +51,14 @@ def run_in(tree: ast.AST) -> Iterator[ast.AST]:
     pending = list(ast.iter_child_nodes(tree))
     while pending:
         yield (node := pending.pop())
-        pending += () if isinstance(node, _DEFINITIONS) else ast.iter_child_nodes(node)
+        decorations = [ast.Call(each, [], []) for each in getattr(node, "decorator_list", ())]
+        pending += decorations if isinstance(node, _DEFINITIONS) else ast.iter_child_nodes(node)
 
 
 def changes(tree: ast.AST, names: Namespace, followed: set[Any]) -> Iterator[tuple[list[Any], str | None]]:
     """For each change: the objects on the way to what is changed, and the attribute of the last that is set.
 
-    It follows calls of the user's own functions, except those in `followed`.
+    That is "*" where only running it would tell. It follows calls of the user's own functions, but not `followed` ones.
     """
     for node in run_in(tree):
         if isinstance(node, ast.Attribute | ast.Subscript) and not isinstance(node.ctx, ast.Load):
@@ -62,18 +67,58 @@ def changes(tree: ast.AST, names: Namespace, followed: set[Any]) -> Iterator[tup
             yield from (([sys.modules.get(names.get("__name__", ""))], name) for name in node.names)
         elif isinstance(node, ast.Call):
             *way, called = _way(node.func, names)
-            called = getattr(called, "__func__", called) if isinstance(called, types.MethodType) else called
             if ast.unparse(node.func).endswith("setattr") and len(node.args) == 3:
-                yield _way(node.args[0], names), getattr(node.args[1], "value", None)
+                name = node.args[1]
+                yield _way(node.args[0], names), str(name.value) if isinstance(name, ast.Constant) else "*"
             elif isinstance(node.func, ast.Attribute) and _CHANGES.fullmatch(node.func.attr):
-                yield way, None
-            if (
-                inspect.isfunction(called)
-                and called not in followed
-                and not is_installed(called.__code__.co_filename)
-            ):
-                followed.add(called)
-                yield from changes(_body(called.__code__), called.__globals__, followed)
+                yield way, "*" if re.match(r"vars\(|.*\.__dict__$", ast.unparse(node.func.value)) else None
+            yield from _changes_within(node, way, called, names, followed)
+
+
+def _changes_within(
+    call: ast.Call, way: list[Any], called: Any, names: Namespace, followed: set[Any]
+) -> Iterator[tuple[list[Any], str | None]]:
+    is_method = isinstance(called, classmethod) or (
+        bool(way)
+        and not isinstance(way[-1], type | types.ModuleType)
+        and not isinstance(called, staticmethod)
+    )
+    first = [called.__self__] if isinstance(called, types.MethodType) else way[-1:] * is_method
+    function = (
+        called.__func__ if isinstance(called, types.MethodType | classmethod | staticmethod) else called
+    )
+    if (
+        not inspect.isfunction(function)
+        or function in followed
+        or is_installed(function.__code__.co_filename)
+    ):
+        return
+    code = function.__code__
+    given = dict(
+        zip(
+            code.co_varnames[: code.co_argcount],
+            first + [_way(a, names)[-1] for a in call.args],
+            strict=False,
+        )
+    )
+    given |= {each.arg: _way(each.value, names)[-1] for each in call.keywords if each.arg}
+    if (key := (function, *map(id, given.values()))) not in followed and len(followed) < MAX_FOLLOWED:
+        followed.add(key)
+        scope = {**function.__globals__, **dict.fromkeys(code.co_varnames, _UNKNOWN), **given}
+        yield from changes(_body(code), scope, followed)
+
+
+def words_of_caller() -> set[str]:
+    """The names that its statements may set an attribute by: those in its source, and the keys of its dicts."""
+    words: set[str] = set()
+    scopes = {}
+    for tree, names in of_caller():
+        words.update(re.findall(r"\w+", ast.unparse(tree)))
+        scopes[id(names)] = names
+    for value in (value for names in scopes.values() for value in list(names.values())):
+        held = vars(value) if type(value).__name__.endswith("Namespace") else value
+        words.update(map(str, held) if type(held) is dict and len(held) < 1000 else ())
+    return words
 
 
 def kept_between_calls(function: Any) -> list[str]:
@@ -121,8 +166,14 @@ def _way(node: ast.AST, names: Namespace) -> list[Any]:
     """What each part of `a.b.c` holds, found without running any code."""
     if isinstance(node, ast.Name):
         return [names.get(node.id, vars(builtins).get(node.id, _UNKNOWN))]
+    if isinstance(node, ast.Call) and len(node.args) == 1 and ast.unparse(node.func) == "vars":
+        return _way(node.args[0], names)
+    if isinstance(node, ast.Call | ast.Subscript) and (match := _BY_NAME.fullmatch(ast.unparse(node))):
+        return [sys.modules.get(match[1], _UNKNOWN)]
     if isinstance(node, ast.Attribute):
         way = _way(node.value, names)
+        if node.attr == "__dict__":
+            return way
         return [*way, inspect.getattr_static(way[-1], node.attr, _UNKNOWN)]
     return [*_way(node.value, names), _UNKNOWN] if isinstance(node, ast.Subscript) else [_UNKNOWN]
 

@@ -81,7 +81,7 @@ class Command:
             "WANDB_DIR": str(folder),
             "WANDB_ERROR_REPORTING": "false",
         }
-        self._output, self._offset = outputs[0], 0
+        self._unread = bytearray()
         self._scraper = Scraper(order["call"]["metrics"])
         self._held: list[Row] = []
         self._doubt: Ambiguous | None = None
@@ -100,24 +100,22 @@ class Command:
     def heard_report(self) -> None:
         self._heard, self._held = True, []
 
-    def read_output(self, ended: bool = False, well: bool = False) -> tuple[list[Row], bool]:
-        """New rows from the output, and whether there is more to read already.
+    def printed(self, data: bytes) -> bool:
+        """Take in some of its output. Returns whether that is enough to read at once."""
+        self._unread += b"" if self._heard or self._doubt else data
+        return len(self._unread) >= _READ_BYTES
+
+    def read_output(self, ended: bool = False, well: bool = False) -> list[Row]:
+        """New rows from the output.
 
         Raises:
             Ambiguous: What it prints is all that there is to go by, and could mean two things.
         """
-        behind = False
-        if self._heard or not os.path.exists(self._output):
-            return [], False
+        if self._heard:
+            return []
+        data, self._unread = bytes(self._unread), bytearray()
         try:
-            with open(self._output, "rb") as file:
-                file.seek(self._offset)
-                while not self._doubt:
-                    data = file.read(_READ_BYTES)
-                    behind, self._offset = len(data) == _READ_BYTES, file.tell()
-                    self._hold(self._scraper.feed(data))
-                    if not (ended and behind):
-                        break
+            self._hold(self._scraper.feed(data) if data else [])
             if well and not self._doubt:
                 rows, self.rest = self._scraper.finish()
                 self._hold(rows)
@@ -127,9 +125,9 @@ class Command:
             raise self._doubt
         thinning = self._scraper.count > MAX_ROWS and time.monotonic() < self._released + _THIN_S
         if not ended and (self._expected or thinning):
-            return [], behind
+            return []
         rows, self._held, self._released = self._held, [], time.monotonic()
-        return rows, behind
+        return rows
 
     @property
     def printed_names(self) -> list[str]:

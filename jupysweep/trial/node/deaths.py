@@ -3,7 +3,6 @@
 import re
 import signal
 
-from jupysweep.errors import tail
 from jupysweep.trial.protocol import Outcome
 
 MORE_MEMORY = "Raise Resources(memory=), or run fewer trials at once."
@@ -22,20 +21,15 @@ def oom_kills() -> int:
         return 0
 
 
-def describe(code: int, output: str, oom_kills_before: int) -> Outcome:
-    """The failure of a process that ended with this code and gave no result."""
+def describe(code: int, last: str, oom_kills_before: int) -> Outcome:
+    """The failure of a process that ended with this code and these last lines, and gave no result."""
     if code in (-signal.SIGKILL, 128 + signal.SIGKILL) and oom_kills() > oom_kills_before:
         cause = f"The trial ran out of memory, and the kernel killed it. {MORE_MEMORY}"
     elif code < 0:
         cause = f"The trial was killed by signal {-code} ({signal.strsignal(-code)})."
     else:
         cause = f"The trial exited with status {code}{'' if code else ' before it returned'}."
-    last = tail(output)
-    full = re.search(r"\[Errno (28|122)\][^\n]*$", last)
-    return {
-        "state": "full" if full else "failed",
-        "error": f"{cause} Its output ends:\n{last}" if last else cause,
-    }
+    return {"state": "failed", "error": f"{cause} Its output ends:\n{last}" if last else cause}
 
 
 def with_advice(error: str) -> str:

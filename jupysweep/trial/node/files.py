@@ -1,12 +1,16 @@
 """A trial's files on its node. An order names them by paths relative to the sweep's folder."""
 
+import contextlib
+import hashlib
 import itertools
 import os
 import shutil
 import tempfile
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from pathlib import Path
 
+from jupysweep.disk import patient, write_sparsely, written_to
+from jupysweep.trial.process.checkpoints import measure
 from jupysweep.trial.protocol import Code, FileAnswer, FileRequest, Order
 
 CHUNK_BYTES = 1 << 20
@@ -23,6 +27,19 @@ def code_files(order: Order) -> list[str]:
     ]
 
 
+def damaged_code(paths: Iterable[str], is_thorough: bool = True) -> str | None:
+    """Each of a sweep's code files is named by a hash of what it holds."""
+    for path in map(Path, paths):
+        if not path.exists() or (
+            is_thorough and not hashlib.sha256(path.read_bytes()).hexdigest().startswith(path.stem)
+        ):
+            return (
+                f"{path.parent.name}/{path.name} in the sweep's folder is missing or damaged. Restore it; or define "
+                "the sweep again under its name, which writes it anew."
+            )
+    return None
+
+
 class Files:
     """The files of an attempt whose node sees the folder: the trial reads and writes them in place."""
 
@@ -31,18 +48,44 @@ class Files:
     def __init__(self, order: Order, root: str) -> None:
         self._order, self._paths, self.root = order, order["paths"], root
         self._serial = itertools.count()
+        self._logs: dict[str, tuple[int, int]] = {}  # Each one's descriptor and size.
 
     def path(self, relative: str) -> str:
         return f"{self.root}/{relative}"
 
+    @patient
     def prepare(self) -> None:
-        own = Path(self.path(self._paths["dir"]))
-        own.mkdir(parents=True, exist_ok=True)
-        if self._paths["afresh"] and not self._order["gang"]["node"]:
-            aside = own / f".before-attempt-{self._order['attempt']}"
-            for each in [each for each in own.iterdir() if not each.name.startswith(".")]:
+        """A first attempt finds nothing in its folder, whatever a merge or a copy that was cut short has left."""
+        own, attempt = Path(self.path(self._paths["dir"])), self._order["attempt"]
+        try:
+            own.mkdir(parents=True)
+            written_to.update([f"{self.root}/"] * self.shared)
+        except FileExistsError:
+            if self._order["gang"]["node"] or (attempt and not self._paths["afresh"]):
+                return
+            strangers = [] if attempt else [self._paths["checkpoints"], *self._paths["outputs"]]
+            aside = own / f".before-attempt-{attempt}"
+            for each in (*own.glob("[!.]*"), *filter(Path.exists, (Path(self.path(s)) for s in strangers))):
                 aside.mkdir(exist_ok=True)
                 each.rename(aside / each.name)
+
+    @patient
+    def write_log(self, relative: str, offset: int, data: bytes) -> None:
+        if relative not in self._logs:
+            self._logs[relative] = os.open(self.path(relative), os.O_WRONLY | os.O_CREAT, 0o666), 0
+        descriptor, size = self._logs.pop(relative)
+        try:
+            if offset < size:
+                os.ftruncate(descriptor, offset)
+            elif not data:
+                os.utime(descriptor)
+            while data:
+                count = os.pwrite(descriptor, data, offset)
+                offset, data = offset + count, data[count:]
+        except OSError:
+            os.close(descriptor)
+            raise
+        self._logs[relative] = descriptor, offset
 
     def code(self) -> Code:
         """With this node's paths."""
@@ -55,20 +98,21 @@ class Files:
     def commit(self, draft: str, step: int) -> str:
         """Give a finished draft its lasting name. Returns the relative path of its item."""
         name = f"{self._paths['checkpoints']}/{self._order['attempt']}-{step}-{next(self._serial)}"
-        os.rename(os.path.dirname(draft), self.path(name))
+        name += patient(measure)(Path(draft))
+        patient(os.rename)(os.path.dirname(draft), self.path(name))
         return f"{name}/{os.path.basename(draft)}"
 
     def committed(self, checkpoint: str) -> None:
         """The driver has recorded this checkpoint."""
-
-    def send_outputs(self) -> None:
-        """Bring what the trial has printed so far into the folder."""
 
     def finish(self) -> None:
         """Bring the trial's files into the folder."""
 
     def close(self) -> None:
         """Remove whatever was kept on the node."""
+        for descriptor, _ in self._logs.values():
+            with contextlib.suppress(OSError):  # NFS tells of a full disk only now.
+                os.close(descriptor)
 
 
 class TransferredFiles(Files):
@@ -87,7 +131,6 @@ class TransferredFiles(Files):
     ) -> None:
         super().__init__(order, tempfile.mkdtemp(dir=scratch))
         self._scratch, self._workdir, self._ask = scratch, workdir, ask
-        self._sent: dict[str, int] = {}
         self._fetched: dict[Path, int] = {}
         self._code = code_files(order)
 
@@ -101,7 +144,10 @@ class TransferredFiles(Files):
         for file in (file for file in self._code if not os.path.exists(self.path(file))):
             self._fetch(file)
             os.makedirs(os.path.dirname(self.path(file)), exist_ok=True)
-            os.replace(f"{self.root}/{file}", self.path(file))
+            with contextlib.suppress(
+                FileNotFoundError
+            ):  # The trial fails, and the runner then finds out why.
+                os.replace(f"{self.root}/{file}", self.path(file))
         if self._paths["restore"]:
             self._fetch(self._paths["restore"])
         if self._order["attempt"] > 0 and not self._paths["afresh"]:
@@ -130,15 +176,10 @@ class TransferredFiles(Files):
             if str(other) not in keep:
                 shutil.rmtree(other, ignore_errors=True)
 
-    def send_outputs(self) -> None:
-        for output in self._paths["outputs"]:
-            if os.path.exists(self.path(output)) and os.path.getsize(self.path(output)) > self._sent.get(
-                output, 0
-            ):
-                self._sent[output] = self._send_file(output, self._sent.get(output, 0))
+    def write_log(self, relative: str, offset: int, data: bytes) -> None:
+        self._ask({"op": "write", "path": relative, "offset": offset, "data": data, "last": False})
 
     def finish(self) -> None:
-        self.send_outputs()
         self._send_tree(self._paths["dir"])
 
     def close(self) -> None:
@@ -150,7 +191,7 @@ class TransferredFiles(Files):
             target.parent.mkdir(parents=True, exist_ok=True)
             with target.open("wb") as file:
                 while data := self._ask({"op": "read", "path": name, "offset": file.tell()})["data"]:
-                    file.write(data)
+                    write_sparsely(file, data)
             self._fetched[target] = target.stat().st_mtime_ns
 
     def _send_tree(self, relative: str) -> None:

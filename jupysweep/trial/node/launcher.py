@@ -1,6 +1,7 @@
 """The runner's handles on its template processes."""
 
 import contextlib
+import io
 import json
 import os
 import shutil
@@ -19,7 +20,7 @@ from jupysweep.trial.site.wire import Wire
 
 
 class Launcher:
-    """One template, and the socket on which its trials reach the runner."""
+    """One template, the socket on which its trials reach the runner, and the pipe of their `output`."""
 
     def __init__(
         self,
@@ -28,7 +29,6 @@ class Launcher:
         threads: int,
         preload: bool,
         variables: dict[str, str],
-        output: str,
         folder: str,
     ) -> None:
         self.key = key
@@ -46,7 +46,10 @@ class Launcher:
         with open(self.address + SETUP, "w") as file:
             json.dump({**code, "variables": {}, "defaults": {}, "folder": folder, "since": since - 5}, file)
         ours, theirs = socket.socketpair()
-        with theirs, open(output, "ab") as log:
+        reading, writing = os.pipe()
+        self.output, log = io.FileIO(reading), io.FileIO(writing, "w")
+        os.set_blocking(self.output.fileno(), False)
+        with theirs, log:
             self._process = subprocess.Popen(
                 [sys.executable, "-P", "-c", "from jupysweep.trial.process.template import main; main()"],
                 stdin=theirs.fileno(),
@@ -73,6 +76,7 @@ class Launcher:
         """End the template and its trial. Returns the template's exit code."""
         self.control.socket.close()
         self.listener.close()
+        self.output.close()
         if self.trial_pid:
             with contextlib.suppress(ProcessLookupError, PermissionError):
                 os.killpg(self.trial_pid, signal.SIGKILL)
@@ -100,9 +104,7 @@ class Launchers:
         self._code: object = None
         self._closed = False
 
-    def take(
-        self, setup: Code, threads: int, variables: dict[str, str], output: str, folder: str
-    ) -> Launcher:
+    def take(self, setup: Code, threads: int, variables: dict[str, str], folder: str) -> Launcher:
         file, key = setup["file"], (setup, variables)
         with self._lock:
             stale = [each for each in self._idle if setup != self._code or not each.is_alive()]
@@ -114,7 +116,7 @@ class Launchers:
             preload = preload and not setup["live"]
         for each in stale:
             each.close()
-        return found or Launcher(key, setup, threads, preload, variables, output, folder)
+        return found or Launcher(key, setup, threads, preload, variables, folder)
 
     def mark_unsafe(self, file: str | None) -> None:
         with self._lock:

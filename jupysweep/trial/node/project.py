@@ -12,6 +12,7 @@ from jupysweep.trial.protocol import Code, Script, Used
 from jupysweep.trial.site.digests import of_file
 from jupysweep.trial.site.evidence import USES
 from jupysweep.trial.site.frozen import Manifest
+from jupysweep.trial.site.kinds import shape
 
 
 def cannot_keep_apart(path: str) -> str:
@@ -29,6 +30,7 @@ class ProjectUse:
         self._rewritten = {key: _stamp(Path(self._root, key)) for key in rewritten}
         self._offsets: dict[str, int] = {}
         self._written: set[str] = set()
+        self._foreign: set[str] = set()
 
     def frozen(self, path: Path) -> bytes | None:
         manifest = Manifest(self._root, self._code["snapshot"])
@@ -64,6 +66,13 @@ class ProjectUse:
                         ["reread" if kind == "read" and key in self._written else kind, key, detail]
                     )
                     self._written.update([key] * (kind == "wrote"))
+        self._foreign |= {
+            key for kind, key, _ in used["files"] if kind == "read" and "cache" not in key.lower()
+        }
+        shapes = set(map(shape, self._written)) if used["files"] else ()
+        for key in [key for key in self._foreign if shape(key) in shapes and key not in self._written]:
+            self._foreign.remove(key)
+            used["files"].append(["mixed", key, ""])
         for key, stamp in self._rewritten.items() if ended else ():
             if _stamp(Path(self._root, key)) != stamp:
                 used["files"].append(["rewrote", key, os.urandom(4).hex()])

@@ -1,9 +1,5 @@
 """An attempt's metrics on its node: what the trial reports, logs or prints becomes reports for the driver."""
 
-import contextlib
-import os
-import time
-
 from jupysweep.spec.values import Json
 from jupysweep.trial.node.command import Command
 from jupysweep.trial.node.files import Files
@@ -24,10 +20,9 @@ class Reports:
 
     def __init__(self, order: Order, files: Files, command: Command | None) -> None:
         self._files, self._command = files, command
-        self._objective, self._output = order["call"]["metrics"][0], files.path(order["paths"]["outputs"][0])
+        self._objective = order["call"]["metrics"][0]
         self._steps = Steps(**order["history"])
         self._checked = False
-        self._touched = 0.0
         self.summary: Json = {}  # What it has put in W&B's summary since it last logged that name.
 
     def reported(self, metrics: Metrics, address: str) -> Report:
@@ -47,22 +42,18 @@ class Reports:
             report["checkpoint"] = self._files.commit(metrics["draft"], report["row"]["step"])
         if self.summary:
             self.summary = {name: value for name, value in self.summary.items() if name not in row}
-        if self._files.shared and time.monotonic() > self._touched + 1:
-            self._touched = time.monotonic()
-            with contextlib.suppress(OSError):  # The log's age says how long the trial has been silent.
-                os.utime(self._output)
         return report
 
-    def printed(self, address: str, ended: bool, well: bool) -> tuple[list[Report], bool]:
-        """New reports from a command's output, and whether there is more to read already."""
+    def printed(self, address: str, ended: bool, well: bool) -> list[Report]:
+        """New reports from a command's output."""
         assert self._command is not None
         try:
-            rows, behind = self._command.read_output(ended, well)
+            rows = self._command.read_output(ended, well)
         except Ambiguous as error:
             raise Mistake(str(error), "no metric") from None
         if rows or well:
             self._check_params(address, again=well)
-        return [self._steps.printed(row.values, row.count, row.position) for row in rows], behind
+        return [self._steps.printed(row.values, row.count, row.position) for row in rows]
 
     def _check_params(self, address: str, again: bool = False) -> None:
         """A script has read its arguments by the time that it has a metric."""

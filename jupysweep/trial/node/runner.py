@@ -11,16 +11,17 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from jupysweep.errors import is_full_disk, tail
 from jupysweep.spec.values import duration_text
-from jupysweep.trial.node import deaths, environment, evidence
+from jupysweep.trial.node import deaths, environment, evidence, limits
 from jupysweep.trial.node.command import Command
 from jupysweep.trial.node.events import EventLoop
-from jupysweep.trial.node.files import Files, Interrupted
+from jupysweep.trial.node.files import Files, Interrupted, code_files, damaged_code
 from jupysweep.trial.node.launcher import Launcher, Launchers
+from jupysweep.trial.node.log import Log
 from jupysweep.trial.node.mailbox import Mailbox
 from jupysweep.trial.node.project import ProjectUse
 from jupysweep.trial.node.reports import Mistake, Reports
+from jupysweep.trial.process import checkpoints
 from jupysweep.trial.protocol import Answer, Context, Fork, FromTrial, Order, Outcome, Reply, Result, ToDriver
 from jupysweep.trial.site.hooks import STACK_SIGNAL
 from jupysweep.trial.site.seeds import SEED_VARIABLE
@@ -46,16 +47,15 @@ def run_attempt(
             return runner.run()
     except Interrupted:
         return {"state": "terminated"}
-    except Exception as error:
-        if is_full_disk(error):
-            return {"state": "full", "error": str(error)}
-        return {"state": "failed", "error": f"The trial could not be run here:\n{traceback.format_exc()}"}
+    except Exception:
+        error = f"The trial could not be run here:\n{traceback.format_exc()}"
+        return runner.explained({"state": "failed", "error": error}, is_runners=True)
 
 
 @dataclass(eq=False)
 class _Rank:
     number: int
-    output: str
+    log: Log
     variables: dict[str, str]
     launcher: Launcher | None = None
     address: str = ""  # Its launcher's.
@@ -79,7 +79,11 @@ class _Runner:
         self._mailbox, self._send = mailbox, send
         first = self._gang["node"] * self._gang["ranks"]
         self._ranks = [
-            _Rank(first + n, files.path(output), environment.for_slot(self._gang, devices, n))
+            _Rank(
+                first + n,
+                Log(functools.partial(files.write_log, output)),
+                environment.for_slot(self._gang, devices, n),
+            )
             for n, output in enumerate(order["paths"]["outputs"])
         ]
         self._loop = EventLoop()
@@ -88,12 +92,17 @@ class _Runner:
         self._ids = itertools.count()
         self._failures: list[Outcome] = []
         self._ending = self._evicted = False
+        self._is_heard = order["attempt"] > 0
         self._command: Command | None = None
         self._oom_kills = deaths.oom_kills()
 
     def run(self) -> Outcome:
         order, files = self._order, self._files
         files.prepare()
+        if (restore := order["paths"]["restore"]) and (
+            words := checkpoints.damage(Path(files.path(restore)))
+        ):
+            return {"state": "damaged", "words": words.replace(f"{files.root}/", "")}
         self._code = files.code()
         self._project = ProjectUse(self._code, order["script"])
         if error := self._project.obstacle():
@@ -101,7 +110,7 @@ class _Runner:
         self._context = self._make_context()
         self._variables = environment.for_attempt(order, self._context["dir"], self._meet())
         if script := order["script"]:
-            outputs = [rank.output for rank in self._ranks]
+            outputs = [files.path(each) for each in order["paths"]["outputs"]]
             self._command = Command(
                 order, script, Path(self._context["dir"]), self._code["cwd"], outputs, self._project.frozen
             )
@@ -122,9 +131,22 @@ class _Runner:
         self._read_output(ended=True)
         self._send_uses(ended=True)
         self._flush()
+        for rank in self._ranks:
+            rank.log.flush()
         files.finish()
         error = self._project.obstacle()
-        return {"state": "blocked", "error": error} if error else self._outcome()
+        return (
+            {"state": "blocked", "error": error, "spoiled": True}
+            if error
+            else self.explained(self._outcome())
+        )
+
+    def explained(self, outcome: Outcome, is_runners: bool = False) -> Outcome:
+        if outcome["state"] == "failed" and (
+            error := damaged_code(map(self._files.path, code_files(self._order)))
+        ):
+            return {"state": "blocked", "error": error}
+        return limits.explained(outcome, self._files.root, self._order["has_worked"], is_runners)
 
     def close(self) -> None:
         for rank in self._ranks:
@@ -172,36 +194,44 @@ class _Runner:
             self._send(outbox)
 
     def _tick(self) -> None:
-        """Look at what the trial has printed, where that matters."""
-        if self._command or not self._files.shared:
-            behind = self._read_output(ended=False)
-            self._files.send_outputs()
-            self._loop.after("tick", 0 if behind else 0.02 if self._command else 0.5, self._tick)
+        """Look at what a command has printed."""
+        if self._command:
+            self._read_output(ended=False)
+            self._loop.after("tick", 0.02, self._tick)
+
+    def _hear_output(self, rank: _Rank, launcher: Launcher) -> bool:
+        data = launcher.output.read(1 << 16)
+        if data:
+            rank.log.add(data, is_urgent=self._files.shared)
+            if self._command and not rank.number and self._command.printed(data):
+                self._read_output(ended=False)
+        return bool(data)
 
     def _send_uses(self, ended: bool = False) -> None:
         self._outbox += self._project.news([rank.address for rank in self._ranks], ended)
+        for rank in () if ended else self._ranks:  # A log's age says how long its trial has been silent.
+            rank.log.flush(touch=self._is_heard and rank is self._ranks[0])
+        self._is_heard = False
         self._loop.after("uses", 1, self._send_uses)
 
-    def _read_output(self, ended: bool) -> bool:
+    def _read_output(self, ended: bool) -> None:
         if not self._command or self._gang["node"] > 0 or any("mistake" in each for each in self._failures):
-            return False
+            return
         well = ended and all(rank.outcome and rank.outcome["state"] == "complete" for rank in self._ranks)
         try:
-            reports, behind = self._reports.printed(self._ranks[0].address, ended, well)
+            self._outbox += self._reports.printed(self._ranks[0].address, ended, well)
         except Mistake as mistake:
             self._fail(mistake.outcome)
-            return False
-        self._outbox += reports
-        return behind
 
     # The templates
 
     def _launch(self, rank: _Rank) -> None:
         launcher = self._launchers.take(
-            self._code, environment.threads(self._gang), rank.variables, rank.output, self._files.root
+            self._code, environment.threads(self._gang), rank.variables, self._files.root
         )
         rank.launcher, rank.address = launcher, launcher.address
         self._loop.watch(launcher.control, self._hear_template, rank, launcher)
+        self._loop.watch(launcher.output, self._hear_output, rank, launcher)
         self._loop.watch(launcher.listener, self._accept, rank, launcher)
         if launcher.ready:
             self._start(rank, launcher)
@@ -216,14 +246,16 @@ class _Runner:
                 op="fork",
                 context=self._context,
                 environment=self._variables | {SEED_VARIABLE: str(seed)},
-                output=rank.output,
                 command=argv,
             )
         )
         self._arm_timeout()  # Loading the objective once for many trials is not this trial's time.
 
     def _drop_launcher(self, rank: _Rank, launcher: Launcher) -> int:
+        while self._hear_output(rank, launcher):
+            pass
         rank.launcher = None
+        self._loop.unwatch(launcher.output)
         self._loop.unwatch(launcher.control)
         self._loop.unwatch(launcher.listener)
         return launcher.close()
@@ -252,7 +284,7 @@ class _Runner:
     def _exited(self, rank: _Rank, code: int) -> None:
         if rank.exited:
             return
-        while rank.launcher and self._accept(rank, rank.launcher):
+        while rank.launcher and (self._accept(rank, rank.launcher) or self._hear_output(rank, rank.launcher)):
             pass
         for wire in list(rank.wires):
             wire.socket.setblocking(False)
@@ -268,7 +300,7 @@ class _Runner:
             if abs(code) % 128 in (signal.SIGTERM, signal.SIGKILL):
                 self._loop.after("settle", SETTLE_S)
             self._result(
-                rank, {"op": "result", "outcome": deaths.describe(code, rank.output, self._oom_kills)}
+                rank, {"op": "result", "outcome": deaths.describe(code, rank.log.tail(), self._oom_kills)}
             )
 
     # The trial
@@ -304,6 +336,7 @@ class _Runner:
                 case "summary":
                     self._reports.summary |= message["row"]
                 case "metrics":
+                    self._is_heard = True
                     try:
                         self._outbox.append(self._reports.reported(message, self._ranks[0].address))
                     except Mistake as mistake:
@@ -325,7 +358,7 @@ class _Runner:
             self._loop.after("settle", SETTLE_S)
         rank.outcome = outcome
         alone = self._gang["ranks"] * self._gang["nodes"] == 1
-        if outcome["state"] in ("failed", "full"):
+        if outcome["state"] == "failed":
             prefix = "" if alone else f"Rank {rank.number} failed first.\n"
             self._failures.append(outcome | {"error": prefix + outcome["error"]})
         if outcome["state"] == "complete" or alone:
@@ -341,7 +374,7 @@ class _Runner:
     def _cut_short(self, rank: _Rank, returned: bool) -> str | None:
         hidden = self._command and self._command.hidden_death(rank.address)
         return evidence.cut_short(rank.address, returned) or (
-            f"{hidden} Its output ends:\n{tail(rank.output)}" if hidden else None
+            f"{hidden} Its output ends:\n{rank.log.tail()}" if hidden else None
         )
 
     # The driver

@@ -26,7 +26,7 @@ class NodeSlots:
         self._launchers = Launchers()
         self._mailboxes: dict[str, Mailbox] = {}
         self._changed = threading.Condition()
-        self._closing = False
+        self._closing = self._sees_folder = False
         self._scratch: str | None = None
 
     def serve(self, slot: str) -> None:
@@ -78,7 +78,8 @@ class NodeSlots:
 
     def _files(self, slot: str, order: Order, mailbox: Mailbox) -> Files:
         root = order["paths"]["root"]
-        if self._workdir is None and Path(root, order["paths"]["marker"]).exists():
+        if self._workdir is None and (self._sees_folder or Path(root, order["paths"]["marker"]).exists()):
+            self._sees_folder = True
             return Files(order, root)
 
         def ask(request: FileRequest) -> FileAnswer:

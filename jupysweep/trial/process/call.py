@@ -18,7 +18,6 @@ from collections.abc import Callable, Mapping
 from multiprocessing.reduction import ForkingPickler
 from typing import Any, NamedTuple
 
-from jupysweep.errors import is_full_disk
 from jupysweep.spec.code.pickles import dumps, load_code
 from jupysweep.spec.objects import replaced
 from jupysweep.trial.process.metrics import read_result
@@ -162,8 +161,6 @@ def _failure(error: BaseException) -> Outcome:
         frames = frames.tb_next
     text = "".join(traceback.format_exception(type(error), error, frames))
     text = text.encode(errors="backslashreplace").decode()
-    if is_full_disk(error):
-        return {"state": "full", "error": traceback.format_exception_only(error)[-1].strip()}
     print(text, end="", file=sys.__stderr__)
     if len(text) > _MAX_ERROR_CHARS:
         text = f"{text[: _MAX_ERROR_CHARS // 2]}\n…\n{text[-_MAX_ERROR_CHARS // 2 :]}"

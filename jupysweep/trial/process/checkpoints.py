@@ -1,6 +1,6 @@
 """A checkpoint is a folder that holds one item: a pickled object, or a copy of the user's file or folder.
 
-It is written under a draft name and synced; the runner then gives it its real name.
+It is written under a draft name and synced; the runner then gives it its real name, which ends in its `measure`.
 """
 
 import os
@@ -9,12 +9,14 @@ import time
 from pathlib import Path
 from typing import Any
 
-from jupysweep.errors import BadInput, is_full_disk
+from jupysweep.disk import patient, write_sparsely
+from jupysweep.errors import BadInput, SweepError, is_full_disk
 from jupysweep.permissions import make_private
 
 PICKLED = "checkpoint.cloudpickle"
 
 
+@patient
 def draft(checkpoint: Any, parent: str, attempt: int) -> str:
     """Write a checkpoint into a new folder under `parent`. Returns the path of its item."""
     folder = Path(parent, f"{attempt}-draft-{os.urandom(6).hex()}")
@@ -27,15 +29,36 @@ def draft(checkpoint: Any, parent: str, attempt: int) -> str:
                 os.fsync(descriptor)
             finally:
                 os.close(descriptor)
-    except BaseException:
+    except BaseException as error:
         shutil.rmtree(folder, ignore_errors=True)
+        if isinstance(error, OSError) and is_full_disk(error):
+            raise OSError(error.errno, error.strerror, parent) from None
         raise
     return str(item)
+
+
+def measure(item: Path) -> str:
+    """How many files and bytes it has."""
+    files = [each for each in (item, *item.rglob("*")) if each.is_file()]
+    return f"_{len(files)}_{sum(each.stat().st_size for each in files)}"
+
+
+@patient
+def damage(item: Path) -> str | None:
+    """What a checkpoint has lost since it was made. One of format 1 has no measure in its name."""
+    _, *made = item.parent.name.split("_")
+    _, *now = measure(item).split("_")
+    if now == made or (not made and now[0] != "0"):
+        return None
+    had = f", of {made[0]} and {int(made[1]):,}" if made else ""
+    return f"its checkpoint {item} is damaged: it has {now[0]} file(s) and {int(now[1]):,} bytes left{had}."
 
 
 def load(item: Path) -> Any:
     from jupysweep.spec.code.pickles import Unpickler
 
+    if words := damage(item):
+        raise SweepError(f"the trial cannot be restored, since {words} Restore it from a backup.")
     if item.name != PICKLED:
         return item
     try:
@@ -95,7 +118,19 @@ def _copy(source: Path, folder: Path) -> Path:
         for parent, _, names in os.walk(source, followlinks=True):
             (item / os.path.relpath(parent, source)).mkdir(exist_ok=True)
             for name in names:
-                shutil.copy(Path(parent, name), item / os.path.relpath(parent, source) / name)
+                _copy_file(Path(parent, name), item / os.path.relpath(parent, source) / name)
     else:
-        shutil.copy(source, item)
+        _copy_file(source, item)
     return item
+
+
+def _copy_file(source: Path, target: Path) -> None:
+    """A sparse file stays sparse."""
+    about = source.stat()
+    if about.st_blocks * 512 >= about.st_size:
+        shutil.copy(source, target)
+        return
+    with source.open("rb") as old, target.open("wb") as new:
+        while block := old.read(1 << 16):
+            write_sparsely(new, block)
+    shutil.copymode(source, target)

@@ -178,10 +178,7 @@ class _ForkServer:
                 self._preloaded.after_fork()
             with orders.socket:
                 order = orders.receive() or sys.exit()
-            output = os.open(order["output"], os.O_WRONLY | os.O_APPEND | os.O_CREAT, 0o666)
-            os.dup2(output, 1)
-            os.dup2(output, 2)
-            os.close(output)
+            os.set_blocking(1, True)  # The last trial had the same pipe.
             os.environ.update(order["environment"])
             if order["command"]:
                 _exec(order["command"])

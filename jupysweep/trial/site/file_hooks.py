@@ -19,7 +19,7 @@ from .digests import of_file
 from .paths import Paths
 
 # The mode of each path that a function takes.
-_MODES = dict.fromkeys(("lstat", "rmdir", "chmod", "utime", "chdir", "readlink"), ("pass",))
+_MODES = dict.fromkeys(("lstat", "rmdir", "chmod", "utime", "chdir", "readlink", "statvfs"), ("pass",))
 _MODES.update(
     stat=("look",),
     access=("look",),
@@ -28,7 +28,7 @@ _MODES.update(
     unlink=("change",),
     truncate=("change",),
 )
-_LINKS = {"symlink": ("", "make"), "link": ("pass", "make")}
+_LINKS = {"symlink": ("target", "make"), "link": ("pass", "make")}
 
 left_open: weakref.WeakSet[Any] = weakref.WeakSet()
 
@@ -71,11 +71,15 @@ def install(paths: Paths) -> None:
 
 
 def _with_paths(modes: tuple[str, ...], paths: Paths, original: Any, *args: Any, **kwargs: Any) -> Any:
+    if not args and "path" in kwargs:
+        args = (kwargs.pop("path"),)
     if kwargs.get("dir_fd") is None and kwargs.get("dst_dir_fd") is None:
-        args = (
-            *(paths.locate(a, mode)[0] if mode else a for a, mode in zip(args, modes)),
-            *args[len(modes) :],
+        # A link's relative target starts at the link, and not at the working directory.
+        found = (
+            a if m == "target" and not os.path.isabs(a) else paths.locate(a, m)[0]
+            for a, m in zip(args, modes)
         )
+        args = (*found, *args[len(modes) :])
     return original(*args, **kwargs)
 
 
@@ -88,6 +92,14 @@ def _open(paths: Paths, original: Any, file: Any, mode: str = "r", *args: Any, *
     if shared and "r" in mode:
         paths.note("read", shared)
     opened = original(file, mode, *args, **kwargs)
+    real = (
+        os.path.realpath(file) if how == "change" and actual is file and not isinstance(file, int) else None
+    )
+    if (shared and "+" in mode) or (
+        real and paths.has_written(real)
+    ):  # What it will hold cannot be followed.
+        paths.note("wrote", shared or real or "", os.urandom(4).hex())
+        paths.note("read", shared) if shared else None
     if how != "read":
         left_open.add(opened)
     if shared and how == "write":
@@ -113,7 +125,8 @@ def _watch(paths: Paths, file: Any, shared: str) -> None:
     def close() -> None:
         raw: Any = held()
         with contextlib.suppress(Exception):  # The interpreter may be shutting down.
-            if not raw.closed and (size := raw.tell()):
+            if not raw.closed:
+                size = raw.tell()
                 digest = f"{size}:{seen[1]:x}" if size == seen[0] else paths.unhooked(of_file, shared)
                 paths.note("wrote", shared, digest)
         fileio.close(raw)
@@ -156,8 +169,8 @@ def _listdir(paths: Paths, original: Any, path: Any = ".") -> list[str]:
 
 def _scandir(paths: Paths, original: Any, path: Any = ".") -> Any:
     actual = paths.locate(path, "look")[0]
-    if actual is path and not paths.may_differ(path):
-        return original(path)
+    if isinstance(path, bytes) or (actual is path and not paths.may_differ(path)):
+        return original(actual)
     with original(actual) as entries:
         real = {entry.name: entry for entry in entries}
     names = paths.listing(path, list(real))

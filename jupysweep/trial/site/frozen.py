@@ -11,7 +11,7 @@ import zlib
 from typing import Any
 
 from . import evidence
-from .kinds import CONFIGS, MAYBE_DATA, SETTINGS
+from .kinds import CONFIGS, MAYBE_DATA, SETTINGS, settings_among
 
 # In a manifest, a file that is not frozen is "left out", or "watched": live, but part of a version.
 FOLDER, LEFT_OUT, WATCHED = "folder", "left out", "watched"
@@ -52,7 +52,7 @@ class Manifest:
             file.seek(offset)
             data = file.read(size)
         if len(data) < size:
-            raise OSError(errno.EIO, "The sweep's frozen code is cut short", file.name)
+            raise EOFError(f"{file.name} is cut short")
         return data
 
 
@@ -76,7 +76,7 @@ class Frozen(Manifest):
             return None if os.path.isdir(path) else self._empty_folder()
         if isinstance(entry, list) and not self._is_own(path):
             name = entry[0] + os.path.splitext(path)[1]  # A library may go by the suffix.
-            copy = self._copy(name, lambda: self.read(entry))
+            copy = self._copy(name, lambda: self.read(entry), like=path)
             self._note(path, name, is_used)
             return copy
         if self._is_hidden(path):
@@ -97,7 +97,12 @@ class Frozen(Manifest):
         kept = [name for name in names if not (name.endswith(_CODE) and self._is_hidden(f"{folder}/{name}"))]
         gone = self.folders.get(folder, {}).keys() - set(names)
         frozen = (name for name in gone if self.folders[folder][name] not in (LEFT_OUT, WATCHED))
-        return kept + sorted(name for name in frozen if not self._is_own(f"{folder}/{name}"))
+        names = kept + sorted(name for name in frozen if not self._is_own(f"{folder}/{name}"))
+        listed = settings_among([name for name in names if self.entry(f"{folder}/{name}")])
+        if listed and folder != self.root and not any(name.endswith(".py") for name in names):
+            self._copy(copy := f"{zlib.crc32(listed):x}", lambda: listed)
+            self._note(f"{folder}/", copy, True)
+        return names
 
     def thaw(self, path: str) -> None:
         """The trial changes this file, so its processes get the live one from now on."""
@@ -148,11 +153,12 @@ class Frozen(Manifest):
     def _marker(self, path: str) -> str:
         return f"{self._address}.thawed-{zlib.crc32(os.fsencode(path)):x}"
 
-    def _copy(self, name: str, read: Any) -> str:
+    def _copy(self, name: str, read: Any, like: str = "") -> str:
         path = f"{self._address}.{name}"
         if not os.path.exists(path):
             with open(f"{path}.{os.getpid()}", "wb") as file:
                 file.write(read())
+            os.chmod(file.name, 0o755 if os.access(like, os.X_OK) else 0o644)
             os.replace(file.name, path)
         return path
 

@@ -48,3 +48,13 @@ def packages() -> dict[str, str]:
                 package, _, version = name[: -len(".dist-info")].partition("-")
                 found[re.sub(r"[_.]+", "-", package).lower()] = version
     return {"python": sys.version.split()[0], **dict(sorted(found.items()))}
+
+
+def settings_among(names: list[str]) -> bytes:
+    """What a version holds of a folder that a trial has listed."""
+    return os.fsencode("/".join(sorted(name for name in names if name.endswith(SETTINGS) and name[0] != ".")))
+
+
+def shape(path: str) -> str:
+    """What the names of a series of files have in common: those of each epoch's checkpoint, say."""
+    return re.sub(r"[-_=]?v?\d[\d.e-]*(?<![.e-])", "", path)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import errno
 import functools
 import os
 import re
@@ -22,7 +23,10 @@ _TAKE_PATHS = {
     "lightgbm": ["Booster.save_model 1 filename write", "Booster.__init__ 3 model_file read"],
     "catboost": ["CatBoost.save_model 1 fname write", "CatBoost.load_model 1 fname read"],
     "cv2": ["imwrite 0 filename write", "imread 0 filename read"],
-    "sqlite3": ["connect 0 database change"],
+    "sqlite3.dbapi2": ["connect 0 database change"],
+    "dbm": ["open 0 file change"],
+    "torch.export": ["save 1 f write", "load 0 f read"],
+    "torch.profiler": ["profile.export_chrome_trace 1 path write"],
 }
 
 
@@ -53,7 +57,12 @@ def _hook(paths: Paths, where: str, place: str, keyword: str, mode: str, module:
             kwargs[keyword] = actual
         if shared and how == "read":
             paths.note("read", shared)
-        result = original(*args, **kwargs)
+        try:
+            result = original(*args, **kwargs)
+        except Exception:
+            if how == "write" and isinstance(actual, (str, os.PathLike)):
+                paths.unhooked(_raise_if_full, os.fspath(actual))
+            raise
         if shared and how == "write":  # What h5py has only opened may yet be anything.
             paths.note(
                 "wrote", shared, os.urandom(4).hex() if mode == "mode" else paths.unhooked(of_file, shared)
@@ -63,15 +72,25 @@ def _hook(paths: Paths, where: str, place: str, keyword: str, mode: str, module:
     around(functools.reduce(getattr, owners, module), name, call)
 
 
+def _raise_if_full(path: str) -> None:
+    """A library's own words for a full disk do not say so."""
+    import tempfile  # It is slow to import, and every Python of a trial imports this module.
+
+    try:
+        with tempfile.TemporaryFile(dir=os.path.dirname(path) or ".") as probe:
+            probe.write(os.urandom(1 << 20))
+            os.fsync(probe.fileno())
+    except OSError as error:
+        if error.errno in (errno.ENOSPC, errno.EDQUOT):
+            raise OSError(error.errno, error.strerror, os.path.abspath(path)) from None
+
+
 def _popen(paths: Paths, original: Any, process: Any, args: Any, *more: Any, **kwargs: Any) -> None:
-    if kwargs.get("cwd") is None and isinstance(args, str):
+    if kwargs.get("cwd") is not None:
+        kwargs["cwd"] = paths.locate(kwargs["cwd"], "pass")[0]
+    elif isinstance(args, str):
         args = _line(paths, args) if kwargs.get("shell") else args
-    elif (
-        kwargs.get("cwd") is None
-        and isinstance(args, (list, tuple))
-        and args
-        and "python" not in str(args[0])
-    ):
+    elif isinstance(args, (list, tuple)) and args and "python" not in str(args[0]):
         written = written_by(" ".join(map(str, args)))
         after = zip(map(str, args), args[1:])
         args = [args[0], *(_line(paths, w) if a == "-c" else _word(paths, w, written) for a, w in after)]

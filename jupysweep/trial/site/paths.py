@@ -13,14 +13,14 @@ from typing import Any
 
 from . import evidence
 from .frozen import Frozen
-from .kinds import is_installed
+from .kinds import is_installed, shape
 from .run_folders import DIR_VARIABLE
 
 SETUP = ".project"
-MAX_NOTED, MAX_NOTED_IN_A_FOLDER = 2000, 200
+MAX_NOTED, MAX_NOTED_ALIKE = 2000, 50
 
 _NOBODYS_RESULT = re.compile(
-    r"^/(?:dev(?!/shm)|proc|sys)/|/__pycache__/|/\.(?:cache|config|local|triton|nv|git)/|lock$|/torchinductor_"
+    r"^/(?:dev(?!/shm)|proc|sys)/|(?:^|/)(?:__pycache__/|\.git/|torchinductor_)|[./_-]lock$|^/.*/\.\w"
 )
 
 
@@ -43,6 +43,7 @@ class Paths:
         self.frozen = Frozen(setup["root"], setup["snapshot"], address)
         self._outputs = set(map(self.frozen.path, setup["outputs"]))
         self._inside = tuple(each + "/" for each in self._outputs)
+        self._named = tuple(self.frozen.path(each) + "/" for each in setup["outputs"][: setup["named"]])
         self._parents = set(map(os.path.dirname, self._outputs))
         self._noted: collections.Counter[str] = collections.Counter()
         self._last: dict[str, str] = {}
@@ -56,7 +57,7 @@ class Paths:
 
     def listing(self, given: Any, names: list[str]) -> list[str]:
         """A folder's names as the trial should see them."""
-        result = self._unhooked(self._listing, given, names)
+        result = None if isinstance(given, bytes) else self._unhooked(self._listing, given, names)
         return names if result is None else result
 
     def may_differ(self, given: Any) -> bool:
@@ -70,17 +71,18 @@ class Paths:
 
     def note(self, kind: str, path: str, digest: str = "") -> None:
         """Say that the trial "read" or "wrote" a file that others see. One older than the sweep is no trial's."""
-        folder = os.path.dirname(path)
         if kind == "read":
             try:
                 if self._last.get(path) == kind or self.unhooked(os.stat, path).st_mtime < self._since:
                     return
             except OSError:
                 return
-        if path in self._last or (
-            len(self._last) < MAX_NOTED and self._noted[folder] < MAX_NOTED_IN_A_FOLDER
-        ):
-            self._noted[folder] += path not in self._last
+        alike = shape(path)
+        # Of a dataset or a series only the first are noted, so that they crowd out no other file.
+        counted = {alike: MAX_NOTED_ALIKE, f"{kind} {os.path.splitext(path)[1]}": MAX_NOTED}
+        is_few = all(self._noted[name] < most for name, most in counted.items())
+        if path in self._last or is_few:
+            self._noted.update(() if path in self._last else list(counted))
             self._last[path] = kind
             evidence.note_use(self._address, kind, self.frozen.key(path), digest)
 
@@ -96,10 +98,10 @@ class Paths:
             self._thread.is_busy = before
 
     def _unhooked(self, work: Any, given: Any, more: Any) -> Any:
-        if not isinstance(given, (str, os.PathLike)) or getattr(self._thread, "is_busy", False):
+        if not isinstance(given, (str, bytes, os.PathLike)) or getattr(self._thread, "is_busy", False):
             return None
-        path = os.fspath(given)
-        if not isinstance(path, str) or is_installed(path) or path.startswith(self._ours) or "\0" in path:
+        path = os.fsdecode(given)
+        if is_installed(path) or path.startswith(self._ours) or "\0" in path:
             return None
         try:
             path = os.path.join(os.getcwd(), path) if path and path[0] != "/" else path
@@ -113,19 +115,30 @@ class Paths:
         for each in (os.path.normpath(path), real) if self._outputs else ():
             if each in self._outputs or each.startswith(self._inside):
                 own = self._own(each, mode)
-                first = (
+                if (
                     mode in ("read", "look")
+                    and not f"{each}/".startswith(self._named)
                     and not os.path.exists(own)
-                    and isinstance(self.frozen.entry(each), list)
-                )
-                return (first and each in self._outputs and self.frozen.locate(each, False)) or own, None
+                ):
+                    return self._as_it_was(each) or own, None
+                return own, None
         if real.startswith(self._ours):
             return None
         if mode in ("write", "change"):
             self.frozen.thaw(real)
         elif mode in ("read", "look") and (copy := self.frozen.locate(real, mode == "read")):
             return copy, None
-        return None if mode not in ("read", "write") or _NOBODYS_RESULT.search(real) else (None, real)
+        return (
+            None
+            if mode not in ("read", "write") or _NOBODYS_RESULT.search(self.frozen.key(real))
+            else (None, real)
+        )
+
+    def _as_it_was(self, path: str) -> str | None:
+        """Where nobody named an output, what was there before the sweep may be an input."""
+        if isinstance(self.frozen.entry(path), list):
+            return self.frozen.locate(path, False)
+        return path if os.path.isfile(path) and os.path.getmtime(path) < self._since else None
 
     def _own(self, path: str, mode: str) -> str:
         if DIR_VARIABLE not in os.environ:
