@@ -14,7 +14,7 @@ test: .venv/.test
 	$(BIN)/pytest --numprocesses 3 --dist worksteal $(ARGS)
 
 quick: .venv/.test
-	$(BIN)/pytest --numprocesses 3 --dist worksteal -m 'not (slurm or ssh or browser or torch or guest or gpu or slow)' $(ARGS)
+	$(BIN)/pytest --numprocesses 3 --dist worksteal -m 'not (slurm or site or ssh or browser or torch or guest or gpu or slow)' $(ARGS)
 
 lint: .venv/.test
 	$(BIN)/ruff check .

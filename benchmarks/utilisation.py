@@ -14,10 +14,10 @@ GPUS = 8
 DURATIONS = [random.Random(number).uniform(5, 30) for number in range(64)]
 
 
-def ours():
+def ours(**options):
     space, gpu = {"duration_s": DURATIONS}, js.Resources(gpus=1)
     js.Sweep(lambda duration_s: time.sleep(duration_s) or 0, space, sampler="grid", resources=gpu).run(
-        js.Slurm(max_jobs=GPUS)
+        js.Slurm(max_jobs=GPUS, **options)
     )
 
 
@@ -34,7 +34,7 @@ def plain(adaptive):
         client.gather(client.map(time.sleep, DURATIONS))
 
 
-def measure(way):
+def measure(way, gpus_a_job=1):
     with SlurmLab() as lab:
         began = time.monotonic()
         way()
@@ -45,16 +45,17 @@ def measure(way):
             r"StartTime=(\S+) EndTime=(\S+) NodeList=n", (lab.dir / "log/jobs.txt").read_text()
         )
     read = datetime.datetime.fromisoformat
-    allocated_s = sum((read(end) - read(start)).total_seconds() for start, end in spans)
+    allocated_s = gpus_a_job * sum((read(end) - read(start)).total_seconds() for start, end in spans)
     return f"{sum(DURATIONS) / allocated_s:.1%}", f"{wall_s:.0f}"
 
 
 def run():
     ways = {
-        "`js.Slurm(max_jobs=8)`": ours,
-        "A static allocation, `SLURMCluster.scale(8)`": lambda: plain(adaptive=False),
-        "`SLURMCluster.adapt(minimum=0, maximum=8)`": lambda: plain(adaptive=True),
+        "`js.Slurm(max_jobs=8)`": (ours,),
+        "The same with `--exclusive`: whole nodes of two GPUs": (lambda: ours(directives=["--exclusive"]), 2),
+        "A static allocation, `SLURMCluster.scale(8)`": (lambda: plain(adaptive=False),),
+        "`SLURMCluster.adapt(minimum=0, maximum=8)`": (lambda: plain(adaptive=True),),
     }
     return table(
-        ("", "GPU time used", "wall seconds"), *((name, *measure(way)) for name, way in ways.items())
+        ("", "GPU time used", "wall seconds"), *((name, *measure(*way)) for name, way in ways.items())
     )

@@ -49,8 +49,8 @@ class Control:
 
     def launch(self, on: Any = None, *, detach: bool = False) -> None:
         """What `start` does, without showing anything."""
-        place = None if on is None else read_place(on)
-        with self._store.lock:
+        with self.view.reading():
+            place = self.last_place() if on is None else read_place(on)
             edits.check_before_start(self._store)
             launch.start(self._store, place, flag(detach, "detach"))
             self._array.forget()

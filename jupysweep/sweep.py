@@ -125,7 +125,8 @@ class Sweep(Control):
         """Start running, or attach to the driver that is. Returns at once; in a notebook, shows the panel.
 
         Args:
-            on: `Local()` by default, another place, or a Dask client or cluster, which is never scaled or closed.
+            on: A place, or a Dask client or cluster, which is never scaled or closed. By default where it last
+                ran; at first, `Local()`.
             detach: Keep running after this process ends.
         """
         self.launch(on, detach=detach)

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 from hypothesis import HealthCheck, settings
-from rigs import network, nfs, slurm
+from rigs import network, nfs, site, slurm
 
 import jupysweep as js
 from jupysweep.record.folder import sweeps_in
@@ -32,6 +32,8 @@ def _missing(marker):
     root = "" if ISOLATED else "root on Linux, for a private network, and "
     if marker == "slurm" and not (ISOLATED and slurm.is_installed()):
         return f"{root}apt-get install {slurm.PACKAGES}"
+    if marker == "site" and not (ISOLATED and os.path.exists("/usr/sbin/slurmdbd")):
+        return f"{root}apt-get install {slurm.PACKAGES} {site.PACKAGES}"
     if marker == "ssh" and not (
         ISOLATED and os.path.exists("/usr/sbin/sshd") and os.path.exists("/usr/sbin/nft")
     ):
@@ -51,7 +53,11 @@ def _missing(marker):
 
 def pytest_collection_modifyitems(items):
     """These wait for minutes on Slurm's clocks, so they start first, while other tests can use the cores."""
-    items.sort(key=lambda item: item.path.name not in ("test_slurm_faults.py", "test_guests.py"))
+    items.sort(
+        key=lambda item: (
+            item.path.name not in ("test_slurm_faults.py", "test_guests.py", "test_slurm_jobs.py")
+        )
+    )
 
 
 def pytest_runtest_setup(item):
@@ -92,3 +98,16 @@ def slurm_lab():
 def cluster(slurm_lab):
     yield slurm_lab
     slurm_lab.clear()
+
+
+@pytest.fixture
+def stand_in(workdir, monkeypatch):
+    """Put a shell script on PATH in place of a command."""
+    (workdir / ".bin").mkdir()
+    monkeypatch.setenv("PATH", f"{workdir / '.bin'}:{os.environ['PATH']}")
+
+    def stand_in(name, body):
+        (workdir / ".bin" / name).write_text(f"#!/bin/sh\n{body}\n")
+        (workdir / ".bin" / name).chmod(0o755)
+
+    return stand_in

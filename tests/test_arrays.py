@@ -119,5 +119,5 @@ def test_a_change_of_place_is_never_silent(cluster):
     with pytest.warns(UserWarning, match=r"already running on js.SlurmArray\(partition='gpu'\)"):
         sweep.start(js.SlurmArray(partition="scavenge"))
     sweep.stop()
-    with pytest.warns(UserWarning, match="last ran on js.SlurmArray.*now runs on this machine"):
-        sweep.start()
+    Path("go").touch()
+    assert js.open(sweep.path).run().best.host.startswith("n")  # Where it last ran.

@@ -5,7 +5,7 @@ import subprocess
 import sys
 
 import pytest
-from support import write
+from support import running, until, write
 
 import jupysweep as js
 
@@ -33,7 +33,7 @@ def test_a_trial_that_asks_for_no_gpu_sees_none():
 
         return torch.cuda.device_count()
 
-    assert js.Sweep(train, trials=1).run().best.metrics == {"value": 0}
+    assert js.Sweep(train, trials=1, resources=js.Resources()).run().best.metrics == {"value": 0}
 
 
 def test_memory_is_freed_between_trials():
@@ -56,3 +56,32 @@ def test_a_module_may_touch_cuda_as_it_is_imported():
 
     trials = js.Sweep(train, trials=2, resources=GPU).run(js.Local(slots=1)).trials
     assert [trial.metrics for trial in trials] == [{"value": 3}] * 2
+
+
+def test_an_objective_that_imports_torch_gets_a_gpu_unasked():
+    write(
+        "train.py",
+        "import os, torch\nos.environ['CUDA_VISIBLE_DEVICES'] = '5'\nprint('value:', torch.cuda.device_count())",
+    )
+    assert js.Sweep("train.py", {"x": [1]}).run().best.metrics == {"value": 1}
+
+
+def test_a_gpu_that_another_program_fills_is_waited_for():
+    hog = "import torch; x = torch.empty(torch.cuda.mem_get_info()[0] // 8, device='cuda'); print(); input()"
+    with running(sys.executable, "-uc", hog, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as other:
+        other.stdout.readline()
+        sweep = js.Sweep(lambda: 0, trials=1, resources=GPU).start(js.Local(gpu_ids=[0]))
+        assert "in use by another program" in until(lambda: sweep.problems)[0]
+        assert sweep.trials == []
+    assert sweep.wait().best
+
+
+def test_a_trial_meets_its_ranks_over_nccl():
+    def train():
+        import torch
+
+        torch.distributed.init_process_group("nccl", "env://", rank=0, world_size=1)
+        torch.distributed.all_reduce(total := torch.ones(1, device="cuda"))
+        return total
+
+    assert js.Sweep(train, trials=2, resources=GPU).run().best.metrics == {"value": 1}

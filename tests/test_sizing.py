@@ -1,12 +1,13 @@
-"""How many jobs to hold, and who gets which GPU."""
+"""How many jobs to hold, and how many trials fit on a node."""
 
-import collections
-
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from support import write
 
-from jupysweep.clusters.sizing import Held, plan_jobs
-from jupysweep.trial.node.devices import Devices
+import jupysweep as js
+from jupysweep.clusters import allowance
+from jupysweep.clusters.sizing import Held, fit, plan_jobs
 
 held = st.one_of(
     st.tuples(st.sampled_from(["pending", "starting", "ending"]), st.just(0), st.just(False)),
@@ -29,15 +30,21 @@ def test_the_pool_keeps_busy_jobs_and_meets_the_demand_within_its_limit(given, w
         assert all(job.phase == "ready" for job in kept)
 
 
-@given(st.sampled_from([0.2, 0.5, 1, 2]), st.lists(st.integers(-5, 5), max_size=40))
-def test_no_gpu_is_overfilled(gpus, moves):
-    devices, taken = Devices(), []
-    for move in moves:
-        if move < 0 and taken:
-            devices.give_back("h", taken.pop(move % len(taken)), gpus)
-        elif (found := devices.take("h", "0123", gpus)) is not None:
-            taken.append(found)
-        else:
-            assert round(len(taken) * gpus, 6) == 4
-        users = collections.Counter(device for each in taken for device in each)
-        assert max(users.values(), default=0) * min(1, gpus) <= 1
+@pytest.mark.parametrize(
+    ("variables", "files", "slots"),
+    [
+        ({"CPUS_ON_NODE": "6"}, {}, 6),
+        ({"CPUS_ON_NODE": "6", "MEM_PER_CPU": "512"}, {}, 3),
+        ({"CPUS_ON_NODE": "6", "MEM_PER_NODE": "2100"}, {}, 2),
+        ({"CPUS_ON_NODE": "6"}, {"cpu.max": "350000 100000", "memory.max": "max"}, 4),
+        ({"CPUS_ON_NODE": "6"}, {"cpu.max": "max 100000", "memory.max": str(5 << 30)}, 5),
+    ],
+)
+def test_slots_keep_within_the_job_and_the_cgroup(monkeypatch, workdir, variables, files, slots):
+    for name, value in (variables | {"JOB_ID": "7"}).items():
+        monkeypatch.setenv(f"SLURM_{name}", value)
+    for name, text in files.items():
+        write(name, text)
+    monkeypatch.setattr(allowance, "_CGROUPS", workdir)
+    monkeypatch.setattr(allowance, "_OWN", write("own", "0::/user.slice/session"))
+    assert fit(js.Resources(memory="1GB"), None, None).slots == slots

@@ -92,9 +92,10 @@ def sample(source: str, assignments: tuple[str, ...], count: int | None, **value
     click.Option(["--tag"], help="Take only trials that were enqueued with this tag."),
     click.Option(["--shard"], metavar="I/N", help="Take only this share of a grid or a seeded search."),
     click.Option(["--requeue"], is_flag=True, help="Requeue the Slurm job if its time runs out."),
+    click.Option(["--fill"], is_flag=True, help="Go past --slots if Slurm has given the job a whole node."),
 )
 def agent(
-    name: str, count: int | None, tag: str | None, shard: str | None, requeue: bool, **values: Any
+    name: str, count: int | None, tag: str | None, shard: str | None, requeue: bool, fill: bool, **values: Any
 ) -> None:
     """Work on a sweep here, with no master, beside any number of other agents."""
     from jupysweep.driver.agent import run_agent
@@ -106,7 +107,7 @@ def agent(
         raise BadInput(f"--shard is I/N, with I from 0 to N-1 or from 1 to N; not {shard!r}.")
     local, store = js.Local(**values), open_store(name)
     scope = AgentScope(agent=True, count=count, tag=tag, shard=(int(index) % int(shards), int(shards)))
-    outcome, ran = run_agent(store, scope, local.slots, local.gpu_ids, requeue)  # type: ignore[arg-type]
+    outcome, ran = run_agent(store, scope, local.slots, local.gpu_ids, requeue, fill)  # type: ignore[arg-type]
     if outcome.get("outcome") == "failed":
         raise SweepError(outcome["error"])
     if outcome.get("why") != "followed":
@@ -119,12 +120,7 @@ def agent(
 def start(name: str, **values: Any) -> None:
     """Run a sweep that exists, and wait. With no place given, it runs where it last did."""
     sweep = js.open(name)
-    place = options.place(values, sweep.last_place())
-    with sweep.view.reading() as state:
-        had_driver = any(each.join["kind"] == "dask" for each in state.drivers.values())
-    if place is None and had_driver and not sweep.view.summary().live:
-        raise BadInput(f"{name} last ran on a Dask cluster of yours. Give --scheduler ADDRESS, or --local.")
-    run_to_end(sweep, place, values["detach"])
+    run_to_end(sweep, options.place(values, sweep.last_place()), values["detach"])
 
 
 def _steering(command: str, method: str, words: str) -> None:
@@ -250,7 +246,7 @@ def run_to_end(sweep: Sweep, place: Place | None, detach: bool) -> None:
     definition = sweep.view.definition
     if not (sweep.view.summary().total or definition.timeout or definition.target is not None):
         print(f"{sweep.name} has no --trials or --timeout, so it runs until it is stopped.", file=sys.stderr)
-    if detach or (place and not place.waits):
+    if detach or (sweep.started_on and not sweep.started_on.waits):
         print(f"{sweep.name} is {sweep.status}. Follow it with: jupysweep status {handle}")
         return
     signal.signal(signal.SIGTERM, signal.default_int_handler)

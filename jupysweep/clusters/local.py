@@ -7,14 +7,15 @@ from typing import Any
 from jupysweep.clusters.dask import servers
 from jupysweep.clusters.dask.link import Link
 from jupysweep.clusters.pool import Pool
-from jupysweep.clusters.sizing import local_slots
+from jupysweep.clusters.sizing import fit
 from jupysweep.spec.places import Local, read_gpu_ids
 
 
 class LocalPool(Pool):
     def __init__(self, place: Local, *args: Any) -> None:
         super().__init__(*args)
-        self._slots, self._gpus = local_slots(self.resources, place.slots, read_gpu_ids(place.gpu_ids))
+        ids = read_gpu_ids(place.gpu_ids)
+        self._fit = fit(self.resources, place.slots, ids, wants_gpu=self.definition.wants_gpu)
         self._link: Link | None = None
 
     async def open(self) -> tuple[str, Any]:
@@ -25,15 +26,13 @@ class LocalPool(Pool):
         self._link = await servers.start_worker(
             self._scheduler.address,
             self.driver,
-            self.resources,
-            self._slots,
-            self._gpus,
+            self._fit,
             job="local",
             address="127.0.0.1",
         )
-        self.note_job("local", **self.running(socket.gethostname(), self._slots))
+        self.note_job(f"local{self.suffix}", **self.running(socket.gethostname(), self._fit.held))
 
     async def close(self) -> None:
         if self._link:
             await self._link.close(driver_is_gone=True)
-            self.note_job("local", state="ended", ended=time.time())
+            self.note_job(f"local{self.suffix}", state="ended", ended=time.time())

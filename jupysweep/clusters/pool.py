@@ -1,6 +1,7 @@
 """What every live place does for the Dask executor."""
 
 import time
+from collections.abc import Sequence
 from dataclasses import asdict
 from typing import Any, Unpack
 
@@ -16,12 +17,15 @@ class Pool:
     """A cluster and its jobs. Every method runs on the executor's event loop."""
 
     owned = True  # Whether its workers are jupysweep's own, so that the driver says where each trial goes.
+    is_elastic = False  # Whether it can have new machines while it keeps the old.
     silence_s = 60.0  # A worker of ours that is this quiet has lost its host or its network.
 
     def __init__(self, folder: Folder, driver: str, definition: Definition, post: Tell) -> None:
         self.folder, self.driver, self.definition, self.post = folder, driver, definition, post
         self.resources = definition.resources
         self.demand = Demand()
+        # After a change of resources a driver has a new pool, whose jobs must not take the old one's names.
+        self.suffix = f" (size {driver.partition('-')[2]})" if "-" in driver else ""
 
     async def open(self) -> tuple[str, Any]:
         """Start the scheduler. Returns its address, and the security to connect with."""
@@ -37,6 +41,10 @@ class Pool:
         """A worker has linked up. Returns whether to use it."""
         return True
 
+    def is_suspended(self, hello: Json) -> bool:
+        """A worker has gone quiet. Returns whether it is known to be only frozen."""
+        return False
+
     def leaving(self, hello: Json) -> None:
         """A worker has been told to end."""
         self.post(JobClosed(hello["job"]))
@@ -48,14 +56,14 @@ class Pool:
     async def close(self) -> None:
         """Give everything back."""
 
-    def worker_settings(self, addresses: list[str], pem: str, slots: int | None, silence_s: float) -> Json:
-        """What `clusters.dask.worker` must be told."""
+    def worker_settings(self, addresses: list[str], pem: str, silence_s: float, **fit: Any) -> Json:
+        """What `clusters.dask.worker` must be told. `fit` has arguments of `sizing.fit`."""
         where = {"driver": self.driver, "addresses": addresses, "pem": pem, "versions": versions()}
-        return where | {"resources": asdict(self.resources), "slots": slots, "silence_s": silence_s}
+        return where | {"resources": asdict(self.resources), "fit": fit, "silence_s": silence_s}
 
-    def running(self, hosts: str, slots: int, nodes: int = 1) -> JobChange:
-        """The facts of a job that has just started."""
-        gpus, cpus = self.resources.gpus_for(slots) * nodes, self.resources.cores * slots * nodes
+    def running(self, hosts: str, held: Sequence[int], nodes: int = 1) -> JobChange:
+        """The facts of a job that has just started, and holds these GPUs and cores on each node."""
+        gpus, cpus = (count * nodes for count in held)
         return {"state": "running", "hosts": hosts, "started": time.time(), "gpus": gpus, "cpus": cpus}
 
     def note_job(self, job: str, **change: Unpack[JobChange]) -> None:

@@ -1,9 +1,11 @@
 """The code behind each kind of place. It is loaded only when that place is used: Dask takes long to import."""
 
+import os
 import pkgutil
 from dataclasses import dataclass
 from typing import Any
 
+from jupysweep.errors import BadInput
 from jupysweep.spec.places import SSH, DaskCluster, Local, Place, Slurm, SlurmArray
 from jupysweep.spec.resources import Resources
 
@@ -46,5 +48,10 @@ def check_place(place: Place, resources: Resources | None, detach: bool) -> None
     """Refuse a place where trials are known not to fit."""
     resources = resources or Resources()
     place.check(resources, detach)
+    if detach and backend(place).pool and "SLURM_JOB_ID" in os.environ:
+        raise BadInput(
+            f"this runs inside Slurm job {os.environ['SLURM_JOB_ID']}, and a detached driver would end with that. "
+            "Use js.SlurmArray(), or --slurm-array, which leaves nothing running here."
+        )
     if name := backend(place).check:
         load(name)(place, resources)

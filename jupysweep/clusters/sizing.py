@@ -1,5 +1,6 @@
 """How many trials fit on this machine, and how many jobs to hold. No Dask, no Slurm."""
 
+import dataclasses
 import math
 import os
 import resource
@@ -9,34 +10,78 @@ from dataclasses import dataclass
 
 import psutil
 
+from jupysweep.clusters import allowance
+from jupysweep.errors import BadInput
 from jupysweep.spec.places import Local, read_gpu_ids
 from jupysweep.spec.resources import Resources
 from jupysweep.spec.values import plural
 from jupysweep.trial.node import limits
-from jupysweep.trial.node.devices import usable_cores, visible_gpus
+from jupysweep.trial.node.devices import check_gpu_ids, visible_gpus
+from jupysweep.trial.node.gpu_locks import GpuLocks
 
 
-def local_slots(
-    resources: Resources, slots: int | None, gpu_ids: Sequence[str] | None
-) -> tuple[int, list[str]]:
-    """How many trials this process's cores, memory and GPUs hold at once; and those GPUs."""
-    gpus = list(visible_gpus() if gpu_ids is None else gpu_ids) if resources.gpus else []
-    by_gpus = resources.trials_on(len(gpus))
-    if not by_gpus:
-        raise resources.too_many_gpus("this machine", len(gpus))
-    if slots is None:
-        # A GPU that waits for a spare core is the greater waste.
-        slots = int(by_gpus) if resources.gpus else usable_cores() // resources.cores
-        if resources.memory_bytes:
-            slots = min(slots, psutil.virtual_memory().total // resources.memory_bytes)
-    slots = int(min(slots, by_gpus))
+@dataclass(frozen=True)
+class Fit:
+    """A sweep on this node: what each trial gets, how many run at once, and on which GPUs.
+
+    Attributes:
+        held: The GPUs and cores that it keeps from others.
+    """
+
+    resources: Resources
+    slots: int
+    gpus: list[str]
+    held: tuple[int, int]
+
+    @property
+    def shares_job(self) -> bool:
+        return self.slots > 1 and "SLURM_JOB_ID" in os.environ
+
+    def locks(self) -> GpuLocks:
+        return GpuLocks(self.gpus, self.resources.gpus)
+
+
+def fit(
+    resources: Resources,
+    slots: int | None,
+    gpu_ids: Sequence[str] | None,
+    *,
+    wants_gpu: bool = False,
+    owns_job: bool = False,
+    where: str = "this machine",
+) -> Fit:
+    """How many trials this process's cores, memory and GPUs hold at once.
+
+    Args:
+        wants_gpu: Each trial gets one, if there are any.
+        owns_job: The job is for this sweep alone. If Slurm has given it a whole node, that is filled.
+    """
+    needs_list = resources.gpus or wants_gpu or owns_job
+    gpus = list(visible_gpus() if gpu_ids is None else gpu_ids) if needs_list else []
+    if wants_gpu and gpus:
+        resources = dataclasses.replace(resources, gpus=1)
+    if not (by_gpus := resources.trials_on(len(gpus))):
+        raise resources.too_many_gpus("this Slurm job" if "SLURM_JOB_ID" in os.environ else where, len(gpus))
+    check_gpu_ids(gpus, where) if resources.gpus else None
+    # A GPU that waits for a spare core is the greater waste.
+    room = int(by_gpus) if resources.gpus else allowance.cores() // resources.cores
+    if resources.memory_bytes:
+        room = min(room, allowance.memory() // resources.memory_bytes)
+    if slots and owns_job and resources.nodes == 1:
+        has_spare = allowance.has_spare_cores(slots * resources.cores)
+        if len(gpus) > resources.gpus_for(slots) if resources.gpus else has_spare:
+            slots = max(slots, room)
+    slots = max(1, int(min(slots or room, by_gpus)))
     for flag, most in _within_limits(resources).items():
         if 1 < slots > most:
             slots = max(1, most)
             warnings.warn(
                 f"{limits.said(flag)} So only {plural(slots, 'trial')} can run at once.", stacklevel=2
             )
-    return max(1, slots), gpus
+    held = (len(gpus), allowance.job_cores()) if owns_job else (resources.gpus_for(slots), 0)
+    return Fit(
+        resources, slots, gpus if resources.gpus else [], (held[0], held[1] or slots * resources.cores)
+    )
 
 
 def _within_limits(resources: Resources) -> dict[str, int]:
@@ -56,7 +101,17 @@ def _within_limits(resources: Resources) -> dict[str, int]:
 
 
 def check_local(place: Local, resources: Resources) -> None:
-    local_slots(resources, place.slots, read_gpu_ids(place.gpu_ids))
+    fit(resources, place.slots, read_gpu_ids(place.gpu_ids))
+    sizes = {
+        "cpus": (resources.cpus, allowance.cores(), ""),
+        "memory": (resources.memory_bytes, allowance.memory(), "MB"),
+    }
+    for name, (asked, has, unit) in sizes.items():
+        if "SLURM_JOB_ID" in os.environ and asked and asked > has:
+            raise BadInput(
+                f"each trial asks for {name}={getattr(resources, name)}, and this Slurm job has "
+                f"{has >> 20 if unit else has}{unit}. Lower Resources({name}=), or use js.Slurm()."
+            )
 
 
 @dataclass(frozen=True)

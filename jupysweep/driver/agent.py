@@ -1,17 +1,19 @@
 """An agent: the driver loop with the runner called directly, and no Dask."""
 
+import dataclasses
 import os
 import signal
 import time
 from collections.abc import Sequence
 
-from jupysweep.clusters.sizing import local_slots
+from jupysweep.clusters.sizing import fit
 from jupysweep.clusters.slurm import commands as slurm
 from jupysweep.driver import launch
 from jupysweep.driver.events import Stop
 from jupysweep.driver.executors import srun
 from jupysweep.driver.executors.direct import DirectExecutor
 from jupysweep.driver.loop import Driver
+from jupysweep.driver.machine import RESIZED
 from jupysweep.driver.starting import AgentScope
 from jupysweep.errors import BadInput
 from jupysweep.record import presence
@@ -21,7 +23,12 @@ from jupysweep.record.store import Store
 
 
 def run_agent(
-    store: Store, scope: AgentScope, slots: int | None, gpu_ids: Sequence[str] | None, requeue: bool
+    store: Store,
+    scope: AgentScope,
+    slots: int | None,
+    gpu_ids: Sequence[str] | None,
+    requeue: bool,
+    fill: bool,
 ) -> tuple[Departure, int]:
     """Work on a sweep until nothing is left for this agent. Returns why it left, and how many trials it ran."""
     definition = store.state.definition
@@ -35,17 +42,33 @@ def run_agent(
     layout = srun.layout(os.environ, resources)
     step = None
     if layout:
-        gpus = srun.node_gpus(resources, gpu_ids)
+        fitted = srun.node_fit(resources, gpu_ids)
         if not layout.leads:
-            srun.follow(store.folder, layout, resources, gpus)
+            srun.follow(store.folder, layout, fitted)
             return {"why": "followed"}, 0
-        slots, step = 1, srun.Leader(store.folder, layout)
-    else:
-        slots, gpus = local_slots(resources, slots or srun.allocated_slots(os.environ, resources), gpu_ids)
-    slots = min(slots, scope.count or slots)
+        step = srun.Leader(store.folder, layout)
+    array = os.environ.get("SLURM_ARRAY_JOB_ID")
+    if store.state.arrays.get(array or "", store.state.sizing) != store.state.sizing:
+        return {"why": RESIZED}, 0
+    if joined := [
+        each.join["time"] for each in store.state.drivers.values() if array and each.array == array
+    ]:
+        scope = dataclasses.replace(
+            scope, late_s=time.time() - joined[0]
+        )  # A requeue does not restart `timeout`.
     check_before_start(store)
     ran = 0
     while True:
+        definition, sizing = store.state.definition, store.state.sizing
+        if not step:
+            fitted = fit(
+                definition.resources,
+                slots,
+                gpu_ids,
+                wants_gpu=definition.wants_gpu and not fill,
+                owns_job=fill,
+            )
+            fitted = dataclasses.replace(fitted, slots=min(fitted.slots, scope.count or fitted.slots))
         # The tasks of an array share one start: after five failures, a later task must not begin anew.
         starts = "SLURM_ARRAY_TASK_ID" not in os.environ and not presence.live_drivers(
             store.folder, store.refresh()
@@ -54,14 +77,18 @@ def run_agent(
             store, presence.joining(os.getpid(), "agent") | {"starts": starts, "slurm_job": slurm.own_job()}
         )
         assert name is not None
-        executor = DirectExecutor(resources, slots, gpus, step)
+        executor = DirectExecutor(fitted, sizing, step)
         driver = Driver(store, name, executor, scope.less(ran))
         for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
             signal.signal(number, lambda *_, post=driver.post: post(Stop({"why": "a signal"})))
         outcome = driver.run()
         ran += driver.launched
-        # One that was frozen, and given up for dead, goes on under a new name.
-        if outcome.get("why") != "declared dead" or step or ran == scope.count:
+        # One that was frozen, and given up for dead, goes on under a new name. A job cannot change its size.
+        if (
+            outcome.get("why") not in ("declared dead", *[RESIZED] * (not slurm.own_job()))
+            or step
+            or ran == scope.count
+        ):
             break
         store = Store(store.folder)
     out_of_time = outcome.get("why") == "out of time" or time.monotonic() > (

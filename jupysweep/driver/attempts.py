@@ -59,7 +59,7 @@ class RunningAttempt:
         self._loaded: dict[str, str] = {}
         self._files: dict[tuple[str, str], str] = {}
         for slot in gang:
-            out.add(Send(slot.name, {"op": "run", "order": self._orders[slot.name], "devices": slot.devices}))
+            out.add(Send(slot.name, {"op": "run", "order": self._orders[slot.name]}))
 
     @property
     def number(self) -> int:

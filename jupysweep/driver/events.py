@@ -24,11 +24,20 @@ class Slot:
     host: str
     address: str
     devices: list[str]
+    sizing: int = 0  # Of the resources that it was made for. See `State.sizing`.
 
 
 @dataclass(frozen=True)
 class SlotOffered:
     slot: Slot
+
+
+@dataclass(frozen=True)
+class SlotWaiting:
+    """Others have a host's GPUs. It is said again every few seconds."""
+
+    host: str
+    words: str
 
 
 @dataclass(frozen=True)
@@ -120,6 +129,6 @@ class ExecutorClosed:
 
 
 Result = LedgerAdvanced | AppendWon | AppendLost | Synced | Judged | Proposed | Suggested | Told
-SlotEvent = SlotOffered | SlotWithdrawn | SlotLost | Heard
+SlotEvent = SlotOffered | SlotWaiting | SlotWithdrawn | SlotLost | Heard
 Event = Tick | SlotEvent | ClusterEvent | Result | DriverDied | Stop | Failed | ExecutorClosed
 Post = Callable[[Event], None]

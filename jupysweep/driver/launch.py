@@ -18,7 +18,9 @@ from typing import TYPE_CHECKING, Any
 from jupysweep.clusters import registry
 from jupysweep.disk import patient
 from jupysweep.driver.events import Stop
+from jupysweep.driver.executors.resizing import ResizingExecutor
 from jupysweep.driver.recovery import recover_dead_drivers
+from jupysweep.errors import BadInput
 from jupysweep.permissions import make_private
 from jupysweep.record import budget, presence
 from jupysweep.record.entries import Departure, Entry, Join, leave
@@ -55,13 +57,16 @@ def dask_driver(store: Store, name: str, place: Place) -> Driver:
     from jupysweep.driver.loop import Driver
 
     pool = registry.load(registry.backend(place).pool)
-    return Driver(
-        store, name, DaskExecutor(functools.partial(pool, place, store.folder, name, store.state.definition))
-    )
+
+    def make(count: int) -> DaskExecutor:
+        token = f"{name}-{count + 1}" if count else name
+        return DaskExecutor(functools.partial(pool, place, store.folder, token, store.state.definition))
+
+    return Driver(store, name, ResizingExecutor(make, store.state.sizing, pool.is_elastic))
 
 
 def start(store: Store, given: Place | None, detach: bool) -> None:
-    """Set the sweep going, unless it is."""
+    """Set the sweep going, unless it is. With no place `given`, it has never run on one that is on record."""
     state, place = store.refresh(), given or Local()
     backend = registry.backend(place)
     recover_dead_drivers(store)
@@ -70,13 +75,12 @@ def start(store: Store, given: Place | None, detach: bool) -> None:
     if backend.pool and (joined := _dask_join(state)):
         _say_what_is_ignored(store, joined, given, detach)
         return
-    registry.check_place(place, state.definition.resources, detach)
-    if given is None and (last := state.place) and last["kind"] != "Local":
-        warnings.warn(
-            f"sweep {store.folder.name!r} last ran on js.{recorded_place(store.folder, last)!r}, and now runs on "
-            "this machine. To go back, stop it and name that place.",
-            stacklevel=4,
+    if given is None and any(each.join["kind"] == "dask" for each in state.drivers.values()):
+        raise BadInput(
+            f"sweep {store.folder.name!r} last ran on a Dask cluster of yours. Name it again, with on= or "
+            "--scheduler; or name another place, such as js.Local() or --local."
         )
+    registry.check_place(place, state.definition.resources, detach)
     if backend.submit:
         registry.load(backend.submit)(store, place)
     elif backend.in_process:

@@ -1,5 +1,6 @@
 """A driver's decisions: events come in, and instructions go out. It has no I/O, threads or clock."""
 
+from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import assert_never
@@ -20,6 +21,8 @@ from jupysweep.search.policy import Policy
 from jupysweep.trial.protocol import Enqueue
 
 WIND_DOWN_S = 12.0
+GANG_PATIENCE_S = 10.0
+RESIZED = "the resources changed"
 LINGER_S = 0.005  # How long an end waits for its slot to be offered again, so as to share a write with the next claim.
 
 
@@ -60,7 +63,7 @@ class Machine:
         )
         self._out = do.Outbox(state, name)
         self._policy = policy_for(state)
-        self.slots = Slots(self._out)
+        self.slots = Slots(state, self._out)
         self.starter = Starter(state, name, scope, self._out, self.slots, now)
         self.attempts: dict[str, RunningAttempt] = {}  # By each of their slots.
         self._over: dict[RunningAttempt, float] = {}  # Those whose ends are not written yet, and since when.
@@ -70,7 +73,8 @@ class Machine:
         self._appending = _Append()
         self._must_read = self._suspects = False
         self._generation, self._looked_at = state.generation, -1
-        self._demand = Demand()
+        self._demand, self._sizing = Demand(), state.sizing
+        self._waits: dict[str, tuple[str, float]] = {}  # What keeps each host's slots, and since when.
         self._stacks_asked = len(state.stack_requests)
         self._informed = self._thorough = False  # What has been read since the last tick.
         self.departure: Departure | None = None
@@ -92,6 +96,8 @@ class Machine:
                 return True
             case ev.SlotOffered():
                 self.slots.offer(event.slot, now)
+            case ev.SlotWaiting():
+                self._waits[event.host] = event.words, now
             case ev.Proposed() | ev.Suggested() | ev.Told():
                 self._consulted(event)
                 return isinstance(event, ev.Proposed)
@@ -128,7 +134,7 @@ class Machine:
         slot = event.heard.slot if isinstance(event, ev.Judged) else event.slot
         attempt = self.attempts.get(slot)
         if attempt is None:
-            self.slots.free.pop(slot, None)
+            self.slots.withdraw(slot)
             return
         if isinstance(event, ev.Heard) and event.message["op"] == "enqueue":
             self._enqueues.append((slot, event.message))
@@ -190,12 +196,19 @@ class Machine:
     # Deciding. Each step returns whether it has asked for something whose result must come first.
 
     def _decide(self, now: float) -> None:
+        self.slots.sort()
         if self._unsynced:
             self._out.add(do.Sync())
         elif self._must_read:
             self._must_read = False
             self._out.add(do.Refresh())
-        elif not (self._declare_a_death() or self._enqueue() or self._redo(now) or self._end_and_start(now)):
+        elif not (
+            self._declare_a_death()
+            or self._enqueue()
+            or self._redo(now)
+            or self._set_aside()
+            or self._end_and_start(now)
+        ):
             self._wind_down(now) if self.departure is not None else self._assess(now)
 
     def _append(self, what: _Append, entries: list[Entry], sync: bool = False) -> bool:
@@ -237,6 +250,12 @@ class Machine:
             return self._append(_Append(), [entry])
         self._state.contested.clear()
         return False
+
+    def _set_aside(self) -> bool:
+        state = self._state
+        running = (state.trials[number].attempts[-1] for number in state.running)
+        entry = state.hardware.suspect(each.claim for each in running if each.rows)
+        return entry is not None and self._name in state.present and self._append(_Append(), [entry])
 
     def _end_and_start(self, now: float) -> bool:
         for attempt in [each for each in self._over if not each.is_ours]:
@@ -342,14 +361,17 @@ class Machine:
         if not self._policy.is_current:
             return
         startable = self.starter.startable(self._policy, now)
-        if (demand := Demand(running + startable, dict(self.slots.busy), self.slots.closed)) != self._demand:
-            self._demand = demand
-            self._out.add(do.SetDemand(demand))
-        if not startable and not self.starter.proposing:
-            self.slots.dismiss(lambda slot: not slot.job)  # These hold threads of a user's own cluster.
-        if self._scope.agent and self.slots.closed and not running and startable:
-            self._leave({"why": "out of time"}, now)
-        elif demand.trials or self.starter.proposing or self._out.consulting:
+        self._want(startable)
+        self._say_waits(startable, now)
+        # An idle slot keeps a GPU or a thread from others. Two sweeps may each hold a part of a gang.
+        is_stuck = self._waits and now > self.slots.offered_at + GANG_PATIENCE_S
+        if (not startable or is_stuck) and not self.starter.proposing:
+            self.slots.dismiss(
+                lambda slot: slot.name in self.slots.free and bool(slot.devices or not slot.job)
+            )
+        if self._scope.agent and not running and startable and (why := self._why_useless(now)):
+            self._leave({"why": why}, now)
+        elif running or startable or self.starter.proposing or self._out.consulting:
             return
         elif not self._thorough:
             if (
@@ -366,6 +388,40 @@ class Machine:
         elif self._scope.agent and not (self._suspects and state.running):
             self._leave({"why": "idle"}, now)
 
+    def _want(self, startable: int) -> None:
+        slots, sizing = self.slots, self._state.sizing
+        old = (
+            {each for each in self.attempts.values() if each.gang[0].sizing != sizing}
+            if sizing != self._sizing
+            else ()
+        )
+        aside = tuple((slot.job, slot.host) for slot in slots.aside.values())
+        outdated = dict(Counter(each.job for each in old))
+        demand = Demand(
+            slots.busy.total() + startable, dict(slots.busy), slots.closed, aside, sizing, outdated
+        )
+        if demand != self._demand:
+            self._demand = demand
+            self._out.add(do.SetDemand(demand))
+
+    def _say_waits(self, startable: int, now: float) -> None:
+        for host, (words, since) in list(self._waits.items()):
+            if not startable or now > since + 5:
+                del self._waits[host]
+            text = f"Waiting for a GPU on {host}: {words}." * (host in self._waits)
+            self._take_in(Noted({"op": "problem", "key": f"gpus of {host}", "text": text, "time": 0}), now)
+
+    def _why_useless(self, now: float) -> str | None:
+        """Why an agent can start nothing, though there is work."""
+        if self.slots.closed:
+            return "out of time"
+        if self._state.sizing != self._sizing:
+            return RESIZED
+        is_all = (
+            self.slots.aside and not self.slots.free and not self._waits and now > self.slots.offered_at + 3
+        )
+        return "its devices are set aside" if is_all else None
+
     def _verdict(self, now: float) -> Departure | None:
         state = self._state
         unfinished = len(state.waiting) or min(budget.new_trials(state), self._policy.available())
@@ -381,6 +437,7 @@ class Machine:
             self.departure, self._give_up_at = departure, now + WIND_DOWN_S
             for attempt in dict.fromkeys(self.attempts.values()):
                 attempt.terminate("interrupted")
+            self._want(0)
             self._out.add(do.TickSoon(0))
         elif departure.get("outcome") == "failed" != self.departure.get("outcome"):
             self.departure = departure

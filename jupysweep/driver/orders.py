@@ -59,6 +59,8 @@ def orders_for(home: Home, state: State, trial: TrialRecord, gang: list[Slot], j
                 "nodes": resources.nodes,
                 "node": node,
                 "address": slot.address if resources.nodes > 1 else "127.0.0.1",
+                "hosts": [each.host for each in gang],
+                "memory": resources.memory_bytes,
             },
         }
         for node, slot in enumerate(gang)

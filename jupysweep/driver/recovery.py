@@ -11,7 +11,7 @@ from jupysweep.record import presence
 from jupysweep.record.state import DriverRecord
 from jupysweep.record.store import Store
 
-ASK_SLURM_EVERY_S = 30.0
+ASK_SLURM_EVERY_S = presence.LAPSE_S / 4
 WATCHED = 2  # Each driver reads the heartbeats of the next ones in a ring, so that the cost does not grow.
 
 
@@ -26,6 +26,7 @@ class DeadDriverCheck:
         self._store, self._own_name = store, own_name
         self._asked_at = self._read_at = -math.inf
         self._began_at = time.monotonic()
+        self._listed: dict[str, slurm.Queued] = {}
         self.stalls = presence.Stalls()
         self.has_suspects = False
 
@@ -37,11 +38,13 @@ class DeadDriverCheck:
         others = {name: self._store.state.present[name] for name in ring}
         known = {name: presence.by_its_process(driver) for name, driver in others.items()}
         dead = [name for name in others if known[name] is False]
+        dead += self._ended_by_slurm(others)
         if time.monotonic() >= self._read_at + (
             0 if now and not self.has_suspects else presence.HEARTBEAT_S * (1 if now else 3)
         ):
-            dead += self._lapsed([driver for name, driver in others.items() if known[name] is None])
-        return list(dict.fromkeys(dead + self._ended_by_slurm(others)))
+            lapsed = self._lapsed([driver for name, driver in others.items() if known[name] is None])
+            dead += [name for name in lapsed if not self._is_suspended(others[name])]
+        return list(dict.fromkeys(dead))
 
     def _lapsed(self, drivers: list[DriverRecord]) -> list[str]:
         silent, heard = {}, 0
@@ -57,13 +60,17 @@ class DeadDriverCheck:
         self.has_suspects = len(dead) < len(silent)
         return dead
 
+    def _is_suspended(self, driver: DriverRecord) -> bool:
+        listed = self._listed.get(driver.join.get("slurm_job") or "")
+        return listed is not None and listed.state in slurm.SUSPENDED
+
     def _ended_by_slurm(self, drivers: dict[str, DriverRecord]) -> list[str]:
         in_jobs = {name: job for name, each in drivers.items() if (job := each.join.get("slurm_job"))}
         if not in_jobs or time.monotonic() < self._asked_at + ASK_SLURM_EVERY_S:
             return []
         self._asked_at = time.monotonic()
         try:
-            listed = slurm.queue(timeout_s=5)
+            self._listed = listed = slurm.queue(timeout_s=5)
         except slurm.SlurmError:
             return []
         # A job that is not listed may be another user's, or another cluster's.

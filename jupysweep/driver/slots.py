@@ -8,12 +8,19 @@ from collections.abc import Callable
 from jupysweep.driver import decisions
 from jupysweep.driver.events import Slot
 from jupysweep.driver.instructions import Outbox, Send
+from jupysweep.record.hardware import devices_of
+from jupysweep.record.state import State
 
 
 class Slots:
-    def __init__(self, out: Outbox) -> None:
-        self._out = out
+    """One whose device is set `aside` is held, so that its node does not offer that again."""
+
+    def __init__(self, state: State, out: Outbox) -> None:
+        self._state, self._out = state, out
         self.free: dict[str, Slot] = {}
+        self.aside: dict[str, Slot] = {}
+        self.offered_at = 0.0
+        self._sorted_for: object = None
         self.busy: collections.Counter[str] = collections.Counter()
         self.limit = math.inf  # Trials at once, lowered when the host's own limits are met.
         self.closed: frozenset[str] = frozenset()
@@ -23,10 +30,28 @@ class Slots:
 
     def offer(self, slot: Slot, now: float) -> None:
         self._first_seen.setdefault(slot.job, now)
-        if slot.job in self.closed:
+        self.offered_at = now
+        self._file(slot)
+
+    def sort(self) -> None:
+        """Catch up with the sweep's resources, and with the devices that are set aside."""
+        if self._sorted_for != (news := (self._state.sizing, set(self._state.hardware.aside))):
+            slots, self.free, self.aside = [*self.free.values(), *self.aside.values()], {}, {}
+            self._sorted_for = news
+            for slot in slots:
+                self._file(slot)
+
+    def _file(self, slot: Slot) -> None:
+        if slot.job in self.closed or slot.sizing != self._state.sizing:
             self._out.add(Send(slot.name, {"op": "dismiss"}))
+        elif any(each in self._state.hardware.aside for each in devices_of([slot.host], [slot.devices])):
+            self.aside[slot.name] = slot
         else:
             self.free[slot.name] = slot
+
+    def withdraw(self, name: str) -> None:
+        self.free.pop(name, None)
+        self.aside.pop(name, None)
 
     def close(self, job: str) -> None:
         """Start nothing more on a job. A user's cluster has no jobs, and nothing to close."""
@@ -40,8 +65,8 @@ class Slots:
         self._first_seen.pop(job, None)
 
     def dismiss(self, which: Callable[[Slot], bool]) -> None:
-        for slot in [slot for slot in self.free.values() if which(slot)]:
-            del self.free[slot.name]
+        for slot in [slot for slot in (*self.free.values(), *self.aside.values()) if which(slot)]:
+            self.withdraw(slot.name)
             self._out.add(Send(slot.name, {"op": "dismiss"}))
 
     def left_s(self, job: str, now: float) -> float:

@@ -30,6 +30,7 @@ class AgentScope:
     count: int | None = None
     tag: str | None = None
     shard: tuple[int, int] = (0, 1)
+    late_s: float = 0  # How long after the start it has come.
 
     def less(self, ran: int) -> "AgentScope":
         return dataclasses.replace(self, count=self.count and self.count - ran)
@@ -47,7 +48,7 @@ class Starter:
         self, state: State, driver: str, scope: AgentScope, out: Outbox, slots: Slots, now: float
     ) -> None:
         self._state, self._driver, self._scope, self._out, self._slots = state, driver, scope, out, slots
-        self._began_at = now
+        self._began_at = now - scope.late_s
         self._proposal: _Proposal | None = None
         self.launched = 0
 
@@ -150,7 +151,7 @@ class Starter:
             "driver": self._driver,
             "hosts": [slot.host for slot in gang],
             "devices": [slot.devices for slot in gang],
-            "gpus": definition.resources.gpus,
+            "gpus": definition.resources.gpus or len(gang[0].devices),
             "cpus": definition.resources.cores,
             "ranks": definition.resources.world_size,
             "code": definition.objective.version,

@@ -189,7 +189,7 @@ class Builder:
             check_place(read_place(place), arguments.get("resources"), self._detach)
             with warnings.catch_warnings(record=True, action="always") as caught:
                 sweep = Sweep(objective, space, **arguments)
-            sweep.launch(place, detach=self._detach)
+            sweep.launch(read_place(place), detach=self._detach)
         except Exception as error:
             widgets.say(self._notice, markup.problem(explain(error)))
             return

@@ -63,6 +63,15 @@ class Redo(_Entry):
     outputs: list[str]
 
 
+class SetAside(_Entry):
+    """Until the next start, no trial is given these `hardware.Device`s. The trials that failed on them run again."""
+
+    op: Literal["set_aside"]
+    devices: list[tuple[str, str]]
+    trials: list[int]
+    error: str
+
+
 class Join(_Entry):
     """A driver came. Unless it `starts` the sweep, it only adds to a start that is under way.
 
@@ -176,7 +185,20 @@ class End(_Entry):
 
 
 Entry = (
-    Define | Update | Steer | SteerTrial | Enqueue | Retry | Keep | Redo | Join | Leave | Array | Claim | End
+    Define
+    | Update
+    | Steer
+    | SteerTrial
+    | Enqueue
+    | Retry
+    | Keep
+    | Redo
+    | SetAside
+    | Join
+    | Leave
+    | Array
+    | Claim
+    | End
 )
 
 ENTRY_OPS = frozenset(op for kind in get_args(Entry) for op in get_args(get_type_hints(kind)["op"]))

@@ -66,7 +66,7 @@ class StudyAttr(TypedDict):
 
 
 class JobChange(TypedDict, total=False):
-    state: Literal["pending", "running", "ended"]
+    state: Literal["pending", "running", "suspended", "ended"]
     name: str
     reason: str
     hosts: str

@@ -15,6 +15,7 @@ from typing import Any, assert_never
 from jupysweep.record import entries, facts
 from jupysweep.record.entries import Entry, Outcome, TrialState
 from jupysweep.record.facts import About, Fact
+from jupysweep.record.hardware import Hardware
 from jupysweep.record.sharing import SharedFile
 from jupysweep.record.trials import Attempt, TrialRecord
 from jupysweep.record.versions import Versions
@@ -32,6 +33,16 @@ class DriverRecord:
     problems: dict[str, str] = field(default_factory=dict)
     versions: dict[str | None, Json] = field(default_factory=dict)  # By host.
     last_time: float = 0.0  # When it was last heard from, by its own clock.
+
+    @property
+    def array(self) -> str | None:
+        """The id of the job array that it is a task of."""
+        array, is_task, _ = (self.join.get("slurm_job") or "").partition("_")
+        return array if is_task else None
+
+
+def _size(definition: Definition) -> object:
+    return definition.resources, definition.wants_gpu
 
 
 class State:
@@ -66,6 +77,10 @@ class State:
         self.present: dict[str, DriverRecord] = {}  # Those that have joined and not left.
         self.place: Json | None = None  # Where it was last started; None for a user's own cluster.
         self.array: entries.Array | None = None  # The last job array.
+        self.arrays: dict[str, int] = {}  # The sizing that each was submitted for.
+        self.stopped_arrays: set[str] = set()  # Their tasks leave as they come.
+        self.sizing = 0  # Rises when the resources change.
+        self.hardware = Hardware()
         self.study_attrs: Json = {}
         self.paused = False
         self.halted = False  # By a trial's `study.stop()`, until the next start.
@@ -115,10 +130,14 @@ class State:
                 self._recount()
             case "redo":
                 self._redo(entry)
+            case "set_aside":
+                self._set_aside(entry)
             case "join":
                 self._join(entry)
             case "array":
                 self.array, self.place = entry, entry["place"]
+                self.arrays[entry["id"]] = self.sizing
+                self.stopped_arrays.discard(entry["id"])
                 self._start()
             case "leave":
                 self._leave(entry)
@@ -178,6 +197,7 @@ class State:
         new = {key for key, value in changes.items() if essence(value) != essence(self.settings.get(key))}
         before = self.settings.get("objective", {}).get("version")
         definition = Definition.from_json(self.settings | changes)
+        self.sizing += bool(before) and _size(definition) != _size(self.definition)
         self.definition = dataclasses.replace(definition, objective=self._located(definition.objective))
         self.settings = self.settings | changes
         if "objective" in changes:
@@ -237,6 +257,7 @@ class State:
     def _stop(self) -> None:
         self.paused = False
         self.outcome = self.outcome or "stopped"
+        self.stopped_arrays.update(self.arrays, filter(None, (each.array for each in self.drivers.values())))
         for driver in self.present.values():
             driver.must_stop = True
 
@@ -254,19 +275,34 @@ class State:
         self.failed_since_start = []
         self._more_work()
 
+    def _set_aside(self, entry: entries.SetAside) -> None:
+        self.hardware.set_aside(entry)
+        for trial in (self.trials[number] for number in entry["trials"]):
+            trial.failures = trial.losses = 0
+            if trial.state == "failed":
+                trial.error = None
+                self._move(trial, "waiting")
+        self.failed_since_start = [trial for trial in self.failed_since_start if trial.state == "failed"]
+        self._more_work()
+
     def _join(self, entry: entries.Join) -> None:
-        self.drivers[entry["driver"]] = self.present[entry["driver"]] = DriverRecord(entry)
+        self.drivers[entry["driver"]] = self.present[entry["driver"]] = driver = DriverRecord(entry)
+        driver.must_stop = driver.array in self.stopped_arrays
         self.place = entry.get("place", self.place)
         if entry["starts"]:
             self._start()
 
     def _start(self) -> None:
         self.outcome, self.error, self.failed_since_start, self.halted = None, None, [], False
-        self.code_changes = 0
+        self.code_changes, self.hardware = 0, Hardware()
 
     def _leave(self, entry: entries.Leave) -> None:
-        self.present.pop(entry["driver"]).leave = entry
-        if entry.get("outcome"):
+        driver = self.present.pop(entry["driver"])
+        driver.leave = entry
+        # A task of an array that was stopped may come long after the sweep has been started again.
+        if entry.get("outcome") and (
+            driver.array not in self.stopped_arrays or entry["outcome"] != "stopped"
+        ):
             self.outcome, self.error = entry["outcome"], entry.get("error")
 
     def _claim(self, entry: entries.Claim) -> None:
@@ -293,6 +329,7 @@ class State:
         self._used(entry, entry.get("used", []))
         self.restarts += [entry] * (entry["cause"] == "damaged" and entry["state"] == "waiting")
         attempt.end, attempt.ended = entry, self._entries
+        self.hardware.ended(attempt.claim, entry)
         trial.fresh_from = len(trial.attempts) if entry.get("afresh") else trial.fresh_from
         self.retried -= set() if entry["state"] == "waiting" else {trial.number}
         self.halted = self.halted or entry.get("halts", False)

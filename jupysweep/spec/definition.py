@@ -63,6 +63,7 @@ class Definition:
     objects: Json = dataclasses.field(default_factory=dict)  # See `spec.objects`.
     outputs: list[str] = dataclasses.field(default_factory=list)
     entropy: int | None = None  # From the generators of whoever first made it, if they were seeded.
+    unsized: bool = False  # No `resources` were given.
 
     @classmethod
     def from_json(cls, data: Json) -> Definition:
@@ -86,6 +87,11 @@ class Definition:
     def signs(self) -> list[int]:
         """For each objective, the factor that makes lower better."""
         return [1] * len(self.minimize) + [-1] * len(self.maximize)
+
+    @property
+    def wants_gpu(self) -> bool:
+        """Whether a trial takes a GPU where a host has one to spare, without having asked."""
+        return self.unsized and self.objective.uses_gpu
 
     def seeded_by(self, sweep_id: str) -> object:
         return next(each for each in (self.seed, self.entropy, sweep_id) if each is not None)
@@ -134,7 +140,7 @@ class Definition:
             )
 
 
-_DERIVED = ("objective", "objects", "entropy")
+_DERIVED = ("objective", "objects", "entropy", "unsized")
 _DEFAULTS: Json = dict.fromkeys(
     each.name for each in dataclasses.fields(Definition) if each.name not in _DERIVED
 )
@@ -172,6 +178,7 @@ def read_definition(objective: Any, **given: Any) -> tuple[Json, dict[str, bytes
         "sampler": _policy(settings.pop("sampler"), "sampler", SAMPLERS, pickles),
         "pruner": _pruner(settings.pop("pruner"), is_optuna and sum(map(len, goals.values())) < 2, pickles),
         "resources": dataclasses.asdict(resources or Resources()),
+        "unsized": resources is None,
         "objects": objects.table_of(space, described.command is not None, pickles),
         "outputs": _outputs(settings.pop("outputs"), described.cwd),
         **read_settings(settings),

@@ -73,6 +73,8 @@ class Gang(TypedDict):
     nodes: int
     node: int
     address: str
+    hosts: list[str]
+    memory: int | None
 
 
 class History(TypedDict):
@@ -151,6 +153,14 @@ class _Request(TypedDict):
 
 class Ready(TypedDict):
     op: Literal["ready"]
+    devices: list[str]
+
+
+class Waiting(TypedDict):
+    """A slot cannot be ready, since others have its GPUs."""
+
+    op: Literal["waiting"]
+    words: str
 
 
 class Report(_Request):
@@ -242,7 +252,7 @@ class Exited(TypedDict):
 
 
 PassedOn = Ask | Follow | Suggest | Enqueue | Note | StudyAttr | Halt
-ToDriver = Ready | Report | PassedOn | Stack | Used | Meet | FileRequest | Exited
+ToDriver = Ready | Waiting | Report | PassedOn | Stack | Used | Meet | FileRequest | Exited
 
 
 # From a driver to a runner.
@@ -251,7 +261,6 @@ ToDriver = Ready | Report | PassedOn | Stack | Used | Meet | FileRequest | Exite
 class Run(TypedDict):
     op: Literal["run"]
     order: Order
-    devices: list[str]
 
 
 class Terminate(TypedDict):
@@ -354,3 +363,4 @@ class FromTemplate(TypedDict):
 
     op: Literal["loaded", "unsafe", "evicted", "forked", "reaped"]
     number: NotRequired[int]
+    peak: NotRequired[int]  # The most bytes that one of a reaped trial's processes has held.

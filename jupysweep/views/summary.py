@@ -9,6 +9,7 @@ from typing import Any
 from jupysweep.errors import tail
 from jupysweep.record import budget, presence
 from jupysweep.record.folder import Folder
+from jupysweep.record.hardware import device_text
 from jupysweep.record.state import State
 from jupysweep.record.trials import FINAL, TrialRecord
 from jupysweep.spec.values import ESCAPE_CODE, Json, duration_text, plural
@@ -149,6 +150,12 @@ class Summary:
         problems = [ESCAPE_CODE.sub("", each) for each in problems]
         problems += state.damage.values()
         problems += [f"Trial {end['trial']} started again: {end['words']}" for end in state.restarts[-3:]]
+        for device, aside in list(state.hardware.aside.items())[:8]:
+            problems.append(
+                f"{device_text(device)} is set aside until the next start: "
+                f"{plural(len(aside.entry['trials']), 'trial')} "
+                f"failed there while others worked, and ran again at no cost. {last_line(aside.entry['error'])}"
+            )
         if self.status == "idle" and (notice := death_notice(folder, state)):
             problems.append(notice)
         problems += [text for driver in self.live.values() for text in driver.problems.values() if text]

@@ -57,7 +57,10 @@ class SweepView:
         with self.reading() as state:
             known = usage.jobs(state, self.summary().live)
             working = {job["id"] for job in known if job["state"] != "ended"}
-            return [*map(dict, known), *(job for job in self._array.queued() if job["id"] not in working)]
+            queued = {job["id"]: job for job in self._array.queued()}
+            frozen = {name for name, job in queued.items() if job["state"] == "suspended"}
+            shown = [dict(job) for job in known if job["id"] not in frozen]
+            return shown + [job for name, job in queued.items() if name not in working - frozen]
 
     def usage(self) -> usage.Usage:
         with self.reading() as state:

@@ -15,6 +15,7 @@ from jupysweep.clusters.dask.pipe import Pipe
 from jupysweep.clusters.versions import versions
 from jupysweep.spec.values import Json
 from jupysweep.trial.node.devices import visible_gpus
+from jupysweep.trial.node.gpu_locks import GpuLocks
 from jupysweep.trial.node.slots import NodeSlots
 from jupysweep.trial.protocol import ToDriver
 
@@ -54,17 +55,18 @@ class Link:
     def __init__(self, worker: Any, gpus: float, known: Json) -> None:
         self._worker = worker
         self._loop = asyncio.get_running_loop()
-        self.node_slots = NodeSlots(self._send, known.pop("workdir", None))
+        ids = known["gpus"] if "gpus" in known else gpus_of(worker) if gpus else []
+        options = known.pop("workdir", None), known.pop("shares_job", False)
+        self.node_slots = NodeSlots(self._send, GpuLocks(ids, gpus), *options)
         self.closed: asyncio.Future[None] = self._loop.create_future()
         self.heard_at = time.monotonic()
         host = os.environ.get("SLURMD_NODENAME") or socket.gethostname()
         self._hello = {
             "worker": worker.address,
             "host": host,
-            # With cgroups, each Slurm job on a node numbers its own GPUs from 0.
             "node": f"{host}/{os.environ.get('SLURM_JOB_ID', '')}",
             "address": worker.ip,
-            "gpus": known["gpus"] if "gpus" in known else gpus_of(worker) if gpus else [],
+            "gpus": ids,
             "wants": gpus,
             "versions": versions(),
             **known,
@@ -101,7 +103,7 @@ class Link:
     def _send(self, slot: str, messages: list[ToDriver]) -> None:
         op = messages[-1]["op"]
         frame = {
-            "op": op if op in ("ready", "exited") else "said",
+            "op": op if op in ("ready", "waiting", "exited") else "said",
             "slot": slot,
             "body": pickle.dumps(messages),
         }

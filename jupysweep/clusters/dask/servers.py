@@ -7,7 +7,8 @@ import dask
 from distributed import Scheduler, Security, Worker
 
 from jupysweep.clusters.dask.link import Link, open_link
-from jupysweep.spec.resources import SLACK, Resources
+from jupysweep.clusters.sizing import Fit
+from jupysweep.spec.resources import SLACK
 
 _SETTINGS = {
     "distributed.worker.profile.enabled": False,
@@ -54,9 +55,7 @@ def scheduler_options(dashboard_port: int | None = None) -> dict[str, Any]:
 async def start_worker(
     scheduler: str,
     driver: str,
-    resources: Resources,
-    slots: int,
-    gpus: list[str],
+    fit: Fit,
     *,
     security: Security | None = None,
     local_directory: str | None = None,
@@ -68,14 +67,14 @@ async def start_worker(
     remote = {"protocol": "tls", "host": "127.0.0.1", "contact_address": alias}
     worker = _QuietWorker(
         scheduler,
-        nthreads=slots,
+        nthreads=fit.slots,
         **(remote if security else {"protocol": "inproc"}),  # type: ignore[arg-type]
         memory_limit=0,
         security=security,
         local_directory=local_directory,
-        resources={"GPU": len(gpus) + SLACK, "CPU": slots * resources.cores},
+        resources={"GPU": len(fit.gpus) + SLACK, "CPU": fit.slots * fit.resources.cores},
         heartbeat_interval="10s",
     )
     await worker
-    known |= {"gpus": gpus, "slots": slots, "worker": worker.contact_address}
-    return await open_link(worker, driver, resources.gpus, **known)
+    known |= {"gpus": fit.gpus, "slots": fit.slots, "held": fit.held, "worker": worker.contact_address}
+    return await open_link(worker, driver, fit.resources.gpus, shares_job=fit.shares_job, **known)

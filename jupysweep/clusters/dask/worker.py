@@ -10,7 +10,6 @@ import os
 import signal
 import socket
 import sys
-import time
 import warnings
 from pathlib import Path
 from typing import Any, NoReturn
@@ -20,11 +19,11 @@ from distributed.comm import connect
 from jupysweep.clusters.dask import servers
 from jupysweep.clusters.dask.keys import Keys
 from jupysweep.clusters.dask.link import Link
-from jupysweep.clusters.sizing import local_slots
+from jupysweep.clusters.sizing import fit
 from jupysweep.clusters.versions import versions
+from jupysweep.errors import BadInput
 from jupysweep.spec.resources import Resources
 from jupysweep.spec.values import Json
-from jupysweep.trial.node.devices import visible_gpus
 
 CONNECT_S = 8
 
@@ -72,28 +71,27 @@ def _check_versions(theirs: Json) -> None:
 
 async def _watch(link: Link, silence_s: float) -> None:
     """Return when the driver has been silent for long: its host is gone, and nothing will close the link."""
-    while time.monotonic() - link.heard_at < silence_s:
+    turns = 0  # Counted, and not timed, so that the time for which its job is suspended is left out.
+    while turns < silence_s:
+        heard_at = link.heard_at
         await asyncio.sleep(1)
+        turns = turns + 1 if link.heard_at == heard_at else 0
     print(f"jupysweep: no word from the driver for {silence_s:g} s; leaving.", file=sys.stderr)
 
 
 async def _work(settings: Json, job: str) -> None:
     _check_versions(settings["versions"])
     keys, resources = Keys(settings["pem"]), Resources(**settings["resources"])
-    gpus = settings.get("gpu_ids")
-    if gpus is None:
-        gpus = visible_gpus() if resources.gpus else []
-    if len(gpus) < resources.gpus:
-        _fail(str(resources.too_many_gpus(settings.get("host") or socket.gethostname(), len(gpus))))
-    slots, _ = local_slots(resources, settings["slots"], gpus)
+    try:
+        fitted = fit(resources, **{"gpu_ids": None, "where": socket.gethostname()} | settings["fit"])
+    except BadInput as error:
+        _fail(str(error))
     scheduler, own = await _reach(settings["addresses"], keys)
     known = {"job": job, "address": own, **settings.get("known", {})}
     link = await servers.start_worker(
         scheduler,
         settings["driver"],
-        resources,
-        slots,
-        gpus,
+        fitted,
         security=keys.security,
         local_directory=settings.get("local_directory") and os.path.expandvars(settings["local_directory"]),
         **known,

@@ -3,10 +3,12 @@
 import contextlib
 import math
 import secrets
+import shutil
 import time
 import warnings
 
 from jupysweep.clusters.slurm import commands as slurm
+from jupysweep.clusters.slurm.reasons import advice
 from jupysweep.errors import BadInput, SweepError
 from jupysweep.record import budget
 from jupysweep.record.entries import Array
@@ -19,12 +21,24 @@ MAX_TASKS = 1000  # Slurm's default MaxArraySize allows indexes up to 1000.
 POLL_FIRST_S, POLL_LAST_S = 1.0, 20.0
 
 
+_STATES = dict.fromkeys((*slurm.RUNNING, "COMPLETING"), "running") | dict.fromkeys(
+    slurm.SUSPENDED, "suspended"
+)
+
+
 def submit(store: Store, place: SlurmArray) -> None:
     """Submit agents for whatever remains, unless an earlier array is still in the queue."""
     from jupysweep.clusters.slurm.script import JobScript
 
     state, folder = store.refresh(), store.folder
     queued, recorded = Watch(store).queued(), record_place(folder, place) or {}
+    if (
+        queued
+        and (old := state.array)
+        and (old["id"] in state.stopped_arrays or state.arrays[old["id"]] != state.sizing)
+    ):
+        slurm.cancel_named(old["name"], "--state=PENDING")  # Its agents start no more trials.
+        queued = []
     if queued and state.array and state.array["place"] != recorded:
         warnings.warn(
             f"sweep {folder.name!r} is already running on js.{recorded_place(folder, state.array['place'])!r}. "
@@ -40,7 +54,7 @@ def submit(store: Store, place: SlurmArray) -> None:
     tasks = math.ceil(
         min(budget.most_at_once(state), min(place.max_jobs, MAX_TASKS) * place.slots) / place.slots
     )
-    script = JobScript(place, resources)
+    script = JobScript(place, resources, asks=True)
     name, logs = script.job_name(folder.name, secrets.token_hex(4)), script.logs(folder.jobs)
     logs.mkdir(parents=True, exist_ok=True)
     options = [*script.sbatch_options(name, logs, "%A_%a"), f"--array=1-{tasks}%{tasks}", "--requeue"]
@@ -50,7 +64,7 @@ def submit(store: Store, place: SlurmArray) -> None:
         if error.may_pass:  # An sbatch that timed out may have gone through.
             with contextlib.suppress(slurm.SlurmError):
                 slurm.cancel_named(name)
-        raise SweepError(f"Slurm refused the job array.\n{error}\n{slurm.advice(str(error))}") from None
+        raise SweepError(f"Slurm refused the job array.\n{error}\n{advice(str(error))}") from None
     store.publish(lambda _: [Array(op="array", id=job, name=name, logs=str(logs), place=recorded)])
     with contextlib.suppress(slurm.SlurmError):  # It is submitted, and the watch will ask again.
         if never := next((j for j in slurm.queue(name).values() if j.is_hopeless(place.partition)), None):
@@ -95,23 +109,36 @@ class Watch:
             self._asked_at, self._gap_s = time.monotonic(), min(1.5 * self._gap_s, POLL_LAST_S)
             try:
                 listed = slurm.queue(array["name"], timeout_s=10)
-            except slurm.SlurmError:  # No Slurm on this host, or no answer: only live agents can tell.
+            except slurm.SlurmError as error:  # With no Slurm on this host, only live agents can tell.
+                problem = f"Slurm does not answer, so job array {array['id']} is taken to go on.\n{error}"
+                unknown = {"id": array["id"], "state": "unknown", "problem": problem}
+                self._queued = [unknown] if error.may_pass and not state.outcome else []
                 return self._queued
+            jobs = [job for job in listed.values() if job.state not in slurm.ENDED]
+            problem = slurm.first_obstacle(jobs)
             self._queued = [
                 {
                     "id": job.id,
-                    "state": "running" if job.state in (*slurm.RUNNING, "COMPLETING") else "pending",
+                    "state": _STATES.get(job.state, "pending"),
                     "reason": job.reason,
                     "hosts": job.nodes,
-                    **({"problem": job.obstacle} if job.obstacle else {}),
                 }
-                for job in listed.values()
-                if job.state not in slurm.ENDED
+                | ({"problem": problem} if problem else {})
+                for job in jobs
             ]
             self._over = None if self._queued else array["id"]
         return self._queued
 
     def cancel(self) -> None:
-        if self.queued() and self._store.state.array:
-            slurm.cancel_named(self._store.state.array["name"])
+        self.forget()
+        self.queued()
+        array = self._store.state.array
+        if array and array["id"] != self._over and shutil.which("scancel"):
+            try:
+                slurm.cancel_named(array["name"])
+            except slurm.SlurmError as error:
+                raise SweepError(
+                    f"the sweep is stopped, and its tasks leave as they start. But Slurm did not cancel job array "
+                    f"{array['id']}: stop it again later.\n{error}"
+                ) from None
             self.forget()

@@ -1,13 +1,16 @@
 """Slurm's commands, with time limits, and what their words mean."""
 
+import contextlib
 import os
 import re
 import shutil
 import subprocess
+import time
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Protocol
 
+from jupysweep.clusters.slurm.reasons import reason_for
 from jupysweep.errors import BadInput, SweepError
 from jupysweep.spec.resources import Resources
 from jupysweep.spec.values import Json, clock_s
@@ -18,37 +21,20 @@ ENDED = (
     "BOOT_FAIL", "CANCELLED", "COMPLETED", "DEADLINE", "FAILED", "NODE_FAIL", "OUT_OF_MEMORY", "PREEMPTED",
     "REVOKED", "TIMEOUT",
 )  # fmt: skip
-RUNNING = ("RUNNING", "SUSPENDED", "STOPPED", "SIGNALING", "RESIZING")
+SUSPENDED = ("SUSPENDED", "STOPPED")
+RUNNING = ("RUNNING", *SUSPENDED, "SIGNALING", "RESIZING")
 
 _PASSING = re.compile(
     r"MaxSubmit|MaxJobCount|Unable to contact|timed out|temporarily unavailable|Zero Bytes|Connection refused"
     r"|standby mode|queue full|GrpSubmit|did not answer|Unexpected message received|Rate limit exceeded",
     re.IGNORECASE,
 )
-# Every refusal by a limit ends in this sentence, whose words would match the wrong advice.
-_STOCK = re.compile(r"Job violates accounting/QOS policy \(.*?\)")
-_ADVICE = {
-    r"MaxSubmit|GrpSubmit": "Lower max_jobs=, or wait for your other jobs to end.",
-    r"TimeLimit|WallDuration|time limit": "Lower walltime=, or choose another partition.",
-    "PartitionConfig": "It asks for more than the partition allows. Lower walltime=, Resources() or slots=.",
-    r"account|Assoc": "Set account= to one that may use this partition, and has time left.",
-    r"qos": 'Ask for less, or choose another with directives=["--qos=…"].',
-    r"invalid partition|No partition": "Set partition= to one that sinfo lists.",
-    r"gres|generic resource|node configuration|NodeLimit|Node count|Memory|CPU count|processors|MaxMem"
-    r"|Constraints|PerJob|PerNode": "No node there has that much: lower Resources() or slots=, or check gpu_type=.",
-}
-_NEVER = re.compile(
-    r"PartitionTimeLimit|PartitionConfig|BadConstraints|InvalidQOS|(Account|QOS)NotAllowed|MaxMemPerLimit"
-    r"|DependencyNeverSatisfied|Max\w*Per(Job|Node)|QOSMin|(not permitted to|can't) use this partition"
-)
-# These also show while nodes are drained, or the accounts' database is away.
-_MAYBE_NEVER = re.compile(r"PartitionNodeLimit|InvalidAccount")
 # sbatch lets each of these variables outrank a line of the script, which says what the user asked for now.
 _OUTRANKS = {
     "ACCOUNT": "-A|--account", "CONSTRAINT": "-C|--constraint", "GPUS": "--gres|--gpus|-G",
     "GPUS_PER_NODE": "--gres|--gpus|-G", "GRES": "--gres|--gpus|-G", "MEM_PER_CPU": "--mem",
     "MEM_PER_GPU": "--mem", "MEM_PER_NODE": "--mem", "PARTITION": "-p|--partition", "QOS": "-q|--qos",
-    "RESERVATION": "--reservation", "TIMELIMIT": "-t|--time[= ]",
+    "EXPORT": "--export", "RESERVATION": "--reservation", "TIMELIMIT": "-t|--time[= ]",
 }  # fmt: skip
 
 
@@ -84,26 +70,28 @@ class Queued:
 
     def is_hopeless(self, partition: str | None) -> bool:
         """Of a job that may run in several partitions, Slurm gives the reason in only one."""
-        return "," not in (partition or "") and bool(_NEVER.search(self.reason))
+        reason = reason_for(self.reason) if self.state == "PENDING" else None
+        return "," not in (partition or "") and reason is not None and reason.lasts == "for ever"
 
     @property
     def why_never(self) -> str:
-        return f"Slurm will never start job {self.id}: {self.reason}. {advice(self.reason)}"
+        return self.obstacle(False).replace(
+            f"Job {self.id} cannot start", f"Slurm will never start job {self.id}"
+        )
 
-    @property
-    def obstacle(self) -> str:
-        """What the user may have to do before a pending job can start; nothing, if it only waits its turn."""
-        if re.search(r"[Hh]eld|JobHold", self.reason):
-            return f"Job {self.id} is held ({self.reason}): scontrol release {self.id}"
-        if _NEVER.search(self.reason) or _MAYBE_NEVER.search(self.reason):
-            return f"Job {self.id} may never start: {self.reason}. {advice(self.reason)}"
-        return ""
+    def obstacle(self, others_run: bool) -> str:
+        """What the user should know of it; nothing if it runs, or only waits its turn."""
+        if self.state in SUSPENDED:
+            return f"Slurm has suspended job {self.id}. Its trials wait for it, and lose nothing."
+        reason = None if self.state in RUNNING else reason_for(self.reason)
+        if reason is None or (others_run and reason.lasts == "while"):
+            return ""
+        return f"Job {self.id} cannot start: {reason.cause} ({self.reason}). {reason.fix.replace('JOB', self.id)}"
 
 
-def advice(words: str) -> str:
-    words = _STOCK.sub("", words)
-    found = (text for pattern, text in _ADVICE.items() if re.search(pattern, words, re.IGNORECASE))
-    return next(found, "Change the options of the place; `jupysweep check --script` prints the job script.")
+def first_obstacle(jobs: Sequence[Queued]) -> str:
+    others_run = any(job.state in RUNNING for job in jobs)
+    return next(filter(None, (job.obstacle(others_run) for job in jobs)), "")
 
 
 def asks_for_gpus(directive: str) -> bool:
@@ -149,6 +137,9 @@ def _run(*command: str, script: str = "", timeout_s: float = TIMEOUT_S) -> str:
 
 def submit(script: str, options: Iterable[str]) -> str:
     """Submit a job, and return its id."""
+    # A notebook's own job often leaves SBATCH_EXPORT=NONE behind, which would drop all that the notebook has set.
+    if "SBATCH_EXPORT" in os.environ and not re.search(r"^#SBATCH --export", script, re.MULTILINE):
+        options = [*options, "--export=ALL"]
     said = _run("sbatch", "--parsable", *options, script=script)
     # A site's wrapper may print more, and a federation adds ";cluster".
     ids = re.findall(r"^(?:Submitted batch job )?(\d+)(?:;\S+)?\s*$", said, re.MULTILINE)
@@ -172,12 +163,31 @@ def cancel(ids: Iterable[str]) -> None:
     _run("scancel", "--quiet", *ids)
 
 
-def cancel_named(name: str) -> None:
-    _run("scancel", "--quiet", f"--user={os.getuid()}", f"--name={name}")
+def cancel_named(name: str, *options: str) -> None:
+    _run("scancel", "--quiet", f"--user={os.getuid()}", f"--name={name}", *options)
 
 
 def requeue(job: str) -> None:
+    for pause_s in (1, 2, 4):  # Slurm kills the job soon.
+        with contextlib.suppress(SlurmError):
+            _run("scontrol", "requeue", job)
+            return
+        time.sleep(pause_s)
     _run("scontrol", "requeue", job)
+
+
+def gives_whole_nodes(partition: str | None) -> bool:
+    try:
+        listed = _run("sinfo", "--noheader", "--format=%P|%h", timeout_s=5).split()
+    except SlurmError:
+        return False
+    rows = (row.partition("|") for row in listed)
+    kinds = {
+        how
+        for name, _, how in rows
+        if (name.rstrip("*") in partition.split(",") if partition else "*" in name)
+    }
+    return kinds == {"EXCLUSIVE"}
 
 
 @dataclass(frozen=True)

@@ -12,11 +12,11 @@ import shutil
 import subprocess
 import sys
 import time
+from collections import Counter
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any, Unpack
 
-from dask_jobqueue import SLURMCluster
-from dask_jobqueue.slurm import SLURMJob
 from distributed.deploy.spec import ProcessInterface
 from distributed.utils import get_ip_interface
 
@@ -27,6 +27,8 @@ from jupysweep.clusters.events import Demand, JobClosed, JobDeadline, JobRequeue
 from jupysweep.clusters.pool import Pool
 from jupysweep.clusters.sizing import Held, plan_jobs
 from jupysweep.clusters.slurm import commands as slurm
+from jupysweep.clusters.slurm.jobqueue import SLURMCluster, SLURMJob
+from jupysweep.clusters.slurm.reasons import advice
 from jupysweep.clusters.slurm.script import WORKER, JobScript
 from jupysweep.errors import BadInput, SweepError, tail
 from jupysweep.record.facts import JobChange
@@ -51,11 +53,17 @@ class _Job(SLURMJob):
     """A job that runs jupysweep's worker, and keeps sbatch's refusal for the pool to read."""
 
     def __init__(
-        self, scheduler: str, name: str, script: JobScript, settings: str, options: list[str], **_: Any
+        self,
+        scheduler: str,
+        name: str,
+        script: JobScript,
+        settings: str,
+        options: Callable[[], list[str]],
+        **_: Any,
     ):
         super().__init__(scheduler, name, **script.job_arguments())  # type: ignore[no-untyped-call]
         self._command_template = script.command(*WORKER, settings, str(name))
-        self._options = options
+        self._options = options()
         self.refusal: slurm.SlurmError | None = None
 
     async def start(self) -> None:
@@ -97,20 +105,27 @@ class _Entry:
 
 
 class SlurmPool(Pool):
+    is_elastic = True
+
     def __init__(self, place: Slurm, *args: Any) -> None:
         super().__init__(*args)
         self._place = place
-        self._script = JobScript(place, self.resources)
+        self._script = JobScript(place, self.resources, asks=True)
         self._name = self._script.job_name(self.folder.name, self.driver)
         self._logs = self._script.logs(self.folder.jobs)
         shared = self._script.option("shared_temp_directory")
         parent = os.path.expanduser(os.path.expandvars(shared)) if shared else self.folder.drivers
         self._private = self.folder.drivers.joinpath(parent, f"{self.driver}.private")
         self._jobs: dict[str, _Entry] = {}
-        self._names = (f"job-{number}" for number in itertools.count())
+        self._names = (f"{self.driver}-job-{number}" for number in itertools.count())
         self._wake = asyncio.Event()
         self._polled_at, self._poll_gap_s = 0.0, POLL_FIRST_S
         self._submit_at, self._backoff_s = 0.0, 0.0
+        self._slots = place.slots  # More, once a job turns out to have a whole node.
+        self._options = self._script.sbatch_options(self._name, self._logs)
+        self._bad_starts: Counter[str] = Counter()  # By node.
+        self._bad_nodes: set[str] = set()
+        self._can_exclude = not any(re.match("-x|--exclude|-w|--nodelist", each) for each in place.directives)
         self._failed_starts = 0
         self._any_worked = self._unsure = False
         self._cluster: Any = None
@@ -128,7 +143,7 @@ class SlurmPool(Pool):
             scheduler_options={**servers.scheduler_options(port), "interface": None},
             script=self._script,
             settings=str(self._private / "worker.json"),
-            options=self._script.sbatch_options(self._name, self._logs),
+            options=lambda: self._options + self._exclusion,
         )
         self._cleanup = subprocess.Popen(
             [sys.executable, "-P", "-m", "jupysweep.clusters.slurm.cleanup", self._name, self._private],
@@ -139,7 +154,7 @@ class SlurmPool(Pool):
         keys = Keys()
         silence_s = min(SILENCE_S, float(self._script.option("death_timeout") or SILENCE_S))
         settings = self.worker_settings(
-            await self._listen(keys, given), keys.pem, self._place.slots, silence_s
+            await self._listen(keys, given), keys.pem, silence_s, slots=self._place.slots, owns_job=True
         )
         settings["local_directory"] = self._script.option("local_directory")
         write_private(self._private / "worker.json", json.dumps(settings))
@@ -171,10 +186,25 @@ class SlurmPool(Pool):
             job.phase, job.worked = "ready", True
             self._any_worked, self._failed_starts = True, 0
             self._began(job, hello["host"])
+            self._slots, (gpus, cpus) = hello["slots"], hello["held"]
+            self._note(job, gpus=gpus * self.resources.nodes, cpus=cpus * self.resources.nodes)
             self.problem("start")
             self.problem(f"slow-{job.id}")
             self._poll_soon()
         return True
+
+    def is_suspended(self, hello: Json) -> bool:
+        job = self._jobs.get(hello["job"])
+        self._poll_gap_s = min(self._poll_gap_s, 5)
+        return bool(job and job.seen and job.seen.state in slurm.SUSPENDED)
+
+    @property
+    def _exclusion(self) -> list[str]:
+        return (
+            [f"--exclude={','.join(sorted(self._bad_nodes))}"]
+            if self._bad_nodes and self._can_exclude
+            else []
+        )
 
     async def explain_loss(self, hello: Json) -> tuple[str, str]:
         job = self._jobs.get(hello["job"])
@@ -182,6 +212,7 @@ class SlurmPool(Pool):
             return "cancelled", "its job was given back"
         job.workers.discard(hello["worker"])
         job.losses += 1
+        is_shared = self.demand.busy.get(job.name, 0) > 1  # So either trial may be the greedy one.
         run, where = job.run, f"job {job.id} on {hello['host']}"
         self._poll_soon()
         began = time.monotonic()
@@ -201,7 +232,7 @@ class SlurmPool(Pool):
         if job.run != run and job.name in self._jobs and "NODE FAILURE" not in log:
             return "preempted", f"{where} was requeued"
         if state == "OUT_OF_MEMORY" or _OVER_MEMORY.search(log) or _OOM_KILL.search(log):
-            return "memory", f"{where} ran out of memory:\n{log}"
+            return "lost" if is_shared else "memory", f"{where} ran out of memory:\n{log}"
         if job.ends_at is not None and began >= job.ends_at:
             return "walltime", f"{where} reached its time limit"
         return "lost", f"{where} lost its worker ({state or 'no word from Slurm'}). Its log ends:\n{log}"
@@ -235,6 +266,14 @@ class SlurmPool(Pool):
 
     async def _resize(self) -> None:
         demand = self.demand
+        # Slurm cannot leave out one GPU. Where it cannot leave out the node, a job keeps the GPU from the next ones.
+        self._bad_nodes |= {host for _, host in demand.aside}
+        spoiled = {job for job, _ in demand.aside}
+        for name in spoiled if self._can_exclude else ():
+            self.post(JobClosed(name))
+        keepers = {
+            job for job in spoiled if demand.trials and job not in demand.busy and not self._can_exclude
+        }
         held = [
             Held(
                 name,
@@ -243,8 +282,10 @@ class SlurmPool(Pool):
                 name in demand.closed or job.losses > 0,
             )
             for name, job in self._jobs.items()
+            if name not in keepers
         ]
-        wanted, surplus = plan_jobs(held, demand.trials, self._place.slots, self._place.max_jobs)
+        most = max(1, self._place.max_jobs - len(keepers)) - len(demand.outdated)
+        wanted, surplus = plan_jobs(held, demand.trials, self._slots, most)
         going = []
         for name in surplus:
             if self._jobs[name].workers and name not in demand.closed:
@@ -273,9 +314,11 @@ class SlurmPool(Pool):
             self.problem("submit")
             return
         await cluster.scale_down([name])
-        if not job.refusal.may_pass:
+        if not job.refusal.may_pass and self._exclusion:
+            self._can_exclude, self._unsure = False, unsure
+        elif not job.refusal.may_pass:
             self._unsure = unsure
-            words = f"Slurm refused the job.\n{job.refusal}\n{slurm.advice(str(job.refusal))}"
+            words = f"Slurm refused the job.\n{job.refusal}\n{advice(str(job.refusal))}"
             if not self._any_worked:
                 raise SweepError(words)
             self._give_up_or_wait("submit", words)
@@ -293,7 +336,10 @@ class SlurmPool(Pool):
 
     async def _poll(self) -> None:
         known = list(self._jobs.values())
-        steady = all(job.phase == "ready" and not job.losses and job.seen for job in known)
+        steady = all(
+            job.phase == "ready" and not job.losses and job.seen and job.seen.state == "RUNNING"
+            for job in known
+        )
         self._poll_gap_s = min(self._poll_gap_s * 1.5, POLL_STEADY_S if steady else POLL_WAITING_S)
         try:
             listed = await asyncio.to_thread(slurm.queue, self._name)
@@ -316,6 +362,8 @@ class SlurmPool(Pool):
             await self._cancel(strays)
         for job in known:
             await self._reconcile(job, listed.get(job.id))
+        seen = [job.seen for job in self._jobs.values() if job.seen and job.phase != "ending"]
+        self.problem("obstacle", slurm.first_obstacle(seen))
 
     async def _reconcile(self, job: _Entry, seen: slurm.Queued | None) -> None:
         before, job.seen = job.seen, seen
@@ -332,13 +380,17 @@ class SlurmPool(Pool):
                 words = f"Job {job.id} ended as {state} before its worker started. Its log ends:\n{log}"
                 if "jupysweep: " not in log:
                     words += "\nMend what it names with prologue= or python=."
+                if self._any_worked and seen and seen.nodes:
+                    self._bad_starts[seen.nodes] += 1
+                    self._bad_nodes |= {nodes for nodes, count in self._bad_starts.items() if count > 1}
                 self._give_up_or_wait("start", words)
         elif job.phase == "ending" or seen.state == "COMPLETING":
             pass
         elif seen.state in slurm.RUNNING:
             self._began(job, seen.nodes)
-            if job.phase == "pending":
-                self.problem(f"slow-{job.id}")
+            is_suspended = seen.state in slurm.SUSPENDED
+            if is_suspended != bool(before and before.state in slurm.SUSPENDED):
+                self._note(job, state="suspended" if is_suspended else "running")
             job.phase = "starting" if job.phase == "pending" else job.phase
             if seen.left_s is not None:
                 job.ends_at = time.monotonic() + seen.left_s
@@ -357,7 +409,6 @@ class SlurmPool(Pool):
                 self._note(job, state="pending", reason=seen.reason)
             if not self._any_worked and seen.is_hopeless(self._place.partition):
                 raise SweepError(seen.why_never)
-            self.problem(f"slow-{job.id}", seen.obstacle)
 
     def _give_up_or_wait(self, key: str, words: str) -> None:
         """One bad node should not end a sweep, and a job that can never work should not be sent for ever."""
@@ -381,7 +432,8 @@ class SlurmPool(Pool):
     def _began(self, job: _Entry, hosts: str) -> None:
         if job.started is None:
             job.started = time.time()
-            self._note(job, **self.running(hosts, self._place.slots, self.resources.nodes) | {"reason": ""})
+            held = self.resources.gpus_for(self._place.slots), self.resources.cores * self._place.slots
+            self._note(job, **self.running(hosts, held, self.resources.nodes) | {"reason": ""})
 
     def _ended(self, job: _Entry, why: str) -> None:
         self._note(job, state="ended", reason="released" if job.phase == "ending" else why, ended=time.time())

@@ -8,9 +8,9 @@ from pathlib import Path
 from typing import Any
 
 import dask
-from dask_jobqueue.slurm import SLURMJob, slurm_format_bytes_ceil
 
-from jupysweep.clusters.slurm.commands import SlurmOptions, asks_for_gpus
+from jupysweep.clusters.slurm.commands import SlurmOptions, asks_for_gpus, gives_whole_nodes
+from jupysweep.clusters.slurm.jobqueue import SLURMJob, slurm_format_bytes_ceil
 from jupysweep.errors import BadInput, brief
 from jupysweep.spec.resources import Resources
 from jupysweep.spec.values import Json
@@ -19,8 +19,11 @@ WORKER = ("-m", "jupysweep.clusters.dask.worker")
 
 
 class JobScript:
-    def __init__(self, place: SlurmOptions, resources: Resources) -> None:
+    """Unless it `asks` Slurm, it cannot know of a partition that gives whole nodes."""
+
+    def __init__(self, place: SlurmOptions, resources: Resources, asks: bool = False) -> None:
         self._place, self._resources = place, resources
+        self._whole_nodes = asks and bool(resources.memory) and gives_whole_nodes(place.partition)
         self._section = f"jobqueue.{place.options.get('config_name', 'slurm')}"
         if not isinstance(dask.config.get(self._section, None), dict):
             raise BadInput(
@@ -59,9 +62,12 @@ class JobScript:
         skip = ["#SBATCH -J ", "#SBATCH -n ", "#SBATCH -e ", "#SBATCH -o "]
         skip += [line for line, value in (("#SBATCH -t ", walltime), ("#SBATCH --mem=", memory)) if not value]
         given = [*(self.option("job_extra_directives") or self.option("job_extra") or ()), *place.directives]
+        if resources.memory and (self._whole_nodes or "--exclusive" in given):
+            memory = "0"  # All of the node's. Slurm would keep the job to what one trial needs.
         for line, rival in (("--mem=", "--mem-per-"), ("--cpus-per-task=", "--cpus-per-gpu")):
             if any(each.startswith(rival) for each in given):  # sbatch refuses the two together.
                 skip.append(f"#SBATCH {line}")
+        own = [f"--nodes={resources.nodes}", "--ntasks-per-node=1"]
         return {
             "config_name": self._section.removeprefix("jobqueue."),
             "queue": place.partition,
@@ -74,11 +80,7 @@ class JobScript:
             "job_mem": memory,
             "shebang": self.option("shebang"),
             "job_directives_skip": [*(self.option("job_directives_skip") or ()), *skip],
-            "job_extra_directives": [
-                f"--nodes={resources.nodes}",
-                "--ntasks-per-node=1",
-                *self._with_gpus(given),
-            ],
+            "job_extra_directives": [*filter(self._is_allowed, own), *self._with_gpus(given)],
             "job_script_prologue": [*(self.option("job_script_prologue") or ()), *place.prologue],
         }
 
@@ -86,10 +88,13 @@ class JobScript:
     def _cpus(self) -> int:
         return int(self.option("job_cpu") or self._resources.cores * self._place.slots)
 
+    def _is_allowed(self, directive: str) -> bool:
+        return not any(each in f"#SBATCH {directive}" for each in self.option("job_directives_skip") or ())
+
     def _with_gpus(self, given: list[str]) -> list[str]:
         """A site that wants its GPUs asked for in another way can say so in a directive."""
         place, resources = self._place, self._resources
-        if not resources.gpus or any(map(asks_for_gpus, given)):
+        if not resources.gpus or any(map(asks_for_gpus, given)) or not self._is_allowed("--gres=gpu:"):
             return given
         gpus = f"gpu:{f'{place.gpu_type}:' if place.gpu_type else ''}{resources.gpus_for(place.slots)}"
         # Only the last --gres counts, so the GPUs join any other.
@@ -108,7 +113,9 @@ class JobScript:
         return f"exec {launcher}{python} -P {shlex.join(arguments)}"
 
     def agent(self, folder: str) -> str:
-        return self._text("-m", "jupysweep", "agent", folder, "--slots", str(self._place.slots), "--requeue")
+        return self._text(
+            "-m", "jupysweep", "agent", folder, "--slots", str(self._place.slots), "--fill", "--requeue"
+        )
 
     def preview(self, array: bool) -> str:
         return self.agent("SWEEP_FOLDER") if array else self._text(*WORKER, "SETTINGS_FILE", "JOB")

@@ -47,13 +47,13 @@ class SSHPool(Pool):
         )
 
     def joined(self, hello: Json) -> bool:
-        name, slots = hello["host"], hello["slots"]
+        name = hello["host"]
         run = next(self._runs[name])
-        self._working[name] = job = name if run == 1 else f"{name} (run {run})"
+        self._working[name] = job = (name if run == 1 else f"{name} (run {run})") + self.suffix
         self._enough_worked |= len(self._working) >= self.resources.nodes
         self._errors.pop(name, None)
         self.problem(name)
-        self.note_job(job, **self.running(name, slots))
+        self.note_job(job, **self.running(name, hello["held"]))
         return True
 
     def leaving(self, hello: Json) -> None:
@@ -91,11 +91,13 @@ class SSHPool(Pool):
         except asyncssh.ChannelListenError:
             raise host.error("its sshd forwards no ports. Set `AllowTcpForwarding yes` there.") from None
         addresses = [f"127.0.0.1:{tunnel.get_port()}"]
-        settings = self.worker_settings(addresses, self._keys.pem, self._place.slots, self.silence_s) | {
+        fit = {
+            "slots": self._place.slots,
             "gpu_ids": self._place.gpu_ids,
-            "host": host.name,
-            "known": {"host": host.name, "node": host.name, "address": address, "workdir": workdir},
+            "wants_gpu": self.definition.wants_gpu,
         }
+        settings = self.worker_settings(addresses, self._keys.pem, self.silence_s, where=host.name, **fit)
+        settings["known"] = {"host": host.name, "node": host.name, "address": address, "workdir": workdir}
         process = await host.start(f"{python} -P -m jupysweep.clusters.dask.worker - {_JOB}")
         process.stdin.write(json.dumps(settings) + "\n")
         log = self.folder.jobs / f"{self.driver}-{self._place.hosts.index(host.name)}.log"

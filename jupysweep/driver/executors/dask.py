@@ -26,7 +26,7 @@ from jupysweep.clusters.dask.pipe import Pipe
 from jupysweep.clusters.events import Demand
 from jupysweep.clusters.pool import Pool
 from jupysweep.clusters.versions import versions
-from jupysweep.driver.events import Heard, Post, Slot, SlotLost, SlotOffered, SlotWithdrawn
+from jupysweep.driver.events import Heard, Post, Slot, SlotLost, SlotOffered, SlotWaiting, SlotWithdrawn
 from jupysweep.driver.executors.base import failure
 from jupysweep.errors import SweepError
 from jupysweep.spec.values import Json
@@ -164,24 +164,27 @@ class DaskExecutor:
             return
         if self._pool.owned:
             for worker in only or self._workers.values():
-                if demand.trials and worker.usable and worker.hello["job"] not in demand.closed:
+                is_wanted = demand.startable > 0 if worker.hello["wants"] else demand.trials
+                if is_wanted and worker.usable and worker.hello["job"] not in demand.closed:
                     # The spares wait on the worker, so that a freed slot is offered without a round trip.
                     # They go in batches, since Dask's cost is mostly for each submission.
                     short = worker.hello["slots"] + min(worker.hello["slots"], 4) - len(worker.slots)
                     if short > 0:
                         count = short + min(BATCH, demand.trials // len(self._workers))
-                        worker.slots.update(self._submit(count, [worker.hello["worker"]]))
+                        worker.slots.update(
+                            self._submit(count, [worker.hello["worker"]], worker.hello["wants"])
+                        )
             return
         # Enough wait for the user's adapt() to see the demand, and it doubles as they start.
         running = sum(demand.busy.values())
-        wanted = min(demand.trials, 2 * running + 8) * self._pool.resources.nodes
+        wanted = min(demand.trials, 2 * running + 8) * self._pool.resources.nodes + len(demand.aside)
         if wanted > len(self._slots):
             self._submit(wanted - len(self._slots), self._fitting)
         unstarted = [name for name, slot in self._slots.items() if slot.worker is None]
         for name in unstarted[::-1][: max(0, len(self._slots) - wanted)]:
             self._forget(name).release()
 
-    def _submit(self, count: int, workers: list[str] | None) -> list[str]:
+    def _submit(self, count: int, workers: list[str] | None, gpus: float = 0) -> list[str]:
         assert self._client is not None
         names = [f"trial-{self._pool.driver}-{next(self._numbers)}" for _ in range(count)]
         same: Json = {"driver": self._pool.driver, "gpus": self._pool.resources.gpus}
@@ -190,7 +193,7 @@ class DaskExecutor:
             names,
             key=names,
             workers=workers,
-            resources=self._annotation or None,
+            resources=self._annotation | ({"GPU": gpus} if gpus else {}) or None,
             pure=False,
             **same,
         )
@@ -236,7 +239,9 @@ class DaskExecutor:
                 slot.worker = worker
                 worker.slots.add(name)
                 where = {key: worker.hello[key] for key in ("job", "node", "host", "address")}
-                self._post(SlotOffered(Slot(name, devices=list(frame["devices"]), **where)))
+                self._post(
+                    SlotOffered(Slot(name, devices=pickle.loads(frame["body"])[0]["devices"], **where))
+                )
             else:
                 pipe.send(
                     {
@@ -257,6 +262,8 @@ class DaskExecutor:
                 self._finished.append(self._forget(name))
                 if self._pool.owned:
                     self._top_up(worker)
+        elif op == "waiting" and self._pool.owned:
+            self._post(SlotWaiting(worker.hello["host"], pickle.loads(frame["body"])[0]["words"]))
         elif op == "leaving":
             worker.usable = False
             self._pool.leaving(worker.hello)
@@ -294,6 +301,8 @@ class DaskExecutor:
                 await self._drop_unstarted(name)
             if now > pinged_at + PING_S:
                 for worker in self._workers.values():
+                    if pinged_at - worker.heard_at > 2 * PING_S and self._pool.is_suspended(worker.hello):
+                        worker.heard_at = pinged_at
                     # Measured to the last ping, a silence cannot be this process's own.
                     silent = self._pool.owned and pinged_at - worker.heard_at > self._pool.silence_s
                     pipe.send({"op": "cut" if silent else "ping", "link": worker.number})

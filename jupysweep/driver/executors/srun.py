@@ -22,7 +22,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from jupysweep.clusters.addresses import own_addresses, write_private
-from jupysweep.clusters.sizing import local_slots
+from jupysweep.clusters.sizing import Fit, fit
 from jupysweep.driver.events import Heard, Post, Slot, SlotLost, SlotOffered, Stop
 from jupysweep.errors import BadInput, SweepError
 from jupysweep.record.folder import Folder
@@ -69,19 +69,13 @@ def layout(environ: Mapping[str, str], resources: Resources) -> Layout | None:
     )
 
 
-def allocated_slots(environ: Mapping[str, str], resources: Resources) -> int | None:
-    """In a job, how many CPU trials its cores hold. Not every site confines a job to them."""
-    cores = environ.get("SLURM_CPUS_ON_NODE")
-    return max(1, int(cores) // resources.cores) if cores and not resources.gpus else None
-
-
-def node_gpus(resources: Resources, gpu_ids: Sequence[str] | None) -> list[str]:
+def node_fit(resources: Resources, gpu_ids: Sequence[str] | None) -> Fit:
     """A gang's first task on each node starts all of that node's ranks, so it needs all of their cores and GPUs."""
     if hasattr(os, "sched_setaffinity"):
         with contextlib.suppress(OSError):  # A cgroup narrows this to what the step was given.
             os.sched_setaffinity(0, os.sched_getaffinity(os.getppid()))
     try:
-        return local_slots(resources, 1, gpu_ids)[1]
+        return fit(resources, 1, gpu_ids)
     except BadInput as error:
         raise BadInput(f"{error} Under srun, ask with --gres=gpu:N and not --gpus-per-task.") from None
 
@@ -129,9 +123,9 @@ class Leader:
                 return
         sock.close()
 
-    def start(self, post: Post, job: str) -> None:
+    def start(self, post: Post, job: str, sizing: int) -> None:
         for wire, hello in self._lenders:
-            threading.Thread(target=self._listen, args=(wire, hello, post, job), daemon=True).start()
+            threading.Thread(target=self._listen, args=(wire, hello, post, job, sizing), daemon=True).start()
 
     def send(self, slot: str, message: ToRunner) -> bool:
         if slot not in self._wire_of:
@@ -146,15 +140,19 @@ class Leader:
             with contextlib.suppress(OSError):
                 wire.socket.shutdown(socket.SHUT_RDWR)
 
-    def _listen(self, wire: _Wire, hello: Json, post: Post, job: str) -> None:
+    def _listen(self, wire: _Wire, hello: Json, post: Post, job: str, sizing: int) -> None:
         slot = ""
         while frame := wire.receive():
             if frame["messages"][0]["op"] == "ready":
                 self._wire_of.pop(slot, None)
                 slot = frame["slot"]
                 self._wire_of[slot] = wire
-                about = {key: hello[key] for key in ("node", "host", "address", "devices")}
-                post(SlotOffered(Slot(slot, job, **about)))
+                about = {key: hello[key] for key in ("node", "host", "address")}
+                post(
+                    SlotOffered(
+                        Slot(slot, job, devices=frame["messages"][0]["devices"], sizing=sizing, **about)
+                    )
+                )
             else:
                 for message in frame["messages"]:
                     post(Heard(frame["slot"], message))
@@ -168,13 +166,12 @@ def _proof(secret: str, role: str) -> str:
     return hmac.new(secret.encode(), role.encode(), "sha256").hexdigest()
 
 
-def follow(folder: Folder, layout: Layout, resources: Resources, gpus: list[str]) -> None:
+def follow(folder: Folder, layout: Layout, fitted: Fit) -> None:
     """Serve the leader until it hangs up."""
     host = os.environ.get("SLURMD_NODENAME") or socket.gethostname()
-    devices = gpus[: resources.gpus_for(1)]
     wire = _call_in(
         layout.card(folder),
-        {"lends": layout.first_on_node, "node": str(layout.node), "host": host, "devices": devices},
+        {"lends": layout.first_on_node, "node": str(layout.node), "host": host},
     )
     lock, over = threading.Lock(), threading.Event()
 
@@ -184,17 +181,14 @@ def follow(folder: Folder, layout: Layout, resources: Resources, gpus: list[str]
 
     def serve() -> None:
         for turn in itertools.count():
-            if over.is_set():
+            if over.wait(0 if node_slots.serve(f"node{layout.node}-{turn}") else 0.5):
                 return
-            node_slots.serve(f"node{layout.node}-{turn}")
 
-    node_slots = NodeSlots(send)
+    node_slots = NodeSlots(send, fitted.locks())
     signal.signal(signal.SIGTERM, lambda *_: None)  # The leader hears it too, and says when to go.
     if layout.first_on_node:
         threading.Thread(target=serve, daemon=True).start()
     while frame := wire.receive():
-        if frame["message"]["op"] == "dismiss":
-            over.set()
         node_slots.deliver(frame["slot"], frame["message"])
     over.set()
     node_slots.close(driver_is_gone=True)

@@ -1,5 +1,6 @@
 """A project's code and configs as they are now, to be frozen in a sweep's folder."""
 
+import collections
 import contextlib
 import dataclasses
 import hashlib
@@ -23,6 +24,12 @@ MAX_FILES, MAX_BYTES = 50_000, 200 << 20
 MAX_CONFIG_BYTES, MAX_TEXT_BYTES = 1 << 20, 256 << 10
 
 _PYTHON = re.compile(r"\$\{interpreter\}|python[\d.]*|torchrun|accelerate|deepspeed|.*\.py")
+_GPU_LIBRARIES = {
+    "torch", "torchvision", "lightning", "pytorch_lightning", "transformers", "sentence_transformers", "diffusers",
+    "accelerate", "timm", "fastai", "skorch", "stable_baselines3", "ultralytics", "jax", "flax", "tensorflow",
+    "keras", "cupy", "cudf", "cuml", "paddle",
+}  # fmt: skip
+_IMPORTS = re.compile(rb"(?m)(?:^[ \t]*(?:from|import)|; *import|\s-m|_target_:) +([\w., ]+)")
 _SECRET_NAME = re.compile(
     r"(?i)(?:.*[._-])?(?:secrets?|credentials?|creds|tokens?|passwords?|(?:api_?)?keys?|kaggle|service.?account)"
     r"(?:[._-].*)?\.(?!py$)\w+|(?:secrets?|credentials)\.py|\.env.*|.*\.(?:pem|key|p12|env)|\.netrc|id_[a-z\d]+"
@@ -83,6 +90,7 @@ class Snapshot:
             sources={objective.key(path): self.meaning(path) for path in sources},
             guarded={key: of_file(path) for path in inside if not os.path.isabs(key := objective.key(path))},
             rewritten=[objective.key(path) for path, word in written.items() if scripts.count(word) > 1],
+            uses_gpu=self._uses_gpu(sources),
             variables=variables.described(objective.variables, texts),
             git=project.commit_of(
                 objective.top, (each for each in [*self.files, *sources] if each.endswith(".py"))
@@ -124,6 +132,22 @@ class Snapshot:
         packs = sorted({places[sha][1] for sha in hashes.values()})
         files = ({pack: packed} if new else {}) | {name: data}
         return dataclasses.replace(self.objective, snapshot=name, packs=packs), files
+
+    def _uses_gpu(self, sources: list[str]) -> bool:
+        """Follows imports by name through the project, where other files may use what the objective does not."""
+        by_name = collections.defaultdict(list)
+        for path in (each for each in self.files if each.endswith(".py")):
+            by_name[path.removesuffix(".py").removesuffix("/__init__").rpartition("/")[2]].append(path)
+        texts = [" ".join(self._objective.command or ()).encode(errors="replace")]
+        texts += [self.read(path) or b"" for path in sources]
+        names, seen = list(self._objective.modules), set[str]()
+        while (texts or names) and not seen & _GPU_LIBRARIES:
+            for name in set(names) - seen:
+                seen.add(name)
+                texts += [self.files[path] for path in by_name.get(name, ())]
+            lines = _IMPORTS.findall(texts.pop()) if texts else ()
+            names = [name.decode() for line in lines for name in re.findall(rb"\w+", line)]
+        return bool(seen & _GPU_LIBRARIES)
 
     def _take_all(self, sources: list[str]) -> None:
         root, walk = self._objective.top, self._walk

@@ -21,9 +21,13 @@ def oom_kills() -> int:
         return 0
 
 
+def is_oom_kill(code: int, oom_kills_before: int) -> bool:
+    return code in (-signal.SIGKILL, 128 + signal.SIGKILL) and oom_kills() > oom_kills_before
+
+
 def describe(code: int, last: str, oom_kills_before: int) -> Outcome:
     """The failure of a process that ended with this code and these last lines, and gave no result."""
-    if code in (-signal.SIGKILL, 128 + signal.SIGKILL) and oom_kills() > oom_kills_before:
+    if is_oom_kill(code, oom_kills_before):
         cause = f"The trial ran out of memory, and the kernel killed it. {MORE_MEMORY}"
     elif code < 0:
         cause = f"The trial was killed by signal {-code} ({signal.strsignal(-code)})."

@@ -10,11 +10,12 @@ import psutil
 
 from jupysweep.spec.values import Json
 from jupysweep.trial import site
-from jupysweep.trial.node.devices import VISIBLE_VARIABLES
+from jupysweep.trial.node.devices import CUDA, HIP, ROCR, is_amd
 from jupysweep.trial.protocol import Gang, Order
 from jupysweep.trial.site.channel import ADDRESS_VARIABLE
 from jupysweep.trial.site.frozen import BEGAN_VARIABLE
 from jupysweep.trial.site.hooks import PYTHON_VARIABLE, WORLD_VARIABLE
+from jupysweep.trial.site.pinning import GPUS_VARIABLE
 from jupysweep.trial.site.run_folders import DIR_VARIABLE, RUN_VARIABLE
 
 _THREADS = ("OMP", "MKL", "OPENBLAS", "NUMEXPR", "NUMBA", "BLIS")
@@ -24,7 +25,7 @@ _HIDDEN = re.compile(
     r"SLURM_(NTASKS.*|NPROCS|PROCID|LOCALID|NODEID|GTIDS|TASK.*|STEP.*)|(PMI|PMIX|OMPI_COMM|TORCHELASTIC|PET)_.*"
     rf"|MASTER_(ADDR|PORT)|((LOCAL|GROUP|NODE|ROLE)_)?(RANK|WORLD_SIZE)|WANDB_SERVICE|{ADDRESS_VARIABLE}"
     # A kernel's or a terminal's, by which libraries would draw on a file as on a screen, and cut long lines.
-    r"|FORCE_COLOR|CLICOLOR_FORCE|LINES|COLUMNS|JUPYSWEEP_(OUTERMOST|PASSED|TRIAL_DIR)"
+    r"|GPU_DEVICE_ORDINAL|FORCE_COLOR|CLICOLOR_FORCE|LINES|COLUMNS|JUPYSWEEP_(OUTERMOST|PASSED|TRIAL_DIR)"
 )
 
 
@@ -51,13 +52,14 @@ def for_slot(gang: Gang, devices: list[str], local_rank: int) -> dict[str, str]:
         PYTHON_VARIABLE: sys.prefix,
     }
     # With no GPUs asked for, none is visible: concurrent trials would all pile onto the first.
-    cuda, rocm = VISIBLE_VARIABLES
-    if _is_amd():  # ROCm applies CUDA's variable on top of its own.
-        values |= {rocm: ",".join(devices), cuda: ",".join(map(str, range(len(devices))))}
-    else:
-        values[cuda] = ",".join(devices)
-    if devices and cuda not in os.environ:  # The numbers are nvidia-smi's. CUDA's own go fastest first.
+    seen = ",".join(devices)
+    if is_amd():  # ROCm applies the other two on top of its own.
+        values[ROCR], seen = seen, ",".join(map(str, range(len(devices))))
+    values |= dict.fromkeys([CUDA, GPUS_VARIABLE, *[HIP] * (HIP in os.environ)], seen)
+    if devices and CUDA not in os.environ:  # The numbers are nvidia-smi's. CUDA's own go fastest first.
         values["CUDA_DEVICE_ORDER"] = os.environ.get("CUDA_DEVICE_ORDER", "PCI_BUS_ID")
+    if "SLURM_JOB_ID" in os.environ:
+        values |= _as_slurm_task(gang, local_rank)
     if nodes == 1:  # Left to themselves, ranks listen on the host's public address.
         values |= dict.fromkeys(("GLOO_SOCKET_IFNAME", "NCCL_SOCKET_IFNAME"), "lo0" if psutil.MACOS else "lo")
     if ranks * nodes > 1:
@@ -91,11 +93,19 @@ def for_attempt(order: Order, trial_dir: str, master: tuple[str, int]) -> dict[s
     return {name: str(value) for name, value in values.items()}
 
 
-def _is_amd() -> bool:
-    """Unless told the make of its GPUs, Slurm sets the variables of every make."""
-    cuda, rocm = VISIBLE_VARIABLES
-    has_driver = os.path.exists("/dev/kfd") and not os.path.exists("/dev/nvidiactl")
-    return rocm in os.environ and (cuda not in os.environ or has_driver)
+def _as_slurm_task(gang: Gang, local_rank: int) -> Json:
+    """Slurm's variables for a task, as if srun had started the trial's ranks and nothing else."""
+    ranks, nodes, node = gang["ranks"], gang["nodes"], gang["node"]
+    values: Json = {"PROCID": node * ranks + local_rank, "LOCALID": local_rank, "NODEID": node}
+    values |= dict.fromkeys(("NTASKS", "NPROCS"), ranks * nodes)
+    values |= dict.fromkeys(("NNODES", "JOB_NUM_NODES"), nodes)
+    values |= dict.fromkeys(("NODELIST", "JOB_NODELIST"), ",".join(gang["hosts"]))
+    values |= {"NTASKS_PER_NODE": ranks, "TASKS_PER_NODE": f"{ranks}(x{nodes})" if nodes > 1 else ranks}
+    values |= {"CPUS_PER_TASK": threads(gang), "GTIDS": ",".join(str(node * ranks + n) for n in range(ranks))}
+    values["JOB_NAME"] = (
+        "interactive"  # Under any other, Lightning would requeue the job and launch no ranks.
+    )
+    return {f"SLURM_{name}": value for name, value in values.items()}
 
 
 def free_port() -> int:

@@ -31,6 +31,11 @@ class Mailbox:
             self._bell.recv(4096)
         return [self._messages.popleft() for _ in range(len(self._messages))]
 
+    def has_mail(self, within_s: float) -> bool:
+        waiter = select.poll()
+        waiter.register(self, select.POLLIN)
+        return bool(waiter.poll(1000 * within_s))
+
     def wait_for(self, *ops: str) -> ToRunner:
         """The first message of one of these kinds. Others stay, in order."""
         others: list[ToRunner] = []

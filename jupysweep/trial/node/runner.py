@@ -12,7 +12,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from jupysweep.spec.values import duration_text
-from jupysweep.trial.node import deaths, environment, evidence, limits
+from jupysweep.trial.node import deaths, environment, evidence, limits, memory
 from jupysweep.trial.node.command import Command
 from jupysweep.trial.node.events import EventLoop
 from jupysweep.trial.node.files import Files, Interrupted, code_files, damaged_code
@@ -95,6 +95,7 @@ class _Runner:
         self._is_heard = order["attempt"] > 0
         self._command: Command | None = None
         self._oom_kills = deaths.oom_kills()
+        self._crowded_out: Outcome | None = None
 
     def run(self) -> Outcome:
         order, files = self._order, self._files
@@ -124,6 +125,7 @@ class _Runner:
             self._launch(rank)
         self._arm_timeout()
         self._tick()
+        self._watch_memory()
         self._loop.after("uses", 0.2, self._send_uses)
         while not all(rank.exited for rank in self._ranks) or self._loop.is_set("settle"):
             self._flush()
@@ -198,6 +200,16 @@ class _Runner:
         if self._command:
             self._read_output(ended=False)
             self._loop.after("tick", 0.02, self._tick)
+
+    def _watch_memory(self) -> None:
+        if (limit := self._gang["memory"]) and not self._ending:
+            pids = [
+                rank.launcher.trial_pid for rank in self._ranks if rank.launcher and rank.launcher.trial_pid
+            ]
+            if failure := memory.excess(pids, limit):
+                self._fail(failure)
+                self._signal(signal.SIGKILL)
+            self._loop.after("memory", memory.CHECK_S, self._watch_memory)
 
     def _hear_output(self, rank: _Rank, launcher: Launcher) -> bool:
         data = launcher.output.read(1 << 16)
@@ -279,6 +291,9 @@ class _Runner:
                     self._terminate(0)
                 case "reaped":
                     launcher.trial_pid = 0
+                    limit, peak = self._gang["memory"], message["peak"]
+                    if limit and peak <= limit and deaths.is_oom_kill(message["number"], self._oom_kills):
+                        self._crowded_out = None if self._ending else memory.crowded_out(peak, limit)
                     self._exited(rank, message["number"])
 
     def _exited(self, rank: _Rank, code: int) -> None:
@@ -438,6 +453,8 @@ class _Runner:
         states = {rank.outcome["state"] if rank.outcome else "terminated" for rank in self._ranks}
         if self._evicted and (states != {"complete"} or any(rank.catches_term for rank in self._ranks)):
             return {"state": "evicted"}
+        if self._crowded_out:
+            return self._crowded_out
         if self._failures:
             first = deaths.first_cause(self._failures)
             return first | {"error": self._command.redacted(first["error"])} if self._command else first

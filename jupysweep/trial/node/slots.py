@@ -1,6 +1,7 @@
 """A node's side of one driver: it offers slots, and runs the attempts that the driver sends to them."""
 
 import contextlib
+import itertools
 import shutil
 import tempfile
 import threading
@@ -8,10 +9,13 @@ from collections.abc import Callable
 from pathlib import Path
 
 from jupysweep.trial.node.files import Files, Interrupted, TransferredFiles
+from jupysweep.trial.node.gpu_locks import GpuLocks, Taken
 from jupysweep.trial.node.launcher import Launchers
 from jupysweep.trial.node.mailbox import Mailbox
 from jupysweep.trial.node.runner import run_attempt
 from jupysweep.trial.protocol import FileAnswer, FileRequest, Order, Outcome, ToDriver, ToRunner
+
+POLL_S = 0.2
 
 
 class NodeSlots:
@@ -19,45 +23,63 @@ class NodeSlots:
     Args:
         send: Takes a slot's name and messages from it to the driver. Called from each slot's thread.
         workdir: This node's copy of the driver's working directory. A node with one never uses the folder.
+        shares_job: Whether its trials share the memory of one Slurm job, so that each must be kept to its own.
     """
 
-    def __init__(self, send: Callable[[str, list[ToDriver]], None], workdir: str | None = None) -> None:
-        self._send, self._workdir = send, workdir
+    def __init__(
+        self,
+        send: Callable[[str, list[ToDriver]], None],
+        gpus: GpuLocks,
+        workdir: str | None = None,
+        shares_job: bool = False,
+    ) -> None:
+        self._send, self._gpus, self._workdir, self._shares_job = send, gpus, workdir, shares_job
         self._launchers = Launchers()
         self._mailboxes: dict[str, Mailbox] = {}
         self._changed = threading.Condition()
         self._closing = self._sees_folder = False
         self._scratch: str | None = None
 
-    def serve(self, slot: str) -> None:
-        """Offer a slot, and run the one attempt that it is given, unless it is dismissed. Blocks."""
+    def serve(self, slot: str) -> bool:
+        """Offer a slot once it has its GPUs, and run the one attempt that it is given. False if it got none."""
         with contextlib.closing(Mailbox()) as mailbox:
             with self._changed:
                 if self._closing:
-                    return
+                    return False
                 self._mailboxes[slot] = mailbox
             outcome: Outcome = {"state": "terminated"}
+            taken = order = None
             try:
-                self._send(slot, [{"op": "ready"}])
-                message = mailbox.wait_for("run", "dismiss", "terminate")
-                if message["op"] == "run":
-                    order = message["order"]
-                    files = self._files(slot, order, mailbox)
-                    outcome = run_attempt(
-                        order,
-                        message["devices"],
-                        self._launchers,
-                        files,
-                        mailbox,
-                        lambda m: self._send(slot, m),
-                    )
+                if taken := self._wait_for_gpus(slot, mailbox):
+                    self._send(slot, [{"op": "ready", "devices": taken.ids}])
+                    message = mailbox.wait_for("run", "dismiss", "terminate")
+                    if message["op"] == "run":
+                        order = message["order"]
+                        outcome = self._run(slot, order, taken.ids, mailbox)
             finally:
+                self._gpus.give_back(taken) if taken else None
                 if self._closing and outcome["state"] == "terminated":
                     outcome = {"state": "evicted"}
                 self._send(slot, [{"op": "exited", "outcome": outcome}])
                 with self._changed:
                     del self._mailboxes[slot]
                     self._changed.notify_all()
+                    if taken and taken.ids and not order:  # Whoever waits for them gets a turn.
+                        self._changed.wait_for(lambda: self._closing, 2 * POLL_S)
+        return order is not None
+
+    def _wait_for_gpus(self, slot: str, mailbox: Mailbox) -> Taken | None:
+        turns = itertools.count(1)
+        while not (taken := self._gpus.take()) and not mailbox.has_mail(POLL_S):
+            if next(turns) % 10 == 0 and self._gpus.why_not:
+                self._send(slot, [{"op": "waiting", "words": self._gpus.why_not}])
+        return taken
+
+    def _run(self, slot: str, order: Order, devices: list[str], mailbox: Mailbox) -> Outcome:
+        if not self._shares_job:
+            order = order | {"gang": order["gang"] | {"memory": None}}
+        files = self._files(slot, order, mailbox)
+        return run_attempt(order, devices, self._launchers, files, mailbox, lambda m: self._send(slot, m))
 
     def deliver(self, slot: str, message: ToRunner) -> None:
         if mailbox := self._mailboxes.get(slot):

@@ -134,7 +134,7 @@ class _ForkServer:
 
     def _reap(self) -> None:
         while self._pid:
-            pid, status = os.waitpid(-1, os.WNOHANG)
+            pid, status, usage = os.wait4(-1, os.WNOHANG)
             if pid == 0:
                 return
             if pid == self._pid:
@@ -142,7 +142,11 @@ class _ForkServer:
                 self._clear()
                 if self._started:
                     self._started = False
-                    self._control.send({"op": "reaped", "number": os.waitstatus_to_exitcode(status)})
+                    code, peak = (
+                        os.waitstatus_to_exitcode(status),
+                        usage.ru_maxrss << 10 * (sys.platform == "linux"),
+                    )
+                    self._control.send({"op": "reaped", "number": code, "peak": peak})
                     self._fork()
 
     def _signal(self, number: int) -> None:

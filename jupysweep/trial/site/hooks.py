@@ -7,7 +7,7 @@ import os
 import signal
 import sys
 
-from . import evidence, file_hooks, imports, library_files, parsers, ranks, run_folders
+from . import evidence, file_hooks, imports, library_files, parsers, pinning, ranks, run_folders
 from .channel import ADDRESS_VARIABLE, channel
 from .kinds import packages
 from .patching import when_imported
@@ -21,6 +21,7 @@ WORLD_VARIABLE, PYTHON_VARIABLE = "JUPYSWEEP_WORLD", "JUPYSWEEP_PYTHON"
 
 
 def install_for_files(address: str) -> Paths:
+    pinning.install()
     paths = Paths(address)
     file_hooks.install(paths)
     library_files.install(paths)

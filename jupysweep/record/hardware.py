@@ -1,0 +1,90 @@
+"""GPUs and nodes on which trials keep failing while they work elsewhere."""
+
+import re
+from collections import Counter
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from jupysweep.record.entries import Claim, End, SetAside
+
+Device = tuple[str, str]  # A host, and a GPU there; or no GPU, for the host itself.
+
+MIN_STREAK = 3
+MAX_CHANCE = 0.01  # Of such a streak, at the rate at which trials fail elsewhere.
+_BROKEN = re.compile(
+    r"ECC error|fallen off the bus|GPU is lost|busy or unavailable|CUDA unknown error|CUDA driver initialization failed"
+    r"|No CUDA GPUs are available|no CUDA-capable device|uncorrectable NVLink"
+)
+
+
+def devices_of(hosts: Iterable[str], devices: Iterable[Iterable[str]]) -> list[Device]:
+    return [(host, each) for host, ids in zip(hosts, devices, strict=True) for each in ids or [""]]
+
+
+def device_text(device: Device) -> str:
+    return f"GPU {device[1]} of {device[0]}" if device[1] else f"The node {device[0]}"
+
+
+@dataclass
+class Aside:
+    entry: SetAside
+    is_confirmed: bool = False  # One of its trials has since worked elsewhere.
+
+
+class Hardware:
+    """What the attempts of one start say of it. A device is used again if its trials fail elsewhere too."""
+
+    def __init__(self) -> None:
+        self.aside: dict[Device, Aside] = {}
+        self._streaks: dict[Device, list[End]] = {}
+        self._worked: Counter[Device] = Counter()
+        self._failed: Counter[Device] = Counter()
+        self._moved: set[int] = set()  # Trials that have had their free try.
+
+    def ended(self, claim: Claim, end: End) -> None:
+        worked = end["state"] in ("complete", "pruned")
+        if not (worked or (end["cause"] in ("failed", "lost") and "error" in end)):
+            return
+        used = devices_of(claim["hosts"], claim["devices"])
+        for device in used:
+            (self._worked if worked else self._failed)[device] += 1
+            if worked:
+                self._streaks.pop(device, None)
+            elif end["trial"] not in self._moved and device not in self.aside:
+                self._streaks.setdefault(device, []).append(end)
+        for device, aside in list(self.aside.items()):
+            if end["trial"] in aside.entry["trials"] and device not in used:
+                aside.is_confirmed |= worked
+                if not aside.is_confirmed:
+                    del self.aside[device]
+
+    def set_aside(self, entry: SetAside) -> None:
+        self._moved.update(entry["trials"])
+        for host, gpu in entry["devices"]:
+            self.aside[host, gpu] = Aside(entry)
+            self._streaks.pop((host, gpu), None)
+
+    def suspect(self, reporting: Iterable[Claim]) -> SetAside | None:
+        """`reporting` has the running attempts that have made a report."""
+        streaks = {
+            device: ends
+            for device, ends in self._streaks.items()
+            if len(ends) >= MIN_STREAK or _BROKEN.search(ends[-1]["error"][-2000:])
+        }
+        if not streaks:
+            return None
+        worked = self._worked + Counter(
+            d for each in reporting for d in devices_of(each["hosts"], each["devices"])
+        )
+        for device, ends in streaks.items():
+            alike = [each for each in streaks if streaks[each] == ends]  # Those of one trial.
+            good, bad = (
+                sum(n for each, n in counts.items() if each not in alike and each not in self.aside)
+                for counts in (worked, self._failed)
+            )
+            works_elsewhere = any(each not in streaks and each not in self.aside for each in worked)
+            is_unlikely = ((bad + 1) / (good + bad + 2)) ** len(ends) < MAX_CHANCE
+            if works_elsewhere and (is_unlikely or _BROKEN.search(streaks[device][-1]["error"][-2000:])):
+                trials = sorted({end["trial"] for end in ends})
+                return {"op": "set_aside", "devices": alike, "trials": trials, "error": ends[-1]["error"]}
+        return None

@@ -1,0 +1,38 @@
+"""Keep a trial to its part of a job's memory. A cgroup counts the job as one, and may kill any process in it."""
+
+import contextlib
+import re
+from pathlib import Path
+
+import psutil
+
+from jupysweep.trial.node.deaths import MORE_MEMORY
+from jupysweep.trial.protocol import Outcome
+
+CHECK_S = 0.25
+
+
+def _held(pid: int, file: str, fields: bytes) -> int:
+    with contextlib.suppress(OSError):
+        sizes = re.findall(rb"(?m)^(?:%b):\s+(\d+) kB" % fields, Path(f"/proc/{pid}/{file}").read_bytes())
+        return sum(map(int, sizes)) << 10
+    return 0
+
+
+def excess(pids: list[int], limit: int) -> Outcome | None:
+    """The failure of a trial whose processes, and theirs, hold more than `limit`. Cached files do not count."""
+    for pid in list(pids):
+        with contextlib.suppress(psutil.Error):
+            pids += [child.pid for child in psutil.Process(pid).children(recursive=True)]
+    # Forks share pages. Counting each once takes much longer, so it is done only where it could matter.
+    if sum(_held(pid, "status", b"RssAnon|RssShmem") for pid in pids) <= limit:
+        return None
+    held = sum(_held(pid, "smaps_rollup", b"Pss_Anon|Pss_Shmem") for pid in pids)
+    error = f"The trial ran out of memory: it took {held >> 20:,} MB, and asked for {limit >> 20:,}. {MORE_MEMORY}"
+    return {"state": "failed", "error": error} if held > limit else None
+
+
+def crowded_out(peak: int, limit: int) -> Outcome:
+    """Of a trial that the kernel killed while it was within its part."""
+    words = f"its job ran out of memory while it held {peak >> 20:,} MB of its {limit >> 20:,}. {MORE_MEMORY}"
+    return {"state": "lost", "cause": "lost", "words": words}
