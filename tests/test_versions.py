@@ -1,11 +1,14 @@
 """A sweep answers from its current code alone."""
 
 import argparse
+import ast
 import functools
 import importlib
 import os
 import sys
+import time
 import types
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy
@@ -20,6 +23,7 @@ from support import cli, reported, states, until, values, write
 
 import jupysweep as js
 from jupysweep.spec.code.fingerprint import Fingerprint
+from jupysweep.spec.code.meaning import meaning
 
 TWO = {"x": [1, 2]}
 SCRIPT = "import sys, lib; print('value:', lib.N * int(sys.argv[1][4:]))"
@@ -224,3 +228,19 @@ def test_merging_other_code_mixes_no_results():
         (3, False),
     ]
     assert js.open("a").best.metrics["value"] == 1
+
+
+def test_a_file_means_the_same_on_every_thread():
+    class Garbage:
+        def __del__(self):
+            time.sleep(0)
+
+    def read(_):
+        for _ in range(300):
+            Garbage().cycle = cycle = [Garbage()]
+            cycle.append(cycle)
+        return meaning.__wrapped__("a.py", source)
+
+    source = Path(ast.__file__).read_bytes()[:20_000].rpartition(b"\n\n\n")[0]
+    with ThreadPoolExecutor(4) as threads:
+        assert set(threads.map(read, range(40))) == {meaning("a.py", source + b"\n# A comment.")}

@@ -50,7 +50,7 @@ class Hardware:
             (self._worked if worked else self._failed)[device] += 1
             if worked:
                 self._streaks.pop(device, None)
-            elif end["trial"] not in self._moved and device not in self.aside:
+            elif end["trial"] not in self._moved:
                 self._streaks.setdefault(device, []).append(end)
         for device, aside in list(self.aside.items()):
             if end["trial"] in aside.entry["trials"] and device not in used:
@@ -61,11 +61,15 @@ class Hardware:
     def set_aside(self, entry: SetAside) -> None:
         self._moved.update(entry["trials"])
         for host, gpu in entry["devices"]:
-            self.aside[host, gpu] = Aside(entry)
+            aside = self.aside.setdefault((host, gpu), Aside(entry | {"trials": []}))
+            aside.entry["trials"] += entry["trials"]
             self._streaks.pop((host, gpu), None)
 
     def suspect(self, reporting: Iterable[Claim]) -> SetAside | None:
         """`reporting` has the running attempts that have made a report."""
+        for device in self._streaks.keys() & self.aside.keys():  # These had started before it was set aside.
+            old, trials = self.aside[device].entry, [end["trial"] for end in self._streaks[device]]
+            return {"op": "set_aside", "devices": old["devices"], "trials": trials, "error": old["error"]}
         streaks = {
             device: ends
             for device, ends in self._streaks.items()

@@ -7,9 +7,12 @@ import hashlib
 import json
 import os
 import re
+import threading
 import tomllib
 import warnings
 from typing import Any
+
+_lock = threading.Lock()
 
 
 @functools.lru_cache(1024)
@@ -17,10 +20,15 @@ def meaning(name: str, data: bytes | None) -> str:
     """Empty for a file that is not there."""
     if data is None:
         return ""
-    said: Any = data
-    with contextlib.suppress(Exception), warnings.catch_warnings(action="ignore"):  # Then each byte counts.
-        said = _said(os.path.splitext(name)[1], data)
-    return hashlib.sha256(repr(said).encode()).hexdigest()[:12]
+    with _lock, warnings.catch_warnings(action="ignore"):
+        while True:
+            try:
+                said = _said(os.path.splitext(name)[1], data)
+            except SystemError:  # Python 3.11's parser fails if another thread enters it meanwhile.
+                continue
+            except (SyntaxError, ValueError, RecursionError):  # Then each byte counts.
+                said = data
+            return hashlib.sha256(repr(said).encode()).hexdigest()[:12]
 
 
 def _said(suffix: str, data: bytes) -> Any:
@@ -38,7 +46,8 @@ def _said(suffix: str, data: bytes) -> Any:
         import yaml
 
         events = yaml.parse(data, getattr(yaml, "CSafeLoader", yaml.SafeLoader))
-        return re.findall(rb"# *@package.*", data), list(events)  # Hydra reads that comment.
+        with contextlib.suppress(yaml.YAMLError):
+            return re.findall(rb"# *@package.*", data), list(events)  # Hydra reads that comment.
     if suffix in (".json", ".toml"):
         return json.loads(data) if suffix == ".json" else tomllib.loads(data.decode())
     if suffix in (".ini", ".cfg", ".conf", ".gin", ".sh", ".bash"):
