@@ -139,8 +139,9 @@ def test_a_notebook_keeps_within_its_job(cluster):
         print(js.Sweep(abs, {"x": [1, 2]}).run().jobs[0]["cpus"], "core")
         refusal(js.Local(), gpus=1), refusal(js.Local(), memory="2GB"), refusal(js.Slurm(), detach=True)
     """
-    said = cluster.run(
-        "srun", "--cpus-per-task=1", "--mem=1G", sys.executable, str(write("tune.py", program))
+    job = cluster.submit(
+        f"{sys.executable} {write('tune.py', program)}", "--cpus-per-task=1", "--mem=1G", "--wait"
     )
+    said = Path(f"slurm-{job}.out").read_text()
     for words in ("1 core", "this Slurm job has none", "this Slurm job has 1024MB", "Use js.SlurmArray()"):
         assert words in said

@@ -6,10 +6,9 @@ import functools
 import importlib
 import os
 import sys
-import time
 import types
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from unittest import mock
 
 import numpy
 import optuna
@@ -230,17 +229,7 @@ def test_merging_other_code_mixes_no_results():
     assert js.open("a").best.metrics["value"] == 1
 
 
-def test_a_file_means_the_same_on_every_thread():
-    class Garbage:
-        def __del__(self):
-            time.sleep(0)
-
-    def read(_):
-        for _ in range(300):
-            Garbage().cycle = cycle = [Garbage()]
-            cycle.append(cycle)
-        return meaning.__wrapped__("a.py", source)
-
-    source = Path(ast.__file__).read_bytes()[:20_000].rpartition(b"\n\n\n")[0]
-    with ThreadPoolExecutor(4) as threads:
-        assert set(threads.map(read, range(40))) == {meaning("a.py", source + b"\n# A comment.")}
+def test_a_file_means_the_same_when_another_thread_upsets_the_parser():
+    with mock.patch("ast.parse", side_effect=[SystemError("recursion depth mismatch"), ast.parse("x = 1")]):
+        upset = meaning("a.py", b"x = 1  # Upset.")
+    assert upset == meaning("a.py", b"x = 1")
