@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from jupysweep.spec.params import loguniform as loguniform
     from jupysweep.spec.params import uniform as uniform
     from jupysweep.spec.places import SSH as SSH
+    from jupysweep.spec.places import Host as Host
     from jupysweep.spec.places import Local as Local
     from jupysweep.spec.places import Slurm as Slurm
     from jupysweep.spec.places import SlurmArray as SlurmArray
@@ -31,6 +32,7 @@ if TYPE_CHECKING:
 # Every trial imports this package, so each name loads its module on first use.
 _HOMES = {
     "Builder": "notebook.builder",
+    "Host": "spec.places",
     "Local": "spec.places",
     "PBT": "spec.policies",
     "Resources": "spec.resources",

@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 from hypothesis import HealthCheck, settings
 from rigs import network, nfs, site, slurm
+from rigs.hosts import Hosts
 
 import jupysweep as js
 from jupysweep.record.folder import sweeps_in
@@ -111,3 +112,11 @@ def stand_in(workdir, monkeypatch):
         (workdir / ".bin" / name).chmod(0o755)
 
     return stand_in
+
+
+@pytest.fixture
+def hosts(monkeypatch):
+    with Hosts() as hosts:
+        monkeypatch.setenv("HOME", str(hosts.home))
+        monkeypatch.delenv("SSH_AUTH_SOCK", raising=False)
+        yield hosts

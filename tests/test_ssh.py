@@ -10,22 +10,14 @@ from pathlib import Path
 
 import pytest
 from cryptography import x509
-from rigs.hosts import NAMES, Hosts, make_key
+from rigs.hosts import NAMES, make_key
 from support import cli, driver_pid, reported, running, states, steps, until, write
 
 import jupysweep as js
 from jupysweep.clusters.dask.keys import Keys
-from jupysweep.clusters.ssh.sync import listing
+from jupysweep.spec.code.sending import listing
 
 SPACE = {"x": js.uniform(0, 1)}
-
-
-@pytest.fixture
-def hosts(monkeypatch):
-    with Hosts() as hosts:
-        monkeypatch.setenv("HOME", str(hosts.home))
-        monkeypatch.delenv("SSH_AUTH_SOCK", raising=False)
-        yield hosts
 
 
 def waiting_for_go():

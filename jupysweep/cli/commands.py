@@ -216,17 +216,19 @@ def check(script: bool, **values: Any) -> None:
 
 
 @_command(
-    click.Argument(["action"], type=click.Choice(["sync", "exec", "kill", "stats"])),
-    click.Argument(["command"], nargs=-1),
-    click.Option(["--ssh"], metavar="HOSTS", required=True, help="The hosts, separated by commas."),
+    click.Argument(["action"], type=click.Choice(["sync", "exec", "kill", "fetch", "stats"])),
+    click.Argument(["words"], nargs=-1, metavar="[NAME | -- COMMAND]"),
+    *(each for each in options.PLACE if each.name in ("ssh", "python", "include", "workdir", "env")),
 )
-def hosts(action: str, command: tuple[str, ...], ssh: str) -> None:
-    """On each SSH host at once: sync this folder, exec a command there, show stats, or kill jupysweep's workers."""
+def hosts(action: str, words: tuple[str, ...], **values: Any) -> None:
+    """On each SSH host at once: sync the project, exec a command there, or show stats; kill a sweep's processes,
+    or fetch what its trials left.
+
+    The hosts and their options are the sweep's; with no NAME, those of the last sweep that ran on them.
+    """
     from jupysweep.cli.hosts import on_hosts
 
-    if bool(command) != (action == "exec"):
-        raise BadInput("exec, and only exec, takes a command: jupysweep hosts exec --ssh h1,h2 -- nvidia-smi")
-    on_hosts(js.SSH(ssh), action, list(command))
+    on_hosts(action, list(words), options.given(values, options.PLACE))
 
 
 @_command(*(option for option in options.SWEEP if option.name in ("trials", "root")), *options.PLACE)

@@ -26,7 +26,7 @@ class Demand:
 class Noted:
     """For the log: a job has changed, or there is a problem to show."""
 
-    fact: facts.Job | facts.Problem | facts.Versions | facts.Alive
+    fact: facts.Job | facts.Problem | facts.Notice | facts.Versions | facts.Alive
 
 
 @dataclass(frozen=True)

@@ -55,6 +55,8 @@ class RunningAttempt:
         self._suggesting: dict[str, list[tuple[str, int]]] = {}
         self._late_rows: list[facts.Report] = []  # What a script printed after its verdict.
         self._halts = False
+        self._committing: protocol.FileRequest | None = None
+        self._gathering: set[str] = set()  # The nodes whose part of it has yet to come.
         self._objective = state.definition.objective
         self._loaded: dict[str, str] = {}
         self._files: dict[tuple[str, str], str] = {}
@@ -96,6 +98,9 @@ class RunningAttempt:
         self._outcomes.setdefault(slot, outcome)
         if outcome["state"] != "complete":
             self.terminate(None)
+        elif slot == self.gang[0].name and len(self.gang) > 1:
+            self.tell_all({"op": "dismiss"})
+        self._commit()
 
     def hear(self, heard: Heard, policy: Policy, now: float) -> None:
         slot, message, about = heard.slot, heard.message, self._about
@@ -139,10 +144,13 @@ class RunningAttempt:
                 )
             case "meet":
                 self.tell_all(message)
-            case "list" | "read" | "write" if self.is_ours:
-                self._out.add(ServeFile(slot, self._orders[slot], message))
-            case "list" | "read" | "write":
-                self._out.add(Send(slot, {"op": "driver_gone"}))
+            case "left":
+                self._left(slot, message)
+            case "gathered":
+                self._gathering.discard(slot)
+                self._commit()
+            case "prepare" | "list" | "read" | "write" | "put" | "remove" | "commit" | "which":
+                self._serve(slot, message)
             case "exited":
                 self.exited(slot, message["outcome"])
 
@@ -230,6 +238,44 @@ class RunningAttempt:
         self._out.add(Send(slot, {"op": "reply", "id": id_, **answer}))
 
     # Files
+
+    def _serve(self, slot: str, request: protocol.FileRequest) -> None:
+        if not self.is_ours:
+            self._out.add(Send(slot, {"op": "driver_gone"}))
+        elif request["op"] == "commit":
+            self._committing, self._gathering = request, self._orders.keys() - {slot}
+            for other in sorted(self._gathering):
+                self._out.add(
+                    Send(other, {"op": "gather", "source": request["source"], "into": request["path"]})
+                )
+            self._commit()
+        else:
+            self._out.add(ServeFile(slot, self._orders[slot], request))
+
+    def _commit(self) -> None:
+        """A checkpoint that lacks a node's part is never made. A node that ends well first sees the folder."""
+        first, request = self.gang[0].name, self._committing
+        gone = {slot: self._outcomes[slot]["state"] for slot in self._gathering if slot in self._outcomes}
+        if request and gone.keys() == self._gathering:
+            self._committing, is_whole = None, set(gone.values()) <= {"complete"}
+            self._out.add(
+                ServeFile(first, self._orders[first], request)
+                if is_whole
+                else Send(first, {"op": "driver_gone"})
+            )
+
+    def _left(self, slot: str, request: protocol.FileRequest) -> None:
+        host, names = next(each.host for each in self.gang if each.name == slot), request["names"]
+        listed = ", ".join(names[:3]) + " and more" * (len(names) > 3)
+        text = f"Trials wrote {listed} on {host}, outside their own folders. "
+        text += (
+            "That is under hosts/ in the sweep's folder."
+            if request["path"]
+            else "`jupysweep hosts fetch NAME` gets that."
+        )
+        if self._state.notices.get(key := f"left on {host}") != text:
+            self._out.log({"op": "notice", "key": key, "text": text})
+        self._out.add(Send(slot, {"op": "file"}))
 
     def _used(self, slot: str, message: protocol.Used) -> None:
         state, host = self._state, next(each.host for each in self.gang if each.name == slot)

@@ -1,44 +1,113 @@
 """Serve the folder's files to a runner that does not see them, and take in those that it sends."""
 
+import contextlib
 import os
+import re
+from pathlib import Path
 
-from jupysweep.disk import write_sparsely
 from jupysweep.permissions import make_private
 from jupysweep.record.folder import Folder
+from jupysweep.spec.code.sending import listing
 from jupysweep.spec.command import variables_of
-from jupysweep.trial.node.files import CHUNK_BYTES, code_files
-from jupysweep.trial.process.checkpoints import PICKLED
-from jupysweep.trial.protocol import FileAnswer, FileRequest, Order
+from jupysweep.trial.node import trees
+from jupysweep.trial.node.files import Files, code_files
+from jupysweep.trial.process.checkpoints import measure
+from jupysweep.trial.protocol import PROJECT, Entry, FileAnswer, FileRequest, Order
+from jupysweep.trial.site.kinds import is_absent
 
 
-def answer(folder: Folder, order: Order, request: FileRequest) -> FileAnswer:
-    """Carry out a "list", "read" or "write", within the paths that the attempt's order names."""
-    paths, script = order["paths"], order["script"]
-    allowed = [paths["dir"], paths["checkpoints"], *paths["outputs"]]
-    if request["op"] != "write":
-        allowed += filter(None, [*code_files(order), paths["restore"]])
-    relative = os.path.normpath(request["path"])
-    path = folder.path / relative
-    try:
-        if not any(f"{relative}/".startswith(f"{each}/") for each in allowed):
-            raise PermissionError(13, f"{relative} is not this trial's")
+def host_folder(folder: Folder, host: str) -> Path:
+    """For what trials have written on a host, outside their own folders."""
+    return folder.hosts / re.sub(r"[^\w.@-]|^\.", "_", host)
+
+
+class FileServer:
+    """An attempt reaches only the paths that its order names, and what may be sent of the project."""
+
+    def __init__(self, folder: Folder) -> None:
+        self._folder = folder
+        self._project: dict[str, Entry] = {}
+
+    def answer(self, order: Order, request: FileRequest) -> FileAnswer:
+        try:
+            if request["path"].partition("/")[0] == PROJECT:
+                return self._of_project(order["code"]["root"], request)
+            return self._of_folder(order, request)
+        except OSError as error:
+            return {"op": "file", "errno": error.errno, "error": f"{error.strerror}: {request['path']}"}
+
+    def _of_project(self, root: str, request: FileRequest) -> FileAnswer:
+        name = request["path"].partition("/")[2]
+        if request["op"] == "which":
+            names = (
+                each for each in request["names"] if not os.path.isabs(each) and ".." not in each.split("/")
+            )
+            return {
+                "op": "file",
+                "names": [n for n in names if not is_absent(f"{root}/{n}", n.endswith("/"))],
+            }
         if request["op"] == "list":
-            files = [each for each in (path, *path.rglob("*")) if each.is_file()]
-            return {"op": "file", "files": [str(each.relative_to(folder.path)) for each in files]}
-        if request["op"] == "read":
-            with path.open("rb") as source:
-                source.seek(request["offset"])
-                return {"op": "file", "data": source.read(CHUNK_BYTES)}
-        (path if "data" not in request else path.parent).mkdir(parents=True, exist_ok=True)
-        if "data" in request:
-            with open(os.open(path, os.O_WRONLY | os.O_CREAT, 0o666), "wb") as target:
-                target.truncate(target.seek(request["offset"]))
-                if path.name == PICKLED or (script and variables_of(script["command"])):
-                    make_private(target.fileno())
-                write_sparsely(target, request["data"])
-                if request["last"] and relative.startswith(paths["checkpoints"]):
-                    target.flush()
-                    os.fsync(target.fileno())
-    except OSError as error:
-        return {"op": "file", "errno": error.errno, "error": f"{error.strerror}: {path}"}
-    return {"op": "file"}
+            self._project = listing(root)
+            return {"op": "file", "files": self._project}
+        if request["op"] != "read" or not isinstance(self._project.get(name), list):
+            raise PermissionError(13, "It is not among the files to send")
+        return _read(Path(root, name), request["offset"])
+
+    def _of_folder(self, order: Order, request: FileRequest) -> FileAnswer:
+        root, op, gang = str(self._folder.path), request["op"], order["gang"]
+        relative = os.path.normpath(request["path"])
+        path = self._checked(order, relative, op in ("list", "read"))
+        is_secret = order["script"] and variables_of(order["script"]["command"])
+        if op == "prepare":
+            Files(order, root).prepare()
+            self._folder.hosts.mkdir(exist_ok=True)
+            make_private(path) if is_secret else None
+        match op:
+            case "prepare" | "list":
+                files = trees.tree(root, relative)
+                return {
+                    "op": "file",
+                    "files": {k: v for k, v in files.items() if "/.before-attempt-" not in k},
+                }
+            case "read":
+                return _read(path, request["offset"])
+            case "write":
+                with open(os.open(path, os.O_WRONLY | os.O_CREAT, 0o666), "wb") as log:
+                    log.truncate(log.seek(request["offset"]))
+                    make_private(log.fileno()) if is_secret else None
+                    log.write(request["data"])
+            # Of a checkpoint's files, the first node's count.
+            case "put" if not (
+                gang["node"] and relative.startswith(order["paths"]["checkpoints"]) and path.exists()
+            ):
+                chunk = request.get("offset", 0), request.get("data", b""), request.get("last", True)
+                trees.put(path, request["entry"], f"{order['trial']}-{gang['node']}", *chunk)
+            case "remove":
+                with contextlib.suppress(OSError):  # A folder may still hold what another node has sent.
+                    path.rmdir() if path.is_dir() and not path.is_symlink() else path.unlink()
+            case "commit":
+                named = path.parent.rename(f"{path.parent}{measure(path)}")
+                return {"op": "file", "path": self._folder.relative(named / path.name)}
+        return {"op": "file"}
+
+    def _checked(self, order: Order, relative: str, is_read: bool) -> Path:
+        paths, root = order["paths"], self._folder.path
+        if relative.startswith("hosts/"):
+            own = host_folder(self._folder, order["gang"]["hosts"][order["gang"]["node"]])
+            relative = self._folder.relative(own / relative.partition("/")[2])
+        allowed = [paths["dir"], paths["checkpoints"], *paths["outputs"], "hosts"]
+        allowed += filter(None, [*code_files(order), paths["restore"]] if is_read else [])
+        path = root / relative
+        real = path.resolve() if is_read else path.parent.resolve() / path.name  # It may have sent a link.
+        if not any(
+            path.is_relative_to(root / each) and real.is_relative_to((root / each).resolve())
+            for each in allowed
+        ):
+            raise PermissionError(13, "It is not this trial's")
+        return path
+
+
+def _read(path: Path, offset: int) -> FileAnswer:
+    with path.open("rb") as source:
+        source.seek(offset)
+        return {"op": "file", "data": source.read(trees.CHUNK_BYTES)}

@@ -47,6 +47,7 @@ class Driver:
         )
         self._dead_drivers = recovery.DeadDriverCheck(store, name)
         self._reserve = store.folder.drivers / f"{name}.reserve"
+        self._files = file_transfer.FileServer(store.folder)
         self._due: dict[str, float] = {}
         self._wait_s = 0.0
         self._read_at = self._logs_read_at = self._steered_at = time.monotonic()
@@ -176,7 +177,7 @@ class Driver:
             case do.SetDemand(demand):
                 self._executor.want(demand)
             case do.ServeFile(slot, order, request):
-                self._executor.send(slot, file_transfer.answer(folder, order, request))
+                self._executor.send(slot, self._files.answer(order, request))
             case do.ServeStudy(slot, id_):
                 from jupysweep.views.study import to_study
 

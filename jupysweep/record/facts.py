@@ -93,6 +93,14 @@ class Problem(TypedDict):
     time: float
 
 
+class Notice(TypedDict):
+    """A problem that outlasts its driver."""
+
+    op: Literal["notice"]
+    key: str
+    text: str
+
+
 class Versions(TypedDict):
     """Of Python and its packages on a host; with none, wherever the driver's trials ran."""
 
@@ -106,4 +114,4 @@ class Alive(TypedDict):
     time: float
 
 
-Fact = Report | Judged | Note | Stack | Used | Loaded | StudyAttr | Job | Problem | Versions | Alive
+Fact = Report | Judged | Note | Stack | Used | Loaded | StudyAttr | Job | Problem | Notice | Versions | Alive

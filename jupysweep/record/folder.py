@@ -120,7 +120,7 @@ class Folder:
             )
         self._format, self._is_ready = version, False
         self.ledger, self.drivers, self.code = path / "ledger", path / "drivers", path / "code"
-        self.jobs = path / "jobs"
+        self.jobs, self.hosts = path / "jobs", path / "hosts"
         self._skew_s, self._clock_read_at = 0.0, -math.inf
 
     @classmethod

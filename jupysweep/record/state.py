@@ -81,6 +81,7 @@ class State:
         self.stopped_arrays: set[str] = set()  # Their tasks leave as they come.
         self.sizing = 0  # Rises when the resources change.
         self.hardware = Hardware()
+        self.notices: dict[str, str] = {}
         self.study_attrs: Json = {}
         self.paused = False
         self.halted = False  # By a trial's `study.stop()`, until the next start.
@@ -170,6 +171,8 @@ class State:
                 self._heard(driver, fact["time"]).jobs.setdefault(fact["id"], fact.copy()).update(fact)
             case "problem":
                 self._heard(driver, fact["time"]).problems[fact["key"]] = fact["text"]
+            case "notice":
+                self.notices[fact["key"]] = fact["text"]
             case "versions":
                 self.drivers[driver].versions[fact.get("host")] = fact["versions"]
             case "alive":

@@ -26,6 +26,11 @@ USER_PREFIX = "jupysweep:user:"  # Of a study's user attributes, which are kept 
 MAX_COUNT = 10**12
 MAX_OBJECTIVES = 32
 
+_GPU_LIBRARIES = {
+    "torch", "torchvision", "lightning", "pytorch_lightning", "transformers", "sentence_transformers", "diffusers",
+    "accelerate", "timm", "fastai", "skorch", "stable_baselines3", "ultralytics", "jax", "flax", "tensorflow",
+    "keras", "cupy", "cudf", "cuml", "paddle",
+}  # fmt: skip
 _NEEDS = {"gp": ("torch", "scipy"), "qmc": ("scipy",)}
 _NUMBERS: dict[str, Callable[[Any, str], float]] = {
     "trials": lambda value, what: whole(value, what, 1, MAX_COUNT),
@@ -91,7 +96,7 @@ class Definition:
     @property
     def wants_gpu(self) -> bool:
         """Whether a trial takes a GPU where a host has one to spare, without having asked."""
-        return self.unsized and self.objective.uses_gpu
+        return self.unsized and not _GPU_LIBRARIES.isdisjoint(self.objective.libraries)
 
     def seeded_by(self, sweep_id: str) -> object:
         return next(each for each in (self.seed, self.entropy, sweep_id) if each is not None)

@@ -47,7 +47,9 @@ class Objective:
     imports: list[str] = field(default_factory=list)  # Slow libraries that its body imports.
     modules: list[str] = field(default_factory=list)  # All that it imports.
     packages: list[str] = field(default_factory=list)  # The installed ones that it needs.
-    uses_gpu: bool = False  # Whether it imports a library that would.
+    libraries: list[str] = field(
+        default_factory=list
+    )  # The top modules that its code may import, at any depth.
     accepts: list[str] | None = None  # None when it takes any name.
     required: list[str] = field(default_factory=list)
     trial: str | None = (

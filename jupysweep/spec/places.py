@@ -5,8 +5,9 @@ from __future__ import annotations
 import dataclasses
 import inspect
 import math
+import os
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
@@ -51,6 +52,17 @@ _SLOTS = Option(
 )
 _GPU_IDS = Option("gpu_ids", "IDS", "The GPUs to use, such as 0,1.")
 _PYTHON = Option("python", "PATH", "The interpreter on the nodes or hosts.")
+
+
+_ENV = Option("env", "NAME=VALUE", "A variable for the trials on SSH hosts. Repeat it for more.", many=True)
+_INCLUDE = Option(
+    "include",
+    "PATH",
+    "An ignored path to send too, such as data.",
+    many=True,
+    form=("Also send", "data", 130),
+)
+_WORKDIR = Option("workdir", "FOLDER", "Where the project's copy lies on the other machine.")
 
 
 @dataclass
@@ -103,6 +115,8 @@ class Place:
 def _may_be_secret(name: str, value: Any) -> bool:
     if name in ("directives", "job_extra_directives"):
         return any(re.match("--(export|comment|wrap)", str(line)) for line in value or ())
+    if name == "by_host":
+        return any(_may_be_secret(*option) for options in value.values() for option in options.items())
     if name == "python":
         return not re.fullmatch(r"[\w~./-]*", str(value))
     return name in _FREE_TEXT
@@ -237,15 +251,54 @@ class Slurm(Place):
         return JobScript(self, resources or Resources()).preview(array=not self.waits)
 
 
+class Host:
+    """One of `SSH`'s hosts, with options that override those for all. `env` adds to theirs."""
+
+    def __init__(
+        self,
+        name: str,
+        *,
+        python: str | None = None,
+        slots: int | None = None,
+        gpu_ids: Sequence[int | str] | str | None = None,
+        env: Mapping[str, Any] | Sequence[str] | None = None,
+        workdir: str | None = None,
+    ) -> None:
+        if not isinstance(name, str) or not re.fullmatch(r"[^\s,-][^\s,]{0,300}", name.strip()):
+            raise BadInput(
+                f'a host is one name as ssh takes it, such as "gpu1" or "me@gpu1:22"; not {brief(name)}.'
+            )
+        if isinstance(gpu_ids, Mapping):
+            raise BadInput(
+                'gpu_ids is one list. Where hosts differ, give js.Host("h1", gpu_ids=[1]) as a host.'
+            )
+        self.name = name.strip()
+        given = {
+            "python": None if python is None else path_text(python, "python"),
+            "slots": None if slots is None else whole(slots, "slots", 1, MAX_COUNT),
+            "gpu_ids": read_gpu_ids(gpu_ids),
+            "env": _variables(env) if env else None,
+            "workdir": None if workdir is None else path_text(workdir, "workdir"),
+        }
+        self.options: Json = {key: value for key, value in given.items() if value is not None}
+
+    def __repr__(self) -> str:
+        said = (f", {k}={'…' if _may_be_secret(k, v) else repr(v)}" for k, v in self.options.items())
+        return f"Host({self.name!r}{''.join(said)})"
+
+
 @dataclass(repr=False, init=False)
 class SSH(Place):
     """Dask workers on plain machines, with nothing but SSH between them and here.
 
     Args:
-        hosts: Names as `ssh` takes them: aliases from ~/.ssh/config, or user@host:port.
+        hosts: Names as `ssh` takes them: aliases from ~/.ssh/config, or user@host:port; or `Host`s.
         python: The interpreter on the hosts. By default, the one at this one's path, else python3.
         slots: Trials at once on each host. By default, what its cores and GPUs hold.
         gpu_ids: The GPUs to use on each host.
+        env: Variables for the trials.
+        include: Paths or patterns in the project to send although git ignores them, or they may hold a secret.
+        workdir: Where the copies of the project lie on each host. By default ~/.cache/jupysweep.
         connect_options: Passed on to `asyncssh.connect`.
     """
 
@@ -253,29 +306,44 @@ class SSH(Place):
     python: str | None = None
     slots: int | None = None
     gpu_ids: list[str] | None = None
+    env: dict[str, str] | None = None
+    include: Sequence[str] = ()
+    workdir: str | None = None
+    by_host: Json | None = None
     options: Json = dataclasses.field(default_factory=dict)
 
     flag = Option(
         "ssh", "HOSTS", "Run on these SSH hosts, separated by commas.", form=("Hosts", "gpu1, gpu2", 260)
     )
-    label, offered = "SSH hosts", (_SLOTS, _GPU_IDS, _PYTHON)
+    label, offered = "SSH hosts", (_SLOTS, _GPU_IDS, _PYTHON, _ENV, _INCLUDE, _WORKDIR)
 
     def __init__(
         self,
-        hosts: Sequence[str] | str,
+        hosts: Sequence[str | Host] | str | Host,
         *,
         python: str | None = None,
         slots: int | None = None,
         gpu_ids: Sequence[int | str] | str | None = None,
+        env: Mapping[str, Any] | Sequence[str] | None = None,
+        include: Sequence[str] | str = (),
+        workdir: str | None = None,
         **connect_options: Any,
     ) -> None:
-        names = hosts.split(",") if isinstance(hosts, str) else _lines(hosts, "hosts")
-        self.hosts = list(dict.fromkeys(name.strip() for name in names if name.strip()))
-        if not self.hosts:
-            raise BadInput('SSH() needs at least one host, as in js.SSH(["gpu1", "gpu2"]).')
-        self.python = None if python is None else path_text(python, "python")
-        self.slots = None if slots is None else whole(slots, "slots", 1, MAX_COUNT)
-        self.gpu_ids = read_gpu_ids(gpu_ids)
+        listed = filter(str.strip, hosts.split(",")) if isinstance(hosts, str) else hosts
+        given = list(listed) if isinstance(listed, list | tuple | filter) else [listed]
+        each = [host if isinstance(host, Host) else Host(host) for host in given[: MAX_COUNT + 1]]  # type: ignore[arg-type]
+        self.hosts = list(dict.fromkeys(host.name for host in each))
+        if not 0 < len(self.hosts) <= MAX_COUNT:
+            raise BadInput(
+                f'SSH() needs at least one host, and at most {MAX_COUNT:,}, as in js.SSH(["gpu1", "gpu2"]).'
+            )
+        self.by_host = (
+            connect_options.pop("by_host", {}) | {h.name: h.options for h in each if h.options} or None
+        )
+        common = Host("all", python=python, slots=slots, gpu_ids=gpu_ids, env=env, workdir=workdir).options
+        for name in ("python", "slots", "gpu_ids", "env", "workdir"):
+            setattr(self, name, common.get(name))
+        self.include = read_include(include)
         for name in connect_options:
             if name not in (known := _connect_options()):
                 hint = did_you_mean(name, [*known, *vars(self)])
@@ -287,6 +355,12 @@ class SSH(Place):
             raise BadInput(
                 f"each trial asks for {resources.nodes} nodes, and there are fewer hosts. Add some."
             )
+
+    def of_host(self, name: str) -> Json:
+        """The options that a `Host` can have, as they hold for this one."""
+        own = (self.by_host or {}).get(name, {})
+        found = {key: own.get(key, getattr(self, key)) for key in ("python", "slots", "gpu_ids", "workdir")}
+        return found | {"env": (self.env or {}) | own.get("env", {})}
 
     def parts(self, resources: Resources) -> list[Place]:
         options = self.arguments()
@@ -372,6 +446,33 @@ def read_gpu_ids(given: Any) -> list[str] | None:
     if len(set(ids)) < len(ids):
         raise BadInput(f"gpu_ids {brief(given)} names a GPU twice. To share one, use Resources(gpus=0.5).")
     return ids
+
+
+def read_include(given: Any) -> list[str]:
+    listed = (
+        given.split(",") if isinstance(given, str) else given if isinstance(given, list | tuple) else [given]
+    )
+    return [text for each in listed[:MAX_COUNT] if (text := path_text(each, "each of include").strip())]
+
+
+def _variables(given: Any) -> dict[str, str]:
+    pairs = (
+        given.items()
+        if isinstance(given, Mapping)
+        else (each.partition("=")[::2] for each in _lines(given, "env"))
+    )
+    found = {}
+    for name, value in pairs:
+        if not (
+            isinstance(name, str)
+            and name.isidentifier()
+            and isinstance(value, str | int | float | os.PathLike)
+        ):
+            raise BadInput(
+                f'env maps names to text or numbers, as in {{"DATA": "/data"}}. It cannot have {brief(name)}.'
+            )
+        found[name] = str(value)
+    return found
 
 
 def _connect_options() -> list[str]:

@@ -7,6 +7,9 @@ from typing import Any, Literal, NotRequired, TypedDict
 
 from jupysweep.spec.values import Json
 
+Entry = list[int] | str | None  # A file's size, time in ns and mode; a link's target; or a folder.
+PROJECT = "project"  # In a `FileRequest`, where the project's own files seem to lie.
+
 
 class Code(TypedDict):
     """What a template loads. `file` is the function's pickle; a command has none. See `spec.objective.Objective`."""
@@ -19,6 +22,10 @@ class Code(TypedDict):
     version: str
     root: str
     cwd: str
+    home: NotRequired[str | None]  # The root on the driver's machine, where this is a copy.
+    moves: NotRequired[
+        list[tuple[str, str]]
+    ]  # Other names of the sweep's folder, each with where it is here.
     import_path: list[str]
     imports: list[str]
     variables: dict[str, str]
@@ -141,6 +148,7 @@ class Outcome(TypedDict):
     words: NotRequired[str]
     mistake: NotRequired[bool]
     spoiled: NotRequired[bool]  # Nothing that it has reported stands.
+    missed: NotRequired[list[str]]  # What it looked for in a copy of the project, and never found or made.
     printed: NotRequired[list[str]]  # Some names in its output, if that was all there was to go by.
 
 
@@ -237,13 +245,20 @@ class Meet(TypedDict):
 
 
 class FileRequest(TypedDict):
-    """From a node that does not see the folder. A "write" with no `data` makes a folder."""
+    """From a node that does not see the folder. See `driver.file_transfer`."""
 
-    op: Literal["list", "read", "write"]
+    op: Literal["prepare", "list", "read", "write", "put", "remove", "commit", "which", "left"]
     path: str
+    entry: NotRequired[Entry]
     offset: NotRequired[int]
     data: NotRequired[bytes]
     last: NotRequired[bool]
+    source: NotRequired[str | None]
+    names: NotRequired[list[str]]
+
+
+class Gathered(TypedDict):
+    op: Literal["gathered"]
 
 
 class Exited(TypedDict):
@@ -252,7 +267,7 @@ class Exited(TypedDict):
 
 
 PassedOn = Ask | Follow | Suggest | Enqueue | Note | StudyAttr | Halt
-ToDriver = Ready | Waiting | Report | PassedOn | Stack | Used | Meet | FileRequest | Exited
+ToDriver = Ready | Waiting | Report | PassedOn | Stack | Used | Meet | FileRequest | Gathered | Exited
 
 
 # From a driver to a runner.
@@ -291,13 +306,23 @@ class Reply(Answer):
 
 class FileAnswer(TypedDict):
     op: Literal["file"]
-    files: NotRequired[list[str]]
+    files: NotRequired[dict[str, Entry]]
+    names: NotRequired[list[str]]
+    path: NotRequired[str]
     data: NotRequired[bytes]
     errno: NotRequired[int | None]
     error: NotRequired[str]
 
 
-ToRunner = Run | Terminate | Signal | Reply | Meet | FileAnswer
+class Gather(TypedDict):
+    """Send this node's files, and what it has under `source`, for the checkpoint at `into`."""
+
+    op: Literal["gather"]
+    source: str | None
+    into: str
+
+
+ToRunner = Run | Gather | Terminate | Signal | Reply | Meet | FileAnswer
 
 
 # From a trial's process to its runner.
@@ -316,6 +341,7 @@ class Metrics(_Request):
     row: Json
     step: int | None
     draft: NotRequired[str]
+    source: NotRequired[str]  # The folder that the draft is a copy of.
     at: NotRequired[Json]
     advisory: NotRequired[bool]
     logged: NotRequired[bool]  # To another library. It is a step only if it has the objective, as in W&B.

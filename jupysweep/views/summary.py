@@ -2,6 +2,7 @@
 
 import math
 import re
+import shlex
 import statistics
 from collections.abc import Mapping
 from typing import Any
@@ -156,6 +157,11 @@ class Summary:
                 f"{plural(len(aside.entry['trials']), 'trial')} "
                 f"failed there while others worked, and ran again at no cost. {last_line(aside.entry['error'])}"
             )
+        problems += [
+            text.replace("fetch NAME", f"fetch {shlex.quote(folder.name)}")
+            for text in state.notices.values()
+            if text
+        ]
         if self.status == "idle" and (notice := death_notice(folder, state)):
             problems.append(notice)
         problems += [text for driver in self.live.values() for text in driver.problems.values() if text]

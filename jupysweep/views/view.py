@@ -14,6 +14,7 @@ from jupysweep.record.trials import TrialRecord
 from jupysweep.spec.definition import Definition
 from jupysweep.spec.places import Place
 from jupysweep.spec.values import Json
+from jupysweep.trial.node.remote import alias_for
 from jupysweep.views import usage
 from jupysweep.views.summary import Summary
 from jupysweep.views.trial import Trial
@@ -47,6 +48,10 @@ class SweepView:
         """Call this while reading."""
         state = self._store.state
         live = presence.live_drivers(self.folder, state)
+        if (
+            self.folder.hosts.exists()
+        ):  # A result or a checkpoint may hold a path that a trial was given there.
+            alias_for(self.folder.id, str(self.folder.path), replace=True)
         return [Trial(self.folder, state, record, live) for record in records]
 
     def trial(self, number: int) -> Trial:

@@ -16,6 +16,7 @@ from jupysweep.clusters.versions import versions
 from jupysweep.spec.values import Json
 from jupysweep.trial.node.devices import visible_gpus
 from jupysweep.trial.node.gpu_locks import GpuLocks
+from jupysweep.trial.node.remote import Remote
 from jupysweep.trial.node.slots import NodeSlots
 from jupysweep.trial.protocol import ToDriver
 
@@ -56,7 +57,7 @@ class Link:
         self._worker = worker
         self._loop = asyncio.get_running_loop()
         ids = known["gpus"] if "gpus" in known else gpus_of(worker) if gpus else []
-        options = known.pop("workdir", None), known.pop("shares_job", False)
+        options = Remote(**known.pop("remote")) if "remote" in known else None, known.pop("shares_job", False)
         self.node_slots = NodeSlots(self._send, GpuLocks(ids, gpus), *options)
         self.closed: asyncio.Future[None] = self._loop.create_future()
         self.heard_at = time.monotonic()

@@ -81,6 +81,7 @@ async def _watch(link: Link, silence_s: float) -> None:
 
 async def _work(settings: Json, job: str) -> None:
     _check_versions(settings["versions"])
+    os.environ.update(settings.get("env", {}))
     keys, resources = Keys(settings["pem"]), Resources(**settings["resources"])
     try:
         fitted = fit(resources, **{"gpu_ids": None, "where": socket.gethostname()} | settings["fit"])

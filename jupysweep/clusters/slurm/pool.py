@@ -32,13 +32,13 @@ from jupysweep.clusters.slurm.reasons import advice
 from jupysweep.clusters.slurm.script import WORKER, JobScript
 from jupysweep.errors import BadInput, SweepError, tail
 from jupysweep.record.facts import JobChange
+from jupysweep.record.presence import LAPSE_S
 from jupysweep.spec.places import Slurm
 from jupysweep.spec.values import Json
 
 # squeue is asked soon after a change, and then less and less often.
 POLL_FIRST_S, POLL_WAITING_S, POLL_STEADY_S = 1.0, 15.0, 60.0
 MAX_BACKOFF_S = 120.0
-SILENCE_S = 45.0
 SLOW_START_S = 25.0
 # Jobs in a row that die before their worker links up: at first, and once some job has worked.
 MAX_FAILED_STARTS, MAX_FAILED_STARTS_LATER = 2, 10
@@ -152,7 +152,7 @@ class SlurmPool(Pool):
             start_new_session=True,
         )
         keys = Keys()
-        silence_s = min(SILENCE_S, float(self._script.option("death_timeout") or SILENCE_S))
+        silence_s = float(self._place.options.get("death_timeout") or LAPSE_S)
         settings = self.worker_settings(
             await self._listen(keys, given), keys.pem, silence_s, slots=self._place.slots, owns_job=True
         )

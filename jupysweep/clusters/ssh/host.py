@@ -5,9 +5,9 @@ import contextlib
 import hashlib
 import importlib.metadata
 import json
+import posixpath
 import re
 import shlex
-import socket
 import sys
 from collections.abc import AsyncIterator, Sequence
 from pathlib import Path
@@ -16,18 +16,29 @@ import asyncssh
 
 from jupysweep.clusters.versions import own_source, versions
 from jupysweep.errors import BadInput, SweepError
+from jupysweep.record.presence import LAPSE_S
 from jupysweep.spec.places import SSH
 from jupysweep.spec.values import Json
 
 MARK_VARIABLE = "JUPYSWEEP_STARTED_IN"  # Every process that jupysweep starts on a host inherits it.
 
-_DEFAULTS: Json = {"connect_timeout": 15, "keepalive_interval": 5, "keepalive_count_max": 3}
+_DEFAULTS: Json = {
+    "connect_timeout": 15,
+    "keepalive_interval": 5,
+    "keepalive_count_max": int(LAPSE_S / 5) + 2,
+}
 _DEFAULTS |= {"command": None, "request_pty": False}  # A RemoteCommand would run in place of SFTP.
 _AT_ONCE = 8  # A jump host's sshd drops connections while more than ten are logging in.
+_KILL = (
+    "marked() {{ grep -lsz ^{mark} /proc/[0-9]*/environ | cut -d/ -f3; }}; pids=$(marked); "
+    'for signal in TERM 0 0 0 0 KILL; do now=$(marked); [ -z "$now" ] || {{ kill -$signal $now; sleep 1; }}; done; '
+    'echo "ended $(echo $pids | wc -w) processes"'
+)
 _PROBE = """
 import importlib.metadata as m, importlib.util as u, json, os, sys
 found = {d: m.version(d) for d in ("jupysweep", "distributed") if list(m.distributions(name=d))}
 found.update(Python="%d.%d" % sys.version_info[:2], missing=[p for p in sys.argv[1:] if not u.find_spec(p)])
+found["all"] = {d.name: d.version for d in reversed(list(m.distributions()))}
 print("\\njupysweep-probe", json.dumps(dict(found, connection=os.environ.get("SSH_CONNECTION", ""))))
 """
 
@@ -36,13 +47,17 @@ class HostError(SweepError):
     """A host cannot be used now. The message starts with its name."""
 
 
-class Host:
-    """`workdir` is jupysweep's own copy of the working directory there, relative to the home folder."""
+class Connection:
+    """`workdir` is where the project is sent to, from the home folder. Each sweep's own copy lies beside it."""
 
-    def __init__(self, name: str, place: SSH, cwd: str) -> None:
+    def __init__(self, name: str, place: SSH, root: str) -> None:
         self.name, self._place = name, place
-        digest = hashlib.sha256(repr((socket.gethostname(), cwd, name)).encode()).hexdigest()[:12]
-        self.workdir = f".cache/jupysweep/{re.sub(r'[^A-Za-z0-9_-]', '_', Path(cwd).name)[:40]}-{digest}"
+        self.options = place.of_host(name)
+        # Hosts may share a home folder.
+        digest = hashlib.sha256(repr((root, name)).encode()).hexdigest()[:12]
+        parent = re.sub(r"^~(/|$)", "", self.options["workdir"] or ".cache/jupysweep")
+        self.mark = f"{re.sub(r'[^A-Za-z0-9_-]', '_', Path(root).name)[:40]}-{digest}"
+        self.workdir = posixpath.join(parent, self.mark)
         user, _, address = name.rpartition("@")
         match = re.fullmatch(r"\[(.+)\](?::(\d+))?|([^:]+):(\d+)", address)
         self._address: str = (match[1] or match[3]) if match else address
@@ -85,24 +100,34 @@ class Host:
         finally:
             self.connection.abort()
 
-    async def start(self, script: str, marked: bool = True) -> asyncssh.SSHClientProcess[str]:
+    async def start(self, script: str, mark: str | None = None) -> asyncssh.SSHClientProcess[str]:
         """Run shell text, whatever the user's login shell is. Standard error joins standard output."""
-        mark = f"export {MARK_VARIABLE}={self.workdir}; " if marked else ""
-        command = f"exec sh -c {shlex.quote(mark + script)}"
+        marking = "" if mark is None else f"export {MARK_VARIABLE}={self.mark}/{mark}; "
+        command = f"exec sh -c {shlex.quote(marking + script)}"
         return await self.connection.create_process(command, stderr=asyncssh.STDOUT, errors="replace")
 
-    async def find_python(self, packages: Sequence[str]) -> tuple[str, str]:
-        """Shell text that runs a Python which matches this one; and the host's address."""
+    async def kill(self, mark: str = "") -> str:
+        """End the processes of the sweep with this id; with none, all that were started from this project."""
+        process = await self.start(_KILL.format(mark=f"{MARK_VARIABLE}={self.mark}/{mark}"))
+        return (await process.communicate())[0].strip().rpartition("\n")[2]
+
+    @property
+    def pythons(self) -> list[str]:
+        """Shell text for each Python to try."""
+        return (
+            [self.options["python"]] if self.options["python"] else [shlex.quote(sys.executable), "python3"]
+        )
+
+    async def find_python(self, packages: Sequence[str]) -> tuple[str, str, Json]:
+        """Shell text that runs a Python which matches this one; the host's address; and that Python's packages."""
         said = ""
-        for python in (
-            [self._place.python] if self._place.python else [shlex.quote(sys.executable), "python3"]
-        ):
+        for python in self.pythons:
             process = await self.start(f"{python} - {shlex.join(packages)}")
             said = (await process.communicate(_PROBE))[0]
             if match := re.search(r"^jupysweep-probe (.*)$", said, re.MULTILINE):
                 found = json.loads(match[1])
                 self._check(python, found)
-                return python, "".join(found["connection"].split()[2:3])
+                return python, "".join(found["connection"].split()[2:3]), found["all"]
         raise self.error(
             f"it has no Python to run ({said.strip()[-300:]}). "
             f"Install Python {versions()['Python']} and jupysweep there, and name the interpreter with python=."

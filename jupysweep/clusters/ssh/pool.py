@@ -1,6 +1,7 @@
 """A worker on each host. It reaches the scheduler through its own SSH connection, and dies with it."""
 
 import asyncio
+import importlib.metadata
 import itertools
 import json
 import time
@@ -10,12 +11,16 @@ import asyncssh
 
 from jupysweep.clusters.dask import servers
 from jupysweep.clusters.dask.keys import Keys, listen
+from jupysweep.clusters.events import Noted
 from jupysweep.clusters.pool import Pool
-from jupysweep.clusters.ssh.host import Host, HostError
-from jupysweep.clusters.ssh.sync import listing, sync
+from jupysweep.clusters.ssh.host import Connection, HostError
+from jupysweep.clusters.ssh.sync import sync
 from jupysweep.errors import SweepError, tail
+from jupysweep.record.presence import LAPSE_S
+from jupysweep.spec.code.sending import listing
 from jupysweep.spec.places import SSH
 from jupysweep.spec.values import Json
+from jupysweep.trial.node.remote import alias_for
 
 MAX_BACKOFF_S = 30.0
 
@@ -32,6 +37,7 @@ class SSHPool(Pool):
         self._runs = {name: itertools.count(1) for name in place.hosts}
         self._errors: dict[str, str] = {}
         self._enough_worked = False
+        self._hosts = {name: Connection(name, place, self._objective.top) for name in place.hosts}
 
     async def open(self) -> tuple[str, Any]:
         self._scheduler = await servers.QuietScheduler(**servers.scheduler_options())
@@ -41,10 +47,11 @@ class SSHPool(Pool):
 
     async def run(self) -> None:
         # Listed once, so that a host which drops out and returns keeps the code that the others have.
-        self._files = await asyncio.to_thread(listing, self._objective.top)
-        await asyncio.gather(
-            *(self._keep(Host(name, self._place, self._objective.top)) for name in self._runs)
-        )
+        objective = self._objective
+        self._files = await asyncio.to_thread(listing, objective.top, self._place.include, objective.cwd)
+        self._libraries = await asyncio.to_thread(_versions_of, objective.libraries)
+        alias_for(self.folder.id, str(self.folder.path), replace=True)
+        await asyncio.gather(*map(self._keep, self._hosts.values()))
 
     def joined(self, hello: Json) -> bool:
         name = hello["host"]
@@ -59,6 +66,12 @@ class SSHPool(Pool):
     def leaving(self, hello: Json) -> None:
         """The other hosts go on."""
 
+    async def explain_loss(self, hello: Json) -> tuple[str, str]:
+        asyncio.get_running_loop().call_later(
+            2, self._hosts[hello["host"]].connection.abort
+        )  # After its last words.
+        return await super().explain_loss(hello)
+
     async def close(self) -> None:
         for name in list(self._working):
             self._ended(name)
@@ -68,7 +81,7 @@ class SSHPool(Pool):
             self.note_job(job, state="ended", ended=time.time())
         return bool(job)
 
-    async def _keep(self, host: Host) -> None:
+    async def _keep(self, host: Connection) -> None:
         backoff_s = 1.0
         while True:
             try:
@@ -82,23 +95,31 @@ class SSHPool(Pool):
             self.problem(host.name, f"{self._errors[host.name]} Trying it again meanwhile.")
             await asyncio.sleep(backoff_s)
 
-    async def _serve(self, host: Host) -> None:
+    async def _serve(self, host: Connection) -> None:
         """Run a worker until it ends, which raises."""
-        python, address = await host.find_python(self._objective.packages)
+        await host.kill(self.folder.id)  # A worker that was cut off may still be waiting for its driver.
+        python, address, theirs = await host.find_python(self._objective.packages)
+        other = [
+            f"{k} {theirs[k]} (here {v})"
+            for k, v in self._libraries.items()
+            if theirs.get(k, v).partition("+")[0] != v.partition("+")[0]
+        ]
+        text = f"{host.name} has {', '.join(other[:6])}, so its results may differ. Install the same there."
+        self.post(Noted({"op": "notice", "key": f"libraries of {host.name}", "text": text * bool(other)}))
         workdir, _ = await sync(host, self._objective.top, self._files)
         try:
             tunnel = await host.connection.forward_remote_port("127.0.0.1", 0, "127.0.0.1", self._port)
         except asyncssh.ChannelListenError:
             raise host.error("its sshd forwards no ports. Set `AllowTcpForwarding yes` there.") from None
         addresses = [f"127.0.0.1:{tunnel.get_port()}"]
-        fit = {
-            "slots": self._place.slots,
-            "gpu_ids": self._place.gpu_ids,
-            "wants_gpu": self.definition.wants_gpu,
+        fit = {name: host.options[name] for name in ("slots", "gpu_ids")} | {
+            "wants_gpu": self.definition.wants_gpu
         }
-        settings = self.worker_settings(addresses, self._keys.pem, self.silence_s, where=host.name, **fit)
-        settings["known"] = {"host": host.name, "node": host.name, "address": address, "workdir": workdir}
-        process = await host.start(f"{python} -P -m jupysweep.clusters.dask.worker - {_JOB}")
+        settings = self.worker_settings(addresses, self._keys.pem, LAPSE_S, where=host.name, **fit)
+        remote = {"base": f"{workdir}.sweeps/{self.folder.id}", "sent": workdir, "env": host.options["env"]}
+        settings["known"] = {"host": host.name, "node": host.name, "address": address, "remote": remote}
+        settings["env"] = host.options["env"]
+        process = await host.start(f"{python} -P -m jupysweep.clusters.dask.worker - {_JOB}", self.folder.id)
         process.stdin.write(json.dumps(settings) + "\n")
         log = self.folder.jobs / f"{self.driver}-{self._place.hosts.index(host.name)}.log"
         log.write_bytes(b"")
@@ -107,3 +128,10 @@ class SSHPool(Pool):
                 file.write(said)
         words = tail(log, 8).removeprefix("jupysweep: ")
         raise host.error(f"its worker ended. {words}" if words else "its worker ended, or it dropped out.")
+
+
+def _versions_of(modules: list[str]) -> dict[str, str]:
+    providers = importlib.metadata.packages_distributions() if modules else {}
+    return {
+        name: importlib.metadata.version(name) for module in modules for name in providers.get(module, [])
+    }

@@ -29,6 +29,7 @@ from jupysweep.clusters.versions import versions
 from jupysweep.driver.events import Heard, Post, Slot, SlotLost, SlotOffered, SlotWaiting, SlotWithdrawn
 from jupysweep.driver.executors.base import failure
 from jupysweep.errors import SweepError
+from jupysweep.record.presence import LAPSE_S
 from jupysweep.spec.values import Json
 from jupysweep.trial.protocol import ToDriver, ToRunner
 
@@ -291,6 +292,7 @@ class DaskExecutor:
 
     async def _watch_workers(self, pipe: Pipe) -> None:
         pinged_at = checked_at = time.monotonic()
+        was_alone = False
         while True:
             await asyncio.sleep(0.1)
             now = time.monotonic()
@@ -300,13 +302,18 @@ class DaskExecutor:
             ]:
                 await self._drop_unstarted(name)
             if now > pinged_at + PING_S:
+                # If none is heard, it may be this machine that is cut off, and they wait for it.
+                is_alone = all(pinged_at - each.heard_at > 2 * PING_S for each in self._workers.values())
+                limit_s = max(self._pool.silence_s, LAPSE_S * is_alone)
                 for worker in self._workers.values():
+                    if was_alone and not is_alone:  # The others need time to get through too.
+                        worker.heard_at = max(worker.heard_at, pinged_at)
                     if pinged_at - worker.heard_at > 2 * PING_S and self._pool.is_suspended(worker.hello):
                         worker.heard_at = pinged_at
                     # Measured to the last ping, a silence cannot be this process's own.
-                    silent = self._pool.owned and pinged_at - worker.heard_at > self._pool.silence_s
+                    silent = self._pool.owned and pinged_at - worker.heard_at > limit_s
                     pipe.send({"op": "cut" if silent else "ping", "link": worker.number})
-                pinged_at = now
+                pinged_at, was_alone = now, is_alone
             if not self._pool.owned and now > checked_at + 2:
                 checked_at = now
                 await self._check_workers()

@@ -7,6 +7,7 @@ import hashlib
 import json
 import os
 import re
+import sys
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -24,11 +25,6 @@ MAX_FILES, MAX_BYTES = 50_000, 200 << 20
 MAX_CONFIG_BYTES, MAX_TEXT_BYTES = 1 << 20, 256 << 10
 
 _PYTHON = re.compile(r"\$\{interpreter\}|python[\d.]*|torchrun|accelerate|deepspeed|.*\.py")
-_GPU_LIBRARIES = {
-    "torch", "torchvision", "lightning", "pytorch_lightning", "transformers", "sentence_transformers", "diffusers",
-    "accelerate", "timm", "fastai", "skorch", "stable_baselines3", "ultralytics", "jax", "flax", "tensorflow",
-    "keras", "cupy", "cudf", "cuml", "paddle",
-}  # fmt: skip
 _IMPORTS = re.compile(rb"(?m)(?:^[ \t]*(?:from|import)|; *import|\s-m|_target_:) +([\w., ]+)")
 _SECRET_NAME = re.compile(
     r"(?i)(?:.*[._-])?(?:secrets?|credentials?|creds|tokens?|passwords?|(?:api_?)?keys?|kaggle|service.?account)"
@@ -42,6 +38,10 @@ _SECRET_TEXT = re.compile(
 
 def is_credential(path: str) -> bool:
     return bool(_SECRET_NAME.fullmatch(os.path.basename(path)))
+
+
+def has_secret(config: bytes) -> bool:
+    return bool(_SECRET_TEXT.search(config))
 
 
 def read_live(objective: Objective, key: str) -> bytes | None:
@@ -90,7 +90,7 @@ class Snapshot:
             sources={objective.key(path): self.meaning(path) for path in sources},
             guarded={key: of_file(path) for path in inside if not os.path.isabs(key := objective.key(path))},
             rewritten=[objective.key(path) for path, word in written.items() if scripts.count(word) > 1],
-            uses_gpu=self._uses_gpu(sources),
+            libraries=self._libraries(sources),
             variables=variables.described(objective.variables, texts),
             git=project.commit_of(
                 objective.top, (each for each in [*self.files, *sources] if each.endswith(".py"))
@@ -133,7 +133,7 @@ class Snapshot:
         files = ({pack: packed} if new else {}) | {name: data}
         return dataclasses.replace(self.objective, snapshot=name, packs=packs), files
 
-    def _uses_gpu(self, sources: list[str]) -> bool:
+    def _libraries(self, sources: list[str]) -> list[str]:
         """Follows imports by name through the project, where other files may use what the objective does not."""
         by_name = collections.defaultdict(list)
         for path in (each for each in self.files if each.endswith(".py")):
@@ -141,13 +141,16 @@ class Snapshot:
         texts = [" ".join(self._objective.command or ()).encode(errors="replace")]
         texts += [self.read(path) or b"" for path in sources]
         names, seen = list(self._objective.modules), set[str]()
-        while (texts or names) and not seen & _GPU_LIBRARIES:
+        tops = set(names)
+        while texts or names:
             for name in set(names) - seen:
                 seen.add(name)
                 texts += [self.files[path] for path in by_name.get(name, ())]
             lines = _IMPORTS.findall(texts.pop()) if texts else ()
-            names = [name.decode() for line in lines for name in re.findall(rb"\w+", line)]
-        return bool(seen & _GPU_LIBRARIES)
+            modules = (each for line in lines for each in line.partition(b" import")[0].split(b","))
+            tops.update(top[0].decode() for each in modules if (top := re.match(rb"\w+", each.strip())))
+            names = [name.decode() for line in lines for name in re.findall(rb"(?<!as )\b\w+", line)]
+        return sorted(tops - by_name.keys() - sys.stdlib_module_names)
 
     def _take_all(self, sources: list[str]) -> None:
         root, walk = self._objective.top, self._walk
@@ -194,7 +197,7 @@ class Snapshot:
         for path in sizes:
             with contextlib.suppress(OSError), open(path, "rb", buffering=0) as file:
                 data = file.read()
-                if not path.endswith(".py") and _SECRET_TEXT.search(data):
+                if not path.endswith(".py") and has_secret(data):
                     self._marks[path] = WATCHED
                 else:
                     self.files[path] = data

@@ -63,10 +63,11 @@ def is_as_described(name: str, description: Json) -> bool:
 
 
 def for_trials(variables: Json, environ: Mapping[str, str], is_set: bool) -> dict[str, str]:
+    """Those that outrank a node's own if `is_set`; else the paths and secrets that the caller inherited."""
     values = {
         name: each.get("value", environ.get(name))
         for name, each in variables.items()
-        if each["set"] == is_set
+        if (each["set"] or "hash" in each) == is_set
     }
     return {name: value for name, value in values.items() if value is not None}
 

@@ -4,16 +4,12 @@ import contextlib
 import hashlib
 import itertools
 import os
-import shutil
-import tempfile
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from pathlib import Path
 
-from jupysweep.disk import patient, write_sparsely, written_to
+from jupysweep.disk import patient, written_to
 from jupysweep.trial.process.checkpoints import measure
-from jupysweep.trial.protocol import Code, FileAnswer, FileRequest, Order
-
-CHUNK_BYTES = 1 << 20
+from jupysweep.trial.protocol import Code, Order
 
 
 class Interrupted(Exception):
@@ -52,6 +48,11 @@ class Files:
 
     def path(self, relative: str) -> str:
         return f"{self.root}/{relative}"
+
+    @property
+    def dir(self) -> str:
+        """The trial's own folder, as the trial is told of it."""
+        return self.path(self._paths["dir"])
 
     @patient
     def prepare(self) -> None:
@@ -95,12 +96,20 @@ class Files:
         )
         return code | {"file": file, "settings": settings, "snapshot": snapshot}
 
-    def commit(self, draft: str, step: int) -> str:
-        """Give a finished draft its lasting name. Returns the relative path of its item."""
-        name = f"{self._paths['checkpoints']}/{self._order['attempt']}-{step}-{next(self._serial)}"
-        name += patient(measure)(Path(draft))
+    def commit(self, draft: str, source: str | None, step: int) -> str:
+        """Give a draft, which may be a copy of `source`, its lasting name. Returns its item's relative path."""
+        name = self._name(step) + patient(measure)(Path(draft))
         patient(os.rename)(os.path.dirname(draft), self.path(name))
         return f"{name}/{os.path.basename(draft)}"
+
+    def _name(self, step: int) -> str:
+        return f"{self._paths['checkpoints']}/{self._order['attempt']}-{step}-{next(self._serial)}"
+
+    def gather(self, source: str | None, into: str) -> None:
+        """Add what only this node has to a checkpoint that the first node is committing."""
+
+    def keep_up(self) -> None:
+        """Called every second, to bring what has changed into the folder."""
 
     def committed(self, checkpoint: str) -> None:
         """The driver has recorded this checkpoint."""
@@ -113,102 +122,3 @@ class Files:
         for descriptor, _ in self._logs.values():
             with contextlib.suppress(OSError):  # NFS tells of a full disk only now.
                 os.close(descriptor)
-
-
-class TransferredFiles(Files):
-    """The files of an attempt whose node does not see the folder. They go through the driver, in chunks.
-
-    Args:
-        scratch: A folder on this node that lasts as long as its worker.
-        workdir: This node's copy of the driver's working directory, if it has one.
-        ask: Sends the driver a request and waits for its answer.
-    """
-
-    shared = False
-
-    def __init__(
-        self, order: Order, scratch: str, workdir: str | None, ask: Callable[[FileRequest], FileAnswer]
-    ) -> None:
-        super().__init__(order, tempfile.mkdtemp(dir=scratch))
-        self._scratch, self._workdir, self._ask = scratch, workdir, ask
-        self._fetched: dict[Path, int] = {}
-        self._code = code_files(order)
-
-    def path(self, relative: str) -> str:
-        # The objective stays between trials, under one path, so that its template can too.
-        return f"{self._scratch if relative in self._code else self.root}/{relative}"
-
-    def prepare(self) -> None:
-        super().prepare()
-        os.makedirs(os.path.dirname(self.path(self._paths["outputs"][0])), exist_ok=True)
-        for file in (file for file in self._code if not os.path.exists(self.path(file))):
-            self._fetch(file)
-            os.makedirs(os.path.dirname(self.path(file)), exist_ok=True)
-            with contextlib.suppress(
-                FileNotFoundError
-            ):  # The trial fails, and the runner then finds out why.
-                os.replace(f"{self.root}/{file}", self.path(file))
-        if self._paths["restore"]:
-            self._fetch(self._paths["restore"])
-        if self._order["attempt"] > 0 and not self._paths["afresh"]:
-            self._fetch(self._paths["dir"])
-
-    def code(self) -> Code:
-        code = super().code()
-        if self._workdir is None and os.path.isdir(code["cwd"]):
-            return code
-        old, new = Path(code["root"]), Path(self._workdir or os.getcwd())
-
-        def moved(path: str) -> str:
-            return str(new / Path(path).relative_to(old)) if Path(path).is_relative_to(old) else path
-
-        os.makedirs(cwd := moved(code["cwd"]), exist_ok=True)
-        return code | {"root": str(new), "cwd": cwd, "import_path": list(map(moved, code["import_path"]))}
-
-    def commit(self, draft: str, step: int) -> str:
-        checkpoint = super().commit(draft, step)
-        self._send_tree(os.path.dirname(checkpoint))
-        return checkpoint
-
-    def committed(self, checkpoint: str) -> None:
-        keep = {os.path.dirname(self.path(each)) for each in (checkpoint, self._paths["restore"] or "")}
-        for other in Path(self.path(self._paths["checkpoints"])).glob("*-[0-9]*-*"):
-            if str(other) not in keep:
-                shutil.rmtree(other, ignore_errors=True)
-
-    def write_log(self, relative: str, offset: int, data: bytes) -> None:
-        self._ask({"op": "write", "path": relative, "offset": offset, "data": data, "last": False})
-
-    def finish(self) -> None:
-        self._send_tree(self._paths["dir"])
-
-    def close(self) -> None:
-        shutil.rmtree(self.root, ignore_errors=True)
-
-    def _fetch(self, relative: str) -> None:
-        for name in self._ask({"op": "list", "path": relative})["files"]:
-            target = Path(self.root, name)
-            target.parent.mkdir(parents=True, exist_ok=True)
-            with target.open("wb") as file:
-                while data := self._ask({"op": "read", "path": name, "offset": file.tell()})["data"]:
-                    write_sparsely(file, data)
-            self._fetched[target] = target.stat().st_mtime_ns
-
-    def _send_tree(self, relative: str) -> None:
-        for path in sorted(Path(self.path(relative)).rglob("*")):
-            name = str(path.relative_to(self.root))
-            if path.is_dir():
-                self._ask({"op": "write", "path": name})
-            elif path.is_file() and path.stat().st_mtime_ns != self._fetched.get(path):
-                self._send_file(name, 0)
-
-    def _send_file(self, relative: str, offset: int) -> int:
-        with open(self.path(relative), "rb") as file:
-            file.seek(offset)
-            while True:
-                data = file.read(CHUNK_BYTES)
-                last = len(data) < CHUNK_BYTES
-                self._ask({"op": "write", "path": relative, "offset": offset, "data": data, "last": last})
-                offset += len(data)
-                if last:
-                    return offset

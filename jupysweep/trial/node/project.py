@@ -12,7 +12,7 @@ from jupysweep.trial.protocol import Code, Script, Used
 from jupysweep.trial.site.digests import of_file
 from jupysweep.trial.site.evidence import USES
 from jupysweep.trial.site.frozen import Manifest
-from jupysweep.trial.site.kinds import shape
+from jupysweep.trial.site.kinds import is_absent, shape
 
 
 def cannot_keep_apart(path: str) -> str:
@@ -31,6 +31,7 @@ class ProjectUse:
         self._offsets: dict[str, int] = {}
         self._written: set[str] = set()
         self._foreign: set[str] = set()
+        self._missed: dict[str, None] = {}
 
     def frozen(self, path: Path) -> bytes | None:
         manifest = Manifest(self._root, self._code["snapshot"])
@@ -56,6 +57,8 @@ class ProjectUse:
             for kind, key, detail in self._lines(address, ended):
                 if kind == "packages":
                     used["packages"] = detail
+                elif kind == "missed":
+                    self._missed[key] = None
                 elif kind == "loaded":
                     with contextlib.suppress(FileNotFoundError):
                         used["loaded"][key] = meaning(
@@ -77,6 +80,11 @@ class ProjectUse:
             if _stamp(Path(self._root, key)) != stamp:
                 used["files"].append(["rewrote", key, os.urandom(4).hex()])
         return [used] if used["files"] or used["loaded"] or used["packages"] else []
+
+    def missed(self) -> Any:
+        """For its outcome. A key that ends in a slash is of a folder that it listed."""
+        still = [key for key in self._missed if is_absent(os.path.join(self._root, key), key.endswith("/"))]
+        return {"missed": still} if still else {}
 
     def _lines(self, address: str, ended: bool) -> list[Any]:
         try:

@@ -39,7 +39,9 @@ class Reports:
         if "advisory" in metrics:
             report["advisory"] = True
         if "draft" in metrics:
-            report["checkpoint"] = self._files.commit(metrics["draft"], report["row"]["step"])
+            report["checkpoint"] = self._files.commit(
+                metrics["draft"], metrics.get("source"), report["row"]["step"]
+            )
         if self.summary:
             self.summary = {name: value for name, value in self.summary.items() if name not in row}
         return report

@@ -22,7 +22,18 @@ from jupysweep.trial.node.mailbox import Mailbox
 from jupysweep.trial.node.project import ProjectUse
 from jupysweep.trial.node.reports import Mistake, Reports
 from jupysweep.trial.process import checkpoints
-from jupysweep.trial.protocol import Answer, Context, Fork, FromTrial, Order, Outcome, Reply, Result, ToDriver
+from jupysweep.trial.protocol import (
+    Answer,
+    Context,
+    Fork,
+    FromTrial,
+    Gather,
+    Order,
+    Outcome,
+    Reply,
+    Result,
+    ToDriver,
+)
 from jupysweep.trial.site.hooks import STACK_SIGNAL
 from jupysweep.trial.site.seeds import SEED_VARIABLE
 from jupysweep.trial.site.wire import Wire
@@ -136,11 +147,21 @@ class _Runner:
         for rank in self._ranks:
             rank.log.flush()
         files.finish()
+        # The first node's last checkpoint may yet need what this one has.
+        while (
+            not files.shared
+            and self._gang["node"]
+            and not self._ending
+            and self._outcome()["state"] == "complete"
+        ):
+            if (message := self._mailbox.wait_for("gather", "dismiss", "terminate"))["op"] != "gather":
+                break
+            self._gather(message)
         error = self._project.obstacle()
         return (
             {"state": "blocked", "error": error, "spoiled": True}
             if error
-            else self.explained(self._outcome())
+            else self.explained(self._outcome() | self._project.missed())
         )
 
     def explained(self, outcome: Outcome, is_runners: bool = False) -> Outcome:
@@ -172,7 +193,7 @@ class _Runner:
             "trial": order["trial"],
             "attempt": order["attempt"],
             "run_id": order["run_id"],
-            "dir": path(paths["dir"]),
+            "dir": self._files.dir,
             "checkpoints": path(paths["checkpoints"]),
             "restore": paths["restore"] and path(paths["restore"]),
             "params_read": False,
@@ -223,6 +244,7 @@ class _Runner:
         self._outbox += self._project.news([rank.address for rank in self._ranks], ended)
         for rank in () if ended else self._ranks:  # A log's age says how long its trial has been silent.
             rank.log.flush(touch=self._is_heard and rank is self._ranks[0])
+        self._files.keep_up() if not ended else None
         self._is_heard = False
         self._loop.after("uses", 1, self._send_uses)
 
@@ -403,9 +425,15 @@ class _Runner:
                     # A report has raised in the trial, or is about to. One that only prints is never told.
                     warned = message["gently"] and not (self._command and self._command.is_scraped)
                     self._terminate(UNWIND_GRACE_S if warned else 0)
+                case "gather":
+                    self._gather(message)
                 case "ask_stack":
                     self._signal(STACK_SIGNAL)
                     self._loop.after("stack", 0.3, self._send_stacks)
+
+    def _gather(self, message: Gather) -> None:
+        self._files.gather(message["source"], message["into"])
+        self._send([{"op": "gathered"}])
 
     def _reply(self, message: Reply) -> None:
         self._loop.cancel(message["id"])

@@ -1,17 +1,19 @@
 """A node's side of one driver: it offers slots, and runs the attempts that the driver sends to them."""
 
 import contextlib
+import functools
 import itertools
-import shutil
+import socket
 import tempfile
 import threading
 from collections.abc import Callable
 from pathlib import Path
 
-from jupysweep.trial.node.files import Files, Interrupted, TransferredFiles
+from jupysweep.trial.node.files import Files, Interrupted
 from jupysweep.trial.node.gpu_locks import GpuLocks, Taken
 from jupysweep.trial.node.launcher import Launchers
 from jupysweep.trial.node.mailbox import Mailbox
+from jupysweep.trial.node.remote import Remote
 from jupysweep.trial.node.runner import run_attempt
 from jupysweep.trial.protocol import FileAnswer, FileRequest, Order, Outcome, ToDriver, ToRunner
 
@@ -22,7 +24,7 @@ class NodeSlots:
     """
     Args:
         send: Takes a slot's name and messages from it to the driver. Called from each slot's thread.
-        workdir: This node's copy of the driver's working directory. A node with one never uses the folder.
+        remote: Given for a node that is not to use the sweep's folder, even if it sees that.
         shares_job: Whether its trials share the memory of one Slurm job, so that each must be kept to its own.
     """
 
@@ -30,15 +32,14 @@ class NodeSlots:
         self,
         send: Callable[[str, list[ToDriver]], None],
         gpus: GpuLocks,
-        workdir: str | None = None,
+        remote: Remote | None = None,
         shares_job: bool = False,
     ) -> None:
-        self._send, self._gpus, self._workdir, self._shares_job = send, gpus, workdir, shares_job
+        self._send, self._gpus, self._remote, self._shares_job = send, gpus, remote, shares_job
         self._launchers = Launchers()
         self._mailboxes: dict[str, Mailbox] = {}
         self._changed = threading.Condition()
         self._closing = self._sees_folder = False
-        self._scratch: str | None = None
 
     def serve(self, slot: str) -> bool:
         """Offer a slot once it has its GPUs, and run the one attempt that it is given. False if it got none."""
@@ -78,8 +79,27 @@ class NodeSlots:
     def _run(self, slot: str, order: Order, devices: list[str], mailbox: Mailbox) -> Outcome:
         if not self._shares_job:
             order = order | {"gang": order["gang"] | {"memory": None}}
-        files = self._files(slot, order, mailbox)
-        return run_attempt(order, devices, self._launchers, files, mailbox, lambda m: self._send(slot, m))
+        ask, paths = functools.partial(self._ask, slot, mailbox), order["paths"]
+        with self._changed:
+            if not (self._remote or self._sees_folder):
+                self._sees_folder = Path(paths["root"], paths["marker"]).exists()
+                self._remote = None if self._sees_folder else Remote(tempfile.mkdtemp(prefix="jupysweep-"))
+        try:
+            order, files = (
+                self._remote.files_for(order, ask) if self._remote else (order, Files(order, paths["root"]))
+            )
+        except Interrupted:
+            return {"state": "terminated"}
+        except OSError as error:
+            return {
+                "state": "blocked",
+                "error": f"The project cannot be copied to {socket.gethostname()}: {error}",
+            }
+        outcome = run_attempt(order, devices, self._launchers, files, mailbox, lambda m: self._send(slot, m))
+        try:
+            return self._remote.reviewed(outcome, ask) if self._remote else outcome
+        except (Interrupted, OSError):
+            return outcome
 
     def deliver(self, slot: str, message: ToRunner) -> None:
         if mailbox := self._mailboxes.get(slot):
@@ -95,25 +115,16 @@ class NodeSlots:
                     mailbox.put({"op": "driver_gone"})
             self._changed.wait_for(lambda: not self._mailboxes, 10)
         self._launchers.close()
-        if self._scratch:
-            shutil.rmtree(self._scratch, ignore_errors=True)
+        if self._remote:
+            with contextlib.suppress(OSError):
+                self._remote.close()
 
-    def _files(self, slot: str, order: Order, mailbox: Mailbox) -> Files:
-        root = order["paths"]["root"]
-        if self._workdir is None and (self._sees_folder or Path(root, order["paths"]["marker"]).exists()):
-            self._sees_folder = True
-            return Files(order, root)
-
-        def ask(request: FileRequest) -> FileAnswer:
-            self._send(slot, [request])
-            answer = mailbox.wait_for("file", "driver_gone")
-            if answer["op"] != "file":
-                mailbox.put(answer)  # For the next request too.
-                raise Interrupted
-            if "error" in answer:
-                raise OSError(answer["errno"], answer["error"])
-            return answer
-
-        with self._changed:
-            self._scratch = self._scratch or tempfile.mkdtemp(prefix="jupysweep-")
-        return TransferredFiles(order, self._scratch, self._workdir, ask)
+    def _ask(self, slot: str, mailbox: Mailbox, request: FileRequest) -> FileAnswer:
+        self._send(slot, [request])
+        answer = mailbox.wait_for("file", "driver_gone")
+        if answer["op"] != "file":
+            mailbox.put(answer)  # For the next request too.
+            raise Interrupted
+        if "error" in answer:
+            raise OSError(answer["errno"], answer["error"])
+        return answer

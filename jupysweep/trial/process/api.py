@@ -83,6 +83,8 @@ def report(
     if checkpoint is not None:
         where = line.context["checkpoints"], line.context["attempt"]
         message["draft"] = checkpoints.draft(checkpoint, *where) if line.rank == 0 else ""
+        if isinstance(checkpoint, Path) and checkpoint.is_dir():
+            message["source"] = os.path.abspath(checkpoint)
     verdict = line.report(message)
     if verdict.get("checkpoint"):
         line.context["restore"] = verdict["checkpoint"]

@@ -164,11 +164,14 @@ def _rename(paths: Paths, original: Any, src: Any, dst: Any, **kwargs: Any) -> N
 
 
 def _listdir(paths: Paths, original: Any, path: Any = ".") -> list[str]:
-    return paths.listing(path, original(paths.locate(path, "look")[0]))
+    actual = paths.locate(path, "look")[0]
+    paths.is_listed(actual)
+    return paths.listing(path, original(actual))
 
 
 def _scandir(paths: Paths, original: Any, path: Any = ".") -> Any:
     actual = paths.locate(path, "look")[0]
+    paths.is_listed(actual)
     if isinstance(path, bytes) or (actual is path and not paths.may_differ(path)):
         return original(actual)
     with original(actual) as entries:

@@ -58,3 +58,10 @@ def settings_among(names: list[str]) -> bytes:
 def shape(path: str) -> str:
     """What the names of a series of files have in common: those of each epoch's checkpoint, say."""
     return re.sub(r"[-_=]?v?\d[\d.e-]*(?<![.e-])", "", path)
+
+
+def is_absent(path: str, is_listed: bool) -> bool:
+    """A folder that is listed counts as absent if it has only what keeps an empty one in git."""
+    if is_listed and os.path.isdir(path):
+        return all(name.startswith((".", "README")) for name in os.listdir(path))
+    return not os.path.exists(path)

@@ -13,7 +13,7 @@ from typing import Any
 
 from . import evidence
 from .frozen import Frozen
-from .kinds import is_installed, shape
+from .kinds import is_absent, is_installed, shape
 from .run_folders import DIR_VARIABLE
 
 SETUP = ".project"
@@ -21,6 +21,12 @@ MAX_NOTED, MAX_NOTED_ALIKE = 2000, 50
 
 _NOBODYS_RESULT = re.compile(
     r"^/(?:dev(?!/shm)|proc|sys)/|(?:^|/)(?:__pycache__/|\.git/|torchinductor_)|[./_-]lock$|^/.*/\.\w"
+)
+
+
+# What libraries look for in any folder, and can do without.
+_OPTIONAL = re.compile(
+    r"(?:^|/)(?:\.(?!env)|__pycache__|wandb(?:/|$)|mlruns|lightning_logs|pyvenv\.cfg)|\.pyc?$"
 )
 
 
@@ -41,6 +47,8 @@ class Paths:
         self._address, self._cwd, self._since = address, setup["cwd"], setup["since"]
         self._ours = (address, setup["folder"] + "/")
         self.frozen = Frozen(setup["root"], setup["snapshot"], address)
+        self._home, self._moves = setup.get("home"), setup.get("moves", [])
+        self._missed: set[str] = set()
         self._outputs = set(map(self.frozen.path, setup["outputs"]))
         self._inside = tuple(each + "/" for each in self._outputs)
         self._named = tuple(self.frozen.path(each) + "/" for each in setup["outputs"][: setup["named"]])
@@ -59,6 +67,10 @@ class Paths:
         """A folder's names as the trial should see them."""
         result = None if isinstance(given, bytes) else self._unhooked(self._listing, given, names)
         return names if result is None else result
+
+    def is_listed(self, given: Any) -> None:
+        if self._home:
+            self._unhooked(self._miss, given, True)
 
     def may_differ(self, given: Any) -> bool:
         """Whether `listing` may change a folder's names."""
@@ -110,6 +122,13 @@ class Paths:
         return self.unhooked(work, path, more) if path else None
 
     def _locate(self, path: str, mode: str) -> tuple[str | None, str | None] | None:
+        if moved := self._moved(os.path.normpath(path)) if self._moves or self._home else None:
+            found = (
+                None
+                if moved.startswith(self._ours) or moved + "/" in self._ours
+                else self._locate(moved, mode)
+            )
+            return (found[0] or moved, found[1]) if found else (moved, None)
         folder, name = os.path.split(path)
         real = os.path.normpath(os.path.join(self._real_folder(folder), name))
         for each in (os.path.normpath(path), real) if self._outputs else ():
@@ -128,11 +147,43 @@ class Paths:
             self.frozen.thaw(real)
         elif mode in ("read", "look") and (copy := self.frozen.locate(real, mode == "read")):
             return copy, None
+        elif mode in ("read", "look") and self._home:
+            self._miss(real, False)
         return (
             None
             if mode not in ("read", "write") or _NOBODYS_RESULT.search(self.frozen.key(real))
             else (None, real)
         )
+
+    def _moved(self, path: str) -> str | None:
+        """Where a path of the driver's machine leads here. What this host itself has under it stays."""
+        for old, new in self._moves:
+            if f"{path}/".startswith(f"{old}/") and old != new:
+                return new + path[len(old) :]  # type: ignore[no-any-return]
+        root = self.frozen.root
+        if not self._home or not f"{path}/".startswith(f"{self._home}/") or f"{path}/".startswith(f"{root}/"):
+            return None
+        inner = ""
+        for part in path[len(self._home) :].split("/")[1:]:
+            inner += f"/{part}"
+            if not (os.path.lexists(root + inner) or self.frozen.entry(root + inner)):
+                if part.startswith(".") or os.path.lexists(self._home + inner):
+                    return None
+                break
+        return root + path[len(self._home) :]
+
+    def _miss(self, path: str, is_listed: bool) -> None:
+        """Note what is not in this copy of the project, since the driver's may have it."""
+        key = self.frozen.key(os.path.normpath(path)) + "/" * is_listed
+        is_new = key[0] != "/" and key not in self._missed and len(self._missed) < MAX_NOTED
+        if (
+            is_new
+            and not _OPTIONAL.search(key)
+            and is_absent(path, is_listed)
+            and not self.frozen.entry(path)
+        ):
+            self._missed.add(key)
+            evidence.note_use(self._address, "missed", key, "")
 
     def _as_it_was(self, path: str) -> str | None:
         """Where nobody named an output, what was there before the sweep may be an input."""

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import itertools
 import os
+import re
 import sys
 from typing import Any
 
@@ -43,6 +44,23 @@ def for_lightning(lightning: Any) -> None:
         for each in connector.trainer.loggers if logger is True else ():
             each._version = None  # In a Slurm job it is the job's id.
 
+    def load_state_dict(original: Any, callback: Any, state: Any) -> None:
+        """It forgets its best model if its folder has another name now: on another host, or in a moved sweep."""
+        own = os.path.realpath(os.environ.get(DIR_VARIABLE, "/"))
+        pattern = re.compile(rf"^.*/trials/{re.escape(os.path.basename(own))}(?=/|$)")
+
+        def renamed(value: Any) -> Any:
+            if isinstance(value, dict):
+                return {renamed(key): renamed(item) for key, item in value.items()}
+            return pattern.sub(lambda _: own, value) if isinstance(value, str) else value
+
+        original(callback, renamed(state))
+        if os.path.islink(
+            callback.last_model_path
+        ):  # Else it saves the last model through that, over the best.
+            callback._last_checkpoint_saved = os.path.realpath(callback.last_model_path)
+
+    around(lightning.callbacks.ModelCheckpoint, "load_state_dict", load_state_dict)
     around(lightning.Trainer, "__init__", init)
     around(sys.modules[lightning.Trainer.__module__]._LoggerConnector, "configure_logger", configure_logger)
 
