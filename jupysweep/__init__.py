@@ -24,6 +24,7 @@ if TYPE_CHECKING:
     from jupysweep.spec.resources import Resources as Resources
     from jupysweep.spec.text import parameter as parameter
     from jupysweep.sweep import Sweep as Sweep
+    from jupysweep.sweep import compare as compare
     from jupysweep.sweep import open as open
     from jupysweep.trial.process.api import current as current
     from jupysweep.trial.process.api import report as report
@@ -42,6 +43,7 @@ _HOMES = {
     "Sweep": "sweep",
     "SweepError": "errors",
     "choice": "spec.params",
+    "compare": "sweep",
     "constant": "spec.params",
     "current": "trial.process.api",
     "integer": "spec.params",

@@ -1,4 +1,4 @@
-from jupysweep.cli.commands import main
+from jupysweep.cli.main import main
 
 if __name__ == "__main__":
     main()

@@ -8,14 +8,17 @@ from typing import Any
 
 from jupysweep.clusters.slurm import arrays
 from jupysweep.driver import launch
-from jupysweep.errors import SweepError
-from jupysweep.record import edits, steering
+from jupysweep.errors import BadInput, SweepError, brief
+from jupysweep.record import edits, steering, tidying
 from jupysweep.record.entries import Entry
 from jupysweep.record.places import record_place
 from jupysweep.record.state import State
 from jupysweep.record.store import Store
+from jupysweep.spec.definition import read_note
 from jupysweep.spec.places import Place, read_place
-from jupysweep.spec.values import flag
+from jupysweep.spec.values import flag, whole
+from jupysweep.spec.where import Where
+from jupysweep.views.summary import pareto_front
 from jupysweep.views.view import SweepView
 
 _KEEP: Any = object()
@@ -90,8 +93,20 @@ class Control:
 
     def enqueue(self, params: Mapping[str, Any], tags: Iterable[str] | str = ()) -> int:
         """Try these parameters next; the sampler fills in any that are left out. Returns the trial's number."""
+
+        def entries(state: State, pickles: dict[str, bytes]) -> list[Entry]:
+            found, definition = steering.enqueue(state, params, tags, pickles), state.definition
+            point = definition.space.flatten(found[-1]["params"]) if found[-1]["op"] == "enqueue" else {}
+            is_whole = definition.space.point(lambda k, p: point.get(k, p.at(0.5))).keys() <= point.keys()
+            where = Where(
+                definition.where, definition.space, definition.objects, self._store.folder.load_code
+            )
+            if is_whole and not where.allows(point):
+                raise BadInput(f"the sweep's `where` refuses {brief(params)}. Change either.")
+            return found
+
         with self._store.lock:
-            self._steer_with_code(lambda state, pickles: steering.enqueue(state, params, tags, pickles))
+            self._steer_with_code(entries)
             return len(self._store.state.trials) - 1
 
     def retry_failed(self) -> None:
@@ -115,6 +130,40 @@ class Control:
         given = {"space": space, "trials": trials, "concurrency": concurrency}
         given = {name: value for name, value in given.items() if value is not _KEEP}
         self._steer_with_code(lambda state, pickles: steering.update(state, given, pickles))
+
+    @property
+    def note(self) -> str | None:
+        """Free text, shown in lists. It can be set."""
+        with self.view.reading() as state:
+            return state.definition.note
+
+    @note.setter
+    def note(self, text: str | None) -> None:
+        self._steer(lambda state: [{"op": "update", "set": {"note": read_note(text)}}])
+
+    @property
+    def size(self) -> int:
+        """Its bytes on disk."""
+        return tidying.size_of(self.path)
+
+    def clean(self, keep_top: int = 3, files: bool = False) -> int:
+        """Drop the checkpoints of finished trials other than the best candidates'. Returns the bytes freed.
+
+        Args:
+            files: Drop their own folders too.
+        """
+        with self.view.reading() as state:
+            front = pareto_front(state) if len(state.definition.metrics) > 1 else []
+            return tidying.clean(
+                self._store.folder, state, whole(keep_top, "keep_top", 0), front, flag(files, "files")
+            )
+
+    def delete(self) -> None:
+        """Remove its folder."""
+        summary = self.view.summary()
+        if summary.live or summary.status == "running" or self._array.queued():
+            raise SweepError(f"sweep {self.name!r} is running. Stop it first.")
+        tidying.delete(self._store.folder)
 
     def stack(self, number: int) -> str:
         """Where a running trial's Python threads are now."""

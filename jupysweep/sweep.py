@@ -13,14 +13,19 @@ from typing import TYPE_CHECKING, Any, Self, TypeVar, cast
 
 from jupysweep import waiting
 from jupysweep.control import Control
+from jupysweep.driver.orders import seed_of
 from jupysweep.errors import BadInput
+from jupysweep.record import deriving
 from jupysweep.record.defining import define, open_store
-from jupysweep.record.folder import default_root
+from jupysweep.record.folder import default_root, sweeps_in
+from jupysweep.record.steering import find_trial
+from jupysweep.record.store import Store
 from jupysweep.spec.definition import read_definition
 from jupysweep.spec.resources import Resources
 from jupysweep.spec.space import Space
-from jupysweep.spec.values import Json
+from jupysweep.spec.values import Json, flag
 from jupysweep.views import summary, tables
+from jupysweep.views.candidate import Candidate
 from jupysweep.views.trial import Trial
 from jupysweep.views.usage import Usage
 
@@ -28,6 +33,8 @@ if TYPE_CHECKING:
     import optuna
     import pandas
     from matplotlib.figure import Figure
+
+    from jupysweep.views.comparison import Comparison
 
 _Init = TypeVar("_Init", bound=Callable[..., None])
 
@@ -59,7 +66,7 @@ class Sweep(Control):
         name: By default the objective's, numbered.
         root: By default `$JUPYSWEEP_HOME`, else `./sweeps`.
         minimize: A metric's name, or a list; so is `maximize`. With neither, the returned number is minimized.
-        trials: The total, in any state.
+        trials: The total, in any state. With `repeats`, of candidates.
         timeout: No trial starts later than this after each start. In seconds, or text such as "2h".
         target: No trial starts once a complete one is this good.
         sampler: "tpe", "gp", "random", "qmc", "grid", "cmaes", a `PBT`, or an Optuna sampler.
@@ -69,6 +76,10 @@ class Sweep(Control):
         trial_timeout: An attempt that takes longer fails.
         outputs: Paths under the working directory that each trial has to itself, in its own folder.
         snapshot: Whether trials run the project's code and configs as they are now, whatever is edited later.
+        score: Whether a trial's result is its "last" report, or its "best".
+        repeats: Values to run each point with, as in `{"fold": range(5)}`. A number is that many seeds.
+        where: A function of the dict of parameters, or an expression. A point that it refuses is never tried.
+        note: Free text, shown in lists.
     """
 
     _goals: list[str]  # In the order in which they were written, which is that of a returned tuple.
@@ -95,6 +106,10 @@ class Sweep(Control):
         trial_timeout: float | str | None = None,
         outputs: Sequence[str | os.PathLike[str]] | str | None = None,
         snapshot: bool = True,
+        score: str = "last",
+        repeats: int | Mapping[str, Sequence[Any]] | None = None,
+        where: Callable[[Json], Any] | str | None = None,
+        note: str | None = None,
     ) -> None:
         if "JUPYSWEEP_LOADING" in os.environ:
             raise BadInput(
@@ -116,6 +131,10 @@ class Sweep(Control):
             trial_timeout=trial_timeout,
             outputs=outputs,
             snapshot=snapshot,
+            score=score,
+            repeats=repeats,
+            where=where,
+            note=note,
         )
         super().__init__(define(default_root(root), name, given, pickles), objective)
 
@@ -188,9 +207,14 @@ class Sweep(Control):
 
     @property
     def best(self) -> Trial | None:
-        """The best complete trial; with several objectives, by the first."""
+        """The best complete trial, by the first objective. With repeats, the best candidate's median trial."""
         with self.view.reading() as state:
             return self.view.trials([state.best])[0] if state.best else None
+
+    @property
+    def candidates(self) -> list[Candidate]:
+        """Those that have a result, best first. One with a failed or missing repeat comes after the whole ones."""
+        return self.view.candidates()
 
     @property
     def pareto(self) -> list[Trial]:
@@ -227,6 +251,58 @@ class Sweep(Control):
         with self.view.reading() as state:
             return draw(kind, state, self.view.summary().live, metric)
 
+    # From a best trial to a result. Each new sweep has the same frozen code, and runs by default where this one did.
+
+    def refine(
+        self, top: int = 5, trials: int = 20, *, by: str | None = None, name: str | None = None
+    ) -> Sweep:
+        """A new sweep, not started, on a space drawn in around the best candidates. It learns from this one.
+
+        Args:
+            by: Draw it around the best `top` for each value of this parameter.
+        """
+        with self.view.reading():
+            return _of(deriving.refine(self._store, top, trials, by, name))
+
+    def confirm(
+        self, top: int = 3, repeats: Any = 5, by: str | None = None, *, name: str | None = None
+    ) -> Sweep:
+        """A new sweep, not started, of the best candidates, with no pruner.
+
+        Args:
+            repeats: A number of seeds, which count on from those used so far; or a dict, as `Sweep` takes.
+            by: Take the best `top` for each value of this parameter.
+        """
+        with self.view.reading():
+            return _of(deriving.confirm(self._store, top, repeats, by, name))
+
+    def ablate(self, repeats: Any = None, **changes: Any) -> Sweep:
+        """A new sweep, not started: the best parameters, and those with one change at a time. A list is several."""
+        with self.view.reading():
+            return _of(deriving.ablate(self._store, repeats, changes, None))
+
+    def rerun(
+        self,
+        number: int,
+        params: Mapping[str, Any] | None = None,
+        *,
+        resume: bool = False,
+        name: str | None = None,
+    ) -> Sweep:
+        """See `Trial.rerun`."""
+        with self.view.reading() as state:
+            trial = find_trial(state, number)
+            seed = seed_of(state.definition, self.view.folder.id, trial, ran=True)
+            return _of(deriving.rerun(self._store, trial.number, params, flag(resume, "resume"), seed, name))
+
+    def debug(self, number: int) -> Any:
+        """See `Trial.debug`."""
+        from jupysweep.debugging import debug
+
+        with self.view.reading() as state:
+            trial = find_trial(state, number)
+        return debug(self.view.folder, state, trial)
+
     def __repr__(self) -> str:
         return f"<Sweep {self.name!r}: {self.view.summary().line}>"
 
@@ -241,6 +317,28 @@ class Sweep(Control):
 
 def open(name_or_path: str | os.PathLike[str]) -> Sweep:
     """A handle on an existing sweep. It needs neither the objective's code nor its imports."""
+    return _of(open_store(name_or_path))
+
+
+def _of(store: Store) -> Sweep:
     sweep = Sweep.__new__(Sweep)
-    Control.__init__(sweep, open_store(name_or_path))
+    Control.__init__(sweep, store)
     return sweep
+
+
+def compare(
+    *sweeps: Sweep | str | os.PathLike[str], by: str | None = None, metrics: Sequence[str] | str | None = None
+) -> Comparison:
+    """The best candidate of each sweep, or of each value of the parameter `by`, as a table and a figure.
+
+    Args:
+        sweeps: Sweeps or their names. With none, all in the root that have a result.
+        by: For the sweep that `ablate` makes, "change" gives a row for each change.
+        metrics: What to show of those candidates; by default the objective.
+    """
+    from jupysweep.views.comparison import Comparison
+
+    given = sweeps[0] if len(sweeps) == 1 and isinstance(sweeps[0], list | tuple) else sweeps
+    opened = [each if isinstance(each, Sweep) else open(each) for each in given]
+    opened = opened or [each for each in map(open, sweeps_in(default_root())) if each.best]
+    return Comparison([each.view for each in opened], by, metrics)

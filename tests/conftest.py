@@ -47,6 +47,8 @@ def _missing(marker):
         ISOLATED and shutil.which("linux.uml") and os.path.exists("/usr/sbin/exportfs")
     ):
         return f"{root}apt-get install {nfs.PACKAGES}"
+    if marker == "latex" and not (shutil.which("pdflatex") and shutil.which("pdffonts")):
+        return "apt-get install texlive-latex-recommended poppler-utils"
     if marker == "root" and not ISOLATED:
         return "root on Linux"
     return None

@@ -154,7 +154,7 @@ def imports():
 def test_imports_point_one_way():
     layers = [
         "__init__ notebook cli __main__ lightning",
-        "sweep waiting control",
+        "sweep waiting control debugging",
         "driver views",
         "clusters search",
         "record trial",

@@ -80,7 +80,7 @@ def test_no_order_of_faults_loses_or_doubles_work(search):
     seen = collections.Counter()
     for seed in range(25):
         rng, crashed = random.Random(seed), set()
-        world = World(score=lambda params, step: params["x"], seed=seed, **SEARCHES[search])
+        world = World(value=lambda params, step: params["x"], seed=seed, **SEARCHES[search])
         drivers = [Driver(world, 2), Driver(world, 2)]
         for _ in range(900):
             disturb(world, drivers, rng, crashed)
@@ -155,7 +155,7 @@ def test_the_sampler_learns_to_avoid_failures():
     def score(params, step):
         return float("nan") if params["x"] > 0 else -params["x"]
 
-    world = World({"x": js.uniform(-1, 3)}, steps=1, score=score, trials=80, seed=1)
+    world = World({"x": js.uniform(-1, 3)}, steps=1, value=score, trials=80, seed=1)
     world.append(*steering.enqueue(world.state, {"x": -1}, (), {}))
     assert [trial.state for trial in world.run().trials][-40:].count(
         "failed"
@@ -164,7 +164,7 @@ def test_the_sampler_learns_to_avoid_failures():
 
 def test_a_target_and_a_timeout_end_a_sweep_with_no_budget():
     space = {"x": js.uniform(0, 1)}
-    state = World(space, score=lambda params, step: params["x"], target=0.05, sampler="random", seed=0).run()
+    state = World(space, value=lambda params, step: params["x"], target=0.05, sampler="random", seed=0).run()
     assert [trial.metrics["value"] <= 0.05 for trial in state.trials][-2:] == [False, True]
     assert World(space, timeout=1, sampler="random").run().outcome == "finished"
 

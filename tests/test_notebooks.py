@@ -1,5 +1,7 @@
 """The example notebooks run, and each tunes its model."""
 
+import re
+
 import nbclient
 import nbformat
 import pytest
@@ -20,7 +22,13 @@ def test_a_notebook_runs(path, request, workdir, monkeypatch):
         request.getfixturevalue("cluster")
     monkeypatch.setenv("IPYTHONDIR", str(workdir / "ipython"))
     notebook = nbclient.execute(nbformat.read(path, 4), cwd=workdir)
-    (sweep,) = map(js.open, sweeps_in(workdir / "sweeps"))
+    *_, sweep = map(js.open, sweeps_in(workdir / "sweeps"))
+    if path.stem == "result":
+        code = [cell for cell in notebook.cells if cell.cell_type == "code"]
+        assert sum(bool(line) for cell in code for line in cell.source.splitlines()) < 25
+        assert (
+            len(re.findall(r"(SVM|k-NN) & \$0\.9\d+ \\pm 0\.0\d+\$ & \$10\$", code[-2].outputs[0].text)) == 2
+        )
     assert not [trial.error for trial in sweep.trials if trial.error]
     assert sweep.best.metrics[sweep.view.definition.metrics[0]] > 0.7
     outputs = [output for cell in notebook.cells for output in cell.get("outputs", [])]

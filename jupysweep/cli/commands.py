@@ -1,12 +1,12 @@
-"""The `jupysweep` command. Exit status: 0 done, 1 the sweep failed, 2 bad input, 130 interrupted."""
+"""The commands that define, run and look at a sweep."""
 
 from __future__ import annotations
 
 import os
+import re
 import shlex
 import signal
 import sys
-import warnings
 from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -17,12 +17,12 @@ import jupysweep as js
 from jupysweep.cli import options, sources
 from jupysweep.errors import BadInput, SweepError
 from jupysweep.spec.places import DaskCluster, Place, read_place
-from jupysweep.spec.values import path_text, plural, printable
+from jupysweep.spec.values import path_text, plural
 
 if TYPE_CHECKING:
     from jupysweep.sweep import Sweep
 
-_NAME = click.Argument(["name"])
+NAME = click.Argument(["name"])
 _DEFINING: list[click.Parameter] = [
     click.Argument(["source"]),
     click.Argument(["assignments"], nargs=-1, metavar="[PARAM=SPEC]..."),
@@ -30,6 +30,7 @@ _DEFINING: list[click.Parameter] = [
     *options.SWEEP,
     *options.RESOURCES,
 ]
+TRIAL = click.Argument(["trial"])
 _JSON = click.Option(["--json", "as_json"], is_flag=True, help="Print JSON.")
 
 
@@ -38,17 +39,17 @@ _JSON = click.Option(["--json", "as_json"], is_flag=True, help="Print JSON.")
 def cli() -> None:
     """Hyperparameter sweeps, on this machine, on Slurm or over SSH.
 
-    NAME is a sweep's name or its folder. Try `jupysweep demo`.
+    NAME is a sweep's name or its folder, and TRIAL a number or `best`. Try `jupysweep demo`.
     """
 
 
-def _command(
+def command(
     *params: click.Parameter, name: str | None = None
 ) -> Callable[[Callable[..., None]], click.Command]:
     return cli.command(name, params=list(params))
 
 
-@_command(*_DEFINING, *options.PLACE, options.DETACH)
+@command(*_DEFINING, *options.PLACE, options.DETACH)
 def run(source: str, assignments: tuple[str, ...], **values: Any) -> None:
     """Define a sweep, run it and wait.
 
@@ -67,13 +68,13 @@ def run(source: str, assignments: tuple[str, ...], **values: Any) -> None:
     run_to_end(js.Sweep(**arguments), place, values["detach"])
 
 
-@_command(*_DEFINING)
+@command(*_DEFINING)
 def create(source: str, assignments: tuple[str, ...], **values: Any) -> None:
     """Define a sweep without running it, and print its folder."""
     print(js.Sweep(**sources.sweep_arguments(source, assignments, values)).path)
 
 
-@_command(
+@command(
     *_DEFINING, click.Option(["--count"], type=click.IntRange(1), help="[default: a whole grid, else 10]")
 )
 def sample(source: str, assignments: tuple[str, ...], count: int | None, **values: Any) -> None:
@@ -85,8 +86,8 @@ def sample(source: str, assignments: tuple[str, ...], count: int | None, **value
         print(json_text(line))
 
 
-@_command(
-    _NAME,
+@command(
+    NAME,
     click.Option(["--count"], type=click.IntRange(1), help="Leave after this many trials."),
     *(option for option in options.PLACE if option.name in ("slots", "gpu_ids")),
     click.Option(["--tag"], help="Take only trials that were enqueued with this tag."),
@@ -116,21 +117,21 @@ def agent(
         print(f"{store.folder.name}: this agent ran {plural(ran, 'trial')} ({why}).", file=sys.stderr)
 
 
-@_command(_NAME, *options.PLACE, options.DETACH)
+@command(NAME, *options.PLACE, options.DETACH)
 def start(name: str, **values: Any) -> None:
     """Run a sweep that exists, and wait. With no place given, it runs where it last did."""
     sweep = js.open(name)
     run_to_end(sweep, options.place(values, sweep.last_place()), values["detach"])
 
 
-def _steering(command: str, method: str, words: str) -> None:
+def _steering(verb: str, method: str, words: str) -> None:
     def steer(name: str) -> None:
         sweep = js.open(name)
         getattr(sweep, method)()
         hint = "; `jupysweep start` runs it." if sweep.status == "idle" else ""
         print(f"{sweep.name}: {sweep.status}{hint}")
 
-    cli.command(command, params=[_NAME], help=words)(steer)
+    cli.command(verb, params=[NAME], help=words)(steer)
 
 
 _steering("pause", "pause", "Start no more trials; running ones finish.")
@@ -140,7 +141,7 @@ _steering("retry", "retry_failed", "Take your edits, and make the failed trials 
 _steering("keep", "keep_results", "Count the results from before the last edit again.")
 
 
-@_command(_JSON, name="list")
+@command(_JSON, name="list")
 def list_(as_json: bool) -> None:
     """List the sweeps in $JUPYSWEEP_HOME or ./sweeps."""
     from jupysweep.cli.showing import print_list
@@ -148,7 +149,7 @@ def list_(as_json: bool) -> None:
     print_list(as_json)
 
 
-@_command(_NAME, _JSON)
+@command(NAME, _JSON)
 def status(name: str, as_json: bool) -> None:
     """Show how a sweep stands: progress, problems, jobs and its best trials."""
     from jupysweep.cli.showing import print_status
@@ -156,19 +157,21 @@ def status(name: str, as_json: bool) -> None:
     print_status(js.open(name), as_json)
 
 
-@_command(
-    _NAME,
-    click.Argument(["trial"], type=int),
+@command(
+    NAME,
+    TRIAL,
+    click.Option(["--follow", "-f"], is_flag=True, help="Go on printing until the trial ends."),
     click.Option(["--stack"], is_flag=True, help="Print where a running trial's threads are instead."),
 )
-def logs(name: str, trial: int, stack: bool) -> None:
+def logs(name: str, trial: str, follow: bool, stack: bool) -> None:
     """Print a trial's output."""
     from jupysweep.cli.showing import print_log
 
-    print(js.open(name).stack(trial)) if stack else print_log(js.open(name), trial)
+    number = trial_number(sweep := js.open(name), trial)
+    print(sweep.stack(number)) if stack else print_log(sweep, number, follow)
 
 
-@_command(_NAME, click.Argument(["folders"], nargs=-1, required=True))
+@command(NAME, click.Argument(["folders"], nargs=-1, required=True))
 def merge(name: str, folders: tuple[str, ...]) -> None:
     """Add the finished trials of other folders, such as shards, to a sweep. Doing it again adds nothing."""
     from jupysweep.driver.recovery import recover_dead_drivers
@@ -182,8 +185,8 @@ def merge(name: str, folders: tuple[str, ...]) -> None:
     print(f"{store.folder.name}: added {plural(added, 'trial')}; {SweepView(store).summary().progress}.")
 
 
-@_command(
-    _NAME,
+@command(
+    NAME,
     click.Option(["--csv"], type=Path, help="Write a row for each trial."),
     click.Option(["--html"], type=Path, help="Write one page with the plots and the table."),
     click.Option(
@@ -203,7 +206,27 @@ def export(name: str, csv: Path | None, html: Path | None, optuna: str | None) -
         exports.export(state, sweep.name, sweep.view.summary(), csv, html, optuna)
 
 
-@_command(
+@command(NAME)
+def watch(name: str) -> None:
+    """Follow a sweep until it comes to rest. Ctrl-C leaves it running."""
+    from jupysweep.cli.showing import print_best
+
+    print_best(js.open(name).follow(lines=True))
+
+
+@command(
+    NAME,
+    click.Argument(["assignments"], nargs=-1, required=True, metavar="PARAM=VALUE..."),
+    click.Option(["--tag", "tags"], multiple=True, help="A tag, by which an agent can choose it."),
+)
+def enqueue(name: str, assignments: tuple[str, ...], tags: tuple[str, ...]) -> None:
+    """Try these parameters next. The sampler fills in the rest."""
+    sweep = js.open(name)
+    number = sweep.enqueue(options.values_of(assignments), tags)
+    print(f"{sweep.name}: trial {number} waits{'; `jupysweep start` runs it' * (sweep.status != 'running')}.")
+
+
+@command(
     *options.RESOURCES,
     *options.PLACE,
     click.Option(["--script"], is_flag=True, help="Print the job script, and submit nothing."),
@@ -215,7 +238,7 @@ def check(script: bool, **values: Any) -> None:
     try_place(read_place(options.place(values)), options.resources(values), script)
 
 
-@_command(
+@command(
     click.Argument(["action"], type=click.Choice(["sync", "exec", "kill", "fetch", "stats"])),
     click.Argument(["words"], nargs=-1, metavar="[NAME | -- COMMAND]"),
     *(each for each in options.PLACE if each.name in ("ssh", "python", "include", "workdir", "env")),
@@ -231,12 +254,24 @@ def hosts(action: str, words: tuple[str, ...], **values: Any) -> None:
     on_hosts(action, list(words), options.given(values, options.PLACE))
 
 
-@_command(*(option for option in options.SWEEP if option.name in ("trials", "root")), *options.PLACE)
+@command(*(option for option in options.SWEEP if option.name in ("trials", "root")), *options.PLACE)
 def demo(**values: Any) -> None:
     """Tune a small neural network on scikit-learn's digits, with TPE and ASHA."""
     from jupysweep.cli.demo import digits_sweep
 
     run_to_end(digits_sweep(**options.given(values, options.SWEEP)), options.place(values), detach=False)
+
+
+def trial_number(sweep: Sweep, text: str) -> int:
+    if text == "best" and (best := sweep.best):
+        return best.number
+    if not re.fullmatch(r"[0-9]{1,18}", text):
+        raise BadInput(
+            f"{sweep.name} has no result yet."
+            if text == "best"
+            else f"TRIAL is a number or `best`, not {text!r}."
+        )
+    return int(text)
 
 
 def run_to_end(sweep: Sweep, place: Place | None, detach: bool) -> None:
@@ -269,21 +304,3 @@ def run_to_end(sweep: Sweep, place: Place | None, detach: bool) -> None:
         print(f"{words} {handle}{scheduler}", file=sys.stderr)
         sys.exit(130)
     print_best(sweep)
-
-
-def _show_warning(message: Warning | str, *args: Any, **kwargs: Any) -> None:
-    print(f"jupysweep: warning: {printable(str(message))}", file=sys.stderr)
-
-
-def main() -> None:
-    warnings.showwarning = _show_warning
-    try:
-        sys.exit(cli(prog_name="jupysweep", standalone_mode=False))
-    except click.Abort:
-        sys.exit(130)
-    except click.ClickException as error:
-        error.show()
-        sys.exit(error.exit_code)
-    except SweepError as error:
-        print(f"jupysweep: {printable(str(error))}", file=sys.stderr)
-        sys.exit(2 if isinstance(error, BadInput) else 1)

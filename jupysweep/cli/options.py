@@ -2,6 +2,7 @@
 
 import re
 import shlex
+from collections.abc import Iterable
 from typing import Any
 
 import click
@@ -10,9 +11,10 @@ from jupysweep.errors import BadInput
 from jupysweep.spec.definition import PRUNERS, SAMPLERS
 from jupysweep.spec.places import PLACES, Local, Place
 from jupysweep.spec.policies import PBT
+from jupysweep.spec.repeats import MAX_REPEATS
 from jupysweep.spec.resources import Resources
-from jupysweep.spec.text import split
-from jupysweep.spec.values import Json
+from jupysweep.spec.text import parameter, read_value, split
+from jupysweep.spec.values import Json, whole
 
 
 def _flag(name: str) -> str:
@@ -40,6 +42,15 @@ SWEEP = [
     _option("--concurrency", "N", "The most trials at once."),
     _option("--retries", "N", "More tries for a trial that fails."),
     _option("--trial-timeout", "TIME", "Fail a trial that takes longer."),
+    _option("--score", "WHICH", "Whether a trial's last report counts, or its best. [default: last]"),
+    _option(
+        "--repeats",
+        "N|NAME=A,B",
+        "Run each point with N seeds, or with these values. Repeat it.",
+        multiple=True,
+    ),
+    _option("--where", "EXPRESSION", 'Try only points that meet this, such as "width % heads == 0".'),
+    _option("--note", "TEXT", "A note, shown in lists."),
     _option("--outputs", "PATH", "A file or folder that each trial has to itself. Repeat it.", multiple=True),
     _option("--no-snapshot", None, "Run the project's live files, and not a frozen copy."),
 ]
@@ -82,6 +93,8 @@ def sweep_arguments(values: Json) -> Json:
         arguments["minimize"] = arguments.pop("minimize")  # The order in which they were typed is a tuple's.
     if arguments.pop("no_snapshot", False):
         arguments["snapshot"] = False
+    if "repeats" in arguments:
+        arguments["repeats"] = repeats(arguments["repeats"])
     if given(values, RESOURCES):
         arguments["resources"] = resources(values)
     if arguments.get("sampler", "").lower().startswith("pbt"):
@@ -90,6 +103,34 @@ def sweep_arguments(values: Json) -> Json:
             raise BadInput('write PBT as --sampler "pbt(POPULATION,INTERVAL,STEPS)", such as "pbt(8,5,100)".')
         arguments["sampler"] = PBT(*map(int, numbers))
     return arguments
+
+
+def repeats(given: list[str] | str) -> Any:
+    items = given.split() if isinstance(given, str) else given
+    found = {}
+    for item in items:
+        name, equals, text = item.partition("=")
+        if not equals and len(items) == 1:
+            return read_value(item)
+        param = parameter(text if equals else f"integer(0,{whole(read_value(item), '--repeats', 1) - 1})")
+        if not param.size or param.size > MAX_REPEATS:
+            raise BadInput(
+                f"--repeats takes a number, or a name with its values, as in fold=0,1,2; not {item!r}."
+            )
+        found[name if equals else "seed"] = [param.nth(index) for index in range(param.size)]
+    return found
+
+
+def values_of(assignments: Iterable[str]) -> Json:
+    found = {}
+    for assignment in assignments:
+        name, equals, text = assignment.partition("=")
+        if not (name and equals) or name in found:
+            raise BadInput(
+                f"{assignment!r} is not a new name with its value. Write name=value, such as lr=0.01."
+            )
+        found[name] = read_value(text)
+    return found
 
 
 def place(values: Json, last: Place | None = None) -> Place | None:

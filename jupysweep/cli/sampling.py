@@ -10,17 +10,24 @@ from jupysweep.spec.command import expand
 from jupysweep.spec.definition import Definition, read_definition
 from jupysweep.spec.objects import of_trial, replaced
 from jupysweep.spec.values import Json
+from jupysweep.spec.where import Where
 
 
 def samples(arguments: Json, count: int | None) -> Iterator[Json]:
     """A model-based sampler has no results to go on here, so its draws are random ones."""
     definition = Definition.from_json(read_definition(**arguments)[0])
+    where = Where(definition.where, definition.space, definition.objects, lambda _: arguments["where"])
     space, kind, objective = definition.space, definition.sampler["name"], definition.objective
     size = space.size if space.params or kind == "grid" else None
     draws = Draws(kind, space, (secrets.token_hex() if definition.seed is None else definition.seed, 1))
     wanted = count or definition.trials if kind == "grid" else count or min(definition.trials or 10, 10)
-    for number in itertools.islice(range(size) if size else itertools.count(), wanted):
-        params = space.nest(draws.point(number, size is not None))
+    points = (
+        draws.point(number, size is not None) for number in (range(size) if size else itertools.count())
+    )
+    allowed = itertools.islice(filter(where.allows, points), wanted)
+    for number, params in enumerate(
+        space.nest(point) | each for point in allowed for each in definition.repeat_points
+    ):
         folder = f"trials/{number}"
         passed = params
         for path, entry in of_trial(definition.objects, space, params) if objective.command else ():

@@ -5,17 +5,20 @@ import math
 import os
 import shutil
 import sys
+import time
+from pathlib import Path
 from typing import Any
 
 from rich.console import Console
 
 from jupysweep.errors import SweepError
 from jupysweep.record.folder import default_root, sweeps_in
-from jupysweep.spec.values import Json, printable
+from jupysweep.spec.values import Json, printable, size_text
 from jupysweep.sweep import Sweep
 from jupysweep.sweep import open as open_sweep
-from jupysweep.views.summary import number_text
-from jupysweep.views.terminal import one_line, trial_grid
+from jupysweep.views.summary import number_text, tie_text
+from jupysweep.views.tables import candidate_rows
+from jupysweep.views.terminal import one_line, plain_grid, trial_grid
 from jupysweep.views.trial import log_heading
 
 
@@ -36,10 +39,28 @@ def listing() -> list[Json]:
     rows = []
     for path in sweeps_in(default_root()):
         try:
-            summary = open_sweep(path).view.summary()
-            row = {"status": summary.status, "progress": summary.progress, "best": summary.best}
+            sweep = open_sweep(path)
+            summary = sweep.view.summary()
+            row: Json = {
+                "status": summary.status,
+                "progress": summary.progress,
+                "best": summary.best,
+                "note": sweep.note,
+            }
+            with sweep.view.reading(refresh=False) as state:
+                row |= {
+                    "date": time.strftime("%Y-%m-%d %H:%M", time.localtime(state.created)),
+                    "size": sweep.size,
+                }
         except Exception as error:  # Whatever has happened to one, the others are listed.
-            row = {"status": "unreadable", "progress": str(error), "best": ""}
+            row = {
+                "status": "unreadable",
+                "progress": str(error),
+                "best": "",
+                "note": None,
+                "date": "",
+                "size": 0,
+            }
         rows.append({"name": path.name, "path": str(path), **row})
     return rows
 
@@ -51,20 +72,24 @@ def print_list(as_json: bool) -> None:
         return
     width = max(len(row["name"]) for row in rows)
     for row in rows:
-        print(
-            f"{row['name']:{width}}  {row['status']:8}  "
-            + one_line(f"{row['progress']}{row['best'] and ' · best '}{row['best']}")
-        )
+        said = " · ".join(filter(None, [row["progress"], row["best"] and f"best {row['best']}", row["note"]]))
+        size = size_text(row["size"]) if row["size"] else ""
+        print(f"{row['name']:{width}}  {row['status']:8}  {row['date']:16}  {size:>7}  {one_line(said)}")
 
 
 def print_status(sweep: Sweep, as_json: bool) -> None:
     summary, trials, best = sweep.view.summary(), sweep.trials, sweep.best
     if as_json:
-        about = {"name": sweep.name, "status": summary.status, "problems": summary.problems}
-        results = {"best": best and best.to_json(), "trials": [trial.to_json() for trial in trials]}
+        about: Json = {"name": sweep.name, "status": summary.status, "problems": summary.problems}
+        results: Json = {"best": best and best.to_json(), "trials": [trial.to_json() for trial in trials]}
+        about |= {"note": sweep.note}
+        results["candidates"] = (
+            [each.to_json() for each in sweep.candidates] if sweep.view.definition.repeats else []
+        )
         print(json_text(about | results | {"jobs": sweep.jobs, "usage": dict(sweep.usage)}))
         return
     print(one_line(f"{sweep.name}: {summary.line}"))
+    print(printable(sweep.note)) if sweep.note else None
     for problem in summary.problems:
         print(f"\n{printable(problem)}")
     for job in sweep.jobs:
@@ -74,19 +99,31 @@ def print_status(sweep: Sweep, as_json: bool) -> None:
         console = Console()
         silences = {trial.number: trial.silent_s or 0 for trial in trials if trial.state == "running"}
         with sweep.view.reading() as state:
+            if state.repeated and state.best:
+                console.print("", plain_grid(*candidate_rows(state, 5)))
             console.print("", trial_grid(state, summary, 10, console.width, silences))
 
 
-def print_log(sweep: Sweep, number: int) -> None:
-    trial = sweep.view.trial(number)
-    files = trial.log_files
-    for path in files:
-        print(log_heading(path) * (len(files) > 1), end="", flush=True)
-        if not os.access(path, os.R_OK):
-            raise SweepError(f"{path} is private to its owner, since the command uses ${{envvar:…}}.")
-        with path.open("rb") as log:
-            shutil.copyfileobj(log, sys.stdout.buffer)
-    sys.stdout.flush()
+def print_log(sweep: Sweep, number: int, follow: bool = False) -> None:
+    offsets: dict[Path, int] = {}
+    last = None
+    while True:
+        is_going = follow and sweep.status in ("running", "paused")
+        trial = sweep.view.trial(number)
+        for path in (files := trial.log_files):
+            if not os.access(path, os.R_OK):
+                raise SweepError(f"{path} is private to its owner, since the command uses ${{envvar:…}}.")
+            with path.open("rb") as log:
+                size = log.seek(0, os.SEEK_END)
+                if log.seek(min(offsets.get(path, 0), size)) < size or path not in offsets:
+                    print(log_heading(path) * (len(files) > 1 and path != last), end="", flush=True)
+                    shutil.copyfileobj(log, sys.stdout.buffer)
+                    last = path
+                offsets[path] = log.tell()
+        sys.stdout.flush()
+        if not is_going or trial.state not in ("waiting", "running"):
+            break
+        time.sleep(0.2)
     if trial.error and "Traceback" not in trial.error:  # A traceback is in the log already.
         print(printable(trial.error.partition(" Its output ends:")[0]), file=sys.stderr)
 
@@ -103,4 +140,9 @@ def print_best(sweep: Sweep) -> None:
             one_line(", ".join(f"{k}={number_text(v)}" for k, v in d.items())) for d in (logged, trial.params)
         )
         print(f"{'Pareto' if several else 'Best'} trial {trial.number}: {metrics}\n  {params}")
+    with sweep.view.reading() as state:
+        if state.best and (state.repeated or tie_text(state)):
+            print(
+                f"{'Over its repeats' if state.repeated else 'Best'}: {one_line(sweep.view.summary().best)}"
+            )
     print(f"Results are in {sweep.path}")

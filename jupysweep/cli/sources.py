@@ -11,6 +11,7 @@ from typing import Any
 
 from jupysweep.cli import options
 from jupysweep.errors import BadInput, did_you_mean
+from jupysweep.spec.policies import PBT
 from jupysweep.spec.text import read_assignments
 from jupysweep.spec.values import Json
 
@@ -49,6 +50,10 @@ def sweep_arguments(source: str, assignments: tuple[str, ...], values: Json, mus
     arguments["space"] = read_assignments(assignments, arguments.get("space"))
     if must_exist and not callable(arguments["objective"]):
         _check_program(arguments["objective"])
+    if len([*given.get("minimize", ()), *given.get("maximize", ())]) > 1 or isinstance(
+        given.get("sampler"), PBT
+    ):
+        arguments.pop("score", None)
     return arguments | given
 
 

@@ -170,7 +170,7 @@ class RunningAttempt:
             self._answer(heard.slot, report.get("id"), {"stop": True})
             return
         self._log(fact)
-        if policy.judges and not self.told and "advisory" not in report:
+        if policy.judges and self.trial.first is self.trial and not self.told and "advisory" not in report:
             self._out.add(
                 Judge(
                     lambda: Judged(heard, policy.judge(self.trial, report["row"], "checkpoint" in report)),
@@ -338,8 +338,9 @@ class RunningAttempt:
             self._out.consult(lambda: _suggested(self._about, name, distribution, work), policy.slow)
 
     def suggested(self, event: Suggested) -> None:
-        is_new = event.name not in self._state.definition.space.params and event.name not in self.trial.notes(
-            "suggested"
+        is_new = (
+            event.name not in self._state.definition.full_space.params
+            and event.name not in self.trial.notes("suggested")
         )
         if event.error is None and is_new:
             value = {"value": event.value, "distribution": event.distribution}

@@ -84,7 +84,15 @@ def ending(
         began_fresh: Whether it had a whole job's time.
     """
     definition, attempt = state.definition, trial.attempts[-1]
-    metrics = trial.metrics | outcome.get("result", {})
+    best, result = trial.best(), outcome.get("result", {})
+    if best:  # What it returns or sums up is often just its last report again.
+        last = {name: value for row in trial.history for name, value in row.items()}
+        result = {
+            k: v
+            for k, v in result.items()
+            if k not in last or (v != last[k] and (v == v or last[k] == last[k]))
+        }
+    metrics = trial.metrics | result
     how: str = outcome["state"]
     cause = outcome.get("cause", told or "interrupted")
     if attempt.verdict and not ran_to_its_end(outcome):
@@ -99,6 +107,10 @@ def ending(
         about["saved"] = bool(attempt.checkpoints)
         if new != "waiting":
             about.update({"metrics": metrics, "reports": len(attempt.rows)})
+        if new != "waiting" and best:
+            about.update({"best_step": best[0], "best": best[1]} if best[1] else {"best_step": best[0]})
+        if new == "complete" and trial.first is trial and trial.attempts[0].claim.get("holds"):
+            about["releases"] = True
         if why == "lost":  # Its driver may be about to commit another checkpoint, and delete the one before.
             about.pop("reports", None)
         if new == "complete" and attempt.rows:

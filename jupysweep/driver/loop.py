@@ -10,7 +10,7 @@ import os
 import pickle
 import queue
 import time
-from typing import assert_never
+from typing import Any, assert_never
 
 from jupysweep.clusters.events import Noted
 from jupysweep.disk import patient
@@ -24,6 +24,7 @@ from jupysweep.driver.orders import Home
 from jupysweep.driver.starting import AgentScope
 from jupysweep.record import checkpoints, presence
 from jupysweep.record.entries import Departure
+from jupysweep.record.folder import Folder
 from jupysweep.record.state import State
 from jupysweep.record.store import Store
 from jupysweep.search.choosing import policy_for
@@ -79,9 +80,7 @@ class Driver:
 
     def _policy_for(self, state: State) -> Policy:
         folder = self._store.folder
-        return policy_for(
-            state, folder.id, lambda file: pickle.loads((folder.code / file).read_bytes()), self._scope.shard
-        )
+        return policy_for(state, folder.id, functools.partial(_load, folder), self._scope.shard)
 
     def _drive(self) -> None:
         for _ in range(
@@ -94,7 +93,12 @@ class Driver:
                 self._handle(failure(error))
 
     def _turn(self) -> None:
-        wait_s, self._wait_s = self._wait_s, TURN_S
+        idle_s = (
+            min((time.monotonic() - self._steered_at) / 20, presence.HEARTBEAT_S / 20)
+            if self._scope.agent
+            else 0
+        )
+        wait_s, self._wait_s = self._wait_s, max(TURN_S, idle_s)
         with contextlib.suppress(queue.Empty):
             self._handle(self._inbox.get(timeout=wait_s))
             for _ in range(self._inbox.qsize()):
@@ -216,3 +220,8 @@ class Driver:
             self._read("all")  # For all that they wrote.
         for name in dead:
             self._machine.handle(ev.DriverDied(name), time.monotonic())
+
+
+def _load(folder: Folder, name: str) -> Any:
+    data = (folder.code / name).read_bytes()
+    return json.loads(data) if name.endswith(".json") else pickle.loads(data)

@@ -270,7 +270,7 @@ class Machine:
         # A trial that waits goes first, and a failure may mean that nothing does.
         heeded = self._policy.learns or self._state.definition.target is not None
         ends_first = any(
-            heeded or end["state"] not in ("complete", "pruned") or "halts" in end or "code" in end
+            heeded or end["state"] not in ("complete", "pruned") or end.keys() & {"halts", "code", "releases"}
             for end in ends
         )
         claims = []
@@ -326,7 +326,7 @@ class Machine:
 
     def _launch(self, claim: Claim, gang: list[ev.Slot], now: float) -> None:
         state, trial = self._state, self._state.trials[claim["trial"]]
-        orders = orders_for(self._home, state, trial, gang, self._policy.judges)
+        orders = orders_for(self._home, state, trial, gang, self._policy.judges and trial.first is trial)
         attempt = RunningAttempt(state, self._out, self.slots, trial, gang, orders, now)
         self.attempts |= {slot.name: attempt for slot in gang}
 
@@ -338,7 +338,7 @@ class Machine:
             self._out.log({"op": "problem", "key": "limit", "text": text, "time": attempt.ended_at})
         self._forget(attempt)
         attempt.ended(now)
-        if not self._closed and (tell := policy.tell(attempt.trial)):
+        if not self._closed and (tell := policy.tell(attempt.trial.first)):
             self._out.consult(lambda: tell() or ev.Told(), policy.slow)
         if error := policy.fault(attempt.trial):
             self._leave({"outcome": "failed", "error": error}, now)

@@ -29,14 +29,14 @@ def orders_for(home: Home, state: State, trial: TrialRecord, gang: list[Slot], j
     definition = state.definition
     claim, resources = trial.attempts[-1].claim, definition.resources
     number, attempt = trial.number, claim["attempt"]
-    code, call, script = _code(state, home), _call(definition, trial, judged), _script(definition, trial)
+    code, call, script = _code(state, home), call_of(definition, trial, judged), _script(definition, trial)
     return [
         {
             "trial": number,
             "attempt": attempt,
             "run_id": layout.run_id(home.id, number),
             "timeout_s": definition.trial_timeout,
-            "seed": _seed(code["seed"], number, *[trial.failures] * bool(trial.failures)),
+            "seed": seed_of(definition, home.id, trial),
             "has_worked": code["version"] in state.working_code,
             "code": code,
             "call": call,
@@ -67,6 +67,17 @@ def orders_for(home: Home, state: State, trial: TrialRecord, gang: list[Slot], j
     ]
 
 
+def seed_of(definition: Definition, sweep_id: str, trial: TrialRecord, ran: bool = False) -> int:
+    """For the global generators of its next attempt, or of the last that it `ran`.
+
+    A sweep that is made from another must not meet that one's luck again.
+    """
+    failures = trial.failures - (ran and trial.cause == "failed")
+    origin = definition.origin or {}
+    apart = [*[failures] * (failures > 0), *filter(None, [origin.get("salt")])]
+    return int(origin.get("trial_seed", _seed(_seed(definition.seeded_by(sweep_id)), trial.number, *apart)))
+
+
 def _seed(*key: object) -> int:
     return int(unit(*key) * 2**32)
 
@@ -95,11 +106,14 @@ def _code(state: State, home: Home) -> Code:
     }
 
 
-def _call(definition: Definition, trial: TrialRecord, judged: bool) -> Call:
-    objective, space, params = definition.objective, definition.space, trial.params
+def call_of(definition: Definition, trial: TrialRecord, judged: bool) -> Call:
+    objective, space, params = definition.objective, definition.full_space, trial.params
     special, asks = objective.special(space), []
     if "trial" in special and "config" not in special and objective.accepts is not None:
-        asks = [k for k in space.flatten(trial.given) if space.paths.get(k, [k])[0] not in objective.accepts]
+        given = trial.given | {name: value for name, value in trial.repeat.items() if name != "seed"}
+        asks = [k for k in space.flatten(given) if space.paths.get(k, [k])[0] not in objective.accepts]
+    if "seed" in trial.repeat and not objective.takes("seed") and not special:
+        del params["seed"]
     made = objects.of_trial(definition.objects, space, params)
     return {
         "params": params,
@@ -116,7 +130,7 @@ def _call(definition: Definition, trial: TrialRecord, judged: bool) -> Call:
 
 
 def _script(definition: Definition, trial: TrialRecord) -> Script | None:
-    items, space = definition.objective.command, definition.space
+    items, space = definition.objective.command, definition.full_space
     if items is None:
         return None
     fixed = space.params.keys() - command.varying(space)
@@ -124,7 +138,7 @@ def _script(definition: Definition, trial: TrialRecord) -> Script | None:
         "command": items,
         "optional": sorted(space.conditional),
         "unpassed": command.unpassed(
-            items, [label for label in space.flatten(trial.given) if label not in fixed]
+            items, [label for label in space.flatten(trial.given | trial.repeat) if label not in fixed]
         ),
         "needs_metric": definition.needs_metric,
         "guarded": definition.objective.guarded,

@@ -61,12 +61,30 @@ class Starter:
 
     def startable(self, policy: Policy, now: float) -> int:
         """How many trials this driver could start, given slots."""
-        return int(min(self._room(now), len(self._waiting()) + self._new(policy)))
+        return int(min(self._room(now), self._wanted(policy)))
+
+    def _wanted(self, policy: Policy) -> float:
+        waiting, size = self._waiting(), 1 if self._holds else len(self._state.definition.repeat_points)
+        unclaimed = sum(not trial.repeats for trial in waiting) if size > 1 else 0
+        return len(waiting) - unclaimed + size * (unclaimed + self._new(policy))
+
+    @property
+    def _holds(self) -> bool:
+        """Whether a candidate's other repeats wait for its first: for its verdict, or for what it suggests."""
+        definition = self._state.definition
+        return (
+            bool(definition.repeats)
+            and (
+                definition.pruner not in (None, {"name": "none"})
+                or "trial" in definition.objective.special(definition.space)
+            )
+            and (definition.origin or {}).get("how") not in ("confirm", "ablate", "rerun")
+        )
 
     def propose(self, policy: Policy, now: float) -> bool:
         """Ask the sampler for what the free slots are to run, unless that is known. Returns whether it did."""
         waiting = next(iter(self._waiting()), None)
-        if self._proposal or (waiting and waiting.attempts) or not (count := self.startable(policy, now)):
+        if self._proposal or (waiting and _is_ready(waiting)) or not (count := self.startable(policy, now)):
             return False
         nodes = self._state.definition.resources.nodes
         if not self._slots.pick(nodes, now):
@@ -74,7 +92,9 @@ class Starter:
         work = (
             policy.complete(waiting)
             if waiting
-            else policy.propose(min(count, len(self._slots.free) // nodes))
+            else policy.propose(
+                1 if self._state.definition.repeats else min(count, len(self._slots.free) // nodes)
+            )
         )
         self._proposal = _Proposal(waiting.number if waiting else len(self._state.trials), waiting is None)
         self._out.consult(lambda: _proposed(work), policy.slow)
@@ -110,14 +130,14 @@ class Starter:
     def _next(self, policy: Policy) -> list[tuple[int, Start]]:
         state, proposal = self._state, self._proposal
         if proposal is None:
-            resumed = [trial for trial in self._waiting()[: len(self._slots.free)] if trial.attempts]
+            resumed = [trial for trial in self._waiting()[: len(self._slots.free)] if _is_ready(trial)]
             return [(trial.number, _resumption(trial)) for trial in resumed]
         if proposal.starts is None or not policy.is_current:
             return []
         if not proposal.is_new:
             trial = state.trials[proposal.number]
             return (
-                [(trial.number, proposal.starts[0])]
+                [(trial.number, proposal.starts[0] | (trial.inherited or {}))]
                 if trial.state == "waiting" and not trial.attempts
                 else []
             )
@@ -140,7 +160,7 @@ class Starter:
 
     def _waiting(self) -> list[TrialRecord]:
         trials = (self._state.trials[number] for number in sorted(self._state.waiting))
-        return [trial for trial in trials if self._scope.tag is None or self._scope.tag in trial.tags]
+        return [t for t in trials if (self._scope.tag is None or self._scope.tag in t.tags) and not t.is_held]
 
     def _claim(self, number: int, attempt: int, start: Start, gang: list[Slot]) -> Claim:
         definition = self._state.definition
@@ -158,6 +178,9 @@ class Starter:
             "epoch": self._state.epoch,
             "git": definition.objective.git,
         }
+        if definition.repeats and not attempt and "repeat" not in start:
+            own, *others = definition.repeat_points
+            claim.update({"repeat": own, "repeats": others, "holds": self._holds})
         return claim | cast(Claim, start)
 
 
@@ -168,8 +191,15 @@ def _proposed(work: Callable[[], list[Start]]) -> Proposed:
         raise SweepError(f"The sampler failed.\n{traceback.format_exc()}") from None
 
 
+def _is_ready(trial: TrialRecord) -> bool:
+    """Whether its parameters are settled."""
+    return bool(trial.attempts or trial.repeats)
+
+
 def _resumption(trial: TrialRecord) -> Start:
     """What a new attempt carries over. Its claim fixes this, whatever an earlier attempt may yet say."""
+    if not trial.attempts:
+        return {"repeat": trial.repeat, "notes": {"suggested": trial.first.notes("suggested")}}
     kept, checkpoint = trial.restart
     notes = {kind: found for kind in _CARRIED if (found := trial.notes(kind))}
     if not trial.starts_afresh:

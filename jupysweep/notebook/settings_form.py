@@ -8,7 +8,7 @@ from jupysweep.cli import options
 from jupysweep.clusters.slurm import commands as slurm
 from jupysweep.errors import BadInput
 from jupysweep.notebook import guessing, widgets
-from jupysweep.spec.definition import PRUNERS, SAMPLERS
+from jupysweep.spec.definition import PRUNERS, SAMPLERS, SCORES
 from jupysweep.spec.places import PLACES, Local, Place, Slurm
 from jupysweep.spec.resources import Resources
 from jupysweep.spec.text import read_value
@@ -63,8 +63,13 @@ class SettingsForm:
                 110,
             ),
         }
+        goal |= {
+            "score": ("Score", widgets.menu("score", SCORES), 70),
+            "repeats": ("Repeats", widgets.entry("repeats", "", "1"), 70),
+            "where": ("Only where", widgets.entry("where", "", "anywhere"), 150),
+        }
         size = {
-            "gpus": ("GPUs a trial", widgets.entry("gpus", "", "0"), 80),
+            "gpus": ("GPUs a trial", widgets.entry("gpus", "", "automatic"), 80),
             "cpus": ("CPUs a trial", widgets.entry("cpus", "", "1"), 80),
             "memory": ("Memory", widgets.entry("memory", "", "default"), 80),
             "ranks": ("Ranks a node", widgets.entry("ranks", "", "1"), 80),
@@ -104,6 +109,8 @@ class SettingsForm:
         kinds = [kind for kind in _PLACES if rest.get(kind)]
         texts = {"place": kinds[0]} if kinds else {}
         rest = {name: value for name, value in rest.items() if name not in _PLACES or name in _OF_PLACES}
+        rest |= {"repeats": " ".join(rest["repeats"])} if "repeats" in rest else {}
+        rest |= {"include": ",".join(rest["include"])} if "include" in rest else {}
         goals = [verb for verb in ("minimize", "maximize") if verb in rest]
         if len(goals) == 1:
             texts |= {"direction": goals[0], "metric": ", ".join(rest.pop(goals[0]))}
@@ -148,6 +155,7 @@ class SettingsForm:
 def _values(texts: dict[str, str], more: Json) -> Json:
     """What is typed, as the values of the command line's options."""
     values: Json = {name: read_value(text) if name in _NUMBERS else text for name, text in texts.items()}
+    values.pop("score") if texts["score"] == "last" else None
     if "metric" in values and not more.keys() & {"minimize", "maximize"}:
         names = [name.strip() for name in values["metric"].split(",")]
         values[texts["direction"]] = names if len(names) > 1 else names[0]

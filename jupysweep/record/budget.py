@@ -2,6 +2,7 @@
 
 import math
 
+from jupysweep.record import candidates
 from jupysweep.record.state import State
 from jupysweep.record.trials import FINAL
 
@@ -12,12 +13,12 @@ MAX_MISTAKES = 2  # Failures that point at the sweep's definition, and not at th
 def points(state: State) -> int | None:
     """How many distinct points there are to try, if that is known and finite."""
     space = state.definition.space
-    return space.size if space.params and not state.suggests else None
+    return (state.definition.allowed or space.size) if space.params and not state.suggests else None
 
 
 def new_trials(state: State) -> float:
-    """How many more trials `trials` allows."""
-    return max(0, (state.definition.trials or math.inf) - len(state.current))
+    """How many more candidates `trials` allows."""
+    return max(0, (state.definition.trials or math.inf) - len(state.current) + state.repeated)
 
 
 def planned(state: State) -> int | None:
@@ -26,7 +27,7 @@ def planned(state: State) -> int | None:
     if pbt:
         limit = pbt.population * math.ceil(pbt.steps / pbt.interval)
     known = [each for each in (state.definition.trials, limit) if each is not None]
-    return max(min(known), len(state.current)) if known else None
+    return max(min(known) * len(state.definition.repeat_points), len(state.current)) if known else None
 
 
 def most_at_once(state: State) -> float:
@@ -34,7 +35,9 @@ def most_at_once(state: State) -> float:
     definition = state.definition
     untried = (points(state) or math.inf) - len(state.drawn)
     unfinished = len(state.current) - sum(state.counts[name] for name in FINAL)
-    left = max(0, min(new_trials(state), math.inf if definition.pbt else untried)) + unfinished
+    unclaimed = sum(not state.trials[number].repeats for number in state.waiting) if definition.repeats else 0
+    new = max(0, min(new_trials(state), math.inf if definition.pbt else untried))
+    left = (new + unclaimed) * len(definition.repeat_points) - unclaimed + unfinished
     left = min(left, definition.pbt.population) if definition.pbt else left
     return min(left, definition.concurrency or math.inf)
 
@@ -46,10 +49,9 @@ def is_spent(state: State) -> bool:
 def is_satisfied(state: State) -> bool:
     """Whether a trial has reached the target, or has stopped its study."""
     target = state.definition.target
-    reached = (
-        target is not None and state.best and state.score(state.best) <= state.definition.signs[0] * target
-    )
-    return bool(reached or state.halted)
+    if target is None or state.best is None:
+        return state.halted
+    return state.halted or candidates.rank(state, state.best) <= (False, state.definition.signs[0] * target)
 
 
 def room(state: State) -> float:
@@ -59,16 +61,23 @@ def room(state: State) -> float:
     return max(0, (state.definition.concurrency or math.inf) - len(state.running))
 
 
+def all_failed(state: State) -> bool:
+    """A repeat that was held for one that failed is stopped."""
+    held = sum(trial.is_held for trial in state.current) if state.counts["stopped"] and state.repeated else 0
+    return 0 < state.counts["failed"] >= len(state.current) - held
+
+
 def why_hopeless(state: State, at_rest: bool = False) -> str | None:
     """Why nothing more should be spent: failures that look like a mistake, and not like bad parameters."""
     failed, works = state.failed_since_start, state.definition.objective.version in state.working_code
     mend = "Mend the cause. Then call retry_failed(), or `jupysweep retry`, and run the sweep again under its name."
-    if at_rest and 0 < state.counts["failed"] == len(state.current):
-        return f"Every trial failed. {mend} Trial {state.current[-1].number}:\n{state.current[-1].error}"
+    if at_rest and all_failed(state):
+        last = next(trial for trial in reversed(state.current) if trial.state == "failed")
+        return f"Every trial failed. {mend} Trial {last.number}:\n{last.error}"
     if not failed or (works and state.counts["complete"]):
         return None
-    mistaken = [trial for trial in failed if trial.is_drawn and trial.end and trial.end.get("mistake")]
-    silent = [trial for trial in failed if trial.is_drawn and trial.cause == "no metric"]
+    mistaken = [trial for trial in failed if trial.first.is_drawn and trial.end and trial.end.get("mistake")]
+    silent = [trial for trial in failed if trial.first.is_drawn and trial.cause == "no metric"]
     unheard = not all(name in state.metric_names for name in state.definition.metrics)
     if len(mistaken) >= MAX_MISTAKES or (unheard and len(silent) >= MAX_FRUITLESS):
         last = (mistaken or silent)[-1]

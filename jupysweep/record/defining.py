@@ -117,6 +117,14 @@ def _entries(state: State, given: Json, snapshot: Snapshot, name: str) -> list[E
             f"sweep {name!r} exists to {state.definition.goal}, and cannot {merged.goal}. "
             "Give the new sweep another name."
         )
+    for setting in ("score", "repeats") if any(trial.attempts for trial in state.trials) else ():
+        if (before := getattr(state.definition, setting)) != getattr(merged, setting):
+            raise BadInput(
+                f"sweep {name!r} has trials with {setting}={before or None!r}, which cannot be ranked with others. "
+                f"Keep that, or give the new sweep another name."
+                + " confirm() runs the best again."
+                * (setting == "repeats")
+            )
     merged.check()
     entries: list[Entry] = [{"op": "define", "given": given, "set": changes}] if changes else []
     # A retry takes the edits that come after it too; and of format 1 nothing says whether the code is the same.
@@ -150,7 +158,8 @@ def _labelled(root: Path, label: str, given: Json) -> Path:
     for number in itertools.count(1):
         path = root / (label if number == 1 else f"{label}-{number}")
         before = Store(Folder(path)).state.given if is_sweep(path) else {}
-        same = ("space", "minimize", "maximize", "sampler", "pruner")
+        before = before and {"score": "last", "repeats": {}} | before
+        same = ("space", "minimize", "maximize", "sampler", "pruner", "score", "repeats")
         if not before or (
             all(_same(before[key], given[key]) for key in same)
             and before["objective"]["command"] == given["objective"]["command"]
@@ -171,7 +180,11 @@ def _unnamed(root: Path, given: Json, snapshot: Snapshot) -> Path:
         live = bool(live_drivers(store.folder, state))
         if (
             state.drivers
-            and all(_same(value, _as_given(state, key)) for key, value in given.items() if key != "objective")
+            and all(
+                _same(value, _as_given(state, key))
+                for key, value in given.items()
+                if key not in ("objective", "note")
+            )
             and edits.version_of(state, snapshot) in state.family
             and status(state, live) not in ("finished", "failed")
         ):

@@ -21,6 +21,7 @@ class Define(_Entry):
     op: Literal["define"]
     given: Json
     set: Json
+    place: NotRequired[Json | None]  # Where the sweep that it was made from ran.
 
 
 class Update(_Entry):
@@ -41,6 +42,7 @@ class Enqueue(_Entry):
     op: Literal["enqueue"]
     params: Json
     tags: list[str]
+    start: NotRequired["Start"]
 
 
 class Retry(_Entry):
@@ -138,6 +140,11 @@ class Start(TypedDict, total=False):
     lineage: Lineage
     checkpoint: str | None
     kept: int  # How many rows of earlier attempts lead up to the checkpoint.
+    step: int  # That of a checkpoint from another sweep.
+    repeat: Json  # With repeats, its own values of those.
+    repeats: list[Json]  # Those of its candidate's other trials, which this entry adds after it.
+    holds: bool  # They wait until it is complete.
+    candidate: int  # Of one that was merged in, its candidate's first trial.
     hints: Json  # What to answer an Optuna objective's suggestions with, where they allow it.
     afresh: bool  # Nothing of its earlier attempts counts.
     origin: str  # What names it in the folder that it was merged from.
@@ -173,6 +180,9 @@ class End(_Entry):
     metrics: NotRequired[Json]
     reports: NotRequired[int]
     last_step: NotRequired[int]
+    best_step: NotRequired[int]
+    best: NotRequired[str]  # That step's checkpoint.
+    releases: NotRequired[bool]  # Its candidate's other trials can now start, from its facts.
     error: NotRequired[str]
     words: NotRequired[str]  # Why it was interrupted.
     mistake: NotRequired[bool]  # The failure points at the sweep's definition, and not at its parameters.

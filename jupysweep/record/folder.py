@@ -6,6 +6,7 @@ import contextlib
 import json
 import math
 import os
+import re
 import secrets
 import time
 from pathlib import Path
@@ -49,7 +50,14 @@ def is_sweep(path: Path) -> bool:
 
 
 def sweeps_in(root: Path) -> list[Path]:
-    return sorted(filter(is_sweep, root.glob("*/")))
+    """In natural order: `run-2` comes before `run-10`."""
+
+    def key(path: Path) -> list[Any]:
+        return [
+            int(part) if n % 2 else part for n, part in enumerate(re.split(r"([0-9]+)", path.name.casefold()))
+        ]
+
+    return sorted(filter(is_sweep, root.glob("*/")), key=key)
 
 
 def hide_from_git(folder: Path) -> None:
@@ -167,6 +175,12 @@ class Folder:
                     continue
                 (self.code / name).unlink()
             publish(self.code / name, data, private=True)
+
+    def load_code(self, name: str) -> Any:
+        from jupysweep.spec.code.pickles import load_code
+
+        with (self.code / name).open("rb") as file:
+            return load_code(file)
 
     def run_id(self, number: int) -> str:
         return layout.run_id(self.id, number)

@@ -38,12 +38,16 @@ def merge_into(target: Store, sources: list[Store]) -> int:
         names = [sorted(each.state.definition.space.params) for each in (source, target)]
         if names[0] != names[1]:
             raise BadInput(f"{source.folder.path} is a sweep of {names[0]}, not of {names[1]}. Leave it out.")
+        for name in ("score", "repeats"):
+            if getattr(source.state.definition, name) != getattr(target.state.definition, name):
+                raise BadInput(f"{source.folder.path} was run with another `{name}`. Leave it out.")
     return sum(_merge_one(target, source) for source in sources)
 
 
 def _merge_one(target: Store, source: Store) -> int:
-    known = {_origin(trial) for trial in target.state.trials if trial.attempts}
+    known = {_origin(trial): trial.number for trial in target.state.trials if trial.attempts}
     new = [t for t in source.state.trials if t.state in FINAL and t.attempts and _origin(t) not in known]
+    new = [t for t in new if t.first.state in FINAL]
     codes = {code: _code_here(target.state, source.state, code) for code in {trial.code for trial in new}}
     if foreign := [trial for trial in new if codes[trial.code] not in target.state.family]:
         warnings.warn(
@@ -60,7 +64,7 @@ def _merge_one(target: Store, source: Store) -> int:
             stacklevel=2,
         )
         numbers = {trial.number for trial in repeated}
-        new = [trial for trial in new if trial.number not in numbers]
+        new = [trial for trial in new if trial.first.number not in numbers]
     if not new:
         return 0
     target.folder.prepare()
@@ -74,6 +78,14 @@ def _merge_one(target: Store, source: Store) -> int:
         counts = codes[trial.code] in target.state.family
         checkpoint = _copy_files(target.folder.path / f".merge-{driver}", source, trial, number)
         claim, end = _as_one_attempt(trial, number, driver, checkpoint, shared_epoch if counts else None)
+        known[_origin(trial)] = number
+        claim.update(
+            {"repeat": trial.repeat, "candidate": known[_origin(trial.first)]} if trial.repeats else {}
+        )
+        if "best" in end:
+            end["best"] = layout.checkpoints(number) + end["best"].removeprefix(
+                layout.checkpoints(trial.number)
+            )
         entries += [claim | {"code": codes[trial.code], "foreign": not counts}, end]
     # The files take their trials' numbers only once one entry has claimed those.
     publish(target.folder.facts(driver), "".join(json.dumps(fact) + "\n" for fact in facts).encode())
@@ -101,6 +113,7 @@ def _as_one_attempt(
     assert trial.end is not None
     claim, end, drawn = trial.attempts[-1].claim.copy(), trial.end.copy(), trial.attempts[0].claim
     claim.pop("draw", None), claim.pop("kept", None), claim.pop("lineage", None)
+    claim.pop("repeats", None), claim.pop("holds", None), end.pop("releases", None)
     if "draw" in drawn and drawn["epoch"] == shared_epoch:
         claim["draw"] = drawn["draw"]  # So that going on here does not make it again.
     claim["notes"] = {kind: trial.notes(kind) for kind in get_args(NoteKind)}

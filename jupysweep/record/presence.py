@@ -110,5 +110,5 @@ def status(state: State, driven: bool) -> str:
     if state.outcome in ("finished", "failed"):
         return state.outcome
     if budget.is_spent(state):
-        return "failed" if state.counts["failed"] == len(state.current) else "finished"
+        return "failed" if budget.all_failed(state) else "finished"
     return "paused" if state.paused else "idle"

@@ -12,10 +12,11 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any, assert_never
 
-from jupysweep.record import entries, facts
+from jupysweep.record import candidates, entries, facts
 from jupysweep.record.entries import Entry, Outcome, TrialState
 from jupysweep.record.facts import About, Fact
 from jupysweep.record.hardware import Hardware
+from jupysweep.record.scoring import Goal
 from jupysweep.record.sharing import SharedFile
 from jupysweep.record.trials import Attempt, TrialRecord
 from jupysweep.record.versions import Versions
@@ -90,7 +91,11 @@ class State:
         self.epoch = 0  # Rises when the space, the sampler or the seed changes.
         self.draws = 0  # Trials that a sampler made.
         self.drawn: set[int] = set()  # Their numbers, which start afresh in each epoch. Shards leave gaps.
-        self.best: TrialRecord | None = None  # By the first objective.
+        self.best: TrialRecord | None = None  # The best candidate's median trial, by the first objective.
+        self.ties = 0  # Other candidates that are as good.
+        self.goal = Goal()
+        self.created = 0.0
+        self.repeated = 0  # Current trials that are not their candidates' first.
         self.failed_since_start: list[TrialRecord] = []
         self.working_code: set[str] = set()  # Versions that have given a report or a result.
         self.metric_names: dict[str, None] = {}
@@ -109,7 +114,8 @@ class State:
         self._entries += 1
         match entry["op"]:
             case "define":
-                self.given = entry["given"]
+                self.given, self.place = entry["given"], entry.get("place", self.place)
+                self.created = self.created or entry.get("time", 0)
                 self._update(entry["set"])
             case "update":
                 self._update(entry["set"])
@@ -122,8 +128,7 @@ class State:
             case "ask_stack":
                 self.stack_requests.append(entry["trial"])
             case "enqueue":
-                self._add(entry["params"]).tags = entry["tags"]
-                self._more_work()
+                self._enqueue(entry)
             case "retry":
                 self._retry(entry)
             case "keep":
@@ -203,16 +208,19 @@ class State:
         self.sizing += bool(before) and _size(definition) != _size(self.definition)
         self.definition = dataclasses.replace(definition, objective=self._located(definition.objective))
         self.settings = self.settings | changes
+        vars(self.goal).update(
+            name=definition.metrics[0], sign=definition.signs[0], is_best=definition.score == "best"
+        )
         if "objective" in changes:
             self.versions.define(objective := self.definition.objective)
             if objective.parts is None and before:
                 self.versions.join([before, objective.version])
         if "objective" in new and before:
             self._recount()
-        if new & {"space", "sampler", "seed"}:
+        if new & {"space", "sampler", "seed", "where"}:
             self.epoch += 1
             self.drawn = set()
-        if new & {"space", "sampler", "trials", "target"}:
+        if new & {"space", "sampler", "trials", "target", "where"}:
             self._more_work()
         if new & {"objective", "objects"}:
             self.failed_since_start = []
@@ -226,14 +234,15 @@ class State:
         """Work out anew all that depends on which results stand."""
         for trial in self.trials:
             if trial.state == "waiting" and not trial.attempts:
-                trial.code = self.definition.objective.version
+                trial.code = trial.first.code if trial.repeats else self.definition.objective.version
             trial.is_earlier = trial.code not in self.family
         before, self.current = self.current, [trial for trial in self.trials if not trial.is_earlier]
         self.counts = Counter(trial.state for trial in self.current)
         self.waiting = {trial.number for trial in self.current if trial.state == "waiting"}
         claims = (trial.attempts[0].claim for trial in self.current if trial.is_drawn)
         self.drawn = {claim["draw"] for claim in claims if claim["epoch"] == self.epoch}
-        self.best = min(filter(self.may_be_best, self.current), key=self.score, default=None)
+        self.repeated = sum(trial.first is not trial for trial in self.current)
+        self._find_best()
         ends = (trial.end for trial in self.current if trial.state == "complete")
         self.last_steps = {end["last_step"] for end in ends if end and "last_step" in end}
         self.generation += 1
@@ -256,6 +265,11 @@ class State:
             file.add((about["trial"], about["attempt"]), kind, digest)
             if file.readers and len(file.writers) + len(file.mixers) > 1:
                 self.contested.add(path)
+
+    def _enqueue(self, entry: entries.Enqueue) -> None:
+        trial = self._add(entry["params"])
+        trial.tags, trial.inherited = entry["tags"], entry.get("start")
+        self._more_work()
 
     def _stop(self) -> None:
         self.paused = False
@@ -319,12 +333,26 @@ class State:
         attempt.claim, attempt.began = entry, self._entries
         self._heard(entry["driver"], entry["time"])
         trial.attempts.append(attempt)
+        self._group(trial, entry)
         self._move(trial, "running")
         if "draw" in entry:
             self.draws += 1
             self.drawn.add(entry["draw"])
         if attempt.rows:
             self.working_code.add(entry["code"])
+
+    def _group(self, trial: TrialRecord, entry: entries.Claim) -> None:
+        trial.repeat = entry.get("repeat", trial.repeat)
+        if "repeat" not in entry or trial.repeats:
+            return
+        first = self.trials[entry.get("candidate", trial.number)]
+        others = [self._add(trial.given, trial.code) for _ in entry.get("repeats", ())]
+        for other, repeat in zip(others, entry.get("repeats", ()), strict=True):
+            other.repeat, other.tags = repeat, trial.tags
+        for each in (trial, *others):
+            each.repeats = first.repeats
+            each.repeats.append(each)
+            self.repeated += each is not first and not each.is_earlier
 
     def _end(self, entry: entries.End) -> None:
         trial = self.trials[entry["trial"]]
@@ -353,9 +381,23 @@ class State:
             self.failed_since_start.append(trial)
         elif trial.state in ("complete", "pruned"):
             self.working_code.add(attempt.claim["code"])
-        better = self.has_result(trial) and (self.best is None or self.score(trial) < self.score(self.best))
-        if better and self.may_be_best(trial):
-            self.best = trial
+        if self.best and self.best.first is trial.first:
+            self._find_best()
+        elif self.is_sound(trial):
+            self._consider(trial)
+
+    def _find_best(self) -> None:
+        self.best, self.ties = None, 0
+        for trial in self.current:
+            if trial.first is trial and candidates.results(self, trial):
+                self._consider(trial)
+
+    def _consider(self, trial: TrialRecord) -> None:
+        own, best = candidates.rank(self, trial), candidates.rank(self, self.best) if self.best else None
+        if best is None or own < best:
+            self.best, self.ties = candidates.median(self, trial), 0
+        elif own == best and not own[0]:
+            self.ties += 1
 
     def _report(self, driver: str, fact: facts.Report) -> None:
         attempt = self._attempt(driver, fact)
@@ -371,15 +413,17 @@ class State:
         self._attempt(driver, fact).notes.setdefault(fact["kind"], {})[fact["key"]] = fact["value"]
         self.suggests = self.suggests or fact["kind"] == "suggested"
         if self.best and self.best.number == fact["trial"] and not self.may_be_best(self.best):
-            self.best = min(filter(self.may_be_best, self.current), key=self.score, default=None)
+            self._find_best()
         self.changed.add(fact["trial"])
 
     def has_result(self, trial: TrialRecord) -> bool:
         return trial.state == "complete" and self.definition.metrics[0] in trial.metrics
 
+    def is_sound(self, trial: TrialRecord) -> bool:
+        return self.has_result(trial) and all(x <= 0 for each in trial.constraints.values() for x in each)
+
     def may_be_best(self, trial: TrialRecord) -> bool:
-        stands = self.has_result(trial) and not trial.is_earlier
-        return stands and all(x <= 0 for each in trial.constraints.values() for x in each)
+        return not trial.is_earlier and self.is_sound(trial)
 
     def score(self, trial: TrialRecord) -> Any:
         """A complete trial's first objective, signed so that lower is better."""
@@ -391,7 +435,9 @@ class State:
 
     def _add(self, params: Json, code: str | None = None) -> TrialRecord:
         code = code or self.definition.objective.version
-        trial = TrialRecord(len(self.trials), params, code, is_earlier=code not in self.family)
+        trial = TrialRecord(
+            len(self.trials), params, code, is_earlier=code not in self.family, goal=self.goal
+        )
         self.trials.append(trial)
         if not trial.is_earlier:
             self.current.append(trial)
@@ -407,6 +453,15 @@ class State:
         (self.running.add if state == "running" else self.running.discard)(trial.number)
         trial.state = state
         self.changed.add(trial.number)
+        if trial.repeats:
+            self.changed.add(trial.first.number)
+        if trial.repeats and trial.first is trial and trial.attempts[0].claim.get("holds"):
+            # The repeats that wait for it share its fate.
+            fate: TrialState = (
+                "pruned" if state == "pruned" else "stopped" if state in ("failed", "stopped") else "waiting"
+            )
+            for other in (each for each in trial.repeats[1:] if not each.attempts and not each.must_stop):
+                self._move(other, fate)
 
     def _more_work(self) -> None:
         self.halted = False

@@ -78,6 +78,8 @@ def enqueue(state: State, params: Any, tags: Any, pickles: objects.Pickles) -> l
     given = {name: value for name, value in given.items() if name not in space.params or name in space.names}
     given |= {name: value for name, value in space.nest(flat).items() if name in given or value != {}}
     state.definition.objective.check_names(list(given), space)
+    for name in given.keys() & state.definition.repeats.keys():
+        raise BadInput(f"{name!r} is among the repeats, and each is run for what is enqueued. Leave it out.")
     entry: Entry = {"op": "enqueue", "params": given, "tags": [str(plain(tag, "a tag")) for tag in tags]}
     new: Entry = {"op": "update", "set": {"objects": objects.joined(state.definition.objects, table)}}
     return [new, entry] if table else [entry]
@@ -136,5 +138,6 @@ def update(state: State, given: Json, pickles: objects.Pickles) -> list[Entry]:
     if "space" in given:
         table = objects.table_of(Space.of(given["space"]), definition.objective.command is not None, pickles)
         changes |= {"objects": objects.joined(definition.objects, table)} if table else {}
+    changes |= {"allowed": None} if "space" in given and definition.allowed else {}
     Definition.from_json(state.settings | changes).check()
     return [{"op": "update", "set": changes}] if changes else []

@@ -212,4 +212,8 @@ def _go_on(entry: Entry) -> list[int]:
     """The trials that it makes wait for another attempt, which needs all that the last one has said."""
     if entry["op"] == "retry" or entry["op"] == "redo" or entry["op"] == "set_aside":
         return entry["trials"]
-    return [entry["trial"]] if entry["op"] == "end" and entry["state"] == "waiting" else []
+    return (
+        [entry["trial"]]
+        if entry["op"] == "end" and (entry["state"] == "waiting" or "releases" in entry)
+        else []
+    )

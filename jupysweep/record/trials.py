@@ -8,8 +8,9 @@ from dataclasses import dataclass, field
 from typing import Any, cast
 
 from jupysweep.errors import SweepError
-from jupysweep.record.entries import Claim, End, Lineage, NoteKind, TrialState
+from jupysweep.record.entries import Claim, End, Lineage, NoteKind, Start, TrialState
 from jupysweep.record.facts import Row, Verdict
+from jupysweep.record.scoring import Goal
 from jupysweep.spec.values import Json
 
 FINAL = ("complete", "pruned", "stopped", "failed")
@@ -85,7 +86,7 @@ class Attempt:
         return next((each for each in reversed(self.checkpoints) if each[0] <= counted), None)
 
 
-@dataclass(slots=True)
+@dataclass(slots=True, eq=False)
 class TrialRecord:
     number: int
     given: Json  # The parameters that it was enqueued or claimed with.
@@ -99,6 +100,23 @@ class TrialRecord:
     failures: int = 0
     losses: int = 0
     must_stop: bool = False
+    goal: Goal = field(default_factory=Goal)
+    repeat: Json = field(default_factory=dict)  # Its own seed, say.
+    repeats: list[TrialRecord] = field(
+        default_factory=list, repr=False
+    )  # Its candidate's, if that has repeats.
+    inherited: Start | None = None  # What it was enqueued to go on from.
+
+    @property
+    def first(self) -> TrialRecord:
+        """Of its candidate's trials."""
+        return self.repeats[0] if self.repeats else self
+
+    @property
+    def is_held(self) -> bool:
+        """Whether it is a repeat that must wait for the first one's result."""
+        first = self.first
+        return first is not self and first.attempts[0].claim.get("holds", False) and first.state != "complete"
 
     def notes(self, kind: NoteKind) -> Json:
         if not self.attempts:
@@ -108,6 +126,11 @@ class TrialRecord:
 
     @property
     def params(self) -> Json:
+        return self.point | self.repeat
+
+    @property
+    def point(self) -> Json:
+        """Its candidate's parameters."""
         return self.given | {name: each["value"] for name, each in self.notes("suggested").items()}
 
     @property
@@ -143,7 +166,34 @@ class TrialRecord:
     def metrics(self) -> Json:
         if self.state in FINAL and self.end and "metrics" in self.end:
             return self.end["metrics"]
-        return {name: value for row in self.history for name, value in row.items() if name != "step"}
+        rows = self.history
+        if self.scores_best and (best := self.goal.best_row(rows)) is not None:
+            return self.goal.metrics(rows, best)
+        return {name: value for row in rows for name, value in row.items() if name != "step"}
+
+    @property
+    def scores_best(self) -> bool:
+        """A script can choose that for itself, through W&B's `define_metric`."""
+        return self.goal.is_best or (
+            bool(self.attempts) and "score" in self.attempts[-1].notes.get("run", ())
+        )
+
+    def best(self, count: int | None = None) -> tuple[int, str | None] | None:
+        """If it is scored so, the step of the best of its first `count` rows, and that step's checkpoint."""
+        if count is None and self.state in FINAL and self.end and "metrics" in self.end:
+            return (self.end["best_step"], self.end.get("best")) if "best_step" in self.end else None
+        rows = self.history[:count] if self.scores_best else []
+        if (best := self.goal.best_row(rows)) is None:
+            return None
+        saved: dict[int, str] = {}
+        for attempt in self.attempts[self.fresh_from :]:
+            first, kept = attempt.beginning()
+            if attempt.counted():
+                own = ((n - 1, path) for n, path in attempt.checkpoints if first < n <= attempt.counted())
+                saved = {n: path for n, path in saved.items() if n < kept} | {
+                    kept + n - first: p for n, p in own
+                }
+        return rows[best]["step"], next((saved[n] for n in self.goal.span(rows, best) if n in saved), None)
 
     @property
     def restart(self) -> tuple[int, str | None]:
@@ -184,13 +234,17 @@ class TrialRecord:
     @property
     def kept_checkpoints(self) -> list[str]:
         """Those that outlast its attempts, the latest first."""
-        return [path for path in (self.restart[1],) if path]
+        kept, latest = self.restart
+        best = self.best(None if self.state in FINAL else kept)  # Later rows may yet be dropped.
+        resumed = self.best(kept) if self.state in ("failed", "stopped") else None
+        return [path for path in dict.fromkeys((latest, best and best[1], resumed and resumed[1])) if path]
 
     @property
     def restart_step(self) -> int:
         """The step that its last attempt counts on from."""
         kept = self.attempts[-1].claim.get("kept", 0)
-        return int(self.history[kept - 1]["step"]) if kept else self.lineage["start"] if self.lineage else 0
+        start = self.lineage["start"] if self.lineage else self.attempts[0].claim.get("step", 0)
+        return int(self.history[kept - 1]["step"]) if kept else start
 
     @property
     def owner(self) -> str | None:

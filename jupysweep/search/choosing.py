@@ -8,12 +8,19 @@ from jupysweep.search.draw_policy import DrawPolicy
 from jupysweep.search.draws import unit
 from jupysweep.search.pbt import PBTPolicy
 from jupysweep.search.policy import Policy
+from jupysweep.spec.where import Where
 
 
 def policy_for(
     state: State, sweep_id: str, load: Callable[[str], Any], shard: tuple[int, int] = (0, 1)
 ) -> Policy:
     """`load` unpickles a user's sampler or pruner, by its file's name."""
+    definition, policy = state.definition, _chosen(state, sweep_id, load, shard)
+    policy.where = Where(definition.where, definition.space, definition.objects, load)
+    return policy
+
+
+def _chosen(state: State, sweep_id: str, load: Callable[[str], Any], shard: tuple[int, int]) -> Policy:
     definition = state.definition
     name, seed = definition.sampler["name"], (definition.seeded_by(sweep_id), state.epoch)
     if definition.pbt:
@@ -27,5 +34,5 @@ def policy_for(
     from jupysweep.search.study import Study
 
     own = int(unit(seed) * 2**32) if definition.seed is None or state.epoch > 1 else definition.seed
-    study = Study(state, own % 2**32, load)
-    return DrawPolicy(state, seed, study, shard) if draws else OptunaPolicy(state, seed, study)
+    study, warm = Study(state, own % 2**32, load), load(definition.warm["file"]) if definition.warm else []
+    return DrawPolicy(state, seed, study, shard) if draws else OptunaPolicy(state, seed, study, warm)

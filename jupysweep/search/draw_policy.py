@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 from collections.abc import Callable
 from typing import TYPE_CHECKING
@@ -27,18 +28,37 @@ class DrawPolicy(Policy):
         self._is_grid = state.definition.sampler["name"] == "grid"
         self._draws, self._tried = Draws(state.definition.sampler["name"], self._space, seed), Tried(state)
         self._first, self._stride = shard
+        self._ends: dict[int, float] = {}
 
     @property
     def _size(self) -> int | None:
         """How many points there are, if each is to be tried once."""
-        return self._space.size if self._is_grid else budget.points(self._state)
+        return self._space.size if self._is_grid or budget.points(self._state) else None
 
     def available(self) -> float:
+        if self._stride > 1 or self.where:
+            self._first = self._untried(self._first)
         if self._stride == 1:
-            return math.inf if self._size is None else self._size - len(self._tried.points())
-        self._first = self._untried(self._first)
-        limit = min(self._size or math.inf, self._state.definition.trials or math.inf)
+            is_spent = self.where and self._first >= (self._size or math.inf)
+            left = (self._state.definition.allowed or self._size or math.inf) - (
+                len(self._tried.points()) if self._size else 0
+            )
+            return 0 if is_spent else max(left, bool(self.where))
+        limit = min(self._size or math.inf, self._end_of_shards())
         return limit if limit == math.inf else max(0, math.ceil((limit - self._first) / self._stride))
+
+    def _end_of_shards(self) -> float:
+        """The draw before which all shards together have made the sweep's trials."""
+        trials = self._state.definition.trials
+        if trials is None or not self.where:
+            return trials or math.inf
+        if trials not in self._ends:
+            allowed = filter(self._is_allowed, range(self._size) if self._size else itertools.count())
+            self._ends[trials] = next(itertools.islice(allowed, trials, None), math.inf)
+        return self._ends[trials]
+
+    def _is_allowed(self, draw: int) -> bool:
+        return not self.where or self.where.allows(self._draws.point(draw, self._size is not None))
 
     def propose(self, count: int) -> Callable[[], list[Start]]:
         draw = self._first = self._untried(self._first)
@@ -51,8 +71,10 @@ class DrawPolicy(Policy):
 
     def _untried(self, draw: int) -> int:
         """This shard's first draw from here on that nobody has made, and whose point has not been tried."""
-        while draw in self._state.drawn or (
-            draw < (self._size or 0) and canonical(self._draws.point(draw, True)) in self._tried.points()
+        while draw < (self._size or math.inf) and (
+            draw in self._state.drawn
+            or (self._size and canonical(self._draws.point(draw, True)) in self._tried.points())
+            or not self._is_allowed(draw)
         ):
             draw += self._stride
         return draw

@@ -4,10 +4,9 @@ import hashlib
 import itertools
 import math
 import warnings
-from collections.abc import Container, Iterator
+from collections.abc import Callable, Container, Iterator
 from typing import Any
 
-from jupysweep.errors import require
 from jupysweep.spec.space import Space
 from jupysweep.spec.values import Json, canonical
 
@@ -20,12 +19,14 @@ def unit(*key: object) -> float:
     return (int.from_bytes(hashlib.blake2b(repr(key).encode(), digest_size=8).digest()) >> 11) / 2**53
 
 
-def unseen(space: Space, seen: Container[str], quantile: float) -> Json:
+def unseen(
+    space: Space, seen: Container[str], quantile: float, allows: Callable[[Json], bool] = lambda _: True
+) -> Json:
     """The first point of a finite space that is not in `seen`, looking on from a quantile of the way."""
     assert space.size is not None
     start = int(quantile * space.size)
     points = (space.nth((start + offset) % space.size) for offset in range(space.size))
-    return next(point for point in points if canonical(point) not in seen)
+    return next(point for point in points if canonical(point) not in seen and allows(point))
 
 
 class Draws:
@@ -69,7 +70,6 @@ class Draws:
 
     def _sobol_row(self, number: int) -> list[float]:
         if self._sobol is None:
-            require('sampler "qmc"', "scipy")
             from scipy.stats import qmc
 
             dimensions = len(self._dimensions) + _SPARE_DIMENSIONS

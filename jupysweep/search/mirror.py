@@ -5,6 +5,7 @@ import copy
 import datetime
 import functools
 import math
+import statistics
 from collections.abc import Container, Sequence
 from typing import Any, NoReturn
 
@@ -15,6 +16,7 @@ from optuna.trial import FrozenTrial, TrialState, create_trial
 
 from jupysweep.record.state import State
 from jupysweep.record.trials import TrialRecord, without_rungs
+from jupysweep.record.warm import Result
 from jupysweep.search.encoding import Codec, holding
 from jupysweep.spec.values import Json, plain
 
@@ -27,11 +29,27 @@ _distribution = functools.lru_cache(4096)(json_to_distribution)
 
 
 def intermediate_values(trial: TrialRecord, metric: str) -> dict[int, float]:
-    return {row["step"]: float(row[metric]) for row in trial.history if metric in row}
+    """If it is scored by its best, each is the best so far."""
+    values = {row["step"]: float(row[metric]) for row in trial.history if metric in row}
+    if not trial.scores_best:
+        return values
+    best = math.nan
+    for step, value in values.items():
+        values[step] = best = value if math.isnan(best) or trial.goal.sign * (value - best) < 0 else best
+    return values
+
+
+def as_candidate(first: TrialRecord) -> str:
+    states = {each.state for each in first.repeats or [first]}
+    return next(
+        each for each in ("running", "waiting", "failed", "pruned", "stopped", "complete") if each in states
+    )
 
 
 class Mirror(BaseStorage):
-    """A trial's id is its number. Trials are replaced and never changed, so another thread may read them.
+    """A trial's id is its number, and a candidate is its first trial.
+
+    Trials are replaced and never changed, so another thread may read them.
 
     Args:
         is_tpe: To TPE the worst result is a trial pruned before its first step; to other samplers, a complete
@@ -46,6 +64,7 @@ class Mirror(BaseStorage):
         self.trials: list[FrozenTrial] = []
         self.written: collections.deque[tuple[int | None, str, Any]] = collections.deque()
         self.next_id = 0
+        self._warm: list[FrozenTrial] = []
         self._study_attrs: Json = {}
         self._stale = set(range(len(state.trials)))
         self._draft: int | None = None
@@ -61,6 +80,23 @@ class Mirror(BaseStorage):
             self.trials[number : number + 1] = [frozen]
         self._study_attrs = self._study_attrs | self._state.study_attrs
 
+    def learn(self, results: list[Result]) -> None:
+        """Show samplers those of another sweep's results that lie in this space, as if they were its own."""
+        for result in (each for each in results if "scores" in each):
+            point = self._definition.space.point(lambda k, p, r=result: r["point"].get(k, p.at(0.5)))  # type: ignore[misc]
+            known = {k: v for k, v in point.items() if k in self.codecs}
+            if all(k in result["point"] and self.codecs[k].param.contains(v) for k, v in known.items()):
+                frozen = create_trial(
+                    params={k: self.codecs[k].encode(v) for k, v in known.items()},
+                    distributions={k: self.codecs[k].distribution for k in known},
+                    values=[
+                        sign * each
+                        for sign, each in zip(self._definition.signs, result["scores"], strict=True)
+                    ],
+                )
+                frozen.number = frozen._trial_id = -1 - len(self._warm)
+                self._warm.append(frozen)
+
     def open_draft(self) -> int:
         """Add a trial that is not claimed yet, for the sampler to fill in."""
         self._draft = len(self.trials)
@@ -74,7 +110,7 @@ class Mirror(BaseStorage):
 
     def _freeze(self, trial: TrialRecord) -> FrozenTrial:
         definition = self._definition
-        if trial.is_earlier:  # No sampler or pruner looks at a trial that waits.
+        if trial.is_earlier or trial.first is not trial:  # No sampler or pruner looks at a trial that waits.
             blank = create_trial(state=TrialState.WAITING)
             blank.number = blank._trial_id = trial.number
             return blank
@@ -94,17 +130,22 @@ class Mirror(BaseStorage):
             attrs = without_rungs(attrs)
         if trial.number < len(self.trials):
             attrs = self.trials[trial.number].system_attrs | attrs
-        state, values = _STATES.get(trial.state, TrialState.RUNNING), None
+        seen = as_candidate(trial)
+        state, values = _STATES.get(seen, TrialState.RUNNING), None
         steps = intermediate_values(trial, definition.metrics[0]) if len(definition.metrics) == 1 else {}
         # Other samplers model only the parameters that every complete trial has, and draw the rest at random.
         fits = self._is_tpe or self._always <= params.keys()
-        if self._state.has_result(trial) and fits:
-            values = [float(trial.metrics[name]) for name in definition.metrics]
-        elif self._state.has_result(trial):
+        has_result = seen == "complete" and self._state.has_result(trial)
+        if has_result and fits:
+            values = [
+                statistics.fmean(each.metrics[name] for each in trial.repeats or [trial])
+                for name in definition.metrics
+            ]
+        elif has_result:
             state = TrialState.PRUNED
-        elif trial.state == "failed" and not self._is_tpe and fits and self._got_as_far_as_the_best(trial):
+        elif seen == "failed" and not self._is_tpe and fits and self._got_as_far_as_the_best(trial):
             state, steps, values = TrialState.COMPLETE, {}, [sign * math.inf for sign in definition.signs]
-        elif trial.state in ("complete", "failed"):
+        elif seen in ("complete", "failed"):
             state, steps = TrialState.PRUNED, {}
         return FrozenTrial(
             number=trial.number,
@@ -143,6 +184,7 @@ class Mirror(BaseStorage):
         if states == (TrialState.WAITING,):
             return []
         trials = list(self.trials) if states is None else [t for t in self.trials if t.state in states]
+        trials = self._warm + trials if states and TrialState.COMPLETE in states else trials
         return copy.deepcopy(trials) if deepcopy else trials
 
     def set_trial_param(

@@ -6,10 +6,11 @@ from typing import Any
 
 from optuna.distributions import json_to_distribution
 
-from jupysweep.record import budget
+from jupysweep.record import budget, candidates
 from jupysweep.record.entries import Start
 from jupysweep.record.state import State
-from jupysweep.record.trials import TrialRecord
+from jupysweep.record.trials import FINAL, TrialRecord
+from jupysweep.record.warm import Result, leads
 from jupysweep.search.draws import unit, unseen
 from jupysweep.search.encoding import allows
 from jupysweep.search.policy import Policy, Seed
@@ -17,19 +18,27 @@ from jupysweep.search.study import Study
 from jupysweep.search.tried import Tried
 from jupysweep.spec.values import canonical
 
-LEADS = 3  # The best points of the code before, which new code tries first.
+LEADS = 3  # The best points of the code before, and of other sweeps, which are tried first.
 
 
 class OptunaPolicy(Policy):
     slow = learns = True
     _study: Study
 
-    def __init__(self, state: State, seed: Seed, study: Study) -> None:
+    def __init__(self, state: State, seed: Seed, study: Study, warm: list[Result]) -> None:
         super().__init__(state, seed, study)
         self._tried = Tried(state)
         earlier = [trial for trial in state.trials if trial.is_earlier and state.has_result(trial)]
-        latest = state.versions[earlier[-1].code].family if earlier and not study.is_exhaustive else set()
-        self._leads = sorted((trial for trial in earlier if trial.code in latest), key=state.score)[:LEADS]
+        latest = state.versions[earlier[-1].code].family if earlier else set()
+        best = candidates.ranked(state, (trial for trial in earlier if trial.code in latest))[:LEADS]
+        self._leads = [
+            (t.given, {k: each["value"] for k, each in t.notes("suggested").items()}) for t in best
+        ]
+        if (state.definition.origin or {}).get("how") == "refine" and not earlier and study.is_independent:
+            study.mirror.learn(warm)  # They are results of this very code.
+        else:
+            self._leads += [(point, {}) for point in leads(self._space, warm, LEADS)]
+        self._leads = [] if study.is_exhaustive else self._leads
 
     def available(self) -> float:
         size = budget.points(self._state)
@@ -39,26 +48,31 @@ class OptunaPolicy(Policy):
         if lead := self._lead():
             return lambda: [lead]
         seen = set(self._tried.points()) if budget.points(self._state) else set()
-        sample = self._study.ask(None, lambda point: canonical(point) not in seen)
+        sample = self._study.ask(
+            None, lambda point: canonical(point) not in seen and self.where.allows(point)
+        )
         number, draw = len(self._state.trials), self._tried.next_draw()
 
         def finish() -> list[Start]:
             point, attrs = sample()
             if canonical(point) in seen:
-                point, attrs = unseen(self._space, seen, unit(self._seed, number)), {}
+                point, attrs = unseen(self._space, seen, unit(self._seed, number), self.where.allows), {}
+            elif not self.where.allows(point):
+                point, attrs = self._nearby(point, number, {}, seen), {}
             return [{"params": self._space.nest(point), "draw": draw, "notes": {"system": attrs}}]
 
         return finish
 
     def _lead(self) -> Start | None:
-        for trial in self._leads if len(self._state.drawn) < LEADS else ():
-            hints = {name: each["value"] for name, each in trial.notes("suggested").items()}
+        for given, hints in self._leads if len(self._state.drawn) < len(self._leads) else ():
             claims = (each.attempts[0].claim for each in self._state.current if each.attempts)
-            tried = any(
-                (each.get("params"), each.get("hints", {})) == (trial.given, hints) for each in claims
-            )
-            if self._space.key(trial.given) is not None and not tried:
-                return {"params": trial.given, "hints": hints, "draw": self._tried.next_draw()}
+            tried = any((each.get("params"), each.get("hints", {})) == (given, hints) for each in claims)
+            if (
+                self._space.key(given) is not None
+                and not tried
+                and self.where.allows(self._space.flatten(given))
+            ):
+                return {"params": given, "hints": hints, "draw": self._tried.next_draw()}
         return None
 
     def complete(self, enqueued: TrialRecord) -> Callable[[], list[Start]]:
@@ -68,6 +82,9 @@ class OptunaPolicy(Policy):
 
         def finish() -> list[Start]:
             point, attrs = sample()
+            fixed = self._space.flatten(enqueued.given)
+            if not (point.keys() <= fixed.keys() or self.where.allows(point)):
+                point = self._nearby(point, enqueued.number, fixed, set())
             return [{"params": self._filled(enqueued, point), "notes": {"system": attrs}}]
 
         return finish
@@ -84,7 +101,12 @@ class OptunaPolicy(Policy):
         return self._study.suggest(trial.number, name, distribution)
 
     def tell(self, trial: TrialRecord) -> Callable[[], None] | None:
-        return self._study.tell(trial) if self._samples(trial) else None
+        is_over = all(each.state in FINAL for each in trial.repeats)
+        return self._study.tell(trial) if self._samples(trial) and is_over else None
 
     def _samples(self, trial: TrialRecord) -> bool:
-        return not trial.is_earlier and (trial.is_drawn or not self._study.is_exhaustive)
+        return (
+            not trial.is_earlier
+            and trial.first is trial
+            and (trial.is_drawn or not self._study.is_exhaustive)
+        )

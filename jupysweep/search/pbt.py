@@ -44,7 +44,9 @@ class PBTPolicy(Policy):
         start = self._next()
         if "params" not in start:
             draw = self._tried.next_draw()
-            start.update({"params": self._space.nest(self._draws.point(draw, False)), "draw": draw})
+            start.update(
+                {"params": self._space.nest(self._allowed(self._draws.point(draw, False))), "draw": draw}
+            )
         return lambda: [start]
 
     def complete(self, enqueued: TrialRecord) -> Callable[[], list[Start]]:
@@ -75,6 +77,9 @@ class PBTPolicy(Policy):
             "Pass checkpoint= to js.report(), and go on from js.restore()."
         )
 
+    def _allowed(self, point: Json) -> Json:
+        return point if self.where.allows(point) else self._nearby(point, len(self._state.trials), {}, set())
+
     def _founding(self, number: int) -> Lineage:
         """Of a trial that starts a member from scratch."""
         return {"member": number, "parent": None, "start": 0, "until": self._until(0)}
@@ -97,6 +102,7 @@ class PBTPolicy(Policy):
             params = space.nest(old | space.point(lambda label, param: _explore(param, old, label, rng)))
             inactive = space.params.keys() - space.point(lambda k, _: space.flatten(params).get(k)).keys()
             params = space.nest({k: v for k, v in space.flatten(params).items() if k not in inactive})
+            params = params if self.where.allows(space.flatten(params)) else parent.given
         start = _reached(parent)
         lineage: Lineage = {
             "member": member,

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import random
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, Literal
 
@@ -12,7 +13,9 @@ from jupysweep.record.trials import TrialRecord
 from jupysweep.search.draws import unit
 from jupysweep.search.last_step import may_be_last
 from jupysweep.spec.distributions import param_from_optuna
-from jupysweep.spec.values import Json
+from jupysweep.spec.space import Space
+from jupysweep.spec.values import Json, canonical
+from jupysweep.spec.where import Where
 
 if TYPE_CHECKING:
     from jupysweep.search.study import Study
@@ -32,6 +35,7 @@ class Policy:
     """
 
     slow = False
+    where = Where(None, Space({}), {}, str)  # Whoever makes a policy sets this.
     learns = False  # Whether a result can change what is proposed next.
 
     def __init__(self, state: State, seed: Seed, study: Study | None) -> None:
@@ -63,9 +67,13 @@ class Policy:
     def complete(self, enqueued: TrialRecord) -> Callable[[], list[Start]]:
         """The start of an enqueued trial, with what it lacks filled in."""
         fixed = self._space.flatten(enqueued.given)
-        point = self._space.point(
-            lambda k, p: fixed.get(k, p.at(unit(self._seed, "fill", enqueued.number, k)))
-        )
+
+        def filled(turn: int) -> Json:
+            key = self._seed, "fill", enqueued.number
+            return self._space.point(lambda k, p: fixed.get(k, p.at(unit(*key, k, *[turn] * bool(turn)))))
+
+        is_given = filled(0).keys() <= fixed.keys()
+        point = filled(0) if is_given else self.where.first(filled)
         return lambda: [{"params": self._filled(enqueued, point)}]
 
     def settle(self, number: int, claimed: bool) -> None:
@@ -102,7 +110,8 @@ class Policy:
 
     def should_prune(self, trial: TrialRecord) -> bool:
         """The pruner's own answer, as an Optuna objective gets it."""
-        return self._study is not None and not trial.is_earlier and self._study.should_prune(trial.number)
+        is_judged = not trial.is_earlier and trial.first is trial
+        return self._study is not None and is_judged and self._study.should_prune(trial.number)
 
     # What an end means
 
@@ -137,8 +146,19 @@ class Policy:
                 )
         return facts
 
+    def _nearby(self, point: Json, number: int, fixed: Json, seen: set[str]) -> Json:
+        """An allowed point that is not `seen`. More and more of this one's values are drawn anew."""
+        rng = random.Random(repr((self._seed, number)))
+
+        def changed(turn: int) -> Json:
+            kept = {k: v for k, v in point.items() if rng.random() > 0.2 + turn / 200} | fixed
+            other = self._space.point(lambda k, p: kept[k] if k in kept else p.at(rng.random()))
+            return point if canonical(other) in seen else other
+
+        return self.where.first(changed)
+
     def _quantile(self, trial: TrialRecord, name: str) -> float:
-        return unit(self._seed, trial.number, name)
+        return unit(self._seed, trial.first.number, name)
 
     def _filled(self, enqueued: TrialRecord, point: Json) -> Json:
         return _merged(self._space.nest(point), enqueued.given, self._space.params.keys(), "")

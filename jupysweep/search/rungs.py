@@ -8,16 +8,17 @@ import optuna
 class RungPruner(optuna.pruners.BasePruner):
     """At a rung, stop a trial that is worse than the value at position ⌊n/eta⌋ of the n there, best first."""
 
-    def __init__(self, at: list[int], eta: float) -> None:
-        self._at, self._eta = set(at), eta
+    def __init__(self, at: list[int], eta: float, strict: bool) -> None:
+        self._at, self._eta, self._strict = set(at), eta, strict
 
     def prune(self, study: optuna.Study, trial: optuna.trial.FrozenTrial) -> bool:
         count = len(trial.intermediate_values)
         if count not in self._at:
             return False
         sign = 1 if study.direction == optuna.study.StudyDirection.MINIMIZE else -1
-        value = list(trial.intermediate_values.values())[-1] * sign
+        own = [value * sign for value in trial.intermediate_values.values()]
+        value = own[-1] if self._strict else min(filter(math.isfinite, own), default=own[-1])
         histories = (each.intermediate_values for each in study.get_trials(deepcopy=False))
         rivals = (list(steps.values())[count - 1] * sign for steps in histories if len(steps) >= count)
         ranked = sorted(rival for rival in rivals if not math.isnan(rival))
-        return math.isnan(value) or value > ranked[int(len(ranked) / self._eta)]
+        return math.isnan(value) or (bool(ranked) and value > ranked[int(len(ranked) / self._eta)])

@@ -51,7 +51,7 @@ def _pruner(described: Json | None, load: Load) -> pruners.BasePruner:
             return pruners.HyperbandPruner(min_resource=1, reduction_factor=3)
         case "median":
             return pruners.MedianPruner()
-    return RungPruner(described["at"], described["eta"])
+    return RungPruner(described["at"], described["eta"], described.get("strict", True))
 
 
 class _Study(optuna.Study):
@@ -74,6 +74,9 @@ class Study:
         self._study.spent_key = f"jupysweep:spent:{state.epoch}:{state.definition.objective.version}"
         # These count the points that they have given, so an enqueued trial must not take one.
         self.is_exhaustive = isinstance(sampler, samplers.GridSampler | samplers.BruteForceSampler)
+        self.is_independent = isinstance(
+            sampler, samplers.TPESampler | samplers.GPSampler
+        )  # Of trials' numbers.
         self._open: dict[int, optuna.Trial] = {}
         self._own_draws = 0
 

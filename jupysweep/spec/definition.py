@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import functools
 import os
 import sys
 import warnings
@@ -11,10 +12,12 @@ from dataclasses import dataclass
 from typing import Any
 
 from jupysweep.errors import BadInput, NewerFormat, brief, did_you_mean, require
-from jupysweep.spec import command, objects
+from jupysweep.spec import command, objects, where
 from jupysweep.spec.code import inspection
 from jupysweep.spec.objective import Objective, read_objective
+from jupysweep.spec.params import Choice
 from jupysweep.spec.policies import PBT, Rungs
+from jupysweep.spec.repeats import combinations, read_repeats
 from jupysweep.spec.resources import Resources
 from jupysweep.spec.space import Space
 from jupysweep.spec.values import Json, finite, flag, path_text, pickle_name, seconds, whole
@@ -22,6 +25,8 @@ from jupysweep.spec.values import Json, finite, flag, path_text, pickle_name, se
 SAMPLERS = ("tpe", "gp", "random", "qmc", "grid", "cmaes")
 PRUNERS = ("asha", "hyperband", "median")
 
+SCORES = ("last", "best")
+MAX_NOTE = 10_000
 USER_PREFIX = "jupysweep:user:"  # Of a study's user attributes, which are kept among its system attributes.
 MAX_COUNT = 10**12
 MAX_OBJECTIVES = 32
@@ -31,7 +36,7 @@ _GPU_LIBRARIES = {
     "accelerate", "timm", "fastai", "skorch", "stable_baselines3", "ultralytics", "jax", "flax", "tensorflow",
     "keras", "cupy", "cudf", "cuml", "paddle",
 }  # fmt: skip
-_NEEDS = {"gp": ("torch", "scipy"), "qmc": ("scipy",)}
+_NEEDS = {"gp": ("torch",)}
 _NUMBERS: dict[str, Callable[[Any, str], float]] = {
     "trials": lambda value, what: whole(value, what, 1, MAX_COUNT),
     "concurrency": lambda value, what: whole(value, what, 1, MAX_COUNT),
@@ -69,6 +74,13 @@ class Definition:
     outputs: list[str] = dataclasses.field(default_factory=list)
     entropy: int | None = None  # From the generators of whoever first made it, if they were seeded.
     unsized: bool = False  # No `resources` were given.
+    score: str = "last"
+    repeats: dict[str, list[Any]] = dataclasses.field(default_factory=dict)
+    where: Json | None = None  # See `spec.where`.
+    allowed: int | None = None  # How many points that allows, if they have been counted.
+    note: str | None = None
+    warm: Json | None = None  # The `file` of results from other sweeps. See `record.warm`.
+    origin: Json | None = None  # Of one that was made from another. See `record.deriving`.
 
     @classmethod
     def from_json(cls, data: Json) -> Definition:
@@ -98,8 +110,24 @@ class Definition:
         """Whether a trial takes a GPU where a host has one to spare, without having asked."""
         return self.unsized and not _GPU_LIBRARIES.isdisjoint(self.objective.libraries)
 
+    @functools.cached_property
+    def repeat_points(self) -> list[Json]:
+        """What each of a candidate's trials has beside its point. With no repeats, that is one empty dict."""
+        return combinations(self.repeats)
+
+    @functools.cached_property
+    def full_space(self) -> Space:
+        """What the objective is given: the space, and the repeats."""
+        own = {self.space.paths[label]: param for label, param in self.space.params.items()}
+        repeated = {(name,): Choice(values) for name, values in self.repeats.items()}
+        return Space(own | repeated) if repeated else self.space
+
     def seeded_by(self, sweep_id: str) -> object:
-        return next(each for each in (self.seed, self.entropy, sweep_id) if each is not None)
+        return next(
+            each
+            for each in (self.seed, self.entropy, (self.origin or {}).get("id"), sweep_id)
+            if each is not None
+        )
 
     @property
     def pbt(self) -> PBT | None:
@@ -119,8 +147,23 @@ class Definition:
 
     def check(self) -> None:
         """Refuse parts that are each valid but do not go together."""
-        self.objective.check(self.space)
         sampler = self.sampler["name"]
+        for name in self.repeats.keys() & {*self.space.names, *self.space.params}:
+            raise BadInput(f"{name!r} is both in the space and among the repeats. Take it out of the space.")
+        self.objective.check(self.full_space if self.objective.takes("seed") else self._without_seed())
+        for name, is_given in (('score="best"', self.score == "best"), ("repeats", bool(self.repeats))):
+            if is_given and sampler == "pbt":
+                raise BadInput(
+                    f"PBT goes on from each member's latest state, so it cannot have {name}. Drop either."
+                )
+        if self.score == "best" and len(self.metrics) > 1:
+            raise BadInput(
+                f'score="best" needs one objective to choose a step by, not several ({self.goal}).'
+            )
+        if self.where and (not self.space.params or sampler in ("GridSampler", "BruteForceSampler")):
+            raise BadInput(
+                'where needs a declared space, and a sampler that can skip a point, such as "grid".'
+            )
         if len(set(self.metrics)) < len(self.metrics):
             raise BadInput(f"a metric is named twice in: {self.goal}. Name each once.")
         endless = self.trials is None and self.timeout is None and self.target is None and sampler != "grid"
@@ -144,12 +187,18 @@ class Definition:
                 'or use sampler="qmc".'
             )
 
+    def _without_seed(self) -> Space:
+        """Repeats of an objective that takes no seed differ by their global generators."""
+        space = self.full_space
+        kept = (label for label in space.params if label != "seed" or label in self.space.params)
+        return Space({space.paths[label]: space.params[label] for label in kept})
 
-_DERIVED = ("objective", "objects", "entropy", "unsized")
+
+_DERIVED = ("objective", "objects", "entropy", "unsized", "allowed", "warm", "origin")
 _DEFAULTS: Json = dict.fromkeys(
     each.name for each in dataclasses.fields(Definition) if each.name not in _DERIVED
 )
-_DEFAULTS |= {"sampler": "tpe", "retries": 0, "snapshot": True}
+_DEFAULTS |= {"sampler": "tpe", "retries": 0, "snapshot": True, "score": "last"}
 
 
 def read_definition(objective: Any, **given: Any) -> tuple[Json, dict[str, bytes]]:
@@ -185,17 +234,35 @@ def read_definition(objective: Any, **given: Any) -> tuple[Json, dict[str, bytes
         "resources": dataclasses.asdict(resources or Resources()),
         "unsized": resources is None,
         "objects": objects.table_of(space, described.command is not None, pickles),
+        "score": _score(settings.pop("score")),
+        "repeats": read_repeats(settings.pop("repeats")),
+        "where": where.describe(condition := settings.pop("where"), pickles),
+        "note": read_note(settings.pop("note")),
         "outputs": _outputs(settings.pop("outputs"), described.cwd),
         **read_settings(settings),
     }
     definition = Definition.from_json(data)
     definition.check()
     definition.space.point(lambda _, param: param.at(0.5))  # Drawing may need a package that is missing.
+    described.check_names(list(definition.repeats), definition.full_space)
+    data["allowed"] = where.Where(definition.where, space, definition.objects, lambda _: condition).count()
     if described.command:
-        _check_passed(described, space)
+        _check_passed(described, definition.full_space)
     elif code and is_optuna and not definition.pruner:
         _say_default_pruner(objective)
     return data, pickles
+
+
+def _score(given: Any) -> str:
+    if not isinstance(given, str) or given not in SCORES:
+        raise BadInput(f'score is "last" or "best", not {brief(given)}.')
+    return given
+
+
+def read_note(given: Any) -> str | None:
+    if given is not None and (not isinstance(given, str) or len(given) > MAX_NOTE):
+        raise BadInput(f"a note is text of up to {MAX_NOTE:,} characters, not {brief(given)}.")
+    return given or None
 
 
 def _tuple_order(function: Any, written: list[str], minimized: list[str]) -> list[str]:
@@ -278,7 +345,8 @@ def _policy(given: Any, what: str, names: tuple[str, ...], pickles: dict[str, by
         require(f'sampler "{given}"', *_NEEDS.get(given.lower(), ()))
         return {"name": given.lower()}
     if isinstance(given, PBT if what == "sampler" else Rungs):
-        return {"name": type(given).__name__.lower(), **dataclasses.asdict(given)}
+        fields = {k: v for k, v in dataclasses.asdict(given).items() if (k, v) != ("strict", True)}
+        return {"name": type(given).__name__.lower(), **fields}
     module = sys.modules.get(f"optuna.{what}s")
     if module is None or not isinstance(given, getattr(module, f"Base{what.title()}")):
         raise BadInput(

@@ -52,6 +52,7 @@ class Objective:
     )  # The top modules that its code may import, at any depth.
     accepts: list[str] | None = None  # None when it takes any name.
     required: list[str] = field(default_factory=list)
+    defaults: Json = field(default_factory=dict)  # Those of its arguments' that are plain values.
     trial: str | None = (
         None  # The argument that gets an Optuna trial, if it is not simply a required `trial`.
     )
@@ -73,6 +74,9 @@ class Objective:
             {"trial": self.trial} if self.trial else {}
         )
         return {kind: name for kind, name in found.items() if name not in space.names}
+
+    def takes(self, name: str) -> bool:
+        return self.accepts is None or name in self.accepts
 
     def check(self, space: Space) -> None:
         """Refuse a space that the objective cannot be called with."""
@@ -165,5 +169,12 @@ def outline(function: Callable[..., Any], given: Iterable[str] = ()) -> Objectiv
         cwd=os.getcwd(),
         accepts=None if any(a.kind is a.VAR_KEYWORD for a in arguments) else [a.name for a in plain],
         required=[each.name for each in plain if each.default is each.empty],
+        defaults={each.name: each.default for each in plain if _is_plain(each.name, each.default, given)},
         trial=trial_argument(function, given),
     )
+
+
+def _is_plain(name: str, default: Any, given: Iterable[str]) -> bool:
+    """Text may be a secret, so it is recorded only for a parameter of the space."""
+    is_number = type(default) in (bool, int, float) and abs(default) < 1e300
+    return is_number or (name in given and (default is None or (type(default) is str and len(default) < 200)))

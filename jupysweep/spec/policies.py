@@ -31,7 +31,11 @@ class PBT:
 
 @dataclass(frozen=True)
 class Rungs:
-    """W&B's early termination: at each rung, counted in logged values, keep about the best 1/eta."""
+    """W&B's early termination: at each rung, counted in logged values, keep about the best 1/eta.
+
+    Unless `strict`, a trial is judged by its best value so far.
+    """
 
     at: list[int]
     eta: float
+    strict: bool = True

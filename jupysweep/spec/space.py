@@ -98,6 +98,10 @@ class Space:
         """The top-level names that some points lack."""
         return {label for label in self.conditional if len(self.paths[label]) == 1}
 
+    def needs(self, label: str) -> dict[str, list[Any]]:
+        """A parameter's conditions: the values that each of its switches may have, by label."""
+        return self._needs[label]
+
     def point(self, pick: Callable[[str, Param], Any]) -> Json:
         """The point whose active parameters have the values that `pick` gives them."""
         point: Json = {}

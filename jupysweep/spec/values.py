@@ -168,6 +168,12 @@ def duration_text(duration_s: float) -> str:
     return f"{duration_s / 3600:.1f} h"
 
 
+def size_text(count: float) -> str:
+    power = min(4, max(0, (int(count).bit_length() - 1) // 10))
+    value, unit = count / 1024**power, ("B", "KB", "MB", "GB", "TB")[power]
+    return f"{value:.1f} {unit}" if power and value < 10 else f"{value:.0f} {unit}"
+
+
 def plural(count: float, noun: str) -> str:
     return f"{count:,.10g} {noun}{'' if count == 1 else 's'}"
 

@@ -17,7 +17,7 @@ from jupysweep.spec.distributions import WandbDistribution
 from jupysweep.spec.params import Choice, Constant, Integer, Param, Uniform
 from jupysweep.spec.policies import Rungs
 from jupysweep.spec.space import Space
-from jupysweep.spec.values import Json, finite, whole
+from jupysweep.spec.values import Json, finite, flag, whole
 from jupysweep.spec.yaml_text import Located, load_yaml
 
 _METHODS = {"grid": "grid", "random": "random", "bayes": "tpe"}
@@ -120,6 +120,7 @@ class _Reader:
             check_command([item for item in arguments["objective"] if "${config:" not in item], space, ".")
         with self._at(top, "metric") as metric:
             arguments |= {} if metric is None else self._metric(metric)
+        arguments |= {"score": "best"} if str(method).lower() == "bayes" else {}
         with self._at(top, "early_terminate") as early:
             arguments |= {} if early is None else {"pruner": self._rungs(early)}
         with self._at(top, "run_cap") as cap:
@@ -178,7 +179,11 @@ class _Reader:
             ]
         else:
             raise BadInput("early_terminate needs min_iter, or max_iter with s.")
-        return Rungs(sorted({rung for rung in rungs if 1 <= rung <= 10**9}), eta)
+        return Rungs(
+            sorted({rung for rung in rungs if 1 <= rung <= 10**9}),
+            eta,
+            flag(early.get("strict", True), "strict"),
+        )
 
     def _leaves(
         self, group: Any, path: tuple[str, ...], grid: bool

@@ -43,6 +43,7 @@ def report(state: State, name: str, summary: Summary) -> str:
         with contextlib.suppress(Blank):
             picture = png(PLOTS[kind](PlotData(state, summary.live, None)))
             parts.append(f"<h2>{kind.title()}</h2>{markup.picture(picture, kind)}")
+    parts += ["<h2>Candidates</h2>", markup.candidate_table(state, MAX_REPORT_ROWS)] if state.repeated else []
     parts += ["<h2>Trials</h2>", markup.trial_table(state, summary, MAX_REPORT_ROWS)]
     return (
         f'<!doctype html><html lang="en"><meta charset="utf-8"><title>{markup.text(name)}</title>'

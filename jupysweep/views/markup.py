@@ -10,8 +10,8 @@ from typing import Any
 from jupysweep.record.state import State
 from jupysweep.record.trials import TrialRecord
 from jupysweep.spec.values import duration_text
-from jupysweep.views.summary import Summary, number_text
-from jupysweep.views.tables import Table
+from jupysweep.views.summary import Summary, best_text, number_text, tie_text
+from jupysweep.views.tables import Table, candidate_rows
 
 STYLE = (resources.files(__package__) / "page.css").read_text(encoding="utf-8")
 
@@ -50,7 +50,9 @@ def standing(state: State, summary: Summary) -> str:
     best = ""
     if state.best:
         metric = state.definition.metrics[0]
-        best = f"<span>Best {cell(metric)} <b>{cell(state.best.metrics[metric])}</b></span>"
+        best = (
+            f"<span>Best {cell(metric)} <b>{text(best_text(state, metric))}</b>{text(tie_text(state))}</span>"
+        )
     stamp = f'<span class="js-faint js-stamp">updated {time.strftime("%a %H:%M:%S")}</span>'
     return (
         f'<div class="js-bar">{bar}</div><div class="js-figures">{best}{faint(summary.progress)}{stamp}</div>'
@@ -74,7 +76,9 @@ def shown_columns(state: State, trials: Table) -> dict[str, str]:
     """The columns that are worth their room on a screen, each with its heading."""
     metrics = list(trials.metrics.values())[:MAX_METRICS]
     first = len(state.definition.metrics)
-    middle = {column: column for column in (*metrics[:first], *trials.varied, *metrics[first:])}
+    middle = {
+        column: column for column in (*metrics[:first], *trials.extra, *trials.varied, *metrics[first:])
+    }
     return {"number": "trial", "state": "state", **middle, "duration_s": "time"}
 
 
@@ -97,6 +101,11 @@ def trial_table(state: State, summary: Summary, limit: int) -> str:
     rows = (trial_cells(trials, trial, columns) for trial in ordered[:limit])
     rest = faint(f"The first {limit:,} of {len(ordered):,} trials.") if len(ordered) > limit else ""
     return table(columns.values(), rows) + rest if ordered else ""
+
+
+def candidate_table(state: State, limit: int) -> str:
+    headings, rows = candidate_rows(state, limit)
+    return table(headings, (map(cell, row) for row in rows))
 
 
 def card(name: str, state: State, summary: Summary, parts: Sequence[str]) -> str:

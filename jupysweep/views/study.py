@@ -14,10 +14,11 @@ from optuna.distributions import (
 )
 from optuna.trial import TrialState
 
+from jupysweep.record import candidates
 from jupysweep.record.state import State
 from jupysweep.record.trials import TrialRecord
 from jupysweep.search.encoding import Codec, categories, holding
-from jupysweep.search.mirror import intermediate_values
+from jupysweep.search.mirror import as_candidate, intermediate_values
 from jupysweep.spec.definition import USER_PREFIX
 from jupysweep.spec.distributions import Distribution
 from jupysweep.spec.params import Choice, Integer, Param, Uniform
@@ -57,7 +58,8 @@ class _Column:
 
 def to_study(state: State, name: str, storage: str | None = None) -> optuna.Study:
     definition = state.definition
-    points = [definition.space.flatten(trial.given) for trial in state.trials]
+    trials = [trial for trial in state.trials if trial.first is trial]  # Each stands for its candidate.
+    points = [definition.space.flatten(trial.given) for trial in trials]
     columns = {
         label: _Column(
             definition.space.params.get(label), [point[label] for point in points if label in point]
@@ -76,7 +78,7 @@ def to_study(state: State, name: str, storage: str | None = None) -> optuna.Stud
             study.set_user_attr(key.removeprefix(USER_PREFIX), value)
         elif not key.startswith("jupysweep:"):
             study._storage.set_study_system_attr(study._study_id, key, value)
-    for trial, point in zip(state.trials, points, strict=True):
+    for trial, point in zip(trials, points, strict=True):
         params = {label: columns[label].encode(value) for label, value in point.items()}
         distributions = {label: columns[label].distribution for label in point}
         for label, each in trial.notes("suggested").items():
@@ -91,7 +93,19 @@ def _frozen(state: State, trial: TrialRecord, params: Any, distributions: Any) -
     has_last = trial.state == "pruned" and all(is_number(metrics.get(name)) for name in names)
     seen = TrialState.COMPLETE if state.has_result(trial) else _STATES[trial.state]
     has_values = (state.has_result(trial) or has_last) and not trial.is_earlier
-    marks = {"earlier_code": trial.code, **metrics} if trial.is_earlier else {}
+    marks: dict[str, Any] = {"earlier_code": trial.code, **metrics} if trial.is_earlier else {}
+    marks |= {"best_step": best[0]} if (best := trial.best()) else {}
+    if trial.repeats:
+        results = candidates.results(state, trial)
+        marks |= {
+            "trials": [each.number for each in trial.repeats],
+            "values": [t.metrics[names[0]] for t in results],
+        }
+        metrics = metrics | {
+            k: candidates.mean(state, trial, k) for k in metrics if candidates.values(state, trial, k)
+        }
+        if seen == TrialState.COMPLETE and not candidates.is_whole(state, trial):
+            seen, has_values = _STATES[as_candidate(trial)], False
     frozen = optuna.trial.create_trial(
         state=TrialState.FAIL if trial.is_earlier else seen,  # Else it could be the study's best.
         values=[metrics[name] for name in names] if has_values else None,

@@ -8,12 +8,13 @@ from collections.abc import Mapping
 from typing import Any
 
 from jupysweep.errors import tail
-from jupysweep.record import budget, presence
+from jupysweep.record import budget, candidates, presence
 from jupysweep.record.folder import Folder
 from jupysweep.record.hardware import device_text
 from jupysweep.record.state import State
 from jupysweep.record.trials import FINAL, TrialRecord
 from jupysweep.spec.values import ESCAPE_CODE, Json, duration_text, plural
+from jupysweep.views.statistics import Estimate, spread_text
 
 TABS = {"timeline": "Cluster", "slices": "Parameters"}  # The plots whose tabs have other names.
 QUIET_S = 600  # A running trial that is silent for longer is pointed out.
@@ -31,6 +32,29 @@ def scientific(value: float, decimals: int) -> str:
     """As people write it: 1e-5, not 1.00e-05."""
     mantissa, exponent = f"{value:.{decimals}e}".split("e")
     return f"{float(mantissa):g}e{int(exponent)}"
+
+
+def best_text(state: State, metric: str) -> str:
+    """The best candidate's value, with its spread if it has repeats."""
+    assert state.best is not None
+    values = candidates.values(state, state.best, metric)
+    if not state.best.repeats:
+        return number_text(values[0])
+    spread = statistics.stdev(values) if len(values) > 1 and all(map(math.isfinite, values)) else math.nan
+    text = spread_text(Estimate(statistics.fmean(values), spread, math.nan, math.nan, len(values)))
+    return (
+        text
+        if candidates.is_whole(state, state.best)
+        else f"{text} ({len(values)} of {len(state.best.repeats)} repeats)"
+    )
+
+
+def tie_text(state: State) -> str:
+    return (
+        f" (a tie with {plural(state.ties, 'other')})"
+        if state.ties and len(state.definition.metrics) == 1
+        else ""
+    )
 
 
 def last_line(error: str | None) -> str:
@@ -74,13 +98,16 @@ def pareto_front(state: State) -> list[TrialRecord]:
     import numpy
 
     pairs = list(zip(state.definition.signs, state.definition.metrics, strict=True))
-    trials = [trial for trial in state.current if state.may_be_best(trial)]
-    scores = numpy.array([[sign * trial.metrics[name] for trial in trials] for sign, name in pairs], float)
+    trials = candidates.ranked(state)
+    trials = [trial for trial in trials if candidates.is_whole(state, trial)] or trials
+    scores = numpy.array(
+        [[sign * candidates.mean(state, t, name) for t in trials] for sign, name in pairs], float
+    )
     left, front = numpy.lexsort(scores[::-1]), []
     scores = scores[:, left]
     while len(left):  # Only an earlier one can dominate, so the first that is left is on the front.
         tied, better = (scores == scores[:, :1]).all(axis=0), (scores < scores[:, :1]).any(axis=0)
-        front += [trials[n] for n in left[tied]]
+        front += [candidates.median(state, trials[n]) for n in left[tied]]
         left, scores = left[better], scores.compress(better, axis=1)
     return front
 
@@ -126,12 +153,16 @@ class Summary:
             self._problems(folder, state) + [job["problem"] for job in queued if "problem" in job][:1]
         )
         left_s = self._left_s(state)
-        best = state.best
-        names = state.definition.metrics
-        self.best = ", ".join(f"{name} {number_text(best.metrics[name])}" for name in names) if best else ""
+        self.best = (
+            ", ".join(f"{name} {best_text(state, name)}" for name in state.definition.metrics)
+            if state.best
+            else ""
+        )
+        self.best += tie_text(state)
         parts = [f"{self.done:,} of {self.total:,} done" if self.total else f"{self.done:,} done"]
         parts += [f"{self.running} running"] if self.running else []
         parts += [f"{state.counts[name]:,} {name}" for name in ("pruned", "failed") if state.counts[name]]
+        parts += [f"{plural(len(state.current) - state.repeated, 'candidate')}"] if state.repeated else []
         self.earlier = len(state.trials) - len(state.current)
         parts += [f"{self.earlier:,} of earlier code"] if self.earlier else []
         if pending:

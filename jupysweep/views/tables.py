@@ -6,9 +6,11 @@ from pathlib import Path
 from typing import Any
 
 from jupysweep.errors import require
+from jupysweep.record import candidates
 from jupysweep.record.state import State
 from jupysweep.record.trials import TrialRecord
 from jupysweep.spec.values import Json, canonical, is_number
+from jupysweep.views.statistics import estimate, spread_text
 from jupysweep.views.summary import metrics_of
 
 _FIRST, _LAST = ("number", "state"), ("code", "earlier", "attempts", "host", "duration_s", "error")
@@ -18,23 +20,30 @@ class Table:
     """A column for each metric and parameter. Where names clash, `metrics.` or `params.` tells them apart."""
 
     def __init__(self, state: State, live: Container[str]) -> None:
-        self._state, self._space, self._live = state, state.definition.space, live
+        self._state, self._space, self._live = state, state.definition.full_space, live
+        scores_best = state.goal.is_best or bool(state.best and state.best.best())
+        self.extra = ["candidate"] * bool(state.definition.repeats) + ["best_step"] * scores_best
         labels = dict.fromkeys(self._space.params)
         for trial in (
             state.trials if state.epoch > 1 or state.suggests or state.draws < len(state.trials) else ()
         ):
             labels.update(dict.fromkeys(self._space.flatten(trial.params)))
         objectives = state.definition.metrics
-        self.params = {k: f"params.{k}" if k in (*_FIRST, *_LAST, *objectives) else k for k in labels}
-        taken = {*_FIRST, *_LAST, *self.params.values()}
+        self.params = {
+            k: f"params.{k}" if k in (*_FIRST, *_LAST, *self.extra, *objectives) else k for k in labels
+        }
+        taken = {*_FIRST, *_LAST, *self.extra, *self.params.values()}
         self.metrics = {name: f"metrics.{name}" if name in taken else name for name in metrics_of(state)}
         fixed = {label for label, param in self._space.params.items() if param.size == 1 and state.epoch == 1}
         self.varied = [column for label, column in self.params.items() if label not in fixed]
-        self.columns = [*_FIRST, *self.metrics.values(), *self.params.values(), *_LAST]
+        self.columns = [*_FIRST, *self.metrics.values(), *self.params.values(), *self.extra, *_LAST]
 
     def row(self, trial: TrialRecord) -> Json:
         attempts = trial.attempts
+        best = trial.best() if "best_step" in self.extra else None
+        extra = {"candidate": trial.first.number, "best_step": best and best[0]}
         return {
+            **{name: extra[name] for name in self.extra},
             "number": trial.number,
             "state": trial.seen_state(self._live),
             **{self.metrics[k]: v for k, v in trial.metrics.items() if k in self.metrics},
@@ -54,8 +63,11 @@ class Table:
             name, sign = state.definition.metrics[0], state.definition.signs[0]
             groups = {"running": 0, "complete": 1, "pruned": 2}
 
-            def rank(trial: TrialRecord) -> tuple[int, bool, int, float]:
+            def rank(trial: TrialRecord) -> tuple[int, bool, float, float]:
                 value = trial.metrics.get(name) if trial.state in ("complete", "pruned") else None
+                if trial.repeats and state.is_sound(trial):  # A candidate's trials stay together.
+                    is_part, mean = candidates.rank(state, trial)
+                    return True, trial.is_earlier, 1 + is_part / 2, mean
                 group = groups.get(trial.seen_state(self._live), 3)
                 return (
                     group > 0,
@@ -69,6 +81,25 @@ class Table:
         filled = [(v, t) for v, t in values if v is not None and v == v]
         filled.sort(key=lambda e: (0, e[0], "") if is_number(e[0]) else (1, 0, str(e[0])), reverse=descending)
         return [t for _, t in filled] + [t for v, t in values if v is None or v != v]
+
+
+def candidate_rows(state: State, limit: int) -> tuple[list[str], list[list[Any]]]:
+    """The best candidates, under their headings."""
+    definition, best = state.definition, candidates.ranked(state)[:limit]
+    points = [definition.space.flatten(trial.point) for trial in best]
+    labels = [
+        k
+        for k in dict.fromkeys(k for each in points for k in each)
+        if getattr(definition.space.params.get(k), "size", 0) != 1
+    ]
+    rows = []
+    for trial, point in zip(best, points, strict=True):
+        spreads = (
+            spread_text(estimate(candidates.values(state, trial, name))) for name in definition.metrics
+        )
+        count = f"{len(candidates.results(state, trial))} of {len(definition.repeat_points)}"
+        rows.append([trial.number, count, *spreads, *(point.get(label, "") for label in labels)])
+    return ["candidate", "repeats", *definition.metrics, *labels], rows
 
 
 def to_dataframe(state: State, live: Container[str]) -> Any:

@@ -22,12 +22,22 @@ def one_line(text: str) -> str:
     return printable(text).replace("\n", "\\n").replace("\t", "\\t")
 
 
+def plain_grid(headings: list[str], rows: list[list[object]]) -> Grid:
+    grid = Grid(box=None, header_style="dim", pad_edge=False)
+    for heading in headings:
+        grid.add_column(Text(one_line(heading)), justify="right")
+    for row in rows:
+        grid.add_row(*(Text(one_line(number_text(value))[:30]) for value in row))
+    return grid
+
+
 def trial_grid(
     state: State, summary: Summary, limit: int, width: int, silences: dict[int, float] | None = None
 ) -> Grid:
     """The running trials and the best ones, with as many parameters as there is room for."""
     table = Table(state, summary.live)
-    columns = ["number", "state", *(table.metrics[name] for name in state.definition.metrics), *table.varied]
+    columns = ["number", "state", *(table.metrics[name] for name in state.definition.metrics)]
+    columns += [*table.extra, *table.varied]
     ordered = table.ordered()
     running = [trial for trial in ordered if trial.owner in summary.live]
     shown = running if silences else running[: limit // 2]
@@ -37,7 +47,12 @@ def trial_grid(
     grid = Grid(box=None, header_style="dim", pad_edge=False)
     cells: list[list[Text]] = []
     for column in columns:
-        texts = [one_line(number_text(row.get(column, "")))[:30] for row in rows]
+        texts = [
+            one_line(
+                number_text("" if column in table.extra and row[column] is None else row.get(column, ""))
+            )[:30]
+            for row in rows
+        ]
         for n, row in enumerate(rows if column == "state" and silences else ()):
             if silences and row["number"] in silences:
                 texts[n] += f", silent {duration_text(silences[row['number']])}"

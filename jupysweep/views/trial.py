@@ -9,6 +9,8 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+import jupysweep
+from jupysweep.errors import SweepError
 from jupysweep.record.folder import Folder
 from jupysweep.record.state import State
 from jupysweep.record.trials import TrialRecord
@@ -21,7 +23,8 @@ class Trial:
 
     Attributes:
         state: "waiting", "running", "complete", "pruned", "stopped" or "failed".
-        metrics: The last value of each.
+        metrics: The last value of each; or, if it has a `best_step`, the values then.
+        candidate: The number of its candidate's first trial.
         history: A dict for each report, with its `step`.
         attempts: How many times it has been started.
         code: The version of the code that it belongs to; None until it starts.
@@ -43,7 +46,9 @@ class Trial:
         self.code, self.earlier = record.code if record.attempts else None, record.is_earlier
         self.host: str | None = self._claim.get("hosts", [None])[0]
         self.parent: int | None = record.lineage["parent"] if record.lineage else None
-        self.tags = list(record.tags)
+        self.tags, self.candidate = list(record.tags), record.first.number
+        self._best = record.best()
+        self.best_step = self._best[0] if self._best else None
         self.user_attrs = record.notes("user")
 
     @cached_property
@@ -72,15 +77,37 @@ class Trial:
 
     @property
     def checkpoint(self) -> Path | None:
-        relative = self._record.restart[1]
+        relative = self._best[1] if self._best else self._record.restart[1]
         path = None if relative is None else self._folder.path / relative
         return path if path and path.exists() else None
 
     def restore(self) -> Any:
-        """The last checkpoint: the object, or a `Path`; None if there is none. This unpickles it."""
-        relative = self._record.restart[1]
+        """The checkpoint of its last or best step: the object, or a `Path`; None if it has none. This unpickles it."""
+        relative = self._best[1] if self._best else self._record.restart[1]
+        if self._best and not relative:
+            raise SweepError(
+                f"trial {self.number} saved no checkpoint at its best step, {self.best_step}. Pass checkpoint= with "
+                "each report of the objective; rerun() runs it again."
+            )
+        if relative and not self._record.lineage and not (self._folder.path / relative).parents[1].exists():
+            raise SweepError(
+                f"trial {self.number}'s checkpoint has been removed, as clean() does. rerun() makes it again."
+            )
         is_dropped = self._record.lineage and not self.checkpoint  # PBT keeps only those that it may need.
         return checkpoints.load(self._folder.path / relative) if relative and not is_dropped else None
+
+    def rerun(
+        self, params: Mapping[str, Any] | None = None, *, resume: bool = False, name: str | None = None
+    ) -> jupysweep.Sweep:
+        """A new sweep, not started, of this trial with its seed, and `params` on top."""
+        return self._sweep().rerun(self.number, params, resume=resume, name=name)
+
+    def debug(self) -> Any:
+        """Run it in this process, where `breakpoint()` and `%debug` work, and record nothing. Returns its result."""
+        return self._sweep().debug(self.number)
+
+    def _sweep(self) -> jupysweep.Sweep:
+        return jupysweep.open(self._folder.path)
 
     @property
     def log_files(self) -> list[Path]:
@@ -111,7 +138,16 @@ class Trial:
         paths = {"dir": str(self.dir), "checkpoint": (path := self.checkpoint) and str(path)}
         more = {
             name: getattr(self, name)
-            for name in ("run_id", "tags", "code", "earlier", "provenance", "silent_s")
+            for name in (
+                "run_id",
+                "tags",
+                "code",
+                "earlier",
+                "candidate",
+                "best_step",
+                "provenance",
+                "silent_s",
+            )
         }
         return {name: getattr(self, name) for name in names} | paths | more
 

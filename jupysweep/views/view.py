@@ -1,11 +1,12 @@
 """A sweep to look at: all that the panel, the command line and a `Sweep` read. It changes nothing."""
 
 import contextlib
+import itertools
 import time
 from collections.abc import Iterable, Iterator
 
 from jupysweep.clusters.slurm.arrays import Watch
-from jupysweep.record import presence
+from jupysweep.record import candidates, presence
 from jupysweep.record.places import recorded_place
 from jupysweep.record.state import State
 from jupysweep.record.steering import find_trial
@@ -16,6 +17,7 @@ from jupysweep.spec.places import Place
 from jupysweep.spec.values import Json
 from jupysweep.trial.node.remote import alias_for
 from jupysweep.views import usage
+from jupysweep.views.candidate import Candidate
 from jupysweep.views.summary import Summary
 from jupysweep.views.trial import Trial
 
@@ -53,6 +55,12 @@ class SweepView:
         ):  # A result or a checkpoint may hold a path that a trial was given there.
             alias_for(self.folder.id, str(self.folder.path), replace=True)
         return [Trial(self.folder, state, record, live) for record in records]
+
+    def candidates(self, count: int | None = None) -> list[Candidate]:
+        with self.reading() as state:
+            firsts = candidates.ranked(state)[:count]
+            trials = iter(self.trials(each for first in firsts for each in first.repeats or [first]))
+            return [Candidate(state, f, list(itertools.islice(trials, len(f.repeats) or 1))) for f in firsts]
 
     def trial(self, number: int) -> Trial:
         with self.reading() as state:

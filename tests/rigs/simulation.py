@@ -3,6 +3,7 @@
 import collections
 import itertools
 import json
+import pickle
 from dataclasses import dataclass, field
 
 import jupysweep as js
@@ -42,12 +43,12 @@ class Reader:
 
 
 class World:
-    """`score(params, step)` is what each trial reports, for `steps` steps."""
+    """`value(params, step)` is what each trial reports, for `steps` steps."""
 
-    def __init__(self, space, steps=3, score=lambda params, step: 0, **settings):
+    def __init__(self, space, steps=3, value=lambda params, step: 0, **settings):
         self.ledger, self.logs, self.checkpoints = [], collections.defaultdict(list), set()
-        self.steps, self.score, self.now, self.names = steps, score, 0.0, map(str, itertools.count())
-        given, _ = read_definition(["run", "${args}"], space=space, **settings)
+        self.steps, self.value, self.now, self.names = steps, value, 0.0, map(str, itertools.count())
+        given, self.pickles = read_definition(["run", "${args}"], space=space, **settings)
         self.append({"op": "define", "given": given, "set": given})
         self.reader = Reader(self)
 
@@ -88,7 +89,7 @@ class Driver:
             self.name,
             Home("", "id"),
             scope,
-            lambda s: policy_for(s, "id", None, scope.shard),
+            lambda s: policy_for(s, "id", lambda name: pickle.loads(world.pickles[name]), scope.shard),
             0,
         )
         self.todo, self.results, self.inbox, self.sampler = (collections.deque() for _ in range(4))
@@ -144,7 +145,7 @@ class Driver:
             self.exit(name, {"state": "complete", "result": {}})
             return
         runner.step += 1
-        row = {"step": runner.step, "value": self.world.score(order["call"]["params"], runner.step)}
+        row = {"step": runner.step, "value": self.world.value(order["call"]["params"], runner.step)}
         report = {"op": "report", "id": 0, "row": row}
         if saves:
             report["checkpoint"] = f"{order['trial']}/{order['attempt']}-{runner.step}-{next(runner.serials)}"

@@ -47,6 +47,10 @@ def unpickled(file: str) -> Any:
 def load(file: str) -> Loaded:
     function: Callable[..., Any] = unpickled(file)
     ForkingPickler.reducer_override = _by_value  # type: ignore[method-assign]
+    return loaded(function)
+
+
+def loaded(function: Callable[..., Any]) -> Loaded:
     return Loaded(function, dict(inspect.signature(function).parameters))
 
 
@@ -62,7 +66,7 @@ def run(objective: Callable[[], Loaded], line: Channel) -> None:
     """Call the objective, send its result, and wind down as the interpreter would."""
     result: Result = {"op": "result", "outcome": {"state": "terminated"}}
     try:
-        returned = _call(*objective(), line)
+        returned = invoke(*objective(), line)
         result.update({"outcome": _returned(returned, line), "returned": True})
     except TrialEnded:
         pass
@@ -89,7 +93,7 @@ def _close_files() -> None:
             each.close()
 
 
-def _call(function: Callable[..., Any], declared: dict[str, inspect.Parameter], line: Channel) -> Any:
+def invoke(function: Callable[..., Any], declared: dict[str, inspect.Parameter], line: Channel) -> Any:
     params, special = line.context["params"], line.context["special"]
     for path, entry in line.context["objects"]:
         value = unpickled(entry["file"]) if "file" in entry else ast.literal_eval(entry["literal"])

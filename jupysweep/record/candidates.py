@@ -1,0 +1,50 @@
+"""A candidate is a point with the trials that repeat it. Without repeats it is one trial. Its first trial names it."""
+
+from __future__ import annotations
+
+import statistics
+from collections.abc import Iterable
+from typing import TYPE_CHECKING
+
+from jupysweep.record.trials import TrialRecord
+from jupysweep.spec.values import is_number
+
+if TYPE_CHECKING:
+    from jupysweep.record.state import State
+
+
+def results(state: State, trial: TrialRecord) -> list[TrialRecord]:
+    """Those of its candidate's trials that count."""
+    return [each for each in trial.repeats or [trial] if state.is_sound(each)]
+
+
+def is_whole(state: State, trial: TrialRecord) -> bool:
+    return len(results(state, trial)) >= len(state.definition.repeat_points)
+
+
+def values(state: State, trial: TrialRecord, metric: str) -> list[float]:
+    return [value for each in results(state, trial) if is_number(value := each.metrics.get(metric, ""))]
+
+
+def mean(state: State, trial: TrialRecord, metric: str | None = None) -> float:
+    found = values(state, trial, metric or state.definition.metrics[0])
+    return found[0] if len(found) == 1 else statistics.fmean(found)
+
+
+def rank(state: State, trial: TrialRecord) -> tuple[bool, float]:
+    """Of a candidate that has a result. Lower is better."""
+    if not trial.repeats:
+        return False, state.score(trial)
+    return not is_whole(state, trial), state.definition.signs[0] * mean(state, trial)
+
+
+def median(state: State, trial: TrialRecord) -> TrialRecord:
+    """Of two in the middle, the worse."""
+    ordered = sorted(results(state, trial), key=state.score)
+    return ordered[len(ordered) // 2]
+
+
+def ranked(state: State, trials: Iterable[TrialRecord] | None = None) -> list[TrialRecord]:
+    """The first trial of each candidate that has a result, best first."""
+    firsts = (each for each in (state.current if trials is None else trials) if each.first is each)
+    return sorted((each for each in firsts if results(state, each)), key=lambda each: rank(state, each))

@@ -1,0 +1,54 @@
+"""A space drawn in around some of its points."""
+
+import dataclasses
+import math
+from typing import Any
+
+from jupysweep.spec.distributions import Distribution
+from jupysweep.spec.params import Choice, Constant, Integer, Param, Uniform
+from jupysweep.spec.space import Space
+from jupysweep.spec.values import Json, canonical, is_number
+
+MARGIN = 0.1  # Of a parameter's range, on each side of the points.
+
+
+def around(space: Space, points: list[Json], margin: float = MARGIN) -> Space:
+    """A parameter that none of them has is left out."""
+    params = {}
+    for label, param in space.params.items():
+        if values := [point[label] for point in points if label in point]:
+            params[label] = _narrowed(param, values, margin)
+    for label, param in list(params.items()):
+        needs = space.needs(label)
+        kept = {
+            switch: [v for v in ok if switch in params and params[switch].contains(v)]
+            for switch, ok in needs.items()
+        }
+        params[label] = dataclasses.replace(param, conditions=kept)
+    return Space(
+        {space.paths[label]: param for label, param in params.items() if all(param.conditions.values())}
+    )
+
+
+def _narrowed(param: Param, values: list[Any], margin: float) -> Param:
+    if isinstance(param, Choice):
+        had = {canonical(value): value for value in values}
+        return Choice(list(({canonical(v): v for v in param.values if canonical(v) in had} | had).values()))
+    if isinstance(param, Constant) or not all(map(is_number, values)):
+        return param
+    if isinstance(param, Distribution):
+        if param.size is not None or all(type(value) is int for value in values):
+            return param
+        param = Uniform(param.at(0.001), param.at(0.999), log=param.log and min(values) > 0)
+    assert isinstance(param, Uniform | Integer)
+    values = [param.snap(value) for value in values]
+    if param.log:
+        reach = (param.high / param.low) ** margin
+        low, high = min(values) / reach, max(values) * reach
+    else:
+        reach = max(margin * (param.high - param.low), (param.step or 0) * bool(margin))
+        low, high = min(values) - reach, max(values) + reach
+    if isinstance(param, Integer):
+        low, high = math.floor(low), math.ceil(high)
+    ends: Json = {"low": param.snap(low), "high": param.snap(high)}
+    return dataclasses.replace(param, **ends) if ends["low"] < ends["high"] else Constant(ends["low"])

@@ -1,0 +1,104 @@
+"""The condition that a point must meet to be tried: a function of its parameters, or an expression as text."""
+
+import ast
+import math
+import random
+from collections.abc import Callable
+from typing import Any
+
+from jupysweep.errors import BadInput, brief
+from jupysweep.spec import objects
+from jupysweep.spec.space import Space
+from jupysweep.spec.values import Json, pickle_name
+
+MAX_TRIES = 100_000  # Refusals in a row; and points of a finite space that are counted.
+_SAMPLE = 5000
+
+
+def describe(given: Any, pickles: dict[str, bytes]) -> Json | None:
+    if given is None:
+        return None
+    if isinstance(given, str):
+        try:
+            return {"text": given, "version": ast.dump(ast.parse(given[:MAX_TRIES].strip(), mode="eval"))}
+        except (SyntaxError, ValueError, RecursionError, MemoryError) as error:
+            raise BadInput(f'where is an expression, such as "width % heads == 0": {error}.') from None
+    if not callable(given):
+        raise BadInput(
+            f'where takes a function, as in lambda p: p["width"] % p["heads"] == 0; not {brief(given)}.'
+        )
+    from jupysweep.spec.code.fingerprint import Fingerprint
+    from jupysweep.spec.code.pickles import pickled
+
+    fingerprint = Fingerprint(given)
+    data = pickled(given, "where", fingerprint)
+    pickles[pickle_name(data)] = data
+    return {"file": pickle_name(data), "version": fingerprint.version}
+
+
+class Where:
+    """`load` unpickles a file of the sweep's by its name. With nothing `described`, every point is allowed."""
+
+    def __init__(self, described: Json | None, space: Space, table: Json, load: Callable[[str], Any]) -> None:
+        self._space, self._table = space, table
+        self._test: Callable[[Json], Any] | None = None
+        if described and "file" in described:
+            self._test = load(described["file"])
+        elif described:
+            code = compile(described["text"].strip(), "where", "eval")
+            absent = dict.fromkeys(space.names)
+            self._test = lambda params: eval(code, {"math": math, "params": params, **absent, **params})
+
+    def __bool__(self) -> bool:
+        return self._test is not None
+
+    def allows(self, point: Json) -> bool:
+        if self._test is None:
+            return True
+        params = self._space.nest(point)
+        for path, entry in objects.of_trial(self._table, self._space, params):
+            params = (
+                objects.replaced(params, path, ast.literal_eval(entry["literal"]))
+                if "literal" in entry
+                else params
+            )
+        try:
+            answer = self._test(params)
+            is_allowed = bool(answer)
+        except Exception as error:
+            hint = " A conditional parameter may be absent: use .get()." * isinstance(error, KeyError)
+            raise BadInput(
+                f"where fails on {brief(params)}: {type(error).__name__}: {error}.{hint}"
+            ) from None
+        if answer is None and self._test.__name__ != "<lambda>":
+            raise BadInput(f"where returns nothing for {brief(params)}. Have it return True or False.")
+        return is_allowed
+
+    def first(self, make: Callable[[int], Json]) -> Json:
+        """The first of the points that `make` gives for 0, 1, 2… that is allowed."""
+        found = next(filter(self.allows, map(make, range(MAX_TRIES))), None)
+        if found is None:
+            raise _too_strict(MAX_TRIES)
+        return found
+
+    def count(self) -> int | None:
+        """How many points it allows, if they can be counted. Refuses a condition that leaves next to none."""
+        size, rng = self._space.size, random.Random(0)
+        if not self:
+            return None
+        if size is not None and size <= MAX_TRIES:
+            if count := sum(self.allows(self._space.nth(index)) for index in range(size)):
+                return count
+            raise _too_strict(size)
+        drawn = (self._space.point(lambda _, param: param.at(rng.random())) for _ in range(_SAMPLE))
+        allowed = filter(self.allows, drawn)
+        if [next(allowed, None) for _ in range(5)][-1] is None:
+            raise _too_strict(_SAMPLE)
+        return None
+
+
+def _too_strict(tried: int) -> BadInput:
+    return BadInput(
+        f"where refuses nearly all of the {tried:,} points that were tried. Narrow the space to what it allows, or "
+        "have the objective work out one parameter from the others."
+    )
