@@ -1,15 +1,15 @@
 """Start and steer a sweep. This is all of a `Sweep` that the panel and the command line use to change one."""
 
 import time
-import warnings
 from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 from jupysweep.clusters.slurm import arrays
 from jupysweep.driver import launch
-from jupysweep.errors import BadInput, SweepError, brief
-from jupysweep.record import edits, steering, tidying
+from jupysweep.driver.orders import seed_of
+from jupysweep.errors import BadInput, SweepError, brief, warn
+from jupysweep.record import deriving, edits, steering, tidying
 from jupysweep.record.entries import Entry
 from jupysweep.record.places import record_place
 from jupysweep.record.state import State
@@ -59,6 +59,23 @@ class Control:
             self._array.forget()
         self.started_on = place
 
+    def learn_from(self, other: "Control") -> None:
+        """Take over what only a newer handle on the same sweep knows."""
+        self.started_on, self._objective = (
+            other.started_on or self.started_on,
+            other._objective or self._objective,
+        )
+
+    def launch_or_vanish(self, on: Any, detach: bool) -> None:
+        """`launch`. If that is refused, a sweep that has never been started leaves no folder."""
+        try:
+            self.launch(on, detach=detach)
+        except SweepError:
+            with self.view.reading() as state:
+                is_new = not (state.drivers or state.trials) and time.time() < state.created + 60
+            tidying.delete(self._store.folder) if is_new else None
+            raise
+
     def last_place(self) -> Place | None:
         own = self.started_on
         return (
@@ -83,7 +100,7 @@ class Control:
         while wait and self.status in ("running", "paused"):
             if time.monotonic() > deadline:
                 words = f"sweep {self.name!r} has not stopped yet: a driver does not answer. It stops when it does."
-                warnings.warn(words, stacklevel=2)
+                warn(words)
                 return
             time.sleep(0.05)
 
@@ -119,9 +136,17 @@ class Control:
                 edits.take_edits(self._store, self._objective)
                 self._steer(steering.retry_failed)
 
-    def keep_results(self) -> None:
-        """Say that the last edit does not change results, so that the trials before it count again."""
-        self._steer(steering.keep_results)
+    def retry_stopped(self) -> None:
+        """Make the trials that `stop_trial` has ended wait again."""
+        self._steer(steering.retry_stopped)
+
+    def keep_results(self, code: str | None = None) -> None:
+        """Say that the last edit does not change results, so that the trials before it count again.
+
+        Args:
+            code: Another version to count, as its trials have it.
+        """
+        self._steer(lambda state: steering.keep_results(state, code))
 
     def update(
         self, *, space: Any = _KEEP, trials: int | None = _KEEP, concurrency: int | None = _KEEP
@@ -180,6 +205,64 @@ class Control:
                 if len(texts) == len(trial.attempts[-1].claim["hosts"]):
                     return "\n".join(texts[node] for node in sorted(texts))
         raise SweepError(f"trial {number} gave no stack: it has ended, or its node does not answer.")
+
+    # From a best trial to a result. Each new sweep has the same frozen code, and runs by default where this one did.
+
+    def refine(
+        self, top: int = 5, trials: int = 20, *, by: str | None = None, name: str | None = None
+    ) -> Self:
+        """A new sweep, not started, on a space drawn in around the best candidates. It learns from this one.
+
+        Args:
+            by: Draw it around the best `top` for each value of this parameter.
+        """
+        with self.view.reading():
+            return self._of(deriving.refine(self._store, top, trials, by, name))
+
+    def confirm(
+        self, top: int = 3, repeats: Any = 5, by: str | None = None, *, name: str | None = None
+    ) -> Self:
+        """A new sweep, not started, of the best candidates, with no pruner.
+
+        Args:
+            repeats: A number of seeds, which count on from those used so far; or a dict, as `Sweep` takes.
+            by: Take the best `top` for each value of this parameter.
+        """
+        with self.view.reading():
+            return self._of(deriving.confirm(self._store, top, repeats, by, name))
+
+    def ablate(self, repeats: Any = None, **changes: Any) -> Self:
+        """A new sweep, not started: the best parameters, and those with one change at a time. A list is several."""
+        with self.view.reading():
+            return self._of(deriving.ablate(self._store, repeats, changes, None))
+
+    def again(self) -> Self:
+        """A new sweep, not started, of the same search."""
+        with self.view.reading():
+            return self._of(deriving.again(self._store))
+
+    def rerun(
+        self,
+        number: int,
+        params: Mapping[str, Any] | None = None,
+        *,
+        resume: bool = False,
+        name: str | None = None,
+    ) -> Self:
+        """See `Trial.rerun`."""
+        with self.view.reading() as state:
+            trial = steering.find_trial(state, number)
+            seed = seed_of(state.definition, self.view.folder.id, trial, ran=True)
+            return self._of(
+                deriving.rerun(self._store, trial.number, params, flag(resume, "resume"), seed, name)
+            )
+
+    @classmethod
+    def _of(cls, store: Store) -> Self:
+        """A handle on a sweep that has been defined."""
+        handle = cls.__new__(cls)
+        Control.__init__(handle, store)
+        return handle
 
     def _steer(self, decide: Callable[[State], list[Entry]]) -> None:
         with self.view.reading():

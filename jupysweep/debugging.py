@@ -20,6 +20,7 @@ from jupysweep.record.trials import TrialRecord
 from jupysweep.spec.code.variables import for_trials
 from jupysweep.spec.command import expand
 from jupysweep.spec.objects import replaced
+from jupysweep.trial.node import trees
 from jupysweep.trial.process import call
 from jupysweep.trial.protocol import Context
 from jupysweep.trial.site import channel
@@ -68,6 +69,12 @@ def debug(folder: Folder, state: State, trial: TrialRecord) -> Any:
         )
     if not trial.attempts:
         raise BadInput(f"trial {trial.number} has not run.")
+    outputs = [Path(objective.cwd, each) for each in definition.outputs]
+    outputs += [Path(objective.top, each) for each in state.outputs]
+    for path in filter(os.path.lexists, outputs):
+        raise BadInput(
+            f"the trial had its own {path}, and here it would write over yours. Move that, or use rerun()."
+        )
     given, inherited = call_of(definition, trial, False), trial.attempts[0].claim.get("checkpoint")
     objects = [
         (at, how | {"file": str(folder.path / how["file"])} if "file" in how else how)
@@ -75,6 +82,8 @@ def debug(folder: Folder, state: State, trial: TrialRecord) -> Any:
     ]
     with contextlib.ExitStack() as stack:
         scratch = stack.enter_context(tempfile.TemporaryDirectory(prefix="jupysweep-"))
+        for path in outputs:
+            stack.callback(trees.remove, path)
         own = {
             "trial": trial.number,
             "attempt": 0,

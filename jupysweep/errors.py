@@ -4,6 +4,8 @@ import difflib
 import errno
 import os
 import reprlib
+import sys
+import warnings
 from collections.abc import Iterable
 
 
@@ -42,6 +44,16 @@ def did_you_mean(word: object, known: Iterable[str], likeness: float = 0.6) -> s
     """A sentence, with a leading space, that offers the nearest known word; or nothing."""
     near = difflib.get_close_matches(word[:200], list(known), 1, likeness) if isinstance(word, str) else []
     return f" Did you mean {near[0]!r}?" if near else ""
+
+
+def warn(words: str) -> None:
+    """Python quotes the line that a warning points at, so it points at the user's own."""
+    frame, level = sys._getframe(1), 2
+    while frame.f_back and frame.f_globals.get("__name__", "").startswith(
+        ("jupysweep", "IPython", "contextlib")
+    ):
+        frame, level = frame.f_back, level + 1
+    warnings.warn(words, stacklevel=level)
 
 
 def require(what: str, *modules: str) -> None:

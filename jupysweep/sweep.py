@@ -13,17 +13,14 @@ from typing import TYPE_CHECKING, Any, Self, TypeVar, cast
 
 from jupysweep import waiting
 from jupysweep.control import Control
-from jupysweep.driver.orders import seed_of
 from jupysweep.errors import BadInput
-from jupysweep.record import deriving
 from jupysweep.record.defining import define, open_store
 from jupysweep.record.folder import default_root, sweeps_in
 from jupysweep.record.steering import find_trial
-from jupysweep.record.store import Store
 from jupysweep.spec.definition import read_definition
 from jupysweep.spec.resources import Resources
 from jupysweep.spec.space import Space
-from jupysweep.spec.values import Json, flag
+from jupysweep.spec.values import Json
 from jupysweep.views import summary, tables
 from jupysweep.views.candidate import Candidate
 from jupysweep.views.trial import Trial
@@ -251,50 +248,6 @@ class Sweep(Control):
         with self.view.reading() as state:
             return draw(kind, state, self.view.summary().live, metric)
 
-    # From a best trial to a result. Each new sweep has the same frozen code, and runs by default where this one did.
-
-    def refine(
-        self, top: int = 5, trials: int = 20, *, by: str | None = None, name: str | None = None
-    ) -> Sweep:
-        """A new sweep, not started, on a space drawn in around the best candidates. It learns from this one.
-
-        Args:
-            by: Draw it around the best `top` for each value of this parameter.
-        """
-        with self.view.reading():
-            return _of(deriving.refine(self._store, top, trials, by, name))
-
-    def confirm(
-        self, top: int = 3, repeats: Any = 5, by: str | None = None, *, name: str | None = None
-    ) -> Sweep:
-        """A new sweep, not started, of the best candidates, with no pruner.
-
-        Args:
-            repeats: A number of seeds, which count on from those used so far; or a dict, as `Sweep` takes.
-            by: Take the best `top` for each value of this parameter.
-        """
-        with self.view.reading():
-            return _of(deriving.confirm(self._store, top, repeats, by, name))
-
-    def ablate(self, repeats: Any = None, **changes: Any) -> Sweep:
-        """A new sweep, not started: the best parameters, and those with one change at a time. A list is several."""
-        with self.view.reading():
-            return _of(deriving.ablate(self._store, repeats, changes, None))
-
-    def rerun(
-        self,
-        number: int,
-        params: Mapping[str, Any] | None = None,
-        *,
-        resume: bool = False,
-        name: str | None = None,
-    ) -> Sweep:
-        """See `Trial.rerun`."""
-        with self.view.reading() as state:
-            trial = find_trial(state, number)
-            seed = seed_of(state.definition, self.view.folder.id, trial, ran=True)
-            return _of(deriving.rerun(self._store, trial.number, params, flag(resume, "resume"), seed, name))
-
     def debug(self, number: int) -> Any:
         """See `Trial.debug`."""
         from jupysweep.debugging import debug
@@ -317,13 +270,7 @@ class Sweep(Control):
 
 def open(name_or_path: str | os.PathLike[str]) -> Sweep:
     """A handle on an existing sweep. It needs neither the objective's code nor its imports."""
-    return _of(open_store(name_or_path))
-
-
-def _of(store: Store) -> Sweep:
-    sweep = Sweep.__new__(Sweep)
-    Control.__init__(sweep, store)
-    return sweep
+    return Sweep._of(open_store(name_or_path))
 
 
 def compare(

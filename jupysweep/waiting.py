@@ -11,7 +11,6 @@ from jupysweep.errors import SweepError
 from jupysweep.record.places import recorded_place
 from jupysweep.record.presence import Stalls
 from jupysweep.spec.values import duration_text, printable, seconds
-from jupysweep.views.summary import death_notice
 
 if TYPE_CHECKING:
     from jupysweep.views.terminal import Progress
@@ -46,7 +45,7 @@ def pauses(
             at_rest = summary.status in ("idle", "finished", "failed")
             if progress:
                 progress.show(state, summary, final=at_rest)
-            notice = death_notice(view.folder, state)
+            notice = summary.death_notice
         if summary.status == "failed":
             raise SweepError(f"Sweep {view.folder.name!r} failed. {summary.problems[0]}")
         if stalls.is_recent() and summary.status == "idle" and state.present:

@@ -51,7 +51,8 @@ def test_32_agents_race_over_a_grid_while_some_are_killed_and_frozen(monkeypatch
             each.send_signal(signal.SIGCONT)
         assert collections.Counter(each.wait() for each in agents) == {0: 26, -signal.SIGKILL: 6}
     trials = js.open("s").trials
-    assert [trial.to_json() for trial in trials] == before
+    for trial, then in zip(trials, before, strict=True):
+        assert trial.to_json() == then
     assert sorted(trial.metrics["value"] for trial in trials) == list(range(500))
     assert all(trial.restore() == trial.metrics["attempt"] == trial.attempts - 1 for trial in trials)
     assert any(trial.attempts > 1 for trial in trials)

@@ -97,7 +97,7 @@ def test_an_enqueued_mistake_is_named():
 
 
 def test_without_the_extras_a_sweep_runs_and_each_lack_is_one_line():
-    write("sitecustomize.py", "import sys; sys.modules.update(scipy=None, sklearn=None, pandas=None)")
+    write("sitecustomize.py", "import sys; sys.modules.update(sklearn=None, pandas=None)")
     script = """
         import jupysweep as js
         from jupysweep.cli.demo import digits_sweep
@@ -107,8 +107,6 @@ def test_without_the_extras_a_sweep_runs_and_each_lack_is_one_line():
         for attempt in (
             sweep.to_dataframe,
             digits_sweep,
-            lambda: js.Sweep(lambda: 0, sampler="qmc"),
-            lambda: js.Sweep(lambda x: 0, {"x": js.parameter("beta(1,2)")}),
         ):
             try:
                 attempt()
@@ -120,8 +118,6 @@ def test_without_the_extras_a_sweep_runs_and_each_lack_is_one_line():
         "finished This plot needs scikit-learn: pip install scikit-learn",
         "to_dataframe() needs pandas: pip install pandas",
         "the demo needs scikit-learn: pip install scikit-learn",
-        'sampler "qmc" needs scipy: pip install scipy',
-        "a beta distribution needs scipy: pip install scipy",
     ]
     cli("export", "s", "--html", "report.html", "--csv", "s.csv", env=env)
 

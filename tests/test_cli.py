@@ -164,7 +164,7 @@ def test_start_amends_the_last_place_and_never_guesses_one():
     with LocalCluster(1, processes=False, dashboard_address=None) as cluster:
         sweep = js.Sweep(lambda x: x, {"x": [1, 2]}, name="s", trials=1).run(cluster)
     sweep.update(trials=2)
-    assert "--scheduler ADDRESS, or --local" in cli("start", "s", status=2).stderr
+    assert "Name it again, with on= or --scheduler" in cli("start", "s", status=2).stderr
     cli("start", "s", "--local")
     assert states(sweep) == ["complete"] * 2
 

@@ -42,7 +42,7 @@ def test_with_agents_strictly_one_after_another(monkeypatch):
     monkeypatch.setattr(signal, "signal", lambda *_: None)  # An agent takes over its process's signals.
     sweep = paper(sampler=js.PBT(2, 4, 200))
     while sweep.status != "finished":
-        assert run_agent(js.open("s")._store, AgentScope(agent=True, count=1), 1, None, False)[1] == 1
+        assert run_agent(js.open("s")._store, AgentScope(agent=True, count=1), 1, None, False, False)[1] == 1
     assert sweep.best.metrics["q"] > 1.19
     assert len(list(sweep.path.glob("checkpoints/*/*"))) <= 2 * 2 + 1
 

@@ -1,5 +1,7 @@
 """From a best trial to a table: refine, confirm, ablate, rerun, debug and compare; and tidying up."""
 
+import decimal
+import fractions
 import json
 import os
 import random
@@ -211,12 +213,13 @@ def test_clean_spares_the_best_the_running_and_all_outside(workdir):
     ]
     with pytest.raises(js.SweepError, match="removed, as clean"):
         sweep.trials[1].restore()
-    assert "is running" in cli("rm", "s", status=1).stderr
+    assert "is running" in cli("rm", "s", "--yes", status=1).stderr
     sweep.stop()
     shutil.move(sweep.path / "checkpoints", "scratch")
     (sweep.path / "checkpoints").symlink_to(workdir / "scratch")
     assert sweep.clean(keep_top=0) == 0
-    cli("rm", "s")
+    assert "Add --yes" in cli("rm", "s", status=2).stderr
+    cli("rm", "s", "--yes")
     assert (sweep.path.exists(), sorted(os.listdir("scratch")), os.listdir("data")) == (
         False,
         ["0", "3"],
@@ -264,3 +267,86 @@ def test_watch_enqueue_and_follow():
         Path("go").touch()
         assert (logs.stdout.read(), "x=0.25" in watch.stdout.read()) == ("after\n", True)
     assert cli("logs", "s", "best").stdout == "before\nafter\n"
+
+
+def test_clean_spares_the_best_of_earlier_code():
+    def train(x):
+        js.report(value=x, checkpoint=x)
+
+    js.Sweep(train, {"x": [1, 2, 3]}, name="s").run()
+
+    def train(x):
+        js.report(value=-x, checkpoint=x)
+
+    with pytest.warns(UserWarning):
+        sweep = js.Sweep(train, {"x": [1, 2, 3]}, name="s")
+    sweep.clean(keep_top=1)
+    assert {trial.params["x"] for trial in sweep.trials if trial.checkpoint} == {1}
+
+
+@pytest.mark.parametrize(
+    "order", ["val test checkpoint", "checkpoint val test", "test checkpoint val", "val checkpoint"]
+)
+def test_the_best_epoch_is_whole_however_it_is_reported(order):
+    def train():
+        for epoch, value in enumerate([0.3, 0.1, 0.23456789, 0.456789]):
+            for name in order.split():
+                js.report(**{name: {"val": value, "test": 10 + epoch, "checkpoint": epoch}[name]})
+        return {"val": round(value, 4)}
+
+    best = js.Sweep(train, trials=1, minimize="val", score="best").run().best
+    assert (best.metrics["val"], best.metrics.get("test", 11), best.restore()) == (0.1, 11, 1)
+
+
+def test_a_confirmation_outranks_the_luck_of_its_search():
+    def train(method, x, seed=0):
+        return x + seed
+
+    search = js.Sweep(train, {"method": ["a", "b"], "x": [1, 2]}).run()
+    confirmed = search.confirm(top=1, repeats=3, by="method").run()
+    assert list(js.compare(search, confirmed, by="method").to_dataframe()["mean"]) == [3, 3]
+
+
+def test_seeds_that_change_nothing_are_named():
+    confirmed = js.Sweep(lambda x, random_state=0: x, {"x": [1]}).run().confirm(repeats=2).run()
+    assert "random_state" in confirmed.problems[0]
+    with pytest.warns(UserWarning, match="same result"):
+        js.compare(confirmed)
+
+
+def test_a_method_that_was_always_pruned_is_still_confirmed():
+    def train(method, x):
+        for epoch in range(1, 10):
+            js.report(value=1 / epoch if method == "a" else 3 / epoch**2)
+
+    sweep = js.Sweep(train, {"method": ["a", "b"], "x": js.uniform(0, 1)}, trials=5, pruner="asha")
+    for x, method in enumerate("aaaab"):
+        sweep.enqueue({"method": method, "x": x / 10})
+    assert sweep.run(js.Local(1)).trials[4].state == "pruned"
+    assert sweep.confirm(top=1, repeats=1, by="method").run().best.params["method"] == "b"
+
+
+def test_changes_keep_to_the_shape_and_the_conditions_of_the_space():
+    space = {"hidden": [(8,)], "opt": ["sgd"], "momentum": js.choice(0.5).when(opt="sgd")}
+    sweep = js.Sweep(lambda hidden, opt, momentum=0: sum(hidden) + momentum, space).run()
+    assert {t.metrics["value"] for t in sweep.ablate(hidden=[(4,), (1, 1)]).run().trials} == {8.5, 4.5, 2.5}
+    assert sweep.best.rerun({"opt": "adam"}).run().best.metrics["value"] == 8
+
+
+def test_where_sees_objects_as_the_objective_does():
+    space = {"ratio": [fractions.Fraction(1, 2), decimal.Decimal(2)], "k": [1, 2]}
+    sweep = js.Sweep(
+        lambda ratio, k: float(ratio * k),
+        space,
+        where=lambda p: isinstance(p["ratio"], decimal.Decimal) or p["k"] == 1,
+    )
+    assert sorted(trial.metrics["value"] for trial in sweep.run().trials) == [0.5, 2, 4]
+
+
+def test_debug_leaves_files_named_as_outputs_alone():
+    sweep = js.Sweep(lambda: Path("model.txt").write_text("new"), trials=1, outputs=["model.txt"]).run()
+    assert sweep.best.debug() == 3 and not Path("model.txt").exists()
+    Path("model.txt").write_text("mine")
+    with pytest.raises(js.SweepError, match="write over"):
+        sweep.best.debug()
+    assert Path("model.txt").read_text() == "mine"

@@ -85,7 +85,8 @@ def test_a_site_may_forbid_gres():
 
 
 def test_making_a_job_script_leaves_ctrl_c_alone():
-    program = "import signal, jupysweep as js; js.Slurm().script(); print(signal.getsignal(signal.SIGINT))"
+    program = "import signal, jupysweep as js; signal.signal(2, signal.default_int_handler); "
+    program += "js.Slurm().script(); print(signal.getsignal(signal.SIGINT))"
     assert "default_int_handler" in python("-c", program).stdout
 
 

@@ -1,5 +1,6 @@
 """A sweep on machines that share no disk gives what it gives here."""
 
+import glob
 import os
 import pickle
 import subprocess
@@ -212,7 +213,7 @@ def test_a_trial_that_misses_what_was_not_sent_gives_no_result(hosts):
     sweep = js.Sweep(
         lambda: os.path.exists("pretrained.pt") + len(list(Path("data").glob("*.csv"))), trials=1
     )
-    with pytest.raises(js.SweepError, match=r"looked for pretrained.pt, data/.*include="):
+    with pytest.raises(js.SweepError, match=r"looked for pretrained.pt, data/rows.csv.*include="):
         sweep.run(js.SSH("h1"))
     assert values(sweep.run(js.SSH("h1", include=["*.pt", "data"]))) == [2]
     assert (
@@ -221,6 +222,18 @@ def test_a_trial_that_misses_what_was_not_sent_gives_no_result(hosts):
             js.Sweep(lambda: len(Path("pretrained.pt").read_text()), trials=1), js.SSH("h2")
         ).error
     )
+
+
+@ssh
+@pytest.mark.parametrize("pattern", ["../shards/*", "../**/*.csv", "../../outside/*"])
+def test_a_listing_that_lacks_what_was_not_sent_gives_no_result(hosts, pattern):
+    for name in ("p/shards/a.csv", "p/shards/b.npy", "p/extra/c.csv", "p/exp/notes.txt", "outside/d.txt"):
+        write(name, "")
+    write("p/.gitignore", "*.npy\nextra")
+    os.chdir("p"), commit(), os.chdir("exp")
+    sweep = js.Sweep(lambda: len(glob.glob(pattern, recursive=True)), trials=1)
+    with pytest.raises(js.SweepError, match=r"looked for .*(b.npy|extra|outside).*include="):
+        sweep.run(js.SSH("h1"))
 
 
 @ssh

@@ -178,7 +178,7 @@ def test_what_torch_imports_for_an_optimizer_is_loaded_once():
 
 
 def test_only_a_launchers_own_variables_are_hidden(monkeypatch):
-    names = ["RANK", "RANKER_URL", "MASTER_KEY", "PET_NNODES", "SLURM_NTASKS_PER_NODE", "SLURM_JOB_ID"]
+    names = ["RANK", "RANKER_URL", "MASTER_KEY", "PET_NNODES", "SLURM_STEP_ID", "SLURM_JOB_ID"]
     for name in names:
         monkeypatch.setenv(name, "2")
     sweep = js.Sweep(lambda: {"value": 0, "seen": [name for name in names if name in os.environ]}, trials=1)

@@ -138,6 +138,7 @@ def calls(name, function):
     arguments = inspect.signature(function).parameters.values()
     names = [each.name for each in arguments if each.kind in (each.POSITIONAL_OR_KEYWORD, each.KEYWORD_ONLY)]
     sound = {each: SOUND[each] for each in names if each in SOUND}
+    sound |= {"name": "h1"} if name == "Host" else {}
     names += MORE.get(name, [])
     yield from (sound | {each: value} for each in names for value in WILD)
     rng = random.Random(0)

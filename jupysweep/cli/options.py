@@ -13,7 +13,7 @@ from jupysweep.spec.places import PLACES, Local, Place
 from jupysweep.spec.policies import PBT
 from jupysweep.spec.repeats import MAX_REPEATS
 from jupysweep.spec.resources import Resources
-from jupysweep.spec.text import parameter, read_value, split
+from jupysweep.spec.text import parameter, read_one, read_value, split
 from jupysweep.spec.values import Json, whole
 
 
@@ -129,7 +129,7 @@ def values_of(assignments: Iterable[str]) -> Json:
             raise BadInput(
                 f"{assignment!r} is not a new name with its value. Write name=value, such as lr=0.01."
             )
-        found[name] = read_value(text)
+        found[name] = read_one(text.removesuffix(","))
     return found
 
 
@@ -159,8 +159,10 @@ def words(line: str) -> list[str]:
     for piece in filter(None, split(line, " \t\n")):
         if piece.startswith("#"):
             break
-        if found and found[-1].endswith(","):
-            found[-1] += piece
+        if found and found[-1].endswith(",") and re.match(r"[A-Za-z_][\w.]*=|--", piece):
+            found[-1:] = found[-1].removesuffix(","), piece
+        elif found and found[-1].endswith(","):
+            found[-1] += f" {piece}"
         else:
             found.append(piece)
     return [shlex.split(each)[0] if each[0] in "'\"-" and each[-1] in "'\"" else each for each in found]

@@ -138,6 +138,8 @@ def rm(names: tuple[str, ...], yes: bool) -> None:
     """Delete sweeps that are not running, with all their results."""
     for sweep in [js.open(name) for name in dict.fromkeys(names)]:
         size = size_text(sweep.size)
-        if yes or not sys.stdin.isatty() or click.confirm(f"Delete {sweep.path} ({size})?"):
+        if not (yes or sys.stdin.isatty()):
+            raise BadInput(f"there is no terminal to ask on. Add --yes to delete {sweep.path} ({size}).")
+        if yes or click.confirm(f"Delete {sweep.path} ({size})?"):
             sweep.delete()
             print(f"{sweep.name}: deleted, which freed {size}.")

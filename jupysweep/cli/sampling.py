@@ -1,6 +1,7 @@
 """What a sweep would try, without making one."""
 
 import itertools
+import pickle
 import secrets
 import sys
 from collections.abc import Iterator
@@ -15,8 +16,11 @@ from jupysweep.spec.where import Where
 
 def samples(arguments: Json, count: int | None) -> Iterator[Json]:
     """A model-based sampler has no results to go on here, so its draws are random ones."""
-    definition = Definition.from_json(read_definition(**arguments)[0])
-    where = Where(definition.where, definition.space, definition.objects, lambda _: arguments["where"])
+    given, pickles = read_definition(**arguments)
+    definition = Definition.from_json(given)
+    where = Where(
+        definition.where, definition.space, definition.objects, lambda name: pickle.loads(pickles[name])
+    )
     space, kind, objective = definition.space, definition.sampler["name"], definition.objective
     size = space.size if space.params or kind == "grid" else None
     draws = Draws(kind, space, (secrets.token_hex() if definition.seed is None else definition.seed, 1))

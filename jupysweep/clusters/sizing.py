@@ -4,14 +4,13 @@ import dataclasses
 import math
 import os
 import resource
-import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 import psutil
 
 from jupysweep.clusters import allowance
-from jupysweep.errors import BadInput
+from jupysweep.errors import BadInput, warn
 from jupysweep.spec.places import Local, read_gpu_ids
 from jupysweep.spec.resources import Resources
 from jupysweep.spec.values import plural
@@ -75,9 +74,7 @@ def fit(
     for flag, most in _within_limits(resources).items():
         if 1 < slots > most:
             slots = max(1, most)
-            warnings.warn(
-                f"{limits.said(flag)} So only {plural(slots, 'trial')} can run at once.", stacklevel=2
-            )
+            warn(f"{limits.said(flag)} So only {plural(slots, 'trial')} can run at once.")
     held = (len(gpus), allowance.job_cores()) if owns_job else (resources.gpus_for(slots), 0)
     return Fit(
         resources, slots, gpus if resources.gpus else [], (held[0], held[1] or slots * resources.cores)

@@ -3,6 +3,7 @@
 import math
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
+from typing import Any
 
 from jupysweep.driver.events import Slot
 from jupysweep.errors import did_you_mean
@@ -87,11 +88,7 @@ def ending(
     best, result = trial.best(), outcome.get("result", {})
     if best:  # What it returns or sums up is often just its last report again.
         last = {name: value for row in trial.history for name, value in row.items()}
-        result = {
-            k: v
-            for k, v in result.items()
-            if k not in last or (v != last[k] and (v == v or last[k] == last[k]))
-        }
+        result = {k: v for k, v in result.items() if k not in last or not _is_repeat(v, last[k])}
     metrics = trial.metrics | result
     how: str = outcome["state"]
     cause = outcome.get("cause", told or "interrupted")
@@ -199,3 +196,13 @@ def _missing(name: str, given: list[str], is_command: bool) -> str:
         )
     how = f'Print a line such as "{name}: 0.12"' if is_command else "Return it"
     return f"The trial ended with no metric {name!r}. {how}, or call js.report({{{name!r}: …}})."
+
+
+def _is_repeat(returned: Any, reported: Any) -> bool:
+    """Whether it is the same value, perhaps rounded or in single precision."""
+    if not (is_number(returned) and is_number(reported)):
+        return bool(returned == reported)
+    if not math.isfinite(reported):
+        return str(returned) == str(reported)
+    roundings = (round(reported, digits) for digits in range(1, 16))
+    return returned in roundings or math.isclose(returned, reported, rel_tol=1e-6)

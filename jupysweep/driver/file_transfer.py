@@ -1,8 +1,10 @@
 """Serve the folder's files to a runner that does not see them, and take in those that it sends."""
 
 import contextlib
+import itertools
 import os
 import re
+from collections.abc import Iterator
 from pathlib import Path
 
 from jupysweep.permissions import make_private
@@ -12,8 +14,8 @@ from jupysweep.spec.command import variables_of
 from jupysweep.trial.node import trees
 from jupysweep.trial.node.files import Files, code_files
 from jupysweep.trial.process.checkpoints import measure
-from jupysweep.trial.protocol import PROJECT, Entry, FileAnswer, FileRequest, Order
-from jupysweep.trial.site.kinds import is_absent
+from jupysweep.trial.protocol import MAX_LISTED, PROJECT, Entry, FileAnswer, FileRequest, Order
+from jupysweep.trial.site.kinds import OPTIONAL
 
 
 def host_folder(folder: Folder, host: str) -> Path:
@@ -39,19 +41,25 @@ class FileServer:
     def _of_project(self, root: str, request: FileRequest) -> FileAnswer:
         name = request["path"].partition("/")[2]
         if request["op"] == "which":
-            names = (
-                each for each in request["names"] if not os.path.isabs(each) and ".." not in each.split("/")
-            )
-            return {
-                "op": "file",
-                "names": [n for n in names if not is_absent(f"{root}/{n}", n.endswith("/"))],
-            }
+            lacking = (self._unsent(root, key, names) for key, names in request["seen"].items())
+            return {"op": "file", "names": list(itertools.islice(itertools.chain(*lacking), 10))}
         if request["op"] == "list":
             self._project = listing(root)
             return {"op": "file", "files": self._project}
         if request["op"] != "read" or not isinstance(self._project.get(name), list):
             raise PermissionError(13, "It is not among the files to send")
         return _read(Path(root, name), request["offset"])
+
+    def _unsent(self, root: str, key: str, seen: list[str]) -> Iterator[str]:
+        """What a trial would have found here, by that name or in that folder."""
+        path = os.path.normpath(f"{root}/{key}")
+        if not key.endswith("/"):
+            yield from [key] * os.path.exists(path)
+        elif os.path.isdir(path) and len(seen) < MAX_LISTED:
+            for name in sorted(set(os.listdir(path)).difference(seen)):
+                is_ours = self._folder.path.is_relative_to(f"{path}/{name}")
+                if not (is_ours or OPTIONAL.search(name) or name.startswith("README")):
+                    yield os.path.normpath(key + name)
 
     def _of_folder(self, order: Order, request: FileRequest) -> FileAnswer:
         root, op, gang = str(self._folder.path), request["op"], order["gang"]

@@ -11,7 +11,6 @@ import secrets
 import subprocess
 import sys
 import threading
-import warnings
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
@@ -20,7 +19,7 @@ from jupysweep.disk import patient
 from jupysweep.driver.events import Stop
 from jupysweep.driver.executors.resizing import ResizingExecutor
 from jupysweep.driver.recovery import recover_dead_drivers
-from jupysweep.errors import BadInput
+from jupysweep.errors import BadInput, warn
 from jupysweep.permissions import make_private
 from jupysweep.record import budget, presence
 from jupysweep.record.entries import Departure, Entry, Join, leave
@@ -97,10 +96,7 @@ def _say_what_is_ignored(store: Store, joined: Join, given: Place | None, detach
         how = "without detach=True, so it ends with the process that started it"
     else:
         return
-    warnings.warn(
-        f"sweep {store.folder.name!r} is already running {how}. To change that, stop it and start it again.",
-        stacklevel=5,
-    )
+    warn(f"sweep {store.folder.name!r} is already running {how}. To change that, stop it and start it again.")
 
 
 def _start_process(store: Store, place: Place, detach: bool) -> None:

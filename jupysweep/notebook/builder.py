@@ -14,18 +14,22 @@ from IPython.core.getipython import get_ipython
 from IPython.display import HTML, display
 
 from jupysweep.clusters.registry import check_place
-from jupysweep.errors import BadInput, brief, explain
+from jupysweep.errors import BadInput, SweepError, brief, explain
 from jupysweep.notebook import code, guessing, widgets
+from jupysweep.notebook.panel import Panel, panel_of
 from jupysweep.notebook.settings_form import SettingsForm
-from jupysweep.notebook.showing import panel_of
 from jupysweep.notebook.space_editor import SpaceEditor, fields_of
-from jupysweep.record.folder import check_name, default_root, hide_from_git
+from jupysweep.record.defining import ANY_EQUAL, equal_sweep
+from jupysweep.record.folder import check_name, default_root, hide_from_git, is_sweep
+from jupysweep.spec.code.inspection import as_it_is_now
+from jupysweep.spec.code.snapshot import Snapshot
 from jupysweep.spec.definition import read_definition
-from jupysweep.spec.objective import outline
+from jupysweep.spec.objective import outline, read_objective
 from jupysweep.spec.places import read_place
 from jupysweep.spec.space import Space
 from jupysweep.spec.values import Json, plural
 from jupysweep.sweep import Sweep, in_notebook
+from jupysweep.sweep import open as open_sweep
 from jupysweep.views import markup
 
 
@@ -55,6 +59,8 @@ class Builder:
         self._detach = False
         self._loaded = False
         self._snapshot: Any = None
+        self._panels: list[Panel] = []
+        self._frozen: Snapshot | None = None  # The code as it is now, once that has been needed.
         self.code = ""
         self.sweep: Sweep | None = None
         self._editor = SpaceEditor(self._changed)
@@ -62,7 +68,7 @@ class Builder:
         self._form = SettingsForm(self._metrics, reports, self._changed)
         self._code, self._notice, self._size = widgets.html(), widgets.html(), widgets.html("grow")
         self._start = widgets.button("Start sweep", self._on_start, "primary")
-        self._reopen = widgets.button("Edit settings", lambda: self._fold(False))
+        self._reopen = widgets.button("Edit settings", self._edit)
         self._reset = widgets.button("Guess again", self._guess, "quiet", "Forget the edits to these rows")
         self._fields = widgets.stack(
             self._editor.widget,
@@ -87,6 +93,7 @@ class Builder:
             print(f"# The builder's form needs Jupyter. This is what it guesses.\n{self.code}")
             return
         display(self.widget)
+        get_ipython().events.register("post_run_cell", self._after_cell)  # type: ignore[union-attr]
         self._snapshot = display(HTML("<span></span>"), display_id=True)
 
     def take(self, values: Json) -> None:
@@ -111,22 +118,43 @@ class Builder:
         self._editor.load(list(self._guesses().values()))
 
     def _recall(self) -> None:
-        """Take up the last settings. An argument that is new since then, or has a new default, is guessed."""
+        """Take up the last settings, less the name. What was typed stays, and what was only guessed is guessed anew."""
         guesses = self._guesses()
         try:
             last = json.loads(self._file.read_bytes())
-            stale = {
-                name
-                for name in {*guesses, *last["guesses"]}
-                if guesses.get(name) != last["guesses"].get(name)
-            }
-            rows = [row for row in last["rows"] if row["name"] not in stale]
-            self._editor.load(rows + [row for name, row in guesses.items() if name in stale])
-            same_metrics = last["metrics"] == self._metrics
-            forget = () if same_metrics else ("metric", "direction", "pruner")
-            self._form.load({name: value for name, value in last["form"].items() if name not in forget})
+            rows = [
+                guesses.get(row["name"]) if row == last["guesses"].get(row["name"]) else row
+                for row in last["rows"]
+            ]
+            known = {*last["guesses"], *(row["name"] for row in last["rows"])}
+            self._editor.load(
+                [*filter(None, rows), *(row for name, row in guesses.items() if name not in known)]
+            )
+            form = {name: value for name, value in last["form"].items() if name != "name"}
+            if (
+                form["metric"] in [*last["metrics"], ""]
+                and form["metric"] not in self._metrics
+                and last["metrics"] != self._metrics
+            ):
+                first = self._metrics[0] if self._metrics else ""
+                form |= {"metric": first, "direction": guessing.direction(first)}
+            self._form.load(form)
         except (OSError, ValueError, KeyError, TypeError):
             self._guess()
+
+    def _after_cell(self, *_: object) -> None:
+        """The function may have been mended in its own cell."""
+        self._frozen, shell = None, get_ipython()
+        now = shell.user_ns.get(self._name) if shell and self._is_named else as_it_is_now(self._objective)
+        if now is not self._objective and callable(now) and (self._is_named or inspect.isfunction(now)):
+            with contextlib.suppress(BadInput):
+                self._remember()
+                self._outline, self._objective, self._loaded = outline(now), now, False
+                self._arguments, self._metrics = guessing.arguments(now), guessing.metrics(now)[0]
+                self._form.offer(self._metrics)
+                self._recall()
+                self._loaded = True
+                self._changed()
 
     def _remember(self) -> None:
         settings = {"guesses": self._guesses(), "rows": self._editor.rows(), "form": self._form.texts()}
@@ -146,6 +174,7 @@ class Builder:
     def _read(self) -> tuple[Space, Json, Any] | None:
         """Check every field, and show the errors or the code."""
         space = found = None
+        plan = ""
         with contextlib.suppress(BadInput):
             space = self._editor.space()
         with contextlib.suppress(BadInput):
@@ -155,43 +184,59 @@ class Builder:
             ):  # Only there is it not the default.
                 del arguments["pruner"]
             if space is not None:
-                self._check(space, arguments)
+                plan = self._plan(space, self._check(space, arguments), arguments.get("name"))
                 found = space, arguments, place
         self.code = code.program(self._variable, self._name, *found, self._detach) if found else ""
         shown = f'<pre class="js-code" title="Click to select it all">{markup.text(self.code)}</pre>'
         self._code.value = shown if found else markup.faint("Mend what is marked in red to see the code.")
         self._start.disabled = found is None
         size = found[0].size if found and found[0].params else None
-        self._size.value = markup.faint(f"The space has {plural(size, 'point')}." if size else "")
+        self._size.value = markup.faint(plan + (f" The space has {plural(size, 'point')}." if size else ""))
         return found
 
-    def _check(self, space: Space, arguments: Json) -> None:
+    def _plan(self, space: Space, given: Json, name: str | None) -> str:
+        """What Start will do."""
+
+        def frozen() -> Snapshot:
+            with warnings.catch_warnings(action="ignore"):
+                self._frozen = self._frozen or Snapshot(read_objective(self._objective, space)[0])
+            return self._frozen
+
+        with contextlib.suppress(SweepError):
+            equal = None if name else equal_sweep(default_root(), given, frozen, finished_too=True)
+            if is_sweep(path := equal.folder.path if equal else default_root() / (name or "")):
+                summary = open_sweep(path).view.summary()
+                verb = "shows" if equal and summary.status == "finished" else "goes on with"
+                return f"This {verb} {path.name} ({summary.word}, {summary.progress})."
+        return "This makes a new sweep."
+
+    def _check(self, space: Space, arguments: Json) -> Json:
         try:
-            read_definition(self._outline, space=space, **arguments)
+            given, _ = read_definition(self._outline, space=space, **arguments)
             if "name" in arguments:
                 check_name(arguments["name"])
         except BadInput as error:
             if not self._editor.blame(error):
                 self._form.blame(error)
             raise
+        return given
 
     # Starting
 
     def _on_start(self) -> None:
+        self._after_cell()
         found = self._read()
         if found is None:
             return
         space, arguments, place = found
         shell: Any = get_ipython()
-        # The function may have been mended in its own cell since the builder was shown.
-        objective = shell.user_ns.get(self._name, self._objective) if self._is_named else self._objective
         try:
             check_place(read_place(place), arguments.get("resources"), self._detach)
             with warnings.catch_warnings(record=True, action="always") as caught:
-                sweep = Sweep(objective, space, **arguments)
-            sweep.launch(read_place(place), detach=self._detach)
+                sweep = Sweep(self._objective, space, **{"name": ANY_EQUAL} | arguments)
+                sweep.launch_or_vanish(read_place(place), self._detach)
         except Exception as error:
-            widgets.say(self._notice, markup.problem(explain(error)))
+            widgets.say(self._notice, markup.problem(widgets.in_the_forms_words(explain(error))))
             return
         self._remember()
         self.sweep, panel = sweep, panel_of(sweep)
@@ -199,10 +244,18 @@ class Builder:
             shell.user_ns[self._variable] = sweep
         if self._snapshot:
             panel.snapshots.append(self._snapshot)
-        widgets.say(self._notice, "<br>".join(markup.faint(str(each.message)) for each in caught or ()))
-        self.widget.children = [self._card, panel.widget]
+        widgets.say(self._notice, widgets.warned(caught))
+        still_going = (
+            each for each in self._panels if each is not panel and each.sweep.status in ("running", "paused")
+        )
+        self._panels = [panel, *still_going]
+        self.widget.children = [self._card, *(each.widget for each in self._panels)]
         self._fold(True)
         panel.poke()
+
+    def _edit(self) -> None:
+        self._read()
+        self._fold(False)
 
     def _fold(self, folded: bool) -> None:
         for part in (self._fields, self._code, self._actions):

@@ -2,13 +2,15 @@
 
 from collections.abc import Callable
 
-from jupysweep.cli.options import words
+from jupysweep.cli.options import values_of, words
 from jupysweep.control import Control
 from jupysweep.errors import BadInput
 from jupysweep.notebook import widgets
 from jupysweep.notebook.space_editor import SpaceEditor, fields_of
+from jupysweep.record import budget, steering
 from jupysweep.record.state import State
 from jupysweep.spec.text import read_value, value_text
+from jupysweep.spec.values import plural
 from jupysweep.views.summary import Summary
 
 # A widget's click waits for the running cell to end. JupyterLab itself handles this one.
@@ -19,16 +21,22 @@ _INTERRUPT = (
 
 
 class Controls:
-    """`act` runs an action, and shows what it returns or the error that it raises."""
+    """`act` runs an action, and shows what it returns or the error that it raises. `show` shows a new sweep."""
 
-    def __init__(self, sweep: Control, act: Callable[[Callable[[], object]], None]) -> None:
+    def __init__(
+        self, sweep: Control, act: Callable[[Callable[[], object]], None], show: Callable[[Control], object]
+    ) -> None:
         self._sweep = sweep
 
         def button(text: str, action: Callable[[], object], classes: str = "") -> widgets.Widget:
             return widgets.button(text, lambda: act(action), classes)
 
         self._buttons = {
-            "retry": button("Retry failed", lambda: self._add_work(sweep.retry_failed)),
+            "retry": button("Retry failed", lambda: self.add_work(sweep.retry_failed)),
+            "stopped": button("Retry stopped", lambda: self.add_work(sweep.retry_stopped)),
+            "refine": button("Refine", lambda: show(sweep.refine())),
+            "confirm": button("Confirm", lambda: show(sweep.confirm())),
+            "again": button("Run again", lambda: show(sweep.again())),
             "keep": button("Keep results", sweep.keep_results),
             "pause": button("Pause", sweep.pause),
             "resume": button("Resume", sweep.resume),
@@ -42,6 +50,7 @@ class Controls:
             "concurrency": widgets.entry("at-once", "", "any"),
         }
         self._params = widgets.classed(widgets.entry("exact"), "grow")
+        self._params.description = "Exact parameters to try"
         self._editor = SpaceEditor(lambda: None)
         self._shown: dict[str, object] = {}
         self.tab = widgets.stack(
@@ -60,8 +69,13 @@ class Controls:
 
     def update(self, state: State, summary: Summary, waiting: bool) -> None:
         driven = summary.status == "running" or bool(summary.live)
-        visible = {
+        has_result = state.best and not driven and not state.definition.pbt
+        visible: dict[str, object] = {
             "retry": state.counts["failed"],
+            "stopped": len(stopped := steering.stopped_by_hand(state)),
+            "refine": has_result and state.definition.space.params,
+            "confirm": has_result,
+            "again": summary.status == "finished" and not state.definition.origin,
             "keep": summary.earlier,
             "pause": summary.status == "running",
             "resume": summary.status == "paused",
@@ -75,6 +89,10 @@ class Controls:
         self._buttons[
             "keep"
         ].tooltip = "The last edit does not change results: count the earlier trials again"
+        self._buttons["stopped"].description = f"Retry {len(stopped):,} stopped"
+        self._buttons["refine"].tooltip = "A new sweep of 20 trials, around the best five"
+        self._buttons["confirm"].tooltip = "A new sweep of the best three, on five fresh seeds"
+        self._buttons["again"].tooltip = "A new sweep of the same search"
         self._buttons["start"].tooltip = f"On {self._sweep.last_place() or 'this machine'}"
 
     def update_tab(self, state: State) -> None:
@@ -101,7 +119,7 @@ class Controls:
             joins = [each.join for each in state.drivers.values() if each.join["kind"] == "dask"]
         self._sweep.launch(self._sweep.last_place(), detach=bool(joins and joins[-1]["detach"]))
 
-    def _add_work(self, steer: Callable[[], object]) -> None:
+    def add_work(self, steer: Callable[[], object]) -> None:
         """More work for a sweep that had run out of it starts it again."""
         before = self._sweep.status
         steer()
@@ -113,21 +131,27 @@ class Controls:
             name: read_value(each.value) if each.value.strip() else None
             for name, each in self._limits.items()
         }
-        self._add_work(lambda: self._sweep.update(**given))
+        self.add_work(lambda: self._sweep.update(**given))
+        with self._sweep.view.reading() as state:
+            planned, size = budget.planned(state), len(state.definition.repeat_points)
+            why = "PBT's population and steps make" if state.definition.pbt else "the space has"
+        if planned and given["trials"] and planned != given["trials"] * size:
+            reason = (
+                f"it has {planned:,} already"
+                if planned > given["trials"] * size
+                else f"{why} only {planned:,}"
+            )
+            return f"A limit of {plural(given['trials'], 'trial')} changes nothing more, since {reason}."
         return "The limits are set."
 
     def _enqueue(self) -> str:
-        params = {}
-        for word in words(self._params.value) or [""]:
-            name, equals, value = word.partition("=")
-            if not equals:
-                raise BadInput(f"write each parameter as name=value, such as {self._params.placeholder}.")
-            params[name] = read_value(value)
+        if not (params := values_of(words(self._params.value))):
+            raise BadInput(f"write each parameter as name=value, such as {self._params.placeholder}.")
         numbers: list[int] = []
-        self._add_work(lambda: numbers.append(self._sweep.enqueue(params)))
+        self.add_work(lambda: numbers.append(self._sweep.enqueue(params)))
         self._params.value = ""
         return f"Trial {numbers[0]} will try those."
 
     def _set_space(self) -> str:
-        self._add_work(lambda: self._sweep.update(space=self._editor.space()))
+        self.add_work(lambda: self._sweep.update(space=self._editor.space()))
         return "New trials draw from this space. The earlier ones are kept."

@@ -18,7 +18,7 @@ from jupysweep.errors import BadInput, did_you_mean
 from jupysweep.spec.definition import PRUNERS, SAMPLERS
 from jupysweep.spec.places import read_place
 from jupysweep.spec.text import read_assignments
-from jupysweep.spec.values import Json
+from jupysweep.spec.values import Json, size_text
 
 _PARSER = click.Command(
     "%sweep",
@@ -51,6 +51,9 @@ The sweep is bound to the variable `sweep`. The line is parsed, never evaluated.
 def register(shell: Any) -> None:
     @no_var_expand
     def sweep(line: str, cell: str | None = None) -> None:
+        if {"--help", "-h"} & set(line.split()):
+            print(sweep.__doc__)
+            return
         with _as_usage_error():
             _run(shell, line, cell)
 
@@ -76,6 +79,7 @@ def _as_usage_error() -> Iterator[None]:
 def _run(shell: Any, line: str, cell: str | None) -> None:
     from jupysweep.cli.showing import print_list
     from jupysweep.clusters.registry import check_place
+    from jupysweep.record.defining import ANY_EQUAL
     from jupysweep.sweep import Sweep, in_notebook
 
     values = _PARSER.make_context("%sweep", options.words(line)).params
@@ -115,10 +119,10 @@ def _run(shell: Any, line: str, cell: str | None) -> None:
     else:
         arguments = sources.sweep_arguments(words[0], words[1:], values)
     check_place(read_place(place), arguments.get("resources"), values["detach"])
-    shell.user_ns[variable] = sweep = Sweep(**arguments)
-    sweep.start(place, detach=values["detach"])
-    if not in_notebook():
-        print(f"{variable} = {sweep!r}")
+    sweep = Sweep(**{"name": ANY_EQUAL} | arguments)
+    sweep.launch_or_vanish(place, values["detach"])
+    shell.user_ns[variable] = sweep
+    display(sweep) if in_notebook() else print(f"{variable} = {sweep!r}")
 
 
 def _show_builder(function: Callable[..., Any], values: Json) -> bool:
@@ -172,11 +176,12 @@ def _listing() -> str:
     from jupysweep.record.folder import default_root
     from jupysweep.views import markup
 
-    columns = ("name", "status", "progress", "best")
-    rows = [[markup.text(row[column]) for column in columns] for row in listing()]
+    columns = ("name", "status", "date", "size", "progress", "best", "note")
+    shown = (row | {"size": size_text(row["size"])} for row in listing())
+    rows = [[markup.text(row[column] or "") for column in columns] for row in shown]
     if rows:
         body = markup.table(columns, rows, words=True) + markup.faint(
-            'jupysweep.open("name") shows its panel.'
+            'After `import jupysweep as js`, js.open("name") shows its panel.'
         )
     else:
         body = markup.faint(f"There are no sweeps in {default_root()}. Start one with %sweep and a function.")

@@ -7,26 +7,34 @@ import math
 import threading
 import time
 import traceback
+import warnings
 from collections.abc import Callable, Iterator
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-import ipywidgets
 from IPython.display import HTML
 
 from jupysweep.control import Control
 from jupysweep.errors import explain
-from jupysweep.notebook import widgets
+from jupysweep.notebook import listings, widgets
 from jupysweep.notebook.controls import Controls
+from jupysweep.notebook.surface import Picture, Surface
 from jupysweep.notebook.trial_detail import TrialDetail
 from jupysweep.notebook.trial_table import PAGE_ROWS, TrialTable
-from jupysweep.spec.values import duration_text
+from jupysweep.record.steering import find_trial
+from jupysweep.spec.text import read_value
 from jupysweep.views import markup
+from jupysweep.views.filters import Filter
 from jupysweep.views.summary import TABS, Summary, kinds_for, metrics_of
+from jupysweep.views.tables import Table
+
+if TYPE_CHECKING:
+    from jupysweep.views.marks import Marks
 
 LIVE_S, AT_REST_S = 0.25, 1.0  # Between looks at the folder.
 CLOCK_S = 5.0  # Between updates that only the passing of time calls for.
 SNAPSHOT_S = 10.0
-MAX_JOBS = 12
+MAX_CANDIDATES = 200
+_DRAWING = '<div class="js-empty js-drawing">Drawing…</div>'
 
 # A saved notebook has no widget to show, only an error where it was.
 _HIDE_DEAD_WIDGET = (
@@ -63,16 +71,25 @@ class Panel:
         self._seen: dict[str, object] = {}
         self._history = ""
         self._snapshot_at = -math.inf
-        self._title, self._standing, self._notice = widgets.html("grow"), widgets.html(), widgets.html()
-        self._trouble = widgets.html()
-        self._controls = Controls(sweep, self._act)
-        self._table = TrialTable(self._wake.set)
-        self._detail = TrialDetail(sweep, self._act, lambda: self._table.choose(None))
-        self._tabs = widgets.classed(ipywidgets.ToggleButtons(options=[("History", "history")]), "grow")
+        self._tab, self._loads = "history", 0
+        self._title, self._notice, self._trouble = widgets.html("grow"), widgets.html(), widgets.html()
+        self._standing, self._tabs = Surface(self._handle), Surface(self._handle, "grow")
+        self._plot, self._listing = Picture(self._handle), Surface(self._handle, "listing")
+        self._controls = Controls(sweep, self._act, self._show_below)
+        self._table = TrialTable(self._wake.set, self._handle, lambda: self._act(self._search_here))
+        self._detail = TrialDetail(sweep, self._handle)
         self._metric = widgets.menu("plotted", sweep.view.definition.metrics, width=120)
-        self._plot, self._cluster = widgets.html("plot", '<div class="js-empty">&nbsp;</div>'), widgets.html()
-        widgets.on_change(self._wake.set, self._tabs, self._metric)
-        for widget in (self._notice, self._trouble, self._cluster, self._controls.tab, self._detail.widget):
+        self._metric.description, self._below = "The metric to plot", widgets.stack()
+        self._plot.show(_DRAWING)
+        widgets.on_change(lambda: self._open_tab(self._tab), self._metric)
+        for widget in (
+            self._notice,
+            self._trouble,
+            self._listing,
+            self._controls.tab,
+            self._detail.widget,
+            self._below,
+        ):
             widgets.reveal(widget, False)
         self.widget = widgets.stack(
             widgets.style(),
@@ -80,12 +97,13 @@ class Panel:
             self._standing,
             self._trouble,
             widgets.row(self._tabs, self._metric, classes="tabs"),
-            self._cluster,
+            self._listing,
             self._plot,
             self._controls.tab,
             self._notice,
             self._table.widget,
             self._detail.widget,
+            self._below,
             classes="card live",
         )
         self.update(plots=False)
@@ -103,9 +121,9 @@ class Panel:
                 revision, epoch, begun = state.revision, state.epoch, bool(state.trials)
             clock = time.monotonic() // CLOCK_S if summary.live or summary.status == "running" else None
             trials = revision, summary.status, clock
-            looking_at = self._tabs.value, self._metric.value, self._table.chosen
-            results = summary.done, summary.status, epoch, begun
-            moving = self._tabs.value in ("curves", "timeline") or self._table.chosen is not None
+            looking_at = self._tab, self._metric.value, self._table.chosen, self._table.text, self._loads
+            results = summary.done, summary.status, epoch, begun, summary.earlier
+            moving = self._tab in ("curves", "timeline", "events") or self._table.chosen is not None
             parts = [
                 ("top", self._update_top, (trials, summary.problems, self.waiting, looking_at)),
                 ("table", self._update_table, (trials, self._table.view)),
@@ -152,94 +170,164 @@ class Panel:
 
     def _act(self, action: Callable[[], object]) -> None:
         try:
-            said = action()
-            widgets.say(self._notice, markup.faint(said) if isinstance(said, str) else "")
+            with warnings.catch_warnings(record=True, action="always", category=UserWarning) as caught:
+                said = action()
+            widgets.say(
+                self._notice, (markup.faint(said) if isinstance(said, str) else "") + widgets.warned(caught)
+            )
         except Exception as error:
             widgets.say(self._notice, markup.problem(explain(error)))
         self._wake.set()
 
-    def _update_top(self, summary: Summary) -> None:
-        tab = self._tabs.value
+    def _handle(self, name: str, value: Any) -> None:
+        """Act on a click in a `Surface`."""
+        actions: dict[str, Callable[[], object]] = {
+            "tab": lambda: self._open_tab(value),
+            "choose": lambda: self._table.choose(self._number(value)),
+            "toggle": lambda: self._table.choose(None if int(value) == self._table.chosen else int(value)),
+            "sort": lambda: self._table.sort(value),
+            "brush": lambda: self._brush(**value),
+            "keep": lambda: self.sweep.keep_results(value),
+            "stop": lambda: self.sweep.stop_trial(int(value)),
+            "stack": lambda: self._detail.fetch_stack(int(value)),
+            "rerun": lambda: self._show_below(self.sweep.rerun(int(value))),
+        }
+        if name == "hello":
+            self._plot.forget()
+            self._loads += 1
+            self._wake.set()
+        else:
+            self._act(actions[name])
+
+    def _number(self, given: Any) -> int:
+        with self.sweep.view.reading() as state:
+            is_best = given == "best" and state.best
+            return (is_best or find_trial(state, read_value(str(given).lstrip("#")))).number
+
+    def _open_tab(self, tab: str) -> None:
+        """Its name and its content change together. What is being drawn for the last one is dropped."""
+        self._tab, self._loads = tab, self._loads + 1
+        self._plot.show(_DRAWING)
+        self._listing.say("")
+        self._update_tabs()
+        self._wake.set()
+
+    def _brush(self, frame: int, box: list[float], trials: list[int]) -> None:
+        if (marks := self._plot.marks_of(frame)) and (clauses := marks.selected(box, trials)):
+            self._table.filter_by(" ".join([*filter(None, [self._table.text.strip()]), *map(str, clauses)]))
+
+    def _search_here(self) -> str:
+        with self.sweep.view.reading() as state:
+            space = Filter(self._table.text, Table(state, ())).space(state)
+        self._controls.add_work(lambda: self.sweep.update(space=space))
+        more = " Raise the trials in all, under Steer, to run some." * (self.sweep.status == "finished")
+        return f"New trials draw from {space}.{more}"
+
+    def _show_below(self, made: Control) -> str:
+        if (widget := panel_of(made).widget) not in self._below.children:
+            self._below.children += (widget,)
+        widgets.reveal(self._below, True)
+        return f"{made.name} is below, and runs when you start it. In Python it is js.open({made.name!r})."
+
+    def _update_tabs(self) -> None:
         with self.sweep.view.reading(refresh=False) as state:
-            self._title.value = markup.title(self.sweep.name, summary.status)
-            self._standing.value = markup.standing(state, summary)
+            has_versions = len(state.current) < len(state.trials) or len(state.family) > 1
+            plots, lists = (
+                kinds_for(state),
+                ["candidates"] * bool(state.repeated) + ["versions"] * has_versions,
+            )
+        self._tabs.html = "".join(
+            markup.action("tab", k, TABS.get(k, k.title()), "tab", aria_pressed=str(k == self._tab).lower())
+            for k in (*plots, *lists, "events", "steer")
+        )
+        self._metric.disabled = self._tab not in plots or self._tab in ("timeline", "pareto")
+        widgets.reveal(self._controls.tab, self._tab == "steer")
+        widgets.reveal(self._plot, self._tab in plots)
+
+    def _update_top(self, summary: Summary) -> None:
+        self._update_tabs()
+        with self.sweep.view.reading(refresh=False) as state:
+            self._title.value = markup.heading(self.sweep.name, summary, is_live=True)
+            self._standing.html = markup.standing(state, summary, is_live=True)
             self._controls.update(state, summary, self.waiting)
-            if tab == "steer":
+            if self._tab == "steer":
                 self._controls.update_tab(state)
-            _offer(self._tabs, [(TABS.get(k, k.title()), k) for k in (*kinds_for(state), "steer")])
             _offer(self._metric, [(name[:60], name) for name in metrics_of(state)])
         widgets.reveal(self._metric, len(self._metric.options) > 1)
-        self._metric.disabled = tab in ("timeline", "pareto", "steer")
-        widgets.reveal(self._controls.tab, tab == "steer")
-        widgets.reveal(self._plot, tab != "steer")
 
     def _update_table(self, summary: Summary) -> None:
-        chosen = self._table.chosen
+        self._plot.chosen = chosen = self._table.chosen
         with self.sweep.view.reading(refresh=False) as state:
             self._table.update(state, summary)
             self._detail.update(None if chosen is None else self.sweep.view.trials([state.trials[chosen]])[0])
 
     def _update_plots(self, summary: Summary) -> None:
-        tab, metric, chosen = self._tabs.value, self._metric.value, self._table.chosen
-        widgets.say(self._cluster, self._jobs() if tab == "timeline" else "")
-        if tab != "steer":
-            self._plot.value = self._picture(tab, summary, metric)
+        tab, metric, chosen, loads = self._tab, self._metric.value, self._table.chosen, self._loads
+        lists = {"events": listings.events, "versions": listings.versions}
+        lists |= {"candidates": lambda state: markup.candidate_table(state, MAX_CANDIDATES, is_live=True)}
+        with self.sweep.view.reading(refresh=False) as state:
+            listing = (
+                lists[tab](state)
+                if tab in lists
+                else listings.jobs(self.sweep.view)
+                if tab == "timeline"
+                else ""
+            )
+        drawn = (
+            None if tab in (*lists, "steer") else self._picture(tab, summary, metric, only=self._table.only)
+        )
+        if loads == self._loads:
+            self._listing.say(listing)
+            self._plot.show(*drawn) if drawn else None
+        with self.sweep.view.reading(refresh=False) as state:
+            tips = self._plot.untold(state)
+        self._plot.send(tips) if tips else None
         if chosen is not None:
-            curve = self._picture("curves", summary, metric, chosen)
-            widgets.say(self._detail.curve, curve if curve.startswith("<img") else "")
+            curve, marks = self._picture("curves", summary, metric, chosen)
+            widgets.say(self._detail.curve, curve if marks and chosen == self._table.chosen else "")
 
     def _update_snapshots(self, summary: Summary) -> None:
-        first = self.sweep.view.definition.metrics[0]
-        on_screen = (self._tabs.value, self._metric.value) == ("history", first)
-        picture = self._plot.value if on_screen else self._picture("history", summary, first)
+        first, shown = self.sweep.view.definition.metrics[0], self._plot.html
+        is_on_screen = (self._tab, self._metric.value, self._table.only) == ("history", first, None)
+        picture = (
+            shown if is_on_screen and "history" in shown[:40] else self._picture("history", summary, first)[0]
+        )
         self._history = picture if picture.startswith("<img") else ""
         self._snapshot_at = time.monotonic()
         snapshot = self.snapshot(summary)
         for handle in list(self.snapshots):
             handle.update(snapshot)
 
-    def _picture(self, kind: str, summary: Summary, metric: str, chosen: int | None = None) -> str:
+    def _picture(
+        self,
+        kind: str,
+        summary: Summary,
+        metric: str,
+        chosen: int | None = None,
+        only: set[int] | None = None,
+    ) -> "tuple[str, Marks | None]":
         from jupysweep.views.canvas import Blank, png
         from jupysweep.views.plots import PLOTS, PlotData
 
         try:
             with self.sweep.view.reading(refresh=False) as state:
-                figure = PLOTS[kind](PlotData(state, summary.live, metric, chosen))
-            return markup.picture(png(figure), kind)
+                figure = PLOTS[kind](PlotData(state, summary.live, metric, chosen, only))
+            return markup.picture(png(figure), kind), figure.marks
         except Blank as reason:
-            return f'<div class="js-empty">{markup.text(reason)}</div>'
+            return f'<div class="js-empty">{markup.text(reason)}</div>', None
         except Exception:
-            return markup.problem(f"The plot cannot be drawn.\n{traceback.format_exc()}")
+            return markup.problem(f"The plot cannot be drawn.\n{traceback.format_exc()}"), None
 
-    def _jobs(self) -> str:
-        jobs, usage = self.sweep.view.jobs(), self.sweep.view.usage()
-        held = [job for job in jobs if job["state"] != "ended"]
-        figures = [
-            f"<span>{kind.upper()} hours <b>{used:,.2f}</b> "
-            f"{markup.faint(f'used of {given:,.2f} allocated ({used / given:.0%})')}</span>"
-            for kind in ("gpu", "cpu")
-            for used, given in [(usage[f"{kind}_hours_used"], usage[f"{kind}_hours_allocated"])]
-            if given
-        ]
-        figures += (
-            [markup.faint(f"Jobs: {len(held)} pending or running, {len(jobs) - len(held)} ended")]
-            if jobs
-            else []
-        )
-        rows = [
-            map(
-                markup.cell,
-                (
-                    job["id"],
-                    job["state"],
-                    job.get("hosts") or job.get("reason"),
-                    duration_text(time.time() - job["started"]) if "started" in job else "",
-                ),
-            )
-            for job in held[:MAX_JOBS]
-        ]
-        listed = markup.table(("job", "state", "where, or why not", "for"), rows, words=True) if rows else ""
-        return f'<div class="js-figures">{"".join(figures)}</div>{listed}' if figures else ""
+
+panels: dict[tuple[str, str], Panel] = {}
+
+
+def panel_of(sweep: Control) -> Panel:
+    key = str(sweep.path), sweep.view.folder.id
+    if key not in panels:
+        panels[key] = Panel(sweep)
+    panels[key].sweep.learn_from(sweep)
+    return panels[key]
 
 
 def _offer(widget: widgets.Widget, options: list[tuple[str, str]]) -> None:
@@ -247,4 +335,4 @@ def _offer(widget: widgets.Widget, options: list[tuple[str, str]]) -> None:
     if list(widget.options) != options:
         selected = widget.value
         widget.options = options
-        widget.value = selected
+        widget.value = selected if selected in dict(options).values() else options[0][1]

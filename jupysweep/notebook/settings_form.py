@@ -6,13 +6,13 @@ import ipywidgets
 
 from jupysweep.cli import options
 from jupysweep.clusters.slurm import commands as slurm
-from jupysweep.errors import BadInput
+from jupysweep.errors import BadInput, did_you_mean
 from jupysweep.notebook import guessing, widgets
 from jupysweep.spec.definition import PRUNERS, SAMPLERS, SCORES
 from jupysweep.spec.places import PLACES, Local, Place, Slurm
 from jupysweep.spec.resources import Resources
 from jupysweep.spec.text import read_value
-from jupysweep.spec.values import Json, clock_s
+from jupysweep.spec.values import Json, clock_s, plural
 from jupysweep.views import markup
 
 _PLACES = {kind.flag.name: kind for kind in PLACES if kind.label}
@@ -34,8 +34,8 @@ _NUMBERS = (
 def _limits(partition: slurm.Partition) -> str:
     gpus = f"{partition.gpus} GPUs, " if partition.gpus else ""
     return (
-        f"Partition {partition.name} allows {partition.time_limit} a job. Its largest node has "
-        f"{gpus}{partition.cpus} CPUs and {partition.memory_mb / 1024:.3g} GB."
+        f"Partition {partition.name} allows {partition.time_limit} a job. The largest of its "
+        f"{plural(partition.nodes, 'node')} has {gpus}{partition.cpus} CPUs and {partition.memory_mb / 1024:.3g} GB."
     )
 
 
@@ -43,7 +43,7 @@ class SettingsForm:
     def __init__(self, metrics: list[str], reports: bool, changed: Callable[[], object]) -> None:
         self._partitions = {each.name: each for each in slurm.partitions()}
         self._default = next((each for each in self._partitions.values() if each.default), None)
-        first = metrics[0] if metrics else ""
+        self._metrics, first = metrics, metrics[0] if metrics else ""
         metric = ipywidgets.Combobox(first, options=metrics, placeholder="the returned number")
         listed = [(f"default ({self._default.name})" if self._default else "default", "")]
         listed += [(name, name) for name in self._partitions]
@@ -94,6 +94,10 @@ class SettingsForm:
             *(each for pair in zip(rows, self._notes.values(), strict=True) for each in pair)
         )
 
+    def offer(self, metrics: list[str]) -> None:
+        """The function has been edited, and now names these."""
+        self._metrics = self._inputs["metric"].options = metrics
+
     def texts(self) -> dict[str, str]:
         return {name: widget.value for name, widget in self._inputs.items()}
 
@@ -136,6 +140,15 @@ class SettingsForm:
         try:
             values = _values({k: v for k, v in texts.items() if v and k not in hidden}, more)
             values |= {kind: texts.get(kind, _PLACES[kind] is not Local)} | more
+            for name in (each.strip() for each in texts["metric"].split(",")):
+                if (
+                    name not in self._metrics
+                    and name[:1] not in "'\""
+                    and (hint := did_you_mean(name, self._metrics, 0.8))
+                ):
+                    raise BadInput(
+                        f"The function names no metric {name!r}.{hint} If it is right, put it in quotes."
+                    )
             row = "size"
             resources = options.resources(values)
             row = "place"
@@ -157,7 +170,7 @@ def _values(texts: dict[str, str], more: Json) -> Json:
     values: Json = {name: read_value(text) if name in _NUMBERS else text for name, text in texts.items()}
     values.pop("score") if texts["score"] == "last" else None
     if "metric" in values and not more.keys() & {"minimize", "maximize"}:
-        names = [name.strip() for name in values["metric"].split(",")]
+        names = [name.strip().strip("'\"") for name in values["metric"].split(",")]
         values[texts["direction"]] = names if len(names) > 1 else names[0]
     elif texts["direction"] == "maximize" and "minimize" not in more:
         values["maximize"] = "value"
@@ -165,11 +178,19 @@ def _values(texts: dict[str, str], more: Json) -> Json:
 
 
 def _check_fit(partition: slurm.Partition, resources: Resources, place: Slurm) -> None:
-    asked = [
-        (resources.gpus_for(place.slots), partition.gpus, "GPUs"),
-        (resources.cores * place.slots, partition.cpus, "CPUs"),
-        (clock_s(place.walltime or "") or 0, clock_s(partition.time_limit) or float("inf"), "time"),
-    ]
-    for wanted, limit, what in asked:
-        if wanted > limit:
-            raise BadInput(f"A job would ask for more {what} than it can get. {_limits(partition)}")
+    for asked, has, what, field in (
+        (resources.gpus_for(place.slots), partition.gpus, "GPUs", "gpus"),
+        (resources.cores * place.slots, partition.cpus, "CPUs", "cpus"),
+        ((resources.memory_bytes or 0) * place.slots >> 20, partition.memory_mb, "memory", "memory"),
+        (resources.nodes, partition.nodes, "nodes", "nodes"),
+        (
+            clock_s(place.walltime or "") or 0,
+            clock_s(partition.time_limit) or float("inf"),
+            "time",
+            "walltime",
+        ),
+    ):
+        if asked > has:
+            raise BadInput(
+                f"A job would ask for more {what} than it can get. {_limits(partition)} Lower {field}=."
+            )

@@ -8,20 +8,10 @@ from IPython.core.getipython import get_ipython
 from IPython.display import display
 
 from jupysweep.control import Control
-from jupysweep.notebook.panel import Panel
+from jupysweep.notebook.panel import Panel, panel_of, panels
 from jupysweep.waiting import StoppedWaiting
 
-_panels: dict[tuple[str, str], Panel] = {}
 _shown_in: dict[Panel, object] = {}
-
-
-def panel_of(sweep: Control) -> Panel:
-    key = str(sweep.path), sweep.view.folder.id
-    if key not in _panels:
-        _panels[key] = Panel(sweep)
-    elif sweep.started_on is not None:  # This handle knows the user's own cluster, to start on it again.
-        _panels[key].sweep.started_on = sweep.started_on
-    return _panels[key]
 
 
 def show(sweep: Control) -> Panel:
@@ -39,7 +29,7 @@ def show(sweep: Control) -> Panel:
 @contextlib.contextmanager
 def while_waiting(sweep: Control) -> Iterator[None]:
     """Keep the panel in sight of a cell that waits, and make an interrupt end only the waiting."""
-    shown = (str(sweep.path), sweep.view.folder.id) in _panels
+    shown = (str(sweep.path), sweep.view.folder.id) in panels
     panel = show(sweep) if sweep.status in ("running", "paused") else panel_of(sweep) if shown else None
     try:
         if panel:

@@ -61,9 +61,9 @@ def read_param(fields: Json) -> Param | None:
     elif not values:
         raise BadInput(f"Type {'a value' if kind == 'fixed' else 'something like ' + _EXAMPLES[kind]}.")
     elif kind == "choice":
-        param = Choice.of(text.read_values(text.split(values.removesuffix(","), ",")))
+        param = text.read_choice(values)
     else:
-        param = Constant(plain(text.read_value(values), "it")) if kind == "fixed" else text.parameter(values)
+        param = Constant(plain(text.read_one(values), "it")) if kind == "fixed" else text.parameter(values)
     return param.when(text.read_conditions(fields["when"])) if fields["when"].strip() else param
 
 
@@ -89,8 +89,11 @@ class _Row:
             "low": widgets.entry("low", fields["low"], "lowest", 96),
             "high": widgets.entry("high", fields["high"], "highest", 96),
             "values": widgets.entry("values", fields["values"], width=200),
-            "when": widgets.entry("when", fields["when"], "optimizer=sgd", 140),
+            "when": widgets.entry("when", fields["when"], "a condition", 200),
         }
+        labels = {"low": "lowest", "high": "highest", "when": "condition"}
+        for key, widget in self._inputs.items():
+            widget.description = f"{fields['name'] or 'New parameter'}: {labels.get(key, key)}"
         self._conditional = ipywidgets.ToggleButton(
             bool(fields["when"]), description="if", tooltip="Only when another parameter has some value"
         )
@@ -115,12 +118,15 @@ class _Row:
         for key in ("low", "high", "values"):
             widgets.reveal(self._inputs[key], (kind in _RANGES) == (key != "values"))
         widgets.reveal(self._inputs["when"], self._conditional.value)
+        self._inputs["when"].layout.width = f"{min(max(140, 7.5 * len(fields['when']) + 24), 560)}px"
         self._inputs["values"].disabled = kind == "its default"
         self._inputs["values"].placeholder = _EXAMPLES.get(kind, "\u200b")
         try:
             if not name or name in taken:
                 raise BadInput("Another row has this name." if name else "Give it a name.")
             taken.add(name)
+            if self._conditional.value and not fields["when"].strip():
+                raise BadInput('Type a condition, such as optimizer=sgd; or click "if" again.')
             param = read_param(fields)
         except BadInput as error:
             self.blame(error)
@@ -130,7 +136,7 @@ class _Row:
         return tuple(fields["path"]), param
 
     def make_room(self, letters: int) -> None:
-        self._inputs["name"].layout.width = f"{min(max(140, 7 * letters + 24), 260)}px"
+        self._inputs["name"].layout.width = f"{min(max(140, 7.5 * letters + 24), 340)}px"
 
     def blame(self, error: BadInput) -> None:
         widgets.flag(self.widget, True)

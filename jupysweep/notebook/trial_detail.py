@@ -1,12 +1,15 @@
 """The trial that is chosen in the panel's table: its parameters, curve, log and error."""
 
+import math
 import re
 import threading
-from collections.abc import Callable
+from typing import Any
 
 from jupysweep.control import Control
 from jupysweep.errors import SweepError, tail
 from jupysweep.notebook import widgets
+from jupysweep.notebook.surface import Handler, Surface
+from jupysweep.spec.text import literal
 from jupysweep.spec.values import Json, duration_text
 from jupysweep.views import markup
 from jupysweep.views.trial import Trial, log_heading
@@ -16,9 +19,21 @@ LOG_LINES, LOG_FILES = 100, 4
 _ESCAPES = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]")
 
 
-def _pairs(values: Json) -> str:
-    pairs = (f"<span>{markup.faint(name)} {markup.cell(value)}</span>" for name, value in values.items())
-    return f'<div class="js-pairs">{"".join(pairs)}</div>'
+def _as_python(name: str, values: Json) -> str:
+    def exact(value: Any) -> str:
+        if isinstance(value, dict):
+            return f"{{{', '.join(f'{literal(key)}: {exact(item)}' for key, item in value.items())}}}"
+        if isinstance(value, list):
+            return f"[{', '.join(map(exact, value))}]"
+        return (
+            f'float("{value}")' if isinstance(value, float) and not math.isfinite(value) else literal(value)
+        )
+
+    button = markup.action("copy", name, "Copy", "button", aria_label=f"Copy the {name} as Python")
+    return (
+        f'<div class="js-exact"><pre class="js-code">{markup.text(exact(values))}</pre>{button}</div>'
+        * bool(values)
+    )
 
 
 def _log(trial: Trial) -> str:
@@ -30,29 +45,20 @@ def _log(trial: Trial) -> str:
 
 
 class TrialDetail:
-    def __init__(
-        self,
-        sweep: Control,
-        act: Callable[[Callable[[], object]], None],
-        close: Callable[[], object],
-    ) -> None:
+    def __init__(self, sweep: Control, handle: Handler) -> None:
         self._sweep = sweep
         self._number: int | None = None
-        self._title, self._facts, self._stack = widgets.html("grow"), widgets.html(), widgets.html("log")
-        self.curve, self._log = widgets.html(), widgets.html("log")
-        self._ask = widgets.button(
-            "Show stack", self._fetch_stack, tooltip="Where its Python threads are now"
+        self._title, self._facts = Surface(handle), Surface(handle)
+        self.curve, self._log, self._stack = widgets.html(), widgets.html("log"), widgets.html("log")
+        self.widget = widgets.stack(
+            self._title, self._facts, self.curve, self._stack, self._log, classes="detail"
         )
-        self._stop = widgets.button("Stop trial", lambda: act(lambda: sweep.stop_trial(self._number or 0)))
-        top = widgets.row(
-            self._title, self._ask, self._stop, widgets.button("✕", close, "quiet close", "Close")
-        )
-        self.widget = widgets.stack(top, self._facts, self.curve, self._stack, self._log, classes="detail")
 
     def update(self, trial: Trial | None) -> None:
         widgets.reveal(self.widget, trial)
         if trial is None or trial.number != self._number:
             widgets.say(self._stack, "")
+            widgets.say(self.curve, "")
         self._number = None if trial is None else trial.number
         if trial is None:
             return
@@ -62,16 +68,29 @@ class TrialDetail:
         about += ["" if trial.parent is None else f"from trial {trial.parent}"]
         about += ["" if trial.silent_s is None else f"silent for {duration_text(int(trial.silent_s))}"]
         heading = markup.title(f"Trial {trial.number}", trial.state)
-        self._title.value = f"{heading} &ensp;{markup.faint(' · '.join(filter(None, about)))}"
+        about += ["" if trial.best_step is None else f"best at step {trial.best_step}"]
+        offered = {
+            ("stack", "Show stack"): trial.state == "running",
+            ("stop", "Stop trial"): trial.state in ("running", "waiting"),
+            ("rerun", "Rerun"): trial.attempts and trial.state not in ("running", "waiting"),
+        }
+        buttons = [
+            markup.action(name, trial.number, words, "button") for (name, words), ok in offered.items() if ok
+        ]
+        buttons.append(markup.action("toggle", trial.number, "✕", "button", aria_label="Close"))
+        said = f"{heading} &ensp;{markup.faint(' · '.join(filter(None, about)))}"
+        self._title.html = f'<div class="js-exact"><div class="js-grow">{said}</div>{"".join(buttons)}</div>'
+        is_plain = len(trial.endings) == 1 and trial.state not in ("running", "waiting")
+        endings = [] if is_plain else list(enumerate(trial.endings, 1))[-10:]
+        why = "".join(f"<div>{markup.faint(f'Attempt {n} ended: {words}')}</div>" for n, words in endings)
         error = markup.problem(trial.error) if trial.error else ""
-        self._facts.value = _pairs(trial.params) + _pairs(trial.metrics) + error
+        exact = _as_python("parameters", trial.params) + _as_python("metrics", trial.metrics)
+        self._facts.html = exact + why + error
         log = _log(trial)
         self._log.value = f"<pre>{markup.text(log)}</pre>" if log else markup.faint("It has printed nothing.")
-        widgets.reveal(self._ask, trial.state == "running")
-        widgets.reveal(self._stop, trial.state in ("running", "waiting"))
 
-    def _fetch_stack(self) -> None:
-        def fetch(number: int) -> None:
+    def fetch_stack(self, number: int) -> None:
+        def fetch() -> None:
             try:
                 words = self._sweep.stack(number)
             except SweepError as error:
@@ -79,4 +98,4 @@ class TrialDetail:
             if number == self._number:
                 widgets.say(self._stack, f"<pre>{markup.text(words)}</pre>")
 
-        threading.Thread(target=fetch, args=(self._number,), daemon=True).start()
+        threading.Thread(target=fetch, daemon=True).start()

@@ -1,6 +1,7 @@
 """The few kinds of widget that the builder and the panel are made of."""
 
-from collections.abc import Callable
+import re
+from collections.abc import Callable, Iterable
 from importlib import resources
 from typing import Any
 
@@ -11,6 +12,13 @@ from jupysweep.views import markup
 Widget = Any
 
 _STYLE = markup.STYLE + (resources.files(__package__) / "widgets.css").read_text(encoding="utf-8")
+
+_FIELDS = {
+    "gpus": "GPUs a trial", "cpus": "CPUs a trial", "memory": "Memory", "ranks": "Ranks a node",
+    "nodes": "Nodes a trial", "walltime": "Walltime",
+    "partition": "Partition", "account": "Account", "max_jobs": "Most jobs", "slots": "Slots",
+    "include": "Also send",
+}  # fmt: skip
 
 
 def classed(widget: Widget, classes: str) -> Widget:
@@ -60,8 +68,8 @@ def menu(name: str, options: Any, value: Any = None, width: int | None = None) -
 
 def field(words: str, control: Widget, width: int = 110) -> Widget:
     """A control under its caption."""
-    box = ipywidgets.VBox([ipywidgets.HTML(markup.text(words)), control], layout={"width": f"{width}px"})
-    return classed(box, "field")
+    control.description, control.layout.width = words, f"{width}px"
+    return classed(control, "field")
 
 
 def on_change(action: Callable[[], object], *widgets: Widget) -> None:
@@ -83,5 +91,19 @@ def flag(widget: Widget, invalid: object) -> None:
     (widget.add_class if invalid else widget.remove_class)("js-invalid")
 
 
+def in_the_forms_words(words: object) -> str:
+    """Advice names Python's arguments. A form has fields for those."""
+    pattern = rf"(?:Resources\(|Slurm\()?\b({'|'.join(_FIELDS)})=(?:\)|(?=[ ,.;]|$))"
+    return re.sub(pattern, lambda match: f"“{_FIELDS[match[1]]}”", str(words)).replace(
+        "Resources()", "a trial's size"
+    )
+
+
+def warned(caught: Iterable[Any] | None) -> str:
+    """What a click's work warns of would go to the log console, which is closed."""
+    said = dict.fromkeys(str(each.message) for each in caught or () if each.category is UserWarning)
+    return "".join(markup.problem(in_the_forms_words(each)) for each in said)
+
+
 def error(words: object) -> str:
-    return f'<span class="js-error">{markup.text(words)}</span>'
+    return f'<span class="js-error" role="alert">{markup.text(in_the_forms_words(words))}</span>'

@@ -4,13 +4,22 @@ from __future__ import annotations
 
 import statistics
 from collections.abc import Iterable
-from typing import TYPE_CHECKING
+from typing import Protocol
 
 from jupysweep.record.trials import TrialRecord
-from jupysweep.spec.values import is_number
+from jupysweep.spec.definition import Definition
+from jupysweep.spec.values import canonical, is_number
 
-if TYPE_CHECKING:
-    from jupysweep.record.state import State
+
+class State(Protocol):
+    """What is needed here of `record.state.State`, which itself ranks candidates."""
+
+    @property
+    def definition(self) -> Definition: ...
+    @property
+    def current(self) -> list[TrialRecord]: ...
+    def is_sound(self, trial: TrialRecord) -> bool: ...
+    def score(self, trial: TrialRecord) -> float: ...
 
 
 def results(state: State, trial: TrialRecord) -> list[TrialRecord]:
@@ -48,3 +57,18 @@ def ranked(state: State, trials: Iterable[TrialRecord] | None = None) -> list[Tr
     """The first trial of each candidate that has a result, best first."""
     firsts = (each for each in (state.current if trials is None else trials) if each.first is each)
     return sorted((each for each in firsts if results(state, each)), key=lambda each: rank(state, each))
+
+
+def unvaried(state: State, trial: TrialRecord) -> str | None:
+    """A sentence, if one of the repeats made no difference to any of a candidate's metrics."""
+    own = results(state, trial)
+    for name in state.definition.repeats:
+        alike: dict[str, list[str]] = {}
+        for each in own:
+            alike.setdefault(canonical(each.repeat | {name: None}), []).append(repr(each.metrics))
+        if 0 < len(alike) < len(own) and all(len(set(found)) == 1 for found in alike.values()):
+            return (
+                f"Each {name} gave the best candidate the same result, so its spread and its interval say nothing. "
+                'If the objective has a seed of its own, repeat that, as in repeats={"random_state": range(1, 6)}.'
+            )
+    return None

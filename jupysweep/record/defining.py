@@ -1,13 +1,15 @@
 """Create a sweep's folder, or reopen it with only the arguments that changed."""
 
+import contextlib
 import dataclasses
 import itertools
 import os
 import re
-import warnings
+from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
-from jupysweep.errors import BadInput, SweepError, did_you_mean
+from jupysweep.errors import BadInput, SweepError, did_you_mean, warn
 from jupysweep.record import edits, steering
 from jupysweep.record.entries import Entry
 from jupysweep.record.folder import Folder, check_name, default_root, is_sweep, sweeps_in
@@ -22,6 +24,11 @@ from jupysweep.spec.objective import Objective
 from jupysweep.spec.space import Space
 from jupysweep.spec.values import Json, canonical, path_text, plural
 
+ANY_EQUAL: Any = (
+    object()
+)  # As a name: reopen an equal sweep even if it is finished. Running a notebook again is free.
+MAX_COMPARED = 100
+
 
 def open_store(name_or_path: str | os.PathLike[str]) -> Store:
     root, given = default_root(), path_text(name_or_path, "a sweep's name")
@@ -31,7 +38,7 @@ def open_store(name_or_path: str | os.PathLike[str]) -> Store:
             if not store.state.given:
                 raise SweepError(f"{path} was cut short while it was being created. Create the sweep again.")
             for words in store.state.damage.values():
-                warnings.warn(words, stacklevel=3)
+                warn(words)
             return store
     hint = did_you_mean(given, [path.name for path in sweeps_in(root)])
     raise BadInput(f"there is no sweep {given!r} in {root}.{hint or ' Give the path of its folder.'}")
@@ -42,7 +49,8 @@ def define(root: Path, name: str | None, given: Json, pickles: dict[str, bytes])
     if isinstance(name, Label):
         path = _labelled(root, check_name(name), given)
     else:
-        path = _unnamed(root, given, snapshot) if name is None else root / check_name(name)
+        is_unnamed = name is None or name is ANY_EQUAL
+        path = _unnamed(root, given, snapshot, name is ANY_EQUAL) if is_unnamed else root / check_name(name)
     store = Store(Folder.create(path))
     before = store.state.given
     old = store.state.definition.objective if before else None
@@ -90,7 +98,7 @@ def _say_what_changed(state: State, old: Objective, before: Json, snapshot: Snap
         )
     else:
         return
-    warnings.warn(f"sweep {name!r} {words}", stacklevel=5)
+    warn(f"sweep {name!r} {words}")
 
 
 def _same(one: object, other: object) -> bool:
@@ -168,33 +176,48 @@ def _labelled(root: Path, label: str, given: Json) -> Path:
     return path
 
 
-def _unnamed(root: Path, given: Json, snapshot: Snapshot) -> Path:
-    """The latest sweep of this objective, if it was cut short and is the same one; else the next number."""
-    stem = re.sub(r"[^\w.-]+", "-", given["objective"]["name"]).strip(".-")[:60] or "sweep"
+def _numbered(root: Path, stem: str) -> dict[int, Path]:
     pattern = re.compile(re.escape(stem) + r"-(\d+)")
-    taken = {int(match[1]): path for path in sweeps_in(root) if (match := pattern.fullmatch(path.name))}
-    number = max(taken, default=0)
-    if taken:
-        store = Store(Folder(taken[number]))
-        state = store.state
-        live = bool(live_drivers(store.folder, state))
-        if (
-            state.drivers
-            and all(
-                _same(value, _as_given(state, key))
-                for key, value in given.items()
-                if key not in ("objective", "note")
+    return {int(match[1]): path for path in sweeps_in(root) if (match := pattern.fullmatch(path.name))}
+
+
+def _stem(objective: Json) -> str:
+    return re.sub(r"[^\w.-]+", "-", objective["name"]).strip(".-")[:60] or "sweep"
+
+
+def equal_sweep(
+    root: Path, given: Json, snapshot: Callable[[], Snapshot], finished_too: bool
+) -> Store | None:
+    """The latest numbered sweep of the same code and search, wherever it ran and with whatever resources."""
+    for _, path in sorted(_numbered(root, _stem(given["objective"])).items(), reverse=True)[:MAX_COMPARED]:
+        with contextlib.suppress(SweepError):  # A damaged one is no reason not to make another.
+            state = (store := Store(Folder(path))).state
+            keys = given.keys() - {"objective", "note", "resources", "unsized"}
+            if (state.drivers or state.array) and all(
+                _same(given[key], _as_given(state, key)) for key in keys
+            ):
+                is_over = status(state, bool(live_drivers(store.folder, state))) in ("finished", "failed")
+                if (finished_too or not is_over) and edits.version_of(state, snapshot()) in state.family:
+                    return store
+    return None
+
+
+def _unnamed(root: Path, given: Json, snapshot: Snapshot, finished_too: bool) -> Path:
+    if store := equal_sweep(root, given, lambda: snapshot, finished_too):
+        return store.folder.path
+    taken = _numbered(root, _stem(given["objective"]))
+    with contextlib.suppress(SweepError):
+        if taken and live_drivers((last := Store(Folder(taken[max(taken)]))).folder, last.state):
+            warn(
+                f"this is a new sweep, since its code or settings differ, and {last.folder.name!r} is still "
+                f"running. `jupysweep stop {last.folder.name}`, or its panel, ends that one."
             )
-            and edits.version_of(state, snapshot) in state.family
-            and status(state, live) not in ("finished", "failed")
-        ):
-            return taken[number]
-        if live:
-            warnings.warn(
-                f"this is a new sweep, since its code or settings differ, and {store.folder.name!r} is still "
-                f"running. jupysweep.open({store.folder.name!r}).stop() ends that one.",
-                stacklevel=5,
-            )
+    return next_numbered(root, _stem(given["objective"]))
+
+
+def next_numbered(root: Path, stem: str) -> Path:
+    """A new, empty folder."""
+    number = max(_numbered(root, stem), default=0)
     while True:
         number += 1
         try:

@@ -8,12 +8,14 @@ imported, as it did there, and its `salt` keeps each trial's own draws apart fro
 import dataclasses
 import itertools
 import json
+import re
 import shutil
 from collections.abc import Mapping
 from typing import Any
 
 from jupysweep.errors import BadInput, brief, did_you_mean
 from jupysweep.record import candidates, steering, warm
+from jupysweep.record.defining import next_numbered
 from jupysweep.record.entries import Entry, Start
 from jupysweep.record.folder import Folder, check_name, is_sweep
 from jupysweep.record.places import record_place, recorded_place
@@ -26,7 +28,7 @@ from jupysweep.spec.definition import Definition, essence, read_settings
 from jupysweep.spec.distributions import param_from_optuna
 from jupysweep.spec.repeats import read_repeats
 from jupysweep.spec.space import Space
-from jupysweep.spec.values import Json, canonical, whole
+from jupysweep.spec.values import Json, canonical, is_number, whole
 
 _SCRIPTS_FIRST_SEED = 100  # A script's own default is not known, and is hardly ever this.
 
@@ -44,6 +46,17 @@ def best_of(state: State, top: int, by: str | None) -> list[TrialRecord]:
     groups: dict[str, list[TrialRecord]] = {}
     for trial in ranked:
         groups.setdefault(canonical(space.flatten(trial.point).get(by)), []).append(trial)
+    name, sign, had = state.definition.metrics[0], state.definition.signs[0], set(groups)
+    pruned = (
+        t
+        for t in state.current
+        if t.state == "pruned" and t.first is t and is_number(t.metrics.get(name, ""))
+    )
+    for trial in sorted(pruned, key=lambda t: (-len(t.history), sign * t.metrics[name])):
+        if (
+            key := canonical(space.flatten(trial.point).get(by))
+        ) not in had:  # A slow starter has its turn too.
+            groups.setdefault(key, []).append(trial)
     return [trial for group in groups.values() for trial in group[: whole(top, "top", 1)]]
 
 
@@ -95,7 +108,7 @@ def ablate(store: Store, repeats: Any, changes: Json, name: str | None) -> Store
     # A change may bring in a conditional parameter. It is as in the best candidate that has it.
     known = {k: v for trial in reversed(ranked) for k, v in space.flatten(trial.point).items()}
     for label, given in changes.items():
-        is_many = isinstance(given, list | range) and not isinstance(best.get(label), list)
+        is_many = isinstance(given, list | range) and _depth(given) > _depth(best.get(label))
         for value in given if is_many else [given]:
             if label in best and value == best[label] and type(value) is type(best[label]):
                 raise BadInput(f"the best candidate has {label}={value!r} already, so that is no change.")
@@ -120,7 +133,11 @@ def rerun(store: Store, number: int, params: Any, resume: bool, seed: int, name:
         raise BadInput(f"under PBT, trial {number} went on from another's model. Rerun it with resume=True.")
     if not isinstance(params, Mapping | None):
         raise BadInput(f'params is a dict, such as {{"epochs": 100}}; not {brief(params)}.')
-    point = space.flatten(trial.params) | space.flatten(dict(params or {}))
+    changed = space.flatten(dict(params or {}))
+    point = space.flatten(trial.params) | changed
+    if changed.keys() & space.params.keys() and space.conditional:  # Others may now come in, or drop out.
+        active = space.point(lambda label, param: point.get(label, param.at(0.5)))
+        point = active | {k: v for k, v in point.items() if k not in space.params or k in changed}
     repeats = {key: [point.pop(key)] for key in trial.repeat}
     given = state.definition.space.nest(point) | {k: v for k, v in point.items() if k not in space.params}
     kept, checkpoint = trial.restart
@@ -135,6 +152,27 @@ def rerun(store: Store, number: int, params: Any, resume: bool, seed: int, name:
     changes: Json = {"objective": dataclasses.asdict(objective)} if objective and trial.is_earlier else {}
     origin = {"trial": number, "trial_seed": seed}
     return _of_points(store, "rerun", [(given, trial.tags)], repeats, name, changes, origin, start)
+
+
+def again(store: Store) -> Store:
+    """The same search from the start, under the next number."""
+    state, folder = store.state, store.folder
+    if state.definition.origin:
+        raise BadInput("this sweep was made from another. Confirm or refine again for new results.")
+    path = next_numbered(folder.path.parent, re.sub(r"-\d+$", "", folder.name))
+    return _create(
+        Folder.create(path),
+        store,
+        state.settings | {"objective": dataclasses.asdict(state.definition.objective)},
+        [],
+        {},
+    )
+
+
+def _depth(value: Any) -> int:
+    """Of its sequences, one within another."""
+    is_sequence = isinstance(value, list | tuple | range)
+    return 1 + max(map(_depth, value[:100]), default=0) if is_sequence else 0
 
 
 def _without_pbt(store: Store) -> State:

@@ -2,10 +2,9 @@
 
 import dataclasses
 import os
-import warnings
 from typing import Any
 
-from jupysweep.errors import BadInput, SweepError
+from jupysweep.errors import BadInput, SweepError, warn
 from jupysweep.record import budget
 from jupysweep.record.entries import Entry
 from jupysweep.record.folder import Folder
@@ -107,10 +106,9 @@ def check_before_start(store: Store) -> None:
     if not state.drivers:  # Nothing shows yet which files matter.
         edited = list(dict.fromkeys(edited + _changed_since_frozen(store.folder, objective)))
     if edited and not objective.live:
-        warnings.warn(
+        warn(
             f"sweep {store.folder.name!r} runs its frozen code, without your edits to {', '.join(edited[:5])}. To take "
-            "them, define it again under its name, with js.Sweep(…) or `jupysweep run`.",
-            stacklevel=4,
+            "them, define it again under its name, with js.Sweep(…) or `jupysweep run`."
         )
 
 

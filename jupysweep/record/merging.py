@@ -3,11 +3,10 @@
 import json
 import os
 import shutil
-import warnings
 from pathlib import Path
 from typing import get_args
 
-from jupysweep.errors import BadInput
+from jupysweep.errors import BadInput, warn
 from jupysweep.record import budget, layout, presence
 from jupysweep.record.entries import Claim, End, Entry, NoteKind, leave
 from jupysweep.record.facts import Report
@@ -50,18 +49,16 @@ def _merge_one(target: Store, source: Store) -> int:
     new = [t for t in new if t.first.state in FINAL]
     codes = {code: _code_here(target.state, source.state, code) for code in {trial.code for trial in new}}
     if foreign := [trial for trial in new if codes[trial.code] not in target.state.family]:
-        warnings.warn(
+        warn(
             f"{source.folder.path} has {plural(len(foreign), 'trial')} of other code, kept as earlier trials that "
-            "do not count. If the difference does not change results, run `jupysweep keep`.",
-            stacklevel=2,
+            "do not count. If the difference does not change results, run `jupysweep keep`."
         )
     tried = {canonical(trial.params) for trial in target.state.current if trial.state in FINAL}
     same = (trial for trial in new if codes[trial.code] in target.state.family)
     if repeated := [t for t in same if t.is_drawn and t.params and canonical(t.params) in tried]:
-        warnings.warn(
+        warn(
             f"{source.folder.path} repeats {plural(len(repeated), 'point')}, which are left out. "
-            "Did two folders run the same shard?",
-            stacklevel=2,
+            "Did two folders run the same shard?"
         )
         numbers = {trial.number for trial in repeated}
         new = [trial for trial in new if trial.first.number not in numbers]

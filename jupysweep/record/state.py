@@ -95,6 +95,7 @@ class State:
         self.ties = 0  # Other candidates that are as good.
         self.goal = Goal()
         self.created = 0.0
+        self.events: list[Entry] = []  # All but the routine ones.
         self.repeated = 0  # Current trials that are not their candidates' first.
         self.failed_since_start: list[TrialRecord] = []
         self.working_code: set[str] = set()  # Versions that have given a report or a result.
@@ -112,6 +113,10 @@ class State:
 
     def apply(self, entry: Entry) -> None:
         self._entries += 1
+        if entry["op"] not in ("claim", "ask_stack") and (
+            entry["op"] != "end" or entry["state"] not in ("complete", "pruned")
+        ):
+            self.events.append(entry)
         match entry["op"]:
             case "define":
                 self.given, self.place = entry["given"], entry.get("place", self.place)
@@ -286,7 +291,7 @@ class State:
     def _retry(self, entry: entries.Retry) -> None:
         for number in entry["trials"]:
             trial = self.trials[number]
-            trial.error, trial.failures, trial.losses = None, 0, 0
+            trial.error, trial.failures, trial.losses, trial.must_stop = None, 0, 0, False
             self._move(trial, "waiting")
         self.retried.update(entry["trials"])
         self.failed_since_start = []

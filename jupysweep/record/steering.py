@@ -1,11 +1,10 @@
 """Steering, checked against the state, as entries for the ledger."""
 
 import json
-import warnings
 from collections.abc import Mapping
 from typing import Any
 
-from jupysweep.errors import BadInput, brief, did_you_mean
+from jupysweep.errors import BadInput, brief, did_you_mean, warn
 from jupysweep.record.entries import Entry
 from jupysweep.record.state import State
 from jupysweep.record.trials import FINAL, TrialRecord
@@ -73,7 +72,7 @@ def enqueue(state: State, params: Any, tags: Any, pickles: objects.Pickles) -> l
             and label not in space.params
             and (hint := did_you_mean(label, space.params.keys() - flat.keys()))
         ):
-            warnings.warn(f"{label!r} is not in the space, and is passed on as it is.{hint}", stacklevel=6)
+            warn(f"{label!r} is not in the space, and is passed on as it is.{hint}")
     # A nested parameter may be given by its label.
     given = {name: value for name, value in given.items() if name not in space.params or name in space.names}
     given |= {name: value for name, value in space.nest(flat).items() if name in given or value != {}}
@@ -122,8 +121,22 @@ def retry_failed(state: State) -> list[Entry]:
     return [retry] if own is state.family else [keep(state, failed[-1].code), retry]
 
 
-def keep_results(state: State) -> list[Entry]:
-    earlier = [trial for trial in state.trials if trial.is_earlier and trial.attempts]
+def stopped_by_hand(state: State) -> list[int]:
+    return (
+        [trial.number for trial in state.current if trial.state == "stopped" and trial.must_stop]
+        if state.counts["stopped"]
+        else []
+    )
+
+
+def retry_stopped(state: State) -> list[Entry]:
+    return [{"op": "retry", "trials": numbers}] if (numbers := stopped_by_hand(state)) else []
+
+
+def keep_results(state: State, version: str | None = None) -> list[Entry]:
+    earlier = [t for t in state.trials if t.is_earlier and t.attempts and version in (None, t.code)]
+    if version is not None and not earlier:
+        raise BadInput(f"no earlier trial has the code {brief(version)}.")
     if not earlier:
         return []
     return [keep(state, max(earlier, key=lambda trial: trial.attempts[-1].began).code)]

@@ -9,6 +9,7 @@ from jupysweep.record import budget, candidates
 from jupysweep.record.folder import Folder
 from jupysweep.record.state import State
 from jupysweep.record.trials import FINAL, TrialRecord
+from jupysweep.spec.values import is_number
 
 
 def size_of(path: Path) -> int:
@@ -22,8 +23,27 @@ def size_of(path: Path) -> int:
     return total
 
 
+def _best_of_earlier(state: State, trials: list[TrialRecord], count: int) -> list[TrialRecord]:
+    """The best candidates by each objective."""
+    best = []
+    for name, sign in zip(state.definition.metrics, state.definition.signs, strict=True):
+        values: dict[TrialRecord, list[float]] = {}
+        for trial in trials:
+            if is_number(value := trial.metrics.get(name, "")) and value == value:
+                values.setdefault(trial.first, []).append(sign * value)
+        means = {first: sum(own) / len(own) for first, own in values.items()}
+        best += sorted(means, key=means.__getitem__)[:count]
+    return best
+
+
 def _needed(state: State, keep_top: int, front: list[TrialRecord]) -> set[int]:
     kept = [*candidates.ranked(state)[:keep_top], *(front if keep_top else ())]
+    earlier: dict[str, list[TrialRecord]] = {}  # Their results may yet be kept.
+    for trial in state.trials:
+        if trial.is_earlier and trial.state == "complete":
+            earlier.setdefault(trial.code, []).append(trial)
+    for trials in earlier.values():
+        kept += _best_of_earlier(state, trials, keep_top)
     numbers = {each.number for trial in kept for each in trial.repeats or [trial]}
     numbers |= {trial.number for trial in state.trials if trial.state not in FINAL}
     is_over = state.outcome == "finished" and budget.new_trials(state) > 0  # Else its members may yet go on.

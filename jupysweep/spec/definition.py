@@ -6,12 +6,11 @@ import dataclasses
 import functools
 import os
 import sys
-import warnings
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-from jupysweep.errors import BadInput, NewerFormat, brief, did_you_mean, require
+from jupysweep.errors import BadInput, NewerFormat, brief, did_you_mean, require, warn
 from jupysweep.spec import command, objects, where
 from jupysweep.spec.code import inspection
 from jupysweep.spec.objective import Objective, read_objective
@@ -245,7 +244,15 @@ def read_definition(objective: Any, **given: Any) -> tuple[Json, dict[str, bytes
     definition.check()
     definition.space.point(lambda _, param: param.at(0.5))  # Drawing may need a package that is missing.
     described.check_names(list(definition.repeats), definition.full_space)
-    data["allowed"] = where.Where(definition.where, space, definition.objects, lambda _: condition).count()
+    unpickled = {
+        entry.get("file"): space.params[label].objects[name]
+        for label, entries in definition.objects.items()
+        for name, entry in entries.items()
+    }
+    test = where.Where(
+        definition.where, space, definition.objects, lambda file: unpickled.get(file, condition)
+    )
+    data["allowed"] = test.count()
     if described.command:
         _check_passed(described, definition.full_space)
     elif code and is_optuna and not definition.pruner:
@@ -284,10 +291,9 @@ def _check_passed(objective: Objective, space: Space) -> None:
 
 def _say_default_pruner(function: Any) -> None:
     if any(name == "should_prune" or "Pruning" in name for name in inspection.names_used(function)):
-        warnings.warn(
+        warn(
             "the objective asks whether to prune, and no pruner is given. As in Optuna, the median pruner answers. "
-            'Name one with pruner=, or give pruner="none".',
-            stacklevel=5,
+            'Name one with pruner=, or give pruner="none".'
         )
 
 

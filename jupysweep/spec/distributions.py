@@ -6,7 +6,7 @@ from functools import cached_property
 from statistics import NormalDist
 from typing import Any
 
-from jupysweep.errors import BadInput, NewerFormat, brief, require
+from jupysweep.errors import BadInput, NewerFormat, brief
 from jupysweep.spec.params import Choice, Constant, Integer, Param, Uniform, exact
 from jupysweep.spec.values import Json, finite, is_number
 
@@ -82,7 +82,6 @@ class WandbDistribution(Distribution):
         if self.name.startswith("q"):
             return self.snap(Uniform(self.a, self.b, log=self.name == "qloguniform").at(quantile))
         if self.name == "beta":
-            require("a beta distribution", "scipy")
             from scipy.special import betaincinv
 
             return self.snap(float(betaincinv(self.a, self.b, quantile)))
@@ -131,7 +130,6 @@ class ScipyDistribution(Distribution):
 
     @cached_property
     def _frozen(self) -> Any:
-        require("a SciPy distribution", "scipy")
         from scipy import stats
 
         family = getattr(stats, self.name)

@@ -14,10 +14,18 @@ MARGIN = 0.1  # Of a parameter's range, on each side of the points.
 
 def around(space: Space, points: list[Json], margin: float = MARGIN) -> Space:
     """A parameter that none of them has is left out."""
-    params = {}
-    for label, param in space.params.items():
-        if values := [point[label] for point in points if label in point]:
-            params[label] = _narrowed(param, values, margin)
+    return spanning(
+        space, {label: [each[label] for each in points if label in each] for label in space.params}, margin
+    )
+
+
+def spanning(space: Space, values: dict[str, list[Any]], margin: float = 0) -> Space:
+    """Each parameter among `values` covers just those. The others stay as they are, if they can still occur."""
+    params = {
+        label: _narrowed(param, values[label], margin) if label in values else param
+        for label, param in space.params.items()
+        if values.get(label, True)
+    }
     for label, param in list(params.items()):
         needs = space.needs(label)
         kept = {

@@ -471,7 +471,7 @@ def _variables(given: Any) -> dict[str, str]:
             raise BadInput(
                 f'env maps names to text or numbers, as in {{"DATA": "/data"}}. It cannot have {brief(name)}.'
             )
-        found[name] = str(value)
+        found[name] = str(plain(value, name))
     return found
 
 

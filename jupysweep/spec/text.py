@@ -103,8 +103,60 @@ def read_value(text: str) -> Any:
     return value
 
 
+def read_one(text: str) -> Any:
+    """A value where there is room for only one."""
+    if len(_items(text.strip())) > 1:
+        raise BadInput(
+            f"{text.strip()} is several values, and one goes here. If it is text, put it in quotes."
+        )
+    return read_value(text)
+
+
+def read_choice(text: str) -> Choice:
+    """Values with commas between them, in brackets or not."""
+    items = _items(text.strip().removesuffix(","))
+    if len(items) == 1 and items[0][:1] + items[0][-1:] == "[]":
+        items = _items(items[0][1:-1].strip().removesuffix(","))
+    if len(items) == 1 and len(split(items[0], " ")) > 1:
+        raise BadInput(f"put commas between the values of {items[0]}; or quotes around it, if it is one.")
+    return Choice.of(read_values(items))
+
+
+def _items(text: str) -> list[str]:
+    """Split a list. Refuses what would run, and is unlikely to be what was meant."""
+    items, words = split(text, ","), text.replace(";", " ").split()
+    if len(items) == 1 and len(words) > 1 and all(map(_NUMBER.fullmatch, words)):
+        return words
+    groups = re.split(r"[,;]\s+", text)
+    if (
+        len(groups) > 1
+        and all(re.fullmatch(r"-?\d+(,\d+)?", each) for each in groups)
+        and re.search(r"(^|[ -])0,\d", text)
+    ):
+        raise BadInput(
+            f"write decimals with a point, as in {', '.join(each.replace(',', '.') for each in groups)}."
+        )
+    ends = re.split(r"\s*(?::|\.\.+|\bto\b|–)\s*", text)
+    if len(ends) == 2 and all(map(_NUMBER.fullmatch, ends)) and float(ends[0]) < float(ends[1]):
+        kinds = " or ".join(
+            f"{kind}({ends[0]},{ends[1]})" for kind in ("uniform", "loguniform")[: 1 + (float(ends[0]) > 0)]
+        )
+        raise BadInput(f"write the range {text} as {kinds}. If it is text, put it in quotes.")
+    return items
+
+
 def read_values(items: list[str]) -> list[Any]:
     """Values that are listed together. Versions stay text."""
+    texts = [item.strip() for item in items]
+    odd = [
+        each
+        for each in texts
+        if re.match(r"[-+.]?\d", each) and not re.fullmatch(rf"{_NUMBER.pattern}|[\d_.]+", each)
+    ]
+    if odd and sum(bool(_NUMBER.fullmatch(each)) for each in texts) >= len(odd):
+        raise BadInput(
+            f"{odd[0]} stands among numbers, and is none. Mend it; or put it in quotes, if it is text."
+        )
     return [item.strip() for item in items] if are_versions(items) else [read_value(item) for item in items]
 
 
@@ -157,8 +209,7 @@ def parameter(text: str) -> Param:
 
 
 def _unconditional(text: str) -> Param:
-    items = split(text, ",")
-    if len(items) > 1:
+    if len(items := _items(text)) > 1:
         return Choice.of(read_values(items))
     call = _CALL.match(text)
     if call and text[-1] in ")]":
@@ -181,10 +232,10 @@ def _unconditional(text: str) -> Param:
     return Choice.of(value) if text.startswith("[") and isinstance(value, list) else Constant(value)
 
 
-def read_assignments(assignments: Iterable[str], base: Space | None = None) -> Space:
+def read_assignments(given: Iterable[str], base: Space | None = None) -> Space:
     """A space from `name=spec` items, on top of a base. A dotted name is the base's nested one, or just a name."""
     leaves = {base.paths[label]: param for label, param in base.params.items()} if base else {}
-    named = set()
+    named, assignments = set(), list(given)
     for assignment in assignments:
         name, equals, text = assignment.partition("=")
         if not equals or not name.strip():
@@ -193,7 +244,9 @@ def read_assignments(assignments: Iterable[str], base: Space | None = None) -> S
             raise BadInput(f"the parameter {name!r} is given twice. List its values once, with commas.")
         named.add(name)
         try:
-            leaves[base.paths[name] if base and name in base.paths else (name,)] = parameter(text)
+            leaves[base.paths[name] if base and name in base.paths else (name,)] = parameter(
+                text.removesuffix(",") if assignment is not assignments[-1] else text
+            )
         except BadInput as error:
             raise BadInput(f"parameter {name!r}: {error}") from None
     return Space(leaves)

@@ -4,12 +4,11 @@ import contextlib
 import math
 import re
 import shlex
-import warnings
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from jupysweep.errors import BadInput, did_you_mean
+from jupysweep.errors import BadInput, did_you_mean, warn
 from jupysweep.spec import params
 from jupysweep.spec.command import check_command
 from jupysweep.spec.definition import Label
@@ -69,7 +68,7 @@ class _Reader:
             self._line = outer
 
     def _warn(self, words: str) -> None:
-        warnings.warn(f"{self._path}, line {self._line}: {words}", stacklevel=2)
+        warn(f"{self._path}, line {self._line}: {words}")
 
     def _mapping(self, value: Any, what: str, known: tuple[str, ...] | None = None) -> Located:
         if not isinstance(value, Located):

@@ -1,6 +1,7 @@
 """The condition that a point must meet to be tried: a function of its parameters, or an expression as text."""
 
 import ast
+import functools
 import math
 import random
 from collections.abc import Callable
@@ -40,7 +41,7 @@ class Where:
     """`load` unpickles a file of the sweep's by its name. With nothing `described`, every point is allowed."""
 
     def __init__(self, described: Json | None, space: Space, table: Json, load: Callable[[str], Any]) -> None:
-        self._space, self._table = space, table
+        self._space, self._table, self._load = space, table, functools.cache(load)
         self._test: Callable[[Json], Any] | None = None
         if described and "file" in described:
             self._test = load(described["file"])
@@ -57,11 +58,9 @@ class Where:
             return True
         params = self._space.nest(point)
         for path, entry in objects.of_trial(self._table, self._space, params):
-            params = (
-                objects.replaced(params, path, ast.literal_eval(entry["literal"]))
-                if "literal" in entry
-                else params
-            )
+            if "plain" not in entry:
+                value = self._load(entry["file"]) if "file" in entry else ast.literal_eval(entry["literal"])
+                params = objects.replaced(params, path, value)
         try:
             answer = self._test(params)
             is_allowed = bool(answer)

@@ -8,6 +8,7 @@ from typing import Any, Literal, NotRequired, TypedDict
 from jupysweep.spec.values import Json
 
 Entry = list[int] | str | None  # A file's size, time in ns and mode; a link's target; or a folder.
+MAX_LISTED = 100_000  # Names of one folder that are compared with those at home.
 PROJECT = "project"  # In a `FileRequest`, where the project's own files seem to lie.
 
 
@@ -148,7 +149,9 @@ class Outcome(TypedDict):
     words: NotRequired[str]
     mistake: NotRequired[bool]
     spoiled: NotRequired[bool]  # Nothing that it has reported stands.
-    missed: NotRequired[list[str]]  # What it looked for in a copy of the project, and never found or made.
+    missed: NotRequired[
+        dict[str, list[str]]
+    ]  # What it never found in a copy of the project, and what it listed.
     printed: NotRequired[list[str]]  # Some names in its output, if that was all there was to go by.
 
 
@@ -254,6 +257,7 @@ class FileRequest(TypedDict):
     data: NotRequired[bytes]
     last: NotRequired[bool]
     source: NotRequired[str | None]
+    seen: NotRequired[dict[str, list[str]]]
     names: NotRequired[list[str]]
 
 

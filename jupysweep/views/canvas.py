@@ -15,6 +15,9 @@ from matplotlib.lines import Line2D
 from matplotlib.ticker import MaxNLocator
 from PIL import Image
 
+from jupysweep.views.fonts import choose_fonts
+from jupysweep.views.marks import Marks
+
 BLUE, ORANGE, GREEN, RED, GREY = "#2f7ed8", "#eb6834", "#1f9d74", "#e0474c", "#828282"
 STATE_COLOURS = {"complete": BLUE, "running": GREEN, "pruned": "#a3a3a3", "failed": RED}
 WIDTH_IN, HEIGHT_IN, DPI = 8.4, 3.1, 200
@@ -27,15 +30,24 @@ class Blank(Exception):
     """There is nothing to plot. The message says why, to a user."""
 
 
-class _Plot(Figure):
+class Plot(Figure):
+    """A figure that knows which trial each of its marks is."""
+
+    marks: Marks
+
+    def draw(self, renderer: Any) -> None:
+        choose_fonts(self)
+        super().draw(renderer)
+
     def _repr_png_(self) -> tuple[bytes, dict[str, int]]:
         """A notebook shows a plain Figure only once pyplot has been used."""
         return png(self), {"width": round(100 * self.get_figwidth())}
 
 
-def new_figure(height_in: float = HEIGHT_IN) -> Figure:
-    figure = _Plot((WIDTH_IN, height_in), facecolor="none", layout="constrained")
+def new_figure(height_in: float = HEIGHT_IN) -> Plot:
+    figure = Plot((WIDTH_IN, height_in), facecolor="none", layout="constrained")
     FigureCanvasAgg(figure)
+    figure.marks = Marks()
     return figure
 
 

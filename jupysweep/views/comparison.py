@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
-from jupysweep.errors import BadInput, brief, did_you_mean, require
+from jupysweep.errors import BadInput, brief, did_you_mean, require, warn
 from jupysweep.record import candidates
 from jupysweep.record.state import State
 from jupysweep.record.trials import TrialRecord
@@ -47,7 +47,7 @@ class Entrant:
     name: str
     objective: str
     sign: int
-    rank: tuple[bool, float] = (True, math.inf)
+    rank: tuple[float, ...] = (math.inf,)
     values: dict[str, dict[str, float]] = field(default_factory=dict)
     trials: int = 0
     gpu_hours: float = 0
@@ -74,9 +74,17 @@ def _groups(state: State, name: str, by: str | None) -> dict[str, list[TrialReco
     return groups
 
 
+def _standing(state: State, trial: TrialRecord) -> tuple[float, ...]:
+    """Across sweeps the better evidence counts, since the best of a search is in part luck."""
+    is_partial, score = candidates.rank(state, trial)
+    is_search = (state.definition.origin or {}).get("how") != "confirm"
+    return is_partial, is_search, -len(candidates.results(state, trial)), score
+
+
 def _enter(entrant: Entrant, view: SweepView, state: State, trials: list[TrialRecord], is_all: bool) -> None:
     own, best = set(trials), candidates.ranked(state, trials)[:1]
-    if best and (rank := candidates.rank(state, best[0])) < entrant.rank:
+    if best and (rank := _standing(state, best[0])) < entrant.rank:
+        warn(words) if (words := candidates.unvaried(state, best[0])) else None
         entrant.rank, entrant.values = rank, {}
         for trial in candidates.results(state, best[0]):
             for metric, value in trial.metrics.items():
@@ -111,12 +119,21 @@ class Comparison:
     def __init__(
         self, views: Sequence[SweepView], by: str | None, metrics: Sequence[str] | str | None
     ) -> None:
+        listed = [] if metrics is None else [metrics] if isinstance(metrics, str) else metrics
+        if not isinstance(listed, list | tuple) or not all(
+            isinstance(n, str) for n in [*listed, "" if by is None else by]
+        ):
+            raise BadInput(
+                f"by is a name, and metrics a list of names; not {brief(by)} and {brief(metrics)}."
+            )
         found: dict[str, Entrant] = {}
         known: dict[str, None] = {}
+        objectives: list[str] = []
         names = [view.folder.name for view in views]
         for view in views:
             with view.reading() as state:
                 goal = state.definition.metrics[0], state.definition.signs[0]
+                objectives += state.definition.metrics
                 known |= dict.fromkeys([*metrics_of(state), *state.definition.space.params])
                 label = view.folder.name if names.count(view.folder.name) == 1 else str(view.folder.path)
                 for name, trials in _groups(state, label, by).items():
@@ -134,8 +151,7 @@ class Comparison:
                 else ". Run the sweeps first."
             )
             raise BadInput(f"there is no result to compare{hint}")
-        objectives = [each.objective for each in self._entrants]
-        self._metrics = list(dict.fromkeys([metrics] if isinstance(metrics, str) else metrics or objectives))
+        self._metrics = list(dict.fromkeys(listed or objectives))
         for metric in self._metrics:
             if not any(metric in each.values for each in self._entrants):
                 raise BadInput(
@@ -160,11 +176,12 @@ class Comparison:
                     | dict(
                         zip(("difference", "difference_low", "difference_high", "paired"), gap, strict=True)
                     )
+                    | {"pairs": len(values.keys() & first.keys()) * gap[3]}
                 )
         return rows
 
     def to_dataframe(self) -> pandas.DataFrame:
-        """A row for each name and metric. `difference` is from the first name, with its own interval."""
+        """A row for each name and metric. `difference` is from the first name, over `pairs` shared repeats if any."""
         require("to_dataframe()", "pandas")
         import pandas
 

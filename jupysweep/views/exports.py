@@ -6,7 +6,7 @@ from pathlib import Path
 from jupysweep.errors import BadInput
 from jupysweep.record.state import State
 from jupysweep.views import markup, tables
-from jupysweep.views.summary import Summary, kinds_for
+from jupysweep.views.summary import TABS, Summary, kinds_for, last_line
 
 MAX_REPORT_ROWS = 10_000
 
@@ -39,12 +39,22 @@ def report(state: State, name: str, summary: Summary) -> str:
     from jupysweep.views.plots import PLOTS, PlotData
 
     parts = []
+    objectives = state.definition.metrics
     for kind in kinds_for(state):
-        with contextlib.suppress(Blank):
-            picture = png(PLOTS[kind](PlotData(state, summary.live, None)))
-            parts.append(f"<h2>{kind.title()}</h2>{markup.picture(picture, kind)}")
+        for metric in objectives[:1] if kind in ("pareto", "timeline") else objectives:
+            with contextlib.suppress(Blank):
+                picture = png(PLOTS[kind](PlotData(state, summary.live, metric)))
+                of = f" of {metric}" * (len(objectives) > 1 and kind not in ("pareto", "timeline"))
+                parts.append(
+                    f"<h2>{markup.text(TABS.get(kind, kind.title()) + of)}</h2>{markup.picture(picture, kind)}"
+                )
     parts += ["<h2>Candidates</h2>", markup.candidate_table(state, MAX_REPORT_ROWS)] if state.repeated else []
     parts += ["<h2>Trials</h2>", markup.trial_table(state, summary, MAX_REPORT_ROWS)]
+    failed = [trial for trial in state.trials if trial.error][:MAX_REPORT_ROWS]
+    parts += ["<h2>Errors</h2>"] * bool(failed)
+    for trial in failed:
+        line = markup.text(f"Trial {trial.number}: {last_line(trial.error)}")
+        parts.append(f"<details><summary>{line}</summary>{markup.problem(trial.error or '')}</details>")
     return (
         f'<!doctype html><html lang="en"><meta charset="utf-8"><title>{markup.text(name)}</title>'
         f"<style>{markup.STYLE}{_THEME}</style><body>{markup.card(name, state, summary, parts)}</body></html>"

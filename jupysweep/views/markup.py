@@ -1,6 +1,7 @@
 """A sweep as pieces of HTML. Every text of a user's passes through `escape` here."""
 
 import base64
+import re
 import time
 from collections.abc import Iterable, Sequence
 from html import escape
@@ -10,7 +11,7 @@ from typing import Any
 from jupysweep.record.state import State
 from jupysweep.record.trials import TrialRecord
 from jupysweep.spec.values import duration_text
-from jupysweep.views.summary import Summary, best_text, number_text, tie_text
+from jupysweep.views.summary import Summary, best_text, number_text, pareto_front, tie_text
 from jupysweep.views.tables import Table, candidate_rows
 
 STYLE = (resources.files(__package__) / "page.css").read_text(encoding="utf-8")
@@ -22,26 +23,54 @@ def text(value: Any) -> str:
     return escape(str(value).encode(errors="backslashreplace").decode())
 
 
-def cell(value: Any) -> str:
-    words = "" if value is None else number_text(value)
-    if len(words) <= MAX_CELL_CHARS:
-        return text(words)
-    return f'<span title="{text(words[:2000])}">{text(words[: MAX_CELL_CHARS - 1])}…</span>'
+def cell(value: Any, digits: int = 4) -> str:
+    """Its tooltip has what is rounded or cut off."""
+    words = '""' if value == "" else number_text(value, digits)
+    short = words if len(words) <= MAX_CELL_CHARS else f"{words[:19]}…{words[-20:]}"
+    whole = repr(value) if isinstance(value, float) else words[:2000]
+    return text(short) if short == whole else f'<span title="{text(whole)}">{text(short)}</span>'
+
+
+def action(name: str, value: object, content: str, classes: str = "link", **attributes: str) -> str:
+    """A button that the panel acts on. It carries what it is for, since the page may have changed by then."""
+    more = "".join(f' {key.replace("_", "-")}="{text(each)}"' for key, each in attributes.items())
+    data = f'data-act="{name}" data-value="{text(value)}"'
+    return f'<button type="button" class="js-{classes}" {data}{more}>{content}</button>'
+
+
+def with_links(words: str) -> str:
+    """As HTML, in which a trial that it names can be clicked."""
+    first, newline, rest = text(words).partition("\n")
+    return (
+        re.sub(r"\bTrial (\d+)\b", lambda match: action("choose", match[1], match[0]), first) + newline + rest
+    )
 
 
 def faint(words: str) -> str:
     return f'<span class="js-faint">{text(words)}</span>'
 
 
-def problem(words: str) -> str:
-    return f'<div class="js-problem">{text(words)}</div>'
+def problem(words: str, links: bool = False) -> str:
+    return f'<div class="js-problem">{with_links(words) if links else text(words)}</div>'
 
 
 def title(name: str, status: str) -> str:
     return f'<span class="js-name">{text(name)}</span><span class="js-pill js-{status}">{status}</span>'
 
 
-def standing(state: State, summary: Summary) -> str:
+def heading(name: str, summary: Summary, is_live: bool) -> str:
+    """A status that may since have changed says as of when. A live one is ready to, should its kernel go."""
+    when = time.strftime("%a %d %b, %H:%M:%S")
+    what = "disconnected" if is_live else "a saved copy"
+    past = f'<span class="js-pill js-past">{what}: {summary.word} as of {when}</span>'
+    now = f'<span class="js-pill js-now js-{summary.status}">{summary.word}</span>'
+    is_final = summary.status in ("finished", "failed")
+    return f'<span class="js-name">{text(name)}</span>' + (
+        now + past if is_live else now + faint(f" as of {when}") if is_final else past
+    )
+
+
+def standing(state: State, summary: Summary, is_live: bool = False) -> str:
     """The bar, the best so far, the counts and the problems."""
     total = summary.total or max(1, summary.done + summary.running)
     bar = "".join(
@@ -53,10 +82,10 @@ def standing(state: State, summary: Summary) -> str:
         best = (
             f"<span>Best {cell(metric)} <b>{text(best_text(state, metric))}</b>{text(tie_text(state))}</span>"
         )
-    stamp = f'<span class="js-faint js-stamp">updated {time.strftime("%a %H:%M:%S")}</span>'
+    stamp = f'<span class="js-faint js-stamp">updated {time.strftime("%a %H:%M:%S")}</span>' * is_live
     return (
         f'<div class="js-bar">{bar}</div><div class="js-figures">{best}{faint(summary.progress)}{stamp}</div>'
-        + "".join(map(problem, summary.problems))
+        + "".join(problem(each, is_live) for each in summary.problems)
     )
 
 
@@ -66,7 +95,7 @@ def picture(png: bytes, kind: str) -> str:
 
 def table(headings: Iterable[str], rows: Iterable[Iterable[str]], words: bool = False) -> str:
     """`rows` hold HTML."""
-    head = "".join(f"<th>{cell(heading)}</th>" for heading in headings)
+    head = "".join(f"<th>{heading and cell(heading)}</th>" for heading in headings)
     body = "".join(f"<tr>{''.join(f'<td>{each}</td>' for each in row)}</tr>" for row in rows)
     kind = "js-table js-words" if words else "js-table"
     return f'<div class="js-scroll"><table class="{kind}"><thead><tr>{head}</tr></thead>{body}</table></div>'
@@ -82,33 +111,55 @@ def shown_columns(state: State, trials: Table) -> dict[str, str]:
     return {"number": "trial", "state": "state", **middle, "duration_s": "time"}
 
 
-def trial_cells(trials: Table, trial: TrialRecord, columns: Iterable[str]) -> list[str]:
-    row = trials.row(trial)
-    state = row["state"]
-    spent_s = row["duration_s"] + (
-        time.time() - trial.attempts[-1].claim["time"] if state == "running" else 0
+def _digits(values: Iterable[Any]) -> int:
+    """As many as it takes to tell these apart, within reason."""
+    numbers = {value for value in values if isinstance(value, float)}
+    return next(
+        (n for n in range(4, 9) if len({number_text(each, n) for each in numbers}) >= 0.8 * len(numbers)), 4
     )
-    special = {
-        "state": f'<span class="js-{state}">{state}</span>' + faint(" · earlier code") * trial.is_earlier,
-        "duration_s": duration_text(max(0.1, spent_s)) if trial.attempts else "",
-    }
-    return [special[column] if column in special else cell(row.get(column)) for column in columns]
+
+
+def trial_cells(
+    state: State, trials: Table, shown: Sequence[TrialRecord], columns: Iterable[str]
+) -> list[list[str]]:
+    rows = [trials.row(trial) for trial in shown]
+    digits = {column: _digits(row.get(column) for row in rows) for column in columns}
+    front = {trial.first for trial in pareto_front(state)} if len(state.definition.metrics) > 1 else ()
+    found = []
+    for trial, row in zip(shown, rows, strict=True):
+        seen = row["state"]
+        spent_s = row["duration_s"] + (
+            time.time() - trial.attempts[-1].claim["time"] if seen == "running" else 0
+        )
+        marks = faint(" · earlier code") * trial.is_earlier + ' <span class="js-front">· Pareto</span>' * (
+            trial.first in front
+        )
+        special = {name: "–" for name in trials.extra if row[name] is None} | {
+            "state": f'<span class="js-{seen}">{seen}</span>{marks}',
+            "duration_s": duration_text(max(0.1, spent_s)) if trial.attempts else "",
+        }
+        found.append([special.get(c, cell(row[c], digits[c]) if c in row else faint("–")) for c in digits])
+    return found
 
 
 def trial_table(state: State, summary: Summary, limit: int) -> str:
     trials = Table(state, summary.live)
     columns, ordered = shown_columns(state, trials), trials.ordered()
-    rows = (trial_cells(trials, trial, columns) for trial in ordered[:limit])
     rest = faint(f"The first {limit:,} of {len(ordered):,} trials.") if len(ordered) > limit else ""
-    return table(columns.values(), rows) + rest if ordered else ""
+    return (
+        table(columns.values(), trial_cells(state, trials, ordered[:limit], columns)) + rest
+        if ordered
+        else ""
+    )
 
 
-def candidate_table(state: State, limit: int) -> str:
+def candidate_table(state: State, limit: int, is_live: bool = False) -> str:
     headings, rows = candidate_rows(state, limit)
-    return table(headings, (map(cell, row) for row in rows))
+    return table(
+        headings,
+        ([action("choose", row[0], row[0]) if is_live else row[0], *map(cell, row[1:])] for row in rows),
+    )
 
 
 def card(name: str, state: State, summary: Summary, parts: Sequence[str]) -> str:
-    return (
-        f'<div class="js-card">{title(name, summary.status)}{standing(state, summary)}{"".join(parts)}</div>'
-    )
+    return f'<div class="js-card">{heading(name, summary, False)}{standing(state, summary)}{"".join(parts)}</div>'

@@ -8,6 +8,7 @@ from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.figure import Figure
 
 from jupysweep.views.canvas import png
+from jupysweep.views.fonts import choose_fonts
 from jupysweep.views.scales import label
 
 _COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#000000")  # Okabe and Ito's.
@@ -45,4 +46,5 @@ def progress_figure(curves: dict[str, list[tuple[float, float]]], device: str, n
     axes.spines[["top", "right"]].set_visible(False)
     # A leading space keeps a name that starts with an underscore in the legend.
     axes.legend(lines, [f" {label(each)}" for each in curves], frameon=False, fontsize=7, handletextpad=0.3)
+    choose_fonts(figure)
     return figure

@@ -1,6 +1,7 @@
 """How values map onto an axis: log or linear, numbers or names, and outliers held at the edge."""
 
 import math
+import os
 from collections.abc import Sequence
 from typing import Any
 
@@ -11,6 +12,8 @@ from numpy.typing import NDArray
 
 from jupysweep.spec.params import Choice, Param
 from jupysweep.spec.values import canonical, is_number
+from jupysweep.views.filters import Clause, between
+from jupysweep.views.fonts import drawable
 from jupysweep.views.summary import number_text, scientific
 
 Floats = NDArray[numpy.float64]
@@ -20,9 +23,24 @@ MAX_TICKS = 8
 
 def label(text: Any, limit: int = 28) -> str:
     """Users' text, short and on one line. Matplotlib would read what is between dollar signs as mathematics."""
-    plain = "".join(char if char.isprintable() else " " for char in str(text))
+    plain = "".join(drawable(char) if char.isprintable() else " " for char in str(text))
     short = plain if len(plain) <= limit else f"{plain[: limit // 2]}…{plain[-(limit - limit // 2 - 1) :]}"
     return short.replace("$", r"\$")
+
+
+def labels(texts: Sequence[str], limit: int) -> list[str]:
+    """Where shortening would make some alike, each keeps the part in which it differs from the one most like it."""
+    short = [label(each, limit) for each in texts]
+    for n, text in enumerate(texts):
+        if alike := [other for other in texts if other != text and label(other, limit) == label(text, limit)]:
+            shared = min(len(os.path.commonprefix([text, other])) for other in alike)  # noqa: RUF071
+            start = max(0, min(shared - 3, len(text) - limit + 1))
+            end = start + limit - 2
+            short[n] = label(
+                "…" * bool(start) + text[start : end + (len(text) == end + 1)] + "…" * (len(text) > end + 1),
+                6 * limit,
+            )
+    return short
 
 
 def is_drawable(value: Any) -> bool:
@@ -81,6 +99,14 @@ class Scale:
         low, high = self._flat([self.low, self.high])
         return (self._flat(self.place(values)) - low) / (high - low)  # type: ignore[no-any-return]
 
+    def selected(self, column: str, low: float, high: float) -> list[Clause]:
+        """What a drag between these places chooses. Past an edge, it takes in what is held there."""
+        return between(column, low if low > self.low else -math.inf, high if high < self.high else math.inf)
+
+    def at(self, unit: float) -> float:
+        low, high = self._flat([self.low, self.high])
+        return float(10 ** (low + unit * (high - low)) if self.log else low + unit * (high - low))
+
     def marks(self) -> list[tuple[float, str]]:
         """A few labels, each with its place from 0 to 1."""
         low, high = self._flat([self.low, self.high])
@@ -113,9 +139,14 @@ class Names(Scale):
     def place(self, values: Sequence[Any]) -> Floats:
         return numpy.array([math.nan if v is ABSENT else self._places[canonical(v)] for v in values], float)
 
+    def selected(self, column: str, low: float, high: float) -> list[Clause]:
+        values = [value for n, value in enumerate(self._values) if low - 0.2 <= n <= high + 0.2]
+        return [Clause(column, "=", values)] if 0 < len(values) < len(self._values) else []
+
     def _shown(self, limit: int) -> list[tuple[int, str]]:
-        every = math.ceil(len(self._values) / limit)
-        return [(n, label(number_text(value), 12)) for n, value in enumerate(self._values)][::every]
+        shown = list(enumerate(self._values))[:: math.ceil(len(self._values) / limit)]
+        texts = labels(['""' if value == "" else number_text(value) for _, value in shown], 16)
+        return [(n, text) for (n, _), text in zip(shown, texts, strict=True)]
 
     def marks(self) -> list[tuple[float, str]]:
         return [((n + 0.5) / len(self._values), text) for n, text in self._shown(MAX_TICKS)]

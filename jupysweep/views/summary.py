@@ -1,10 +1,12 @@
 """How a sweep stands, in numbers and in plain words."""
 
 import math
+import os
 import re
 import shlex
 import statistics
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Any
 
 from jupysweep.errors import tail
@@ -20,12 +22,15 @@ TABS = {"timeline": "Cluster", "slices": "Parameters"}  # The plots whose tabs h
 QUIET_S = 600  # A running trial that is silent for longer is pointed out.
 
 
-def number_text(value: Any) -> str:
+def number_text(value: Any, digits: int = 4) -> str:
+    """What is just short of 1, as accuracies are, keeps the digits that show how far."""
     if not isinstance(value, float):
         return str(value)
-    if value == 0 or not math.isfinite(value) or 1e-3 <= abs(value) < 1e4:
-        return f"{value:.4g}"
-    return scientific(value, 2)
+    if 0.999 < value < 1:
+        digits = max(digits, min(16, 1 - math.floor(math.log10(1 - value))))
+    if value == 0 or not math.isfinite(value) or 1e-3 <= abs(value) < 10**digits:
+        return f"{value:.{digits}g}"
+    return scientific(value, digits - 2)
 
 
 def scientific(value: float, decimals: int) -> str:
@@ -112,7 +117,7 @@ def pareto_front(state: State) -> list[TrialRecord]:
     return front
 
 
-def death_notice(folder: Folder, state: State) -> str | None:
+def death_notice(folder: Folder, state: State, was_cancelled: bool = False) -> str | None:
     """What to say of an idle sweep that nobody stopped: its last driver died, or its job array ended."""
     if state.outcome:
         return None
@@ -128,8 +133,11 @@ def death_notice(folder: Folder, state: State) -> str | None:
         notice = f"Its driver ({who}) died. Start the sweep again to go on."
         whose, log = "The driver's output", tail(folder.driver_output(name), 8)
     elif array:
+        logs = sorted(Path(array["logs"]).glob(f"{array['id']}_*.log"), key=os.path.getmtime)[-1:]
+        whose, log = "The last task's log", "".join(tail(each, 15) for each in logs)
+        if was_cancelled or re.search(r"CANCELLED AT \S+ \*\*\*", log):
+            return f"Its job array {array['id']} was cancelled with trials left; start it again to submit the rest."
         notice = f"Its job array {array['id']} has ended with trials left; start it again to submit the rest."
-        whose, log = "The first task's log", tail(f"{array['logs']}/{array['id']}_1.log", 15)
     else:
         return None
     return f"{notice} {whose} ends:\n{log}" if log else notice
@@ -138,9 +146,13 @@ def death_notice(folder: Folder, state: State) -> str | None:
 class Summary:
     """`problems` are what the user should know now, most serious first."""
 
-    def __init__(self, folder: Folder, state: State, queued: list[Json]) -> None:
+    def __init__(self, folder: Folder, state: State, queued: list[Json], was_cancelled: bool = False) -> None:
         self.live = presence.live_drivers(folder, state)
         self.status = presence.status(state, bool(self.live or queued))
+        is_fresh = not (state.drivers or state.array)
+        idle = "stopped" if state.outcome == "stopped" else "not started" if is_fresh else "idle"
+        self.word = idle if self.status == "idle" else self.status
+        self.death_notice = death_notice(folder, state, was_cancelled) if self.status == "idle" else None
         self.done = sum(state.counts[name] for name in FINAL)
         self.running = sum(state.trials[number].owner in self.live for number in state.running)
         self.total = len(state.current) if self.status == "finished" else budget.planned(state)
@@ -161,7 +173,9 @@ class Summary:
         self.best += tie_text(state)
         parts = [f"{self.done:,} of {self.total:,} done" if self.total else f"{self.done:,} done"]
         parts += [f"{self.running} running"] if self.running else []
-        parts += [f"{state.counts[name]:,} {name}" for name in ("pruned", "failed") if state.counts[name]]
+        parts += [
+            f"{state.counts[name]:,} {name}" for name in ("pruned", "failed", "stopped") if state.counts[name]
+        ]
         parts += [f"{plural(len(state.current) - state.repeated, 'candidate')}"] if state.repeated else []
         self.earlier = len(state.trials) - len(state.current)
         parts += [f"{self.earlier:,} of earlier code"] if self.earlier else []
@@ -173,7 +187,8 @@ class Summary:
             )
         parts += [f"about {duration_text(max(2, left_s))} left"] if left_s else []
         self.progress = " · ".join(parts)
-        self.line = f"{self.status} · {self.progress}" + (f" · best {self.best}" if self.best else "")
+        why = f" ({self.word})" if self.word != self.status else ""
+        self.line = f"{self.status}{why} · {self.progress}" + (f" · best {self.best}" if self.best else "")
 
     def _problems(self, folder: Folder, state: State) -> list[str]:
         problems = (
@@ -193,14 +208,15 @@ class Summary:
             for text in state.notices.values()
             if text
         ]
-        if self.status == "idle" and (notice := death_notice(folder, state)):
-            problems.append(notice)
+        problems += filter(None, [self.death_notice])
         problems += [text for driver in self.live.values() for text in driver.problems.values() if text]
         failed = [trial for trial in state.failed_since_start[-1:] if trial.state == "failed"]
         if failed and self.status != "failed":
             problems.append(f"Trial {failed[0].number} failed: {last_line(failed[0].error)}")
         if self.status == "finished" and 0 < state.counts["failed"] == len(state.current):
             problems.append("Every trial failed, so there is no best one.")
+        if state.best and self.status == "finished":
+            problems += filter(None, [candidates.unvaried(state, state.best)])
         if state.outputs:
             again = f" {plural(len(state.redone), 'trial')} that may have read another's started again."
             problems.append(

@@ -16,6 +16,9 @@ from jupysweep.views.summary import metrics_of
 _FIRST, _LAST = ("number", "state"), ("code", "earlier", "attempts", "host", "duration_s", "error")
 
 
+_NO_LINEAGE = {"member": None, "parent": None}
+
+
 class Table:
     """A column for each metric and parameter. Where names clash, `metrics.` or `params.` tells them apart."""
 
@@ -23,6 +26,7 @@ class Table:
         self._state, self._space, self._live = state, state.definition.full_space, live
         scores_best = state.goal.is_best or bool(state.best and state.best.best())
         self.extra = ["candidate"] * bool(state.definition.repeats) + ["best_step"] * scores_best
+        self.extra += ["member", "parent"] * bool(state.definition.pbt)
         labels = dict.fromkeys(self._space.params)
         for trial in (
             state.trials if state.epoch > 1 or state.suggests or state.draws < len(state.trials) else ()
@@ -41,7 +45,11 @@ class Table:
     def row(self, trial: TrialRecord) -> Json:
         attempts = trial.attempts
         best = trial.best() if "best_step" in self.extra else None
-        extra = {"candidate": trial.first.number, "best_step": best and best[0]}
+        extra: Json = {
+            "candidate": trial.first.number,
+            "best_step": best and best[0],
+            **(trial.lineage or _NO_LINEAGE),
+        }
         return {
             **{name: extra[name] for name in self.extra},
             "number": trial.number,
@@ -98,7 +106,7 @@ def candidate_rows(state: State, limit: int) -> tuple[list[str], list[list[Any]]
             spread_text(estimate(candidates.values(state, trial, name))) for name in definition.metrics
         )
         count = f"{len(candidates.results(state, trial))} of {len(definition.repeat_points)}"
-        rows.append([trial.number, count, *spreads, *(point.get(label, "") for label in labels)])
+        rows.append([trial.number, count, *spreads, *(point.get(label, "–") for label in labels)])
     return ["candidate", "repeats", *definition.metrics, *labels], rows
 
 

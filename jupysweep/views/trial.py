@@ -16,6 +16,7 @@ from jupysweep.record.state import State
 from jupysweep.record.trials import TrialRecord
 from jupysweep.spec.values import Json
 from jupysweep.trial.process import checkpoints
+from jupysweep.views.events import why_ended
 
 
 class Trial:
@@ -27,6 +28,7 @@ class Trial:
         candidate: The number of its candidate's first trial.
         history: A dict for each report, with its `step`.
         attempts: How many times it has been started.
+        endings: Why each of those ended.
         code: The version of the code that it belongs to; None until it starts.
         earlier: Whether that is not the sweep's current code, so that its result does not count.
         parent: Under PBT, the number of the trial whose checkpoint it started from.
@@ -47,6 +49,7 @@ class Trial:
         self.host: str | None = self._claim.get("hosts", [None])[0]
         self.parent: int | None = record.lineage["parent"] if record.lineage else None
         self.tags, self.candidate = list(record.tags), record.first.number
+        self.endings = [why_ended(each.end) for each in record.attempts if each.end]
         self._best = record.best()
         self.best_step = self._best[0] if self._best else None
         self.user_attrs = record.notes("user")
@@ -145,6 +148,7 @@ class Trial:
                 "earlier",
                 "candidate",
                 "best_step",
+                "endings",
                 "provenance",
                 "silent_s",
             )

@@ -40,10 +40,10 @@ class SweepView:
     def summary(self) -> Summary:
         queued = self._array.queued()
         with self.reading() as state:
-            found = Summary(self.folder, state, queued)
+            found = Summary(self.folder, state, queued, self._array.was_cancelled)
             if len(found.live) < len(state.present):
                 # A driver may have left in good order since the state was read.
-                found = Summary(self.folder, self._store.refresh(), queued)
+                found = Summary(self.folder, self._store.refresh(), queued, self._array.was_cancelled)
             return found
 
     def trials(self, records: Iterable[TrialRecord]) -> list[Trial]:

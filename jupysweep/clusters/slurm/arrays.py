@@ -5,11 +5,10 @@ import math
 import secrets
 import shutil
 import time
-import warnings
 
 from jupysweep.clusters.slurm import commands as slurm
 from jupysweep.clusters.slurm.reasons import advice
-from jupysweep.errors import BadInput, SweepError
+from jupysweep.errors import BadInput, SweepError, warn
 from jupysweep.record import budget
 from jupysweep.record.entries import Array
 from jupysweep.record.places import record_place, recorded_place
@@ -40,10 +39,9 @@ def submit(store: Store, place: SlurmArray) -> None:
         slurm.cancel_named(old["name"], "--state=PENDING")  # Its agents start no more trials.
         queued = []
     if queued and state.array and state.array["place"] != recorded:
-        warnings.warn(
+        warn(
             f"sweep {folder.name!r} is already running on js.{recorded_place(folder, state.array['place'])!r}. "
-            "To change that, stop it and start it again.",
-            stacklevel=5,
+            "To change that, stop it and start it again."
         )
     if queued or not budget.most_at_once(state):
         return
@@ -90,6 +88,7 @@ class Watch:
         self._queued: list[Json] = []
         self._array: str | None = None
         self._over: str | None = None
+        self.was_cancelled = False
         self.forget()
 
     def forget(self) -> None:
@@ -115,6 +114,7 @@ class Watch:
                 self._queued = [unknown] if error.may_pass and not state.outcome else []
                 return self._queued
             jobs = [job for job in listed.values() if job.state not in slurm.ENDED]
+            self.was_cancelled = any(job.state == "CANCELLED" for job in listed.values())
             problem = slurm.first_obstacle(jobs)
             self._queued = [
                 {

@@ -150,7 +150,7 @@ def submit(script: str, options: Iterable[str]) -> str:
 
 def queue(name: str | None = None, timeout_s: float = TIMEOUT_S) -> dict[str, Queued]:
     """This user's jobs of one name, or all of them, with those that ended in the last few minutes."""
-    options = ["--noheader", "--all", "--sibling", "--states=all", f"--user={os.getuid()}"]
+    options = ["--noheader", "--all", "--array", "--sibling", "--states=all", f"--user={os.getuid()}"]
     options.append("--format=%i|%T|%L|%N|%r")
     listed = _run("squeue", *options, *([f"--name={name}"] if name else []), timeout_s=timeout_s)
     rows = (line.strip().split("|", 4) for line in listed.splitlines() if line.count("|") >= 4)
@@ -198,23 +198,26 @@ class Partition:
     cpus: int
     memory_mb: int
     gpus: int
+    nodes: int
 
 
 def partitions() -> list[Partition]:
     """Each partition with its time limit and its largest node; none where there is no Slurm."""
     try:
-        listed = _run("sinfo", "--noheader", "--exact", "--format=%P|%l|%c|%m|%G", timeout_s=3)
+        listed = _run("sinfo", "--noheader", "--exact", "--format=%P|%l|%c|%m|%D|%G", timeout_s=3)
     except SlurmError:
         return []
     found: dict[str, Partition] = {}
-    for name, limit, cpus, memory, gres in (
-        r.split("|", 4) for r in listed.splitlines() if r.count("|") >= 4
+    for name, limit, cpus, memory, count, gres in (
+        r.split("|", 5) for r in listed.splitlines() if r.count("|") >= 5
     ):
         gpus = sum(map(int, re.findall(r"\bgpu(?::[^:,(]+)?:(\d+)", gres)))
         sizes = [int(re.sub(r"\D.*", "", text) or 0) for text in (cpus, memory)] + [gpus]
         if old := found.get(name):
             sizes = list(map(max, sizes, (old.cpus, old.memory_mb, old.gpus)))
-        found[name] = Partition(name.rstrip("*"), name.endswith("*"), limit, *sizes)
+        found[name] = Partition(
+            name.rstrip("*"), name.endswith("*"), limit, *[*sizes, int(count) + (old.nodes if old else 0)]
+        )
     return list(found.values())
 
 

@@ -1,12 +1,11 @@
 """A function objective, with all that its trials need of the process that has it."""
 
 import re
-import warnings
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from jupysweep.errors import BadInput
+from jupysweep.errors import BadInput, warn
 from jupysweep.spec.code import settings, statements, variables
 from jupysweep.spec.code.fingerprint import Fingerprint
 from jupysweep.spec.code.pickles import pickled
@@ -45,10 +44,9 @@ def packed(function: Callable[..., Any], name: str, space: Space) -> tuple[Json,
     known = variables.of_caller(fingerprint.names if {"environ", "getenv"} & fingerprint.names else ())
     parts |= {f"${key}": each for key, each in variables.hashes(known).items() if key in fingerprint.names}
     for kept in statements.kept_between_calls(function)[:3]:
-        warnings.warn(
+        warn(
             f"{name} changes {kept!r}, but each trial is a process with its own copy of that: the next trial will "
-            "not see the change, nor will you. Return or report what you want to keep, and read it from the sweep.",
-            stacklevel=6,
+            "not see the change, nor will you. Return or report what you want to keep, and read it from the sweep."
         )
     made = {"modules": changed, "libraries": {k: pickled(v, k) for k, v in libraries.items()}}
     made_pickle = pickled(made | {"argv": argv, "logging": settings.of_logging()}, "the settings")

@@ -10,14 +10,13 @@ import pickle
 import sys
 import threading
 import types
-import warnings
 from collections.abc import Collection
 from pathlib import Path
 from typing import IO, Any
 
 import cloudpickle
 
-from jupysweep.errors import BadInput
+from jupysweep.errors import BadInput, warn
 from jupysweep.spec.code.fingerprint import (
     CachedFunction,
     Fingerprint,
@@ -128,10 +127,9 @@ def pickled(thing: Any, what: str, fingerprint: Fingerprint | None = None) -> by
             "Create that inside the function instead."
         ) from None
     if len(data) > LARGE_BYTES:
-        warnings.warn(
+        warn(
             f"{what} takes {len(data) >> 20} MB{_blame(thing, len(data) // 2)}, which is copied into the "
-            "sweep's folder. To avoid that, load the data inside the function.",
-            stacklevel=6,
+            "sweep's folder. To avoid that, load the data inside the function."
         )
     return data
 

@@ -8,11 +8,11 @@ from pathlib import Path
 from typing import Any
 
 from jupysweep.spec.code.meaning import meaning
-from jupysweep.trial.protocol import Code, Script, Used
+from jupysweep.trial.protocol import MAX_LISTED, Code, Script, Used
 from jupysweep.trial.site.digests import of_file
 from jupysweep.trial.site.evidence import USES
 from jupysweep.trial.site.frozen import Manifest
-from jupysweep.trial.site.kinds import is_absent, shape
+from jupysweep.trial.site.kinds import OPTIONAL, shape
 
 
 def cannot_keep_apart(path: str) -> str:
@@ -82,9 +82,23 @@ class ProjectUse:
         return [used] if used["files"] or used["loaded"] or used["packages"] else []
 
     def missed(self) -> Any:
-        """For its outcome. A key that ends in a slash is of a folder that it listed."""
-        still = [key for key in self._missed if is_absent(os.path.join(self._root, key), key.endswith("/"))]
-        return {"missed": still} if still else {}
+        """For its outcome. A key that ends in a slash is of a folder that it listed, and comes with what is there."""
+        found: dict[str, list[str]] = {}
+        own = {os.path.normpath(each) for each in (self._root, self._code["cwd"], *self._code["import_path"])}
+        for key in self._missed:
+            path = os.path.normpath(os.path.join(self._root, key))
+            if not os.path.exists(path):
+                found[key] = []
+            elif (
+                key.endswith("/") and os.path.isdir(path) and (path not in own or self._was_walked(key, path))
+            ):
+                found[key] = os.listdir(path)[:MAX_LISTED]
+        return {"missed": found} if found else {}
+
+    def _was_walked(self, key: str, path: str) -> bool:
+        """Libraries list the folders of the code for their own ends, but do not go on into all that are in them."""
+        inner = [each.name for each in os.scandir(path) if each.is_dir() and not OPTIONAL.search(each.name)]
+        return bool(inner) and all(f"{os.path.normpath(key + name)}/" in self._missed for name in inner)
 
     def _lines(self, address: str, ended: bool) -> list[Any]:
         try:

@@ -105,11 +105,12 @@ class Remote:
         if self._copy is None:
             return outcome
         self._name_what_is_left(ask)
-        missed = outcome.pop("missed", [])
-        unsent = ask({"op": "which", "path": PROJECT, "names": missed})["names"] if missed else []
+        missed = outcome.pop("missed", {})
+        unsent = ask({"op": "which", "path": PROJECT, "seen": missed})["names"] if missed else []
         words = (
-            f"The trial looked for {', '.join(unsent[:3])}, which the project has here, but which was not sent to its "
-            "host: git ignores it, or it may hold a secret. Name it in include= or --include; or put one on each host."
+            f"The trial looked for {', '.join(unsent[:3])}, which is here, but was not sent to its host: git "
+            "ignores it, it is outside the project, or it may hold a secret. "
+            "Name it in include= or --include; or put one on each host."
         )
         if unsent and outcome["state"] == "complete":
             return {"state": "blocked", "error": words, "spoiled": True}

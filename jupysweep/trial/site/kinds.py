@@ -60,8 +60,7 @@ def shape(path: str) -> str:
     return re.sub(r"[-_=]?v?\d[\d.e-]*(?<![.e-])", "", path)
 
 
-def is_absent(path: str, is_listed: bool) -> bool:
-    """A folder that is listed counts as absent if it has only what keeps an empty one in git."""
-    if is_listed and os.path.isdir(path):
-        return all(name.startswith((".", "README")) for name in os.listdir(path))
-    return not os.path.exists(path)
+# What libraries look for in any folder, and can do without.
+OPTIONAL = re.compile(
+    r"(?:^|/)(?:\.(?!env)|__pycache__|wandb(?:/|$)|mlruns|lightning_logs|pyvenv\.cfg)|\.pyc?$"
+)

@@ -13,7 +13,7 @@ from typing import Any
 
 from . import evidence
 from .frozen import Frozen
-from .kinds import is_absent, is_installed, shape
+from .kinds import OPTIONAL, is_installed, shape
 from .run_folders import DIR_VARIABLE
 
 SETUP = ".project"
@@ -21,12 +21,6 @@ MAX_NOTED, MAX_NOTED_ALIKE = 2000, 50
 
 _NOBODYS_RESULT = re.compile(
     r"^/(?:dev(?!/shm)|proc|sys)/|(?:^|/)(?:__pycache__/|\.git/|torchinductor_)|[./_-]lock$|^/.*/\.\w"
-)
-
-
-# What libraries look for in any folder, and can do without.
-_OPTIONAL = re.compile(
-    r"(?:^|/)(?:\.(?!env)|__pycache__|wandb(?:/|$)|mlruns|lightning_logs|pyvenv\.cfg)|\.pyc?$"
 )
 
 
@@ -148,7 +142,7 @@ class Paths:
         elif mode in ("read", "look") and (copy := self.frozen.locate(real, mode == "read")):
             return copy, None
         elif mode in ("read", "look") and self._home:
-            self._miss(real, False)
+            self._miss(real if real.startswith(self.frozen.root + "/") else path, False)
         return (
             None
             if mode not in ("read", "write") or _NOBODYS_RESULT.search(self.frozen.key(real))
@@ -173,15 +167,14 @@ class Paths:
         return root + path[len(self._home) :]
 
     def _miss(self, path: str, is_listed: bool) -> None:
-        """Note what is not in this copy of the project, since the driver's may have it."""
-        key = self.frozen.key(os.path.normpath(path)) + "/" * is_listed
+        """Note what this copy of the project lacks, and each folder listed, since the driver's may have more."""
+        key, root = self.frozen.key(real := os.path.normpath(path)), self.frozen.root
+        if key[0] == "/" and (path.startswith(root + "/") or real.startswith(os.path.dirname(root))):
+            key = os.path.relpath(real, root)  # It climbs out of the copy.
+        key += "/" * is_listed
         is_new = key[0] != "/" and key not in self._missed and len(self._missed) < MAX_NOTED
-        if (
-            is_new
-            and not _OPTIONAL.search(key)
-            and is_absent(path, is_listed)
-            and not self.frozen.entry(path)
-        ):
+        is_needed = key == "./" or not OPTIONAL.search(key.replace("../", ""))
+        if is_new and is_needed and (is_listed or not (os.path.exists(path) or self.frozen.entry(path))):
             self._missed.add(key)
             evidence.note_use(self._address, "missed", key, "")
 

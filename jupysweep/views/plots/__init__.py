@@ -6,12 +6,12 @@ from matplotlib.figure import Figure
 
 from jupysweep.errors import BadInput, brief, did_you_mean
 from jupysweep.record.state import DriverRecord, State
-from jupysweep.views.canvas import GREY, Blank, new_figure
+from jupysweep.views.canvas import GREY, Blank, Plot, new_figure
 from jupysweep.views.plots import parameters, progress, schedule
 from jupysweep.views.plots.data import PlotData as PlotData
 from jupysweep.views.summary import TABS, metrics_of
 
-PLOTS: dict[str, Callable[[PlotData], Figure]] = {
+PLOTS: dict[str, Callable[[PlotData], Plot]] = {
     "history": progress.history,
     "curves": progress.curves,
     "parallel": parameters.parallel,

@@ -1,14 +1,18 @@
 """What a plot is drawn from."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Container, Mapping, Sequence
 from typing import Any, TypeVar
 
+from jupysweep.record import candidates
 from jupysweep.record.state import DriverRecord, State
 from jupysweep.record.trials import TrialRecord
 from jupysweep.spec.values import canonical
 from jupysweep.views.canvas import Blank
+from jupysweep.views.filters import Clause
+from jupysweep.views.marks import Span
 from jupysweep.views.scales import ABSENT, Scale, for_parameter, is_drawable, label
+from jupysweep.views.tables import Table
 
 T = TypeVar("T")
 
@@ -19,22 +23,51 @@ def thinned(items: Sequence[T], limit: int) -> list[T]:
 
 
 class PlotData:
-    """`sign` is 1 for a metric that is minimized, -1 for one that is maximized, and 0 for any other."""
+    """
+    Attributes:
+        sign: 1 for a metric that is minimized, -1 for one that is maximized, and 0 for any other.
+        trials: Those to draw: the current ones, or `only` some of them.
+        best: By this metric, if it is an objective.
+    """
 
     def __init__(
-        self, state: State, live: Mapping[str, DriverRecord], metric: str | None, chosen: int | None = None
+        self,
+        state: State,
+        live: Mapping[str, DriverRecord],
+        metric: str | None,
+        chosen: int | None = None,
+        only: Container[int] | None = None,
     ) -> None:
         definition = state.definition
         self.state, self.live, self.chosen = state, live, chosen
         self.metric = metric or definition.metrics[0]
         self.title = label(self.metric)
         self.sign = dict(zip(definition.metrics, definition.signs, strict=True)).get(self.metric, 0)
+        self.only = only
+        self.trials = (
+            state.current if only is None else [each for each in state.current if each.number in only]
+        )
+        self.best = state.best
+        if self.metric in definition.metrics[1:]:
+            first = min(
+                candidates.ranked(state),
+                key=lambda t: self.sign * candidates.mean(state, t, self.metric),
+                default=None,
+            )
+            self.best = first and candidates.median(state, first)
+        self.best = self.best if self.best and self.shows(self.best) else None
+
+    def shows(self, trial: TrialRecord) -> bool:
+        return self.only is None or trial.number in self.only
+
+    def selected(self, name: str, scale: Scale, span: Span, is_param: bool = False) -> list[Clause]:
+        """What a drag along the axis of a metric or a parameter chooses, by the table's name for it."""
+        table = Table(self.state, self.live)
+        return scale.selected((table.params if is_param else table.metrics).get(name, name), *span)
 
     def ended(self, state: str) -> list[tuple[TrialRecord, float]]:
         """The trials in a state that have the metric, each with its value."""
-        found = (
-            (trial, trial.metrics.get(self.metric)) for trial in self.state.current if trial.state == state
-        )
+        found = ((trial, trial.metrics.get(self.metric)) for trial in self.trials if trial.state == state)
         return [(trial, value) for trial, value in found if is_drawable(value)]  # type: ignore[misc]
 
     def results(self) -> tuple[list[tuple[TrialRecord, float]], list[tuple[TrialRecord, float]]]:

@@ -1,17 +1,30 @@
 """How the parameters bear on a metric."""
 
+import functools
 import math
 
 import numpy
 from matplotlib.collections import LineCollection
 from matplotlib.colors import LinearSegmentedColormap
-from matplotlib.figure import Figure
 
 from jupysweep.errors import BadInput, require
 from jupysweep.spec.values import Json
-from jupysweep.views.canvas import BLUE, GREY, ORANGE, STATE_COLOURS, Blank, dots, dress, legend, new_figure
+from jupysweep.views.canvas import (
+    BLUE,
+    GREY,
+    ORANGE,
+    STATE_COLOURS,
+    Blank,
+    Plot,
+    dots,
+    dress,
+    legend,
+    new_figure,
+)
+from jupysweep.views.filters import Clause
+from jupysweep.views.marks import Span
 from jupysweep.views.plots.data import PlotData, thinned
-from jupysweep.views.scales import Names, label
+from jupysweep.views.scales import Names, Scale, label, labels
 
 MAX_LINES, MAX_DOTS, MAX_FITTED, MAX_PARAMETERS = 250, 1500, 1000, 24
 LEAST_FITTED = 8
@@ -19,7 +32,7 @@ LEAST_FITTED = 8
 _GOOD_TO_BAD = LinearSegmentedColormap.from_list("", [BLUE + "e6", BLUE + "50", GREY + "38", GREY + "28"])
 
 
-def parallel(data: PlotData) -> Figure:
+def parallel(data: PlotData) -> Plot:
     complete, pruned = data.results()
     ranked = sorted(complete + pruned, key=lambda each: (data.sign or -1) * each[1])
     shown = (ranked[:10] + thinned(ranked[10:], MAX_LINES))[::-1]
@@ -36,10 +49,24 @@ def parallel(data: PlotData) -> Figure:
     colours[:, 3] = numpy.maximum(colours[:, 3], min(0.8, 6 / len(lines)))
     axes.add_collection(LineCollection(lines, colors=colours, lw=0.9))
     for line, (trial, _) in zip(lines, shown, strict=True):
-        if trial is data.state.best:
+        figure.marks.line(axes, trial.number, line)
+        if trial is data.best:
             axes.plot(*line.T, color=ORANGE, linewidth=2, label=f"best: trial {trial.number}")
     axes.plot([], [], color=BLUE, label="better" if data.sign else "higher")
     axes.plot([], [], color=GREY + "70", label="worse" if data.sign else "lower")
+
+    def brush(x: Span, y: Span) -> list[Clause]:
+        crossed = [n for n in range(len(columns)) if x[0] <= n <= x[1]] or [
+            min(max(round(sum(x) / 2), 0), len(columns) - 1)
+        ]
+        spans = ((n, *columns[n], (columns[n][1][0].at(y[0]), columns[n][1][0].at(y[1]))) for n in crossed)
+        return [
+            each
+            for n, name, (scale, _), span in spans
+            for each in data.selected(name, scale, span, n < len(columns) - 1)
+        ]
+
+    figure.marks.brushes[axes] = brush
     size = 6.5 if crowded else 8
     for x, (_, (scale, _)) in enumerate(columns):
         axes.plot([x, x], [0, 1], color=GREY, linewidth=0.8)
@@ -56,7 +83,7 @@ def parallel(data: PlotData) -> Figure:
             style.setdefault("color", GREY)
             axes.annotate(text, (x, y), textcoords="offset points", size=size, **style)
     slant: Json = {"rotation": 35, "ha": "right", "rotation_mode": "anchor"} if crowded else {}
-    names = [label(name, 18 if crowded else 110 // len(columns)) for name, _ in columns]
+    names = labels([name for name, _ in columns], 18 if crowded else 110 // len(columns))
     axes.set_xticks(range(len(columns)), names, **slant)
     margin = 0.025 * len(columns)
     axes.set(
@@ -66,9 +93,13 @@ def parallel(data: PlotData) -> Figure:
     return figure
 
 
-def slices(data: PlotData) -> Figure:
+def _in_slice(data: PlotData, name: str, across: Scale, up: Scale, x: Span, y: Span) -> list[Clause]:
+    return data.selected(name, across, x, is_param=True) + data.selected(data.metric, up, y)
+
+
+def slices(data: PlotData) -> Plot:
     complete, pruned = (thinned(found, MAX_DOTS) for found in data.results())
-    best = [(t, t.metrics.get(data.metric, math.nan)) for t in [data.state.best] if t]
+    best = [(t, t.metrics.get(data.metric, math.nan)) for t in [data.best] if t]
     shown = pruned + complete + best
     columns = list(data.columns([trial for trial, _ in shown]).items())[:MAX_PARAMETERS]
     rows = math.ceil(len(columns) / (4 if len(columns) <= 12 else 5))
@@ -77,8 +108,9 @@ def slices(data: PlotData) -> Figure:
     heights = data.scale([value for _, value in pruned + complete])
     y = heights.place([value for _, value in shown])
     parts = {"pruned": slice(len(pruned)), "complete": slice(len(pruned), len(shown) - len(best))}
+    titles = labels([name for name, _ in columns], 90 // across)
     for n, (name, (scale, values)) in enumerate(columns):
-        axes = dress(figure.add_subplot(rows, across, n + 1), label(name, 90 // across))
+        axes = dress(figure.add_subplot(rows, across, n + 1), titles[n])
         axes.set_facecolor(GREY + "10")
         x = scale.place(values)
         if isinstance(scale, Names):  # Spread by trial, so that no dot jumps between frames.
@@ -86,6 +118,8 @@ def slices(data: PlotData) -> Figure:
         for state, part in parts.items():
             dots(axes, x[part], y[part], STATE_COLOURS[state], len(shown) * across, label=state)
         dots(axes, x[len(shown) - len(best) :], y[-1:], ORANGE, 0, label="best", alpha=1)
+        figure.marks.dots(axes, (trial.number for trial, _ in shown), x, y)
+        figure.marks.brushes[axes] = functools.partial(_in_slice, data, name, scale, heights)
         scale.apply(axes, "x", 3 if across > 2 else 6)
         heights.apply(axes, "y", 6 if rows == 1 else 3)
         axes.tick_params(labelleft=n % across == 0)
@@ -94,7 +128,7 @@ def slices(data: PlotData) -> Figure:
     return figure
 
 
-def importances(data: PlotData) -> Figure:
+def importances(data: PlotData) -> Plot:
     """Each parameter's share of what a random forest explains of the trials' ranks."""
     complete, pruned = data.results()
     shown = thinned(sorted(complete + pruned, key=lambda each: each[0].number), MAX_FITTED)
@@ -110,14 +144,24 @@ def importances(data: PlotData) -> Figure:
     from sklearn.ensemble import ExtraTreesRegressor
 
     columns = data.columns([trial for trial, _ in shown])
-    features = numpy.nan_to_num([scale.unit(values) for scale, values in columns.values()], nan=-1).T
+    # A parameter's absence would tell the forest of its switch, so the gaps are filled with its other values. What
+    # a last column of noise gets, any parameter would get by chance.
+    rng, features = numpy.random.default_rng(0), [scale.unit(values) for scale, values in columns.values()]
+    for column in features:
+        gaps = numpy.isnan(column)
+        column[gaps] = rng.choice(column[~gaps], gaps.sum()) if not gaps.all() else 0
+    features.append(rng.random(len(shown)))
     forest = ExtraTreesRegressor(40, min_samples_leaf=max(2, len(shown) // 100), random_state=0)
-    shares = forest.fit(features, rankdata([value for _, value in shown])).feature_importances_
+    *found, chance = forest.fit(
+        numpy.transpose(features), rankdata([value for _, value in shown])
+    ).feature_importances_
+    shares = numpy.maximum(numpy.array(found) - chance, 0)
+    shares /= shares.sum() or 1
     ranked = sorted(zip(shares, columns, strict=True))[-MAX_PARAMETERS:]
     figure = new_figure(max(1.6, 0.6 + 0.24 * len(ranked)))
     axes = dress(figure.subplots(), f"share of the explained variation in {data.title}", grid=None)
     bars = axes.barh(range(len(ranked)), [share for share, _ in ranked], 0.62, color=BLUE)
     axes.bar_label(bars, [f"{share:.0%}" for share, _ in ranked], padding=4, color=GREY, fontsize=8.5)
-    axes.set_yticks(range(len(ranked)), [label(name) for _, name in ranked])
+    axes.set_yticks(range(len(ranked)), labels([name for _, name in ranked], 40))
     axes.set(xticks=[], xlim=(0, 1.08 * ranked[-1][0] or 1), ylim=(-0.6, len(ranked) - 0.4))
     return figure

@@ -5,7 +5,6 @@ import time
 from collections import defaultdict
 
 from matplotlib.collections import LineCollection, PolyCollection
-from matplotlib.figure import Figure
 
 from jupysweep.record.entries import Lineage
 from jupysweep.views.canvas import (
@@ -15,6 +14,7 @@ from jupysweep.views.canvas import (
     ORANGE,
     STATE_COLOURS,
     Blank,
+    Plot,
     count_along,
     dots,
     dress,
@@ -30,8 +30,9 @@ MAX_BARS, MAX_LABELS, MAX_SCHEDULES = 1500, 32, 4
 _MEMBERS = (BLUE, GREEN, "#9a6fd6", "#22a3bd", "#d0679d", "#a39420")
 
 
-def timeline(data: PlotData) -> Figure:
+def timeline(data: PlotData) -> Plot:
     every = sorted(attempt_spans(data.state, data.live, time.time()), key=lambda span: span[2])
+    every = [span for span in every if data.shows(span[0])]
     spans = every[-MAX_BARS:]
     if not spans:
         raise Blank("No trial has started yet.")
@@ -49,7 +50,9 @@ def timeline(data: PlotData) -> Figure:
                 # A slot's next trial may be claimed a moment before the last one's end is written.
                 lane = next((n for n, at in enumerate(lanes) if at <= start + 0.005), len(lanes))
                 lanes[lane : lane + 1] = [end]
-                bars[state].append(((host, device, lane), (start - first) / unit_s, (end - first) / unit_s))
+                bars[state].append(
+                    (trial.number, (host, device, lane), (start - first) / unit_s, (end - first) / unit_s)
+                )
     rows = [(*where, lane) for where in sorted(free_at) for lane in range(len(free_at[where]))]
     row_of = {row: n for n, row in enumerate(rows)}
     figure = new_figure(min(0.95 + 0.22 * len(rows), 7))
@@ -57,7 +60,8 @@ def timeline(data: PlotData) -> Figure:
     axes = dress(figure.subplots(), unit + recent, grid="x")
     for state, colour in (STATE_COLOURS | {"": ORANGE}).items():
         shapes = []
-        for row, start, end in bars[state]:
+        for number, row, start, end in bars[state]:
+            figure.marks.line(axes, number, [(start, row_of[row]), (end, row_of[row])])
             y, end = row_of[row], end - min(length_s / unit_s / 700, (end - start) / 4)
             shapes.append([(start, y - 0.36), (end, y - 0.36), (end, y + 0.36), (start, y + 0.36)])
         if shapes:
@@ -79,7 +83,7 @@ def _colour(line: Lineage) -> str:
     return _MEMBERS[line["member"] % len(_MEMBERS)]
 
 
-def lineage(data: PlotData) -> Figure:
+def lineage(data: PlotData) -> Plot:
     """Above, each stretch joined to its parent. Below, the parameters along the best one's ancestry."""
     trials = data.state.trials
     of = {trial.number: trial.lineage for trial in trials if trial.lineage}
@@ -115,6 +119,7 @@ def lineage(data: PlotData) -> Figure:
     for number, (step, value) in ends.items():
         if of[number]["parent"] is None:
             dots(top, [step], [value], _colour(of[number]), len(ends))
+    figure.marks.dots(top, ends, *zip(*ends.values(), strict=True))
     line = [ends[trial.number] for trial in chain if trial.number in ends]
     top.plot(
         *zip(*line, strict=True),
