@@ -18,7 +18,7 @@ NAMES = (
     "costs",
     "freezing",
     "digits",
-    "hartmann",
+    "search",
     "scale",
     "tpe",
     "slots",

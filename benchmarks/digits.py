@@ -1,11 +1,11 @@
-"""Wall time to reach a set accuracy on the digits, with TPE and ASHA."""
+"""Wall time to reach a set accuracy on the digits."""
 
 import statistics
 
 from benchmarks import table
 from benchmarks.overhead import measure
 
-TUNERS = ("jupysweep", "Optuna, journal file", "Ray Tune, reusing actors")
+TUNERS = ("jupysweep", 'jupysweep, "auto"', "Optuna, journal file", "Ray Tune, reusing actors")
 
 
 def run():

@@ -77,7 +77,7 @@ class Digits(Job):
         return 1 - accuracy
 
 
-def run_jupysweep(job, agent):
+def run_jupysweep(job, agent, sampler="tpe", pruner="asha"):
     import jupysweep as js
 
     def objective(config):
@@ -86,7 +86,7 @@ def run_jupysweep(job, agent):
     space = {
         name: js.loguniform(*each) if isinstance(each, tuple) else each for name, each in job.space.items()
     }
-    search = {"pruner": "asha"} if job.learns else {"sampler": "random"}
+    search = {"sampler": sampler, "pruner": pruner} if job.learns else {"sampler": "random"}
     sweep = js.Sweep(objective, space, name="s", trials=job.trials, seed=job.seed, **search)
     if agent:
         subprocess.run(["jupysweep", "agent", "s", "--slots", str(job.slots)], check=True)
@@ -195,6 +195,7 @@ def run_optuna_dask(job):
 
 TUNERS = {
     "jupysweep": functools.partial(run_jupysweep, agent=False),
+    'jupysweep, "auto"': functools.partial(run_jupysweep, agent=False, sampler="auto", pruner="auto"),
     "jupysweep, an agent": functools.partial(run_jupysweep, agent=True),
     "Optuna, journal file": run_optuna_journal,
     "Optuna on Dask": run_optuna_dask,

@@ -13,9 +13,10 @@ from typing import TYPE_CHECKING, Any, Self, TypeVar, cast
 
 from jupysweep import waiting
 from jupysweep.control import Control
-from jupysweep.errors import BadInput
+from jupysweep.errors import BadInput, brief
+from jupysweep.record import warm
 from jupysweep.record.defining import define, open_store
-from jupysweep.record.folder import default_root, sweeps_in
+from jupysweep.record.folder import default_root, is_sweep, sweeps_in
 from jupysweep.record.steering import find_trial
 from jupysweep.spec.definition import read_definition
 from jupysweep.spec.resources import Resources
@@ -66,11 +67,12 @@ class Sweep(Control):
         trials: The total, in any state. With `repeats`, of candidates.
         timeout: No trial starts later than this after each start. In seconds, or text such as "2h".
         target: No trial starts once a complete one is this good.
-        sampler: "tpe", "gp", "random", "qmc", "grid", "cmaes", a `PBT`, or an Optuna sampler.
+        sampler: "auto", "tpe", "gp", "random", "qmc", "grid", "cmaes", a `PBT`, or an Optuna sampler.
         pruner: "asha", "hyperband", "median", "none", or an Optuna pruner.
         concurrency: The most trials at once.
         retries: More tries for a trial that fails.
         trial_timeout: An attempt that takes longer fails.
+        warm_start: Sweeps to learn from, or their names or folders. What is needed of them is copied.
         outputs: Paths under the working directory that each trial has to itself, in its own folder.
         snapshot: Whether trials run the project's code and configs as they are now, whatever is edited later.
         score: Whether a trial's result is its "last" report, or its "best".
@@ -106,12 +108,14 @@ class Sweep(Control):
         score: str = "last",
         repeats: int | Mapping[str, Sequence[Any]] | None = None,
         where: Callable[[Json], Any] | str | None = None,
+        warm_start: Any = None,
         note: str | None = None,
     ) -> None:
         if "JUPYSWEEP_LOADING" in os.environ:
             raise BadInput(
                 "the objective's module makes a Sweep as it is imported. Put that in another file."
             )
+        learnt: dict[str, bytes] = {}
         given, pickles = read_definition(
             objective,
             space=space,
@@ -132,8 +136,9 @@ class Sweep(Control):
             repeats=repeats,
             where=where,
             note=note,
+            warm=_warm(warm_start, root, space, learnt),
         )
-        super().__init__(define(default_root(root), name, given, pickles), objective)
+        super().__init__(define(default_root(root), name, given, pickles | learnt), objective)
 
     # Running
 
@@ -271,6 +276,21 @@ class Sweep(Control):
 def open(name_or_path: str | os.PathLike[str]) -> Sweep:
     """A handle on an existing sweep. It needs neither the objective's code nor its imports."""
     return Sweep._of(open_store(name_or_path))
+
+
+def _warm(given: Any, root: Any, space: Any, files: dict[str, bytes]) -> Json | None:
+    listed = [] if given is None else given if isinstance(given, list | tuple) else [given]
+    if len(listed) > warm.MAX_SWEEPS or not all(
+        isinstance(each, Sweep | str | os.PathLike) for each in listed
+    ):
+        raise BadInput(
+            f"warm_start takes up to {warm.MAX_SWEEPS} sweeps, or their names; not {brief(given)}."
+        )
+    paths = (each.path if isinstance(each, Sweep) else each for each in listed)
+    beside = (
+        default_root(root) / each if root and is_sweep(default_root(root) / each) else each for each in paths
+    )
+    return warm.copied([open_store(each) for each in beside], Space.of(space), files) if listed else None
 
 
 def compare(

@@ -49,7 +49,7 @@ def test_hover_click_drag_and_search_only_here(app):
         lab.until(lambda: set(lab.column(0)) == chosen)
         lab.click("Search only here")
         lab.shows("New trials draw from")
-        params = sweep.view.definition.space.params
+        params = lab.sweep().view.definition.space.params
         assert (params["lr"].low, params["lr"].high, params["width"].size) == (1e-5, 0.001, 1)
         assert lab.page_errors == []
 

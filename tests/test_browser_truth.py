@@ -90,6 +90,7 @@ def test_running_all_again_pays_for_nothing_twice():
                 lab.run(index)
                 lab.shows("2 of 2 done", index)
             lab.restart()
+            lab.run(0)
         assert sorted(each.name for each in lab.root.glob("sweeps/cell*")) == ["cell-1", "cell-2"]
         assert [trial.attempts for trial in lab.sweep("cell-1").trials] == [1, 1]
         lab.run(1)
@@ -114,7 +115,7 @@ def test_the_builder_keeps_what_was_typed_and_takes_the_mended_function():
         lab.until(lambda: states(lab.sweep("train-1"))[-2:] == ["complete"] * 2)
         lab.click("Edit settings")
         lab.shows("js.loguniform(0.0002")
-        lab.shows("[8, 16, 32]")
+        lab.shows("js.choice(8, 16, 32)")
 
 
 def test_mistakes_are_named_beside_their_fields():
@@ -126,9 +127,9 @@ def test_mistakes_are_named_beside_their_fields():
             lab.wait_for(".js-param.js-invalid")
             lab.until(start.is_disabled)
             lab.type("values", "[32, 128]", 1)
-            lab.shows('"width": [32, 128]')
+            lab.shows("js.choice(32, 128)")
         lab.type("values", "32 64 256", 1)
-        lab.shows('"width": [32, 64, 256]')
+        lab.shows("js.choice(32, 64, 256)")
         lab.type("metric", "los")
         lab.shows("'loss'")
         lab.until(start.is_disabled)

@@ -50,6 +50,7 @@ SWEEP = [
         multiple=True,
     ),
     _option("--where", "EXPRESSION", 'Try only points that meet this, such as "width % heads == 0".'),
+    _option("--warm-start", "SWEEP", "An earlier sweep to learn from. Repeat it.", multiple=True),
     _option("--note", "TEXT", "A note, shown in lists."),
     _option("--outputs", "PATH", "A file or folder that each trial has to itself. Repeat it.", multiple=True),
     _option("--no-snapshot", None, "Run the project's live files, and not a frozen copy."),

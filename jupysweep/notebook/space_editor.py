@@ -192,13 +192,13 @@ class SpaceEditor:
 
     def _set(self, rows: list[_Row]) -> None:
         self._rows = rows
-        longest = max((len(row.fields()["name"]) for row in rows), default=0)
-        for row in rows:
-            row.make_room(longest)
         self._check()
         self.widget.children = [row.widget for row in rows]
 
     def _check(self) -> None:
+        longest = max((len(row.fields()["name"]) for row in self._rows), default=0)
+        for row in self._rows:
+            row.make_room(longest)
         with contextlib.suppress(BadInput):
             self.space()
         self._changed()

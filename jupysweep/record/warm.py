@@ -6,13 +6,16 @@ import json
 import math
 from typing import NotRequired, TypedDict
 
+from jupysweep.errors import BadInput
 from jupysweep.record import candidates
 from jupysweep.record.state import State
+from jupysweep.record.store import Store
 from jupysweep.record.trials import TrialRecord
 from jupysweep.spec.params import Integer, Param, Uniform
 from jupysweep.spec.space import Space
 from jupysweep.spec.values import Json, canonical, is_number
 
+MAX_SWEEPS = 20
 MAX_RESULTS = 1000  # From each sweep: its best, and an even share of the rest.
 
 
@@ -62,6 +65,21 @@ def stored(results: list[Result], pickles: dict[str, bytes]) -> Json:
     data = json.dumps(results).encode()
     pickles[name := f"{hashlib.sha256(data).hexdigest()[:16]}.json"] = data
     return {"file": name}
+
+
+def copied(stores: list[Store], space: Space, files: dict[str, bytes]) -> Json:
+    """As `stored`. Its version names the sweeps, so it stays the same setting as they go on."""
+    results: list[Result] = []
+    for source, store in enumerate(stores):
+        own = results_of(store.state, source)
+        if not any("scores" in each for each in own):
+            raise BadInput(f"warm_start: {store.folder.name!r} has no result to learn from. Run it first.")
+        if space.params and not any(each["point"].keys() & space.params.keys() for each in own):
+            raise BadInput(
+                f"warm_start: {store.folder.name!r} has none of this space's parameters. Leave it out."
+            )
+        results += own
+    return stored(results, files) | {"version": [store.folder.id for store in stores]}
 
 
 def fitted(space: Space, point: Json) -> Json:

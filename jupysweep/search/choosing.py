@@ -1,14 +1,17 @@
 """The policy that a sweep's definition names."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from jupysweep.record.state import State
 from jupysweep.search.draw_policy import DrawPolicy
 from jupysweep.search.draws import unit
 from jupysweep.search.pbt import PBTPolicy
-from jupysweep.search.policy import Policy
+from jupysweep.search.policy import Policy, Seed
 from jupysweep.spec.where import Where
+
+if TYPE_CHECKING:
+    from jupysweep.search.study import Study
 
 
 def policy_for(
@@ -28,11 +31,24 @@ def _chosen(state: State, sweep_id: str, load: Callable[[str], Any], shard: tupl
     takes_trial = "trial" in definition.objective.special(definition.space)
     # A grid of what trials suggest as they run is Optuna's to find.
     draws = name in ("random", "qmc") or (name == "grid" and bool(definition.space.params or not takes_trial))
-    if draws and not (definition.pruner or takes_trial):
-        return DrawPolicy(state, seed, None, shard)
-    from jupysweep.search.optuna_policy import OptunaPolicy  # Optuna takes long to import.
-    from jupysweep.search.study import Study
+    warm = load(definition.warm["file"]) if definition.warm else []
+    needs_optuna = takes_trial or (definition.pruner or {}).get("name", "auto") != "auto"
+    study = _study(state, seed, load) if needs_optuna or not (draws or name == "auto") else None
+    if draws:
+        return DrawPolicy(state, seed, study, shard)
+    if name == "auto":
+        from jupysweep.search.auto_policy import AutoPolicy
 
+        return AutoPolicy(state, seed, study, warm)
+    from jupysweep.search.optuna_policy import OptunaPolicy
+
+    assert study is not None
+    return OptunaPolicy(state, seed, study, warm)
+
+
+def _study(state: State, seed: Seed, load: Callable[[str], Any]) -> "Study":
+    from jupysweep.search.study import Study  # Optuna takes long to import.
+
+    definition = state.definition
     own = int(unit(seed) * 2**32) if definition.seed is None or state.epoch > 1 else definition.seed
-    study, warm = Study(state, own % 2**32, load), load(definition.warm["file"]) if definition.warm else []
-    return DrawPolicy(state, seed, study, shard) if draws else OptunaPolicy(state, seed, study, warm)
+    return Study(state, own % 2**32, load)

@@ -6,19 +6,18 @@ from typing import Any
 
 from optuna.distributions import json_to_distribution
 
-from jupysweep.record import budget, candidates
+from jupysweep.record import budget
 from jupysweep.record.entries import Start
 from jupysweep.record.state import State
 from jupysweep.record.trials import FINAL, TrialRecord
-from jupysweep.record.warm import Result, leads
+from jupysweep.record.warm import Result
 from jupysweep.search.draws import unit, unseen
 from jupysweep.search.encoding import allows
+from jupysweep.search.leads import Leads
 from jupysweep.search.policy import Policy, Seed
 from jupysweep.search.study import Study
 from jupysweep.search.tried import Tried
 from jupysweep.spec.values import canonical
-
-LEADS = 3  # The best points of the code before, and of other sweeps, which are tried first.
 
 
 class OptunaPolicy(Policy):
@@ -28,24 +27,18 @@ class OptunaPolicy(Policy):
     def __init__(self, state: State, seed: Seed, study: Study, warm: list[Result]) -> None:
         super().__init__(state, seed, study)
         self._tried = Tried(state)
-        earlier = [trial for trial in state.trials if trial.is_earlier and state.has_result(trial)]
-        latest = state.versions[earlier[-1].code].family if earlier else set()
-        best = candidates.ranked(state, (trial for trial in earlier if trial.code in latest))[:LEADS]
-        self._leads = [
-            (t.given, {k: each["value"] for k, each in t.notes("suggested").items()}) for t in best
-        ]
-        if (state.definition.origin or {}).get("how") == "refine" and not earlier and study.is_independent:
+        is_refined = (state.definition.origin or {}).get("how") == "refine"
+        if is_refined and len(state.current) == len(state.trials) and study.is_independent:
             study.mirror.learn(warm)  # They are results of this very code.
-        else:
-            self._leads += [(point, {}) for point in leads(self._space, warm, LEADS)]
-        self._leads = [] if study.is_exhaustive else self._leads
+            warm = []
+        self._leads = Leads(state, warm)
 
     def available(self) -> float:
         size = budget.points(self._state)
         return min(math.inf if size is None else size - len(self._tried.points()), self._study.remaining())
 
     def propose(self, count: int) -> Callable[[], list[Start]]:
-        if lead := self._lead():
+        if not self._study.is_exhaustive and (lead := self._leads.next(self.where, self._tried.next_draw())):
             return lambda: [lead]
         seen = set(self._tried.points()) if budget.points(self._state) else set()
         sample = self._study.ask(
@@ -62,18 +55,6 @@ class OptunaPolicy(Policy):
             return [{"params": self._space.nest(point), "draw": draw, "notes": {"system": attrs}}]
 
         return finish
-
-    def _lead(self) -> Start | None:
-        for given, hints in self._leads if len(self._state.drawn) < len(self._leads) else ():
-            claims = (each.attempts[0].claim for each in self._state.current if each.attempts)
-            tried = any((each.get("params"), each.get("hints", {})) == (given, hints) for each in claims)
-            if (
-                self._space.key(given) is not None
-                and not tried
-                and self.where.allows(self._space.flatten(given))
-            ):
-                return {"params": given, "hints": hints, "draw": self._tried.next_draw()}
-        return None
 
     def complete(self, enqueued: TrialRecord) -> Callable[[], list[Start]]:
         if not self._samples(enqueued):

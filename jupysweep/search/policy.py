@@ -10,6 +10,8 @@ from jupysweep.record.entries import Start
 from jupysweep.record.facts import Fact, Verdict
 from jupysweep.record.state import State
 from jupysweep.record.trials import TrialRecord
+from jupysweep.search.auto_pruner import AutoPruner
+from jupysweep.search.curves import Curves
 from jupysweep.search.draws import unit
 from jupysweep.search.last_step import may_be_last
 from jupysweep.spec.distributions import param_from_optuna
@@ -41,6 +43,9 @@ class Policy:
     def __init__(self, state: State, seed: Seed, study: Study | None) -> None:
         self._state, self._space, self._seed, self._study = state, state.definition.space, seed, study
         self._made_for = state.epoch, state.generation, state.definition.pruner
+        self._curves = Curves(state)
+        is_auto = (state.definition.pruner or {}).get("name") == "auto"
+        self._pruner = AutoPruner(state, self._curves) if is_auto else None
         self._doomed: set[tuple[int, int]] = set()  # Attempts to prune at their next report.
 
     @property
@@ -75,6 +80,10 @@ class Policy:
         is_given = filled(0).keys() <= fixed.keys()
         point = filled(0) if is_given else self.where.first(filled)
         return lambda: [{"params": self._filled(enqueued, point)}]
+
+    def promoted(self) -> TrialRecord | None:
+        """A pruned trial that should go on before any new one starts."""
+        return self._pruner.promoted() if self._pruner else None
 
     def settle(self, number: int, claimed: bool) -> None:
         """Called after each proposal, with its first trial's number, before the next."""
@@ -111,6 +120,8 @@ class Policy:
     def should_prune(self, trial: TrialRecord) -> bool:
         """The pruner's own answer, as an Optuna objective gets it."""
         is_judged = not trial.is_earlier and trial.first is trial
+        if self._pruner:
+            return is_judged and self._pruner.should_prune(trial)
         return self._study is not None and is_judged and self._study.should_prune(trial.number)
 
     # What an end means
@@ -129,6 +140,8 @@ class Policy:
     def facts(self) -> list[Fact]:
         """What the sampler and the pruner have written since the last call, for the log."""
         facts: list[Fact] = []
+        if self._pruner:
+            facts, self._pruner.written = self._pruner.written, []
         while self._study and self._study.mirror.written:
             number, key, value = self._study.mirror.written.popleft()
             if number is None:

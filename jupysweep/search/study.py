@@ -43,7 +43,7 @@ def _pruner(described: Json | None, load: Load) -> pruners.BasePruner:
     if "file" in described:
         return load(described["file"])  # type: ignore[no-any-return]
     match described["name"]:
-        case "none":
+        case "none" | "auto":
             return pruners.NopPruner()
         case "asha":
             return pruners.SuccessiveHalvingPruner(min_resource=1, reduction_factor=3)

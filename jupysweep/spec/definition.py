@@ -21,8 +21,8 @@ from jupysweep.spec.resources import Resources
 from jupysweep.spec.space import Space
 from jupysweep.spec.values import Json, finite, flag, path_text, pickle_name, seconds, whole
 
-SAMPLERS = ("tpe", "gp", "random", "qmc", "grid", "cmaes")
-PRUNERS = ("asha", "hyperband", "median")
+SAMPLERS = ("auto", "tpe", "gp", "random", "qmc", "grid", "cmaes")
+PRUNERS = ("auto", "asha", "hyperband", "median")
 
 SCORES = ("last", "best")
 MAX_NOTE = 10_000
@@ -163,6 +163,8 @@ class Definition:
             raise BadInput(
                 'where needs a declared space, and a sampler that can skip a point, such as "grid".'
             )
+        if self.warm and sampler in ("random", "qmc", "grid", "pbt"):
+            raise BadInput(f'sampler "{sampler}" learns nothing from warm_start. Use sampler="auto".')
         if len(set(self.metrics)) < len(self.metrics):
             raise BadInput(f"a metric is named twice in: {self.goal}. Name each once.")
         endless = self.trials is None and self.timeout is None and self.target is None and sampler != "grid"
@@ -240,10 +242,13 @@ def read_definition(objective: Any, **given: Any) -> tuple[Json, dict[str, bytes
         "outputs": _outputs(settings.pop("outputs"), described.cwd),
         **read_settings(settings),
     }
+    data |= _settled(data, is_optuna or (space.size or 2) < 2) | (
+        {"warm": given["warm"]} if given.get("warm") else {}
+    )
     definition = Definition.from_json(data)
     definition.check()
     definition.space.point(lambda _, param: param.at(0.5))  # Drawing may need a package that is missing.
-    described.check_names(list(definition.repeats), definition.full_space)
+    described.check_names([name for name in definition.repeats if name != "seed"], definition.full_space)
     unpickled = {
         entry.get("file"): space.params[label].objects[name]
         for label, entries in definition.objects.items()
@@ -258,6 +263,19 @@ def read_definition(objective: Any, **given: Any) -> tuple[Json, dict[str, bytes
     elif code and is_optuna and not definition.pruner:
         _say_default_pruner(objective)
     return data, pickles
+
+
+def _settled(data: Json, has_no_axes: bool) -> Json:
+    """What "auto" stands for, by its `method`. A later release that does better gives that another name."""
+    is_multiple, found = len(data["minimize"] + data["maximize"]) > 1, dict[str, Any]()
+    if data["sampler"]["name"] == "auto":
+        is_tpe = is_multiple or has_no_axes
+        found["sampler"] = (
+            {"name": "tpe", "method": "tpe"} if is_tpe else {"name": "auto", "method": "rank-gp"}
+        )
+    if (data["pruner"] or {}).get("name") == "auto":
+        found["pruner"] = None if is_multiple else {"name": "auto", "method": "earned-halving"}
+    return found
 
 
 def _score(given: Any) -> str:

@@ -72,7 +72,8 @@ class Notebook(Lab):
 
     def mark(self):
         """Where on the page the chosen trial's point is."""
-        box = self.wait_for("circle.js-marked").bounding_box()
+        find = "() => document.querySelector('circle.js-marked')?.getBoundingClientRect().toJSON()"
+        box = self.page.wait_for_function(find).json_value()
         return box["x"] + box["width"] / 2, box["y"] + box["height"] / 2
 
     def edit(self, index, old, new):

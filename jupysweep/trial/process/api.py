@@ -93,6 +93,8 @@ def report(
 def restore() -> Any:
     """The trial's last checkpoint, or None if it has none: the object, or the `Path` of a copy to use freely."""
     line = channel()
+    if line and line.rank == 0:  # So it can be paused.
+        line.tell({"op": "note", "kind": "run", "key": "restores", "value": True})
     if line is None or not line.context["restore"]:
         return None
     item = Path(line.context["restore"])

@@ -1,0 +1,83 @@
+"""The product's own policies, on a state with no folder, as the simulator in shared/curves wants a policy."""
+
+import json
+
+import numpy
+
+from jupysweep.record import warm
+from jupysweep.record.state import State
+from jupysweep.search.choosing import policy_for
+from jupysweep.spec.definition import read_definition
+
+ABOUT = {"driver": "d", "time": 0}
+
+
+class Replay:
+    """Takes `Sweep`'s settings. Its objective restores, and saves at each report."""
+
+    def __init__(self, space, defaults=None, earlier=None, **settings):
+        files = {}
+        settings["warm"] = warm.stored(earlier, files) if earlier else None
+        given = read_definition(lambda **_: 0, space=space, snapshot=False, **settings)[0]
+        given["objective"]["defaults"] = defaults or {}
+        self._start, self.state = {}, State()
+        state = self.state
+        state.apply({"op": "define", "given": given, "set": given})
+        state.apply({"op": "join", "starts": True, **ABOUT})
+        self.policy = policy_for(state, "", lambda name: json.loads(files[name]))
+
+    def results(self):
+        return warm.results_of(self.state, 0)
+
+    def propose(self):
+        self._start = self.policy.propose(1)()[0]
+        return self._start["params"]
+
+    def begin(self, params):
+        number = len(self.state.trials)
+        self._claim(number, 0, self._start | {"params": params})
+        self.policy.settle(number, True)
+        return self.state.trials[number]
+
+    def end(self, trial, how, value):
+        entry = {"op": "end", **self._about(trial), "state": how, "cause": how, "metrics": {"value": value}}
+        self.state.apply(entry | {"reports": len(trial.attempts[-1].rows), **ABOUT})
+        if tell := self.policy.tell(trial):
+            tell()
+
+    def _about(self, trial):
+        return {"trial": trial.number, "attempt": len(trial.attempts) - 1}
+
+    def _claim(self, number, attempt, start):
+        code = self.state.definition.objective.version
+        claim = {"op": "claim", "trial": number, "attempt": attempt, "code": code, "epoch": self.state.epoch}
+        self.state.apply(claim | {"hosts": ["h"], "devices": [[]], **ABOUT, **start})
+        self._log(self.state.trials[number], op="note", kind="run", key="restores", value=True)
+
+    def _log(self, trial, **fact):
+        self.state.apply_fact("d", self._about(trial) | fact)
+
+    # The simulator's side
+
+    def next(self):
+        if trial := self.policy.promoted():
+            kept, checkpoint = trial.restart
+            start = {"kept": kept, "checkpoint": checkpoint, "notes": {"system": trial.notes("system")}}
+            self._claim(trial.number, len(trial.attempts), start)
+            return trial.number
+        return numpy.array(list(self.propose().values()))
+
+    def started(self, number, place):
+        self.begin(dict(zip(self.state.definition.space.params, place.clip(0, 1).tolist(), strict=True)))
+
+    def report(self, number, step, value, done, spent):
+        trial, row = self.state.trials[number], {"step": step, "value": value}
+        self._log(trial, op="report", row=row, checkpoint="c")
+        is_pruned = self.policy.judges and self.policy.should_prune(trial) and not done
+        for fact in self.policy.facts():
+            self.state.apply_fact("d", fact)
+        if is_pruned:
+            self._log(trial, op="verdict", verdict="pruned")
+        if is_pruned or done:
+            self.end(trial, "pruned" if is_pruned else "complete", value)
+        return not is_pruned

@@ -1,0 +1,127 @@
+"""`pruner="auto"`: successive halving that cuts only as hard as its rungs have proved to predict the end.
+
+A rung keeps its best third; and, once several trials have finished, all that stand as well as the winner did there.
+A share of the compute goes to trials that are spared the cuts. It grows with each of them among the best finishers.
+"""
+
+import bisect
+import math
+import statistics
+
+from jupysweep.record.facts import Fact
+from jupysweep.record.state import State
+from jupysweep.record.trials import TrialRecord
+from jupysweep.search.curves import ETA, Curves
+
+SPARED = "jupysweep:spared"  # A note.
+PODIUM = 3  # The best finishers, by which the rungs are judged.
+SHARE, BONUS = 0.1, 0.2  # Of the compute, for spared trials; and more for each of them on the podium.
+PROOF = 8  # Finishers, before the best of them is taken for a winner.
+HOPELESS = 0.9  # From the third rung on, a trial that stands below this many others is not spared.
+LATEST = 1000  # Trials that a rung goes by.
+
+
+class AutoPruner:
+    def __init__(self, state: State, curves: Curves) -> None:
+        self._state, self._curves = state, curves
+        self.written: list[Fact] = []
+        self._spared: set[int] = set()
+
+    def should_prune(self, trial: TrialRecord) -> bool:
+        curve = self._curves.of(trial)
+        if not curve.is_at_rung:
+            return False
+        field, rung = _Field(self._state, self._curves), len(curve.rungs) - 1
+        if field.keeps(rung, curve.best):
+            return False
+        if (rung > 1 and field.standing(rung, curve.best) >= HOPELESS) or curve.best == math.inf:
+            return True
+        if self._is_spared(trial):
+            return False
+        if not self._can_spare(field):
+            return True
+        self._spared.add(trial.number)
+        self.written.append(
+            {
+                "op": "note",
+                "trial": trial.number,
+                "attempt": len(trial.attempts) - 1,
+                "kind": "system",
+                "key": SPARED,
+                "value": True,
+            }
+        )
+        return False
+
+    def promoted(self) -> TrialRecord | None:
+        """A trial that was pruned at a checkpoint which it can go on from, and that its rung would now keep."""
+        if not self._state.restores:
+            return None
+        field = _Field(self._state, self._curves)
+        paused = (
+            (-len(curve.rungs), curve.best, trial.number)
+            for trial, curve in field.trials
+            if trial.state == "pruned"
+            and curve.is_at_rung
+            and field.keeps(len(curve.rungs) - 1, curve.best)
+            and _can_go_on(trial)
+        )
+        found = min(paused, default=None)
+        return self._state.trials[found[-1]] if found else None
+
+    def _is_spared(self, trial: TrialRecord) -> bool:
+        return trial.number in self._spared or SPARED in trial.notes("system")
+
+    def _can_spare(self, field: "_Field") -> bool:
+        if len(field.finishers) < PODIUM:
+            return False
+        winners = sum(self._is_spared(trial) for trial, _ in field.finishers[:PODIUM])
+        length = statistics.median(curve.reports for _, curve in field.finishers)
+        spent = spared = 0.0
+        for trial, curve in field.trials:
+            is_spared = self._is_spared(trial)
+            cost = max(curve.reports, length) if is_spared and trial.state == "running" else curve.reports
+            spent, spared = spent + cost, spared + cost * is_spared
+        return spared < (SHARE + BONUS * winners) * spent
+
+
+class _Field:
+    """The trials as they stand at each rung."""
+
+    def __init__(self, state: State, curves: Curves) -> None:
+        latest = state.current[-LATEST:]
+        if state.best and state.best.number < latest[0].number:
+            latest = [state.best.first, *latest]
+        self.trials = [(each, curves.of(each)) for each in latest if each.attempts and each.first is each]
+        complete = (pair for pair in self.trials if pair[0].state == "complete" and state.is_sound(pair[0]))
+        self.finishers = sorted(complete, key=lambda pair: state.score(pair[0]))
+        self._values: dict[int, list[float]] = {}
+
+    def _at(self, rung: int) -> list[float]:
+        if rung not in self._values:
+            self._values[rung] = sorted(
+                curve.rungs[rung] for _, curve in self.trials if len(curve.rungs) > rung
+            )
+        return self._values[rung]
+
+    def standing(self, rung: int, value: float) -> float:
+        """The share that did better."""
+        return bisect.bisect_left(self._at(rung), value) / max(1, len(self._at(rung)))
+
+    def keeps(self, rung: int, value: float) -> bool:
+        values = self._at(rung) or [value]
+        winner = self.finishers[0][1].rungs[rung : rung + 1] if len(self.finishers) >= PROOF else []
+        return value <= max([values[max(len(values) // ETA - 1, 0)], *winner]) and value < math.inf
+
+
+def _can_go_on(trial: TrialRecord) -> bool:
+    """With no report made twice. One that pruned itself would do so again."""
+    attempt = trial.attempts[-1]
+    saved = attempt.last_checkpoint()
+    return (
+        attempt.verdict == "pruned"
+        and not trial.must_stop
+        and saved is not None
+        and saved[0] == attempt.counted()
+        and "restores" in trial.notes("run")
+    )

@@ -1,0 +1,40 @@
+"""The points that a sampler that learns tries first: the best of earlier code and of other sweeps, and the defaults."""
+
+from jupysweep.record import candidates, warm
+from jupysweep.record.entries import Start
+from jupysweep.record.state import State
+from jupysweep.spec.definition import Definition
+from jupysweep.spec.values import Json
+from jupysweep.spec.where import Where
+
+LEADS = 3  # Of each kind.
+
+
+def defaults_of(definition: Definition) -> Json:
+    """Those of the function's that the space allows, by label."""
+    space = definition.space
+    given = space.flatten(definition.objective.defaults) if "method" in definition.sampler else {}
+    varying = {label: param for label, param in space.params.items() if param.size != 1}
+    return {k: v for k, v in given.items() if k in varying and varying[k].contains(v)}
+
+
+class Leads:
+    def __init__(self, state: State, results: list[warm.Result]) -> None:
+        self._state, self._space = state, state.definition.space
+        earlier = [trial for trial in state.trials if trial.is_earlier and state.has_result(trial)]
+        latest = state.versions[earlier[-1].code].family if earlier else set()
+        best = candidates.ranked(state, (trial for trial in earlier if trial.code in latest))[:LEADS]
+        self._leads = [
+            (t.given, {k: each["value"] for k, each in t.notes("suggested").items()}) for t in best
+        ]
+        if defaults := defaults_of(state.definition):
+            self._leads.append((self._space.nest(warm.fitted(self._space, defaults)), {}))
+        self._leads += [(point, {}) for point in warm.leads(self._space, results, LEADS)]
+
+    def next(self, where: Where, draw: int) -> Start | None:
+        for given, hints in self._leads if len(self._state.drawn) < len(self._leads) else ():
+            claims = (each.attempts[0].claim for each in self._state.current if each.attempts)
+            tried = any((each.get("params"), each.get("hints", {})) == (given, hints) for each in claims)
+            if self._space.key(given) is not None and not tried and where.allows(self._space.flatten(given)):
+                return {"params": given, "hints": hints, "draw": draw}
+        return None

@@ -1,0 +1,158 @@
+"""The automatic sampler and pruner, and learning from other sweeps."""
+
+import math
+import statistics
+import sys
+
+import numpy
+import pytest
+from support import REPOSITORY, cli, states, write
+
+import jupysweep as js
+from jupysweep.search.cube import Cube
+from jupysweep.spec.space import Space
+
+sys.path.append(str(REPOSITORY))
+from benchmarks.functions import ALL, MIXED
+from benchmarks.replay import Replay
+
+SQUARE = {"x": js.uniform(0, 1), "y": js.uniform(0, 1)}
+
+
+def bowl(x, y):
+    return (x - 0.8) ** 2 + (y - 0.3) ** 2
+
+
+def searched(function, space, count, **settings):
+    sweep = Replay(space, **{"sampler": "auto"} | settings)
+    for _ in range(count):
+        trial = sweep.begin(sweep.propose())
+        value = function(**trial.params)
+        sweep.end(trial, "failed" if math.isnan(value) else "complete", value)
+    return sweep
+
+
+def median_best(function, space, count, **settings):
+    sweeps = (searched(function, space, count, seed=seed, **settings) for seed in range(5))
+    return statistics.median(each.state.best.metrics["value"] for each in sweeps)
+
+
+def test_a_value_comes_back_from_its_place():
+    space = Space.of(
+        MIXED | {"n": js.integer(1, 900, log=True), "q": js.uniform(0, 1, step=0.25), "fixed": 3}
+    )
+    cube = Cube(space)
+    for place in numpy.random.default_rng(0).random((50, len(cube.axes))):
+        point = cube.point(place)
+        assert cube.point(cube.place(point)) == pytest.approx(point, rel=1e-4, abs=1e-6)
+
+
+@pytest.mark.parametrize("name", ["Branin", "A mixed, conditional space"])
+def test_it_beats_random_search(name):
+    space, function, least = ALL[name]
+    own, blind = (median_best(function, space, 40, sampler=each) - least for each in ("auto", "random"))
+    assert own < blind / 2
+
+
+def test_it_keeps_away_from_failures_and_repeats_itself_with_a_seed():
+    def fragile(x, y):
+        return math.nan if x > 0.5 else bowl(x, y)
+
+    first, second = (searched(fragile, SQUARE, 40, seed=1).state.trials for _ in range(2))
+    assert [each.params for each in first] == [each.params for each in second]
+    assert sum(each.state == "failed" for each in first[20:]) < 10
+    assert min(each.metrics["value"] for each in first if each.state == "complete") < 0.11
+
+
+def test_a_good_hint_helps_and_a_bad_one_is_soon_dropped():
+    alike, opposite = (searched(f, SQUARE, 30, seed=9).results() for f in (bowl, lambda x, y: -bowl(x, y)))
+    assert median_best(bowl, SQUARE, 3, earlier=alike) < 0.002
+    assert median_best(bowl, SQUARE, 25, earlier=opposite) < 0.002
+    assert median_best(bowl, SQUARE, 25, defaults={"x": 0.0, "y": 1.0}) < 0.002
+
+
+def trained(curve, count, **settings):
+    """One at a time, with pauses and promotions."""
+    sweep = Replay({"x": js.uniform(0, 1)}, **settings)
+    while len(sweep.state.trials) < count:
+        number = sweep.next()
+        trial = (
+            sweep.state.trials[number] if isinstance(number, int) else sweep.begin({"x": float(number[0])})
+        )
+        for step in range(len(trial.history) + 1, 21):
+            if not sweep.report(trial.number, step, curve(trial.params["x"], step), step == 20, 0):
+                break
+    return sweep.state
+
+
+def test_slow_starters_that_win_are_found_and_sound_rungs_still_cut():
+    def crossing(x, step):
+        return x + 1 if step < 10 else -x
+
+    def best(pruner):
+        found = (trained(crossing, 80, sampler="random", pruner=pruner, seed=seed).best for seed in range(5))
+        return statistics.median(each.params["x"] for each in found)
+
+    assert best("auto") > 0.9 > best("asha")
+    state = trained(lambda x, step: x + 1 / step, 150, sampler="random", pruner="auto", seed=0)
+    assert sum(len(trial.history) for trial in state.trials) < 150 * 20 / 4
+    assert state.best.params["x"] == min(trial.params["x"] for trial in state.trials)
+
+
+@pytest.mark.parametrize("restores", [True, False])
+def test_only_an_objective_that_restores_is_paused_and_promoted(restores):
+    def train(x):
+        for step in range(((restores and js.restore()) or 0) + 1, 6):
+            js.report(value=x + 1 / step, checkpoint=step)
+
+    sweep = js.Sweep(train, {"x": js.uniform(0, 9)}, trials=8, sampler="auto", pruner="auto")
+    for x in (1, 2, 9, 8, 7, 6, 5):
+        sweep.enqueue({"x": x})
+    second = sweep.run(js.Local(1)).trials[1]
+    assert (second.attempts, [row["step"] for row in second.history]) == (
+        (2, [1, 2, 3]) if restores else (1, [1])
+    )
+    assert len(sweep.trials) == 8 and set(states(sweep)) == {"complete", "pruned"}
+
+
+def test_agents_begin_with_the_defaults_and_learn_from_another_space():
+    write("model.py", "def train(x=0.25, y=0.5, kind='a'):\n    return (x - 0.8) ** 2 + y + (kind == 'b')")
+    cli("run", "model:train", "x=uniform(0,2)", "--name=coarse", "--trials=12", "--sampler=auto", "--seed=0")
+    coarse = js.open("coarse")
+    assert coarse.trials[0].params == {"x": 0.25}
+    space = "x=uniform(0,1)", "y=uniform(0,1)", "kind=a,b"
+    cli("create", "model:train", *space, "--name=s", "--trials=10", "--sampler=auto", "--warm-start=coarse")
+    best = coarse.best.params["x"]
+    coarse.delete()
+    for _ in range(2):
+        cli("agent", "s", "--slots=1", "--count=5")
+    sweep = js.open("s")
+    assert states(sweep) == ["complete"] * 10
+    assert [trial.params["x"] for trial in sweep.trials[:2]] == [0.25, best]
+
+
+def test_repeats_where_and_a_finite_space():
+    sweep = js.Sweep(
+        lambda a, b, seed: a * b + seed, {"a": [1, 2, 3], "b": [1, 2, 3]}, sampler="auto", pruner="auto",
+        repeats=2, where="a != b",
+    ).run()  # fmt: skip
+    assert sorted(each.mean for each in sweep.candidates) == [2.5, 2.5, 3.5, 3.5, 6.5, 6.5]
+
+
+def test_tpe_stands_in_where_there_is_no_one_objective_or_no_space():
+    auto = {"sampler": "auto", "pruner": "auto", "trials": 3}
+    both = js.Sweep(
+        lambda x=0.5: {"a": x, "b": -x}, {"x": js.uniform(0, 1)}, minimize=["a", "b"], **auto
+    ).run()
+    asking = js.Sweep(lambda trial: trial.suggest_float("x", 0, 1), **auto).run()
+    assert both.trials[0].params == {"x": 0.5} and states(both) == states(asking) == ["complete"] * 3
+
+
+def test_a_warm_start_that_can_teach_nothing_is_refused():
+    earlier = js.Sweep(lambda z: z, {"z": [1]}, name="earlier")
+    with pytest.raises(js.SweepError, match="no result"):
+        js.Sweep(bowl, SQUARE, warm_start="earlier")
+    with pytest.raises(js.SweepError, match="none of this space's"):
+        js.Sweep(bowl, SQUARE, warm_start=earlier.run())
+    with pytest.raises(js.SweepError, match="learns nothing"):
+        js.Sweep(lambda z: z, {"z": [2]}, warm_start=[earlier.path], sampler="grid")
