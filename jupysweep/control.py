@@ -1,4 +1,4 @@
-"""Start and steer a sweep. This is all of a `Sweep` that the panel and the command line use to change one."""
+"""Start and steer a sweep, and make others from it. This is all of a `Sweep` that the panel uses."""
 
 import time
 from collections.abc import Callable, Iterable, Mapping

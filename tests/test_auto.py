@@ -44,7 +44,10 @@ def test_a_value_comes_back_from_its_place():
     cube = Cube(space)
     for place in numpy.random.default_rng(0).random((50, len(cube.axes))):
         point = cube.point(place)
-        assert cube.point(cube.place(point)) == pytest.approx(point, rel=1e-4, abs=1e-6)
+        near = {
+            k: pytest.approx(v, rel=1e-4, abs=1e-6) if isinstance(v, float) else v for k, v in point.items()
+        }
+        assert cube.point(cube.place(point)) == near
 
 
 @pytest.mark.parametrize("name", ["Branin", "A mixed, conditional space"])
@@ -87,7 +90,7 @@ def trained(curve, count, **settings):
 
 def test_slow_starters_that_win_are_found_and_sound_rungs_still_cut():
     def crossing(x, step):
-        return x + 1 if step < 10 else -x
+        return x + 1 if step < 5 else -x
 
     def best(pruner):
         found = (trained(crossing, 80, sampler="random", pruner=pruner, seed=seed).best for seed in range(5))

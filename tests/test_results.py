@@ -1,13 +1,13 @@
 """From a best trial to a table: refine, confirm, ablate, rerun, debug and compare; and tidying up."""
 
-import decimal
-import fractions
+import argparse
 import json
 import os
 import random
 import shutil
 import statistics
 import subprocess
+import types
 from pathlib import Path
 
 import pytest
@@ -334,12 +334,11 @@ def test_changes_keep_to_the_shape_and_the_conditions_of_the_space():
 
 
 def test_where_sees_objects_as_the_objective_does():
-    space = {"ratio": [fractions.Fraction(1, 2), decimal.Decimal(2)], "k": [1, 2]}
-    sweep = js.Sweep(
-        lambda ratio, k: float(ratio * k),
-        space,
-        where=lambda p: isinstance(p["ratio"], decimal.Decimal) or p["k"] == 1,
-    )
+    def allowed(params):
+        return isinstance(params["model"], types.SimpleNamespace) or params["k"] == 1
+
+    space = {"model": js.choice(a=argparse.Namespace(v=0.5), b=types.SimpleNamespace(v=2)), "k": [1, 2]}
+    sweep = js.Sweep(lambda model, k: model.v * k, space, where=allowed)
     assert sorted(trial.metrics["value"] for trial in sweep.run().trials) == [0.5, 2, 4]
 
 

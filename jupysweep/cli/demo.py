@@ -32,4 +32,6 @@ def digits_sweep(trials: int = 60, **more: Any) -> js.Sweep:
         "alpha": js.loguniform(1e-6, 1e-1),
         "batch_size": js.choice(32, 64, 128),
     }
-    return js.Sweep(digits, space, maximize="accuracy", trials=trials, pruner="asha", **more)
+    return js.Sweep(
+        digits, space, maximize="accuracy", trials=trials, **{"sampler": "auto", "pruner": "auto"} | more
+    )

@@ -59,7 +59,7 @@ class SettingsForm:
             "sampler": ("Sampler", widgets.menu("sampler", SAMPLERS), 90),
             "pruner": (
                 "Pruner",
-                widgets.menu("pruner", ("none", *PRUNERS), "asha" if reports else "none"),
+                widgets.menu("pruner", ("none", *PRUNERS), "auto" if reports else "none"),
                 110,
             ),
         }

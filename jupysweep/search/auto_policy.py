@@ -1,7 +1,7 @@
 """`sampler="auto"`: expected improvement under a Gaussian process on the ranks of all trials, pruned ones too.
 
-The function's defaults and each earlier sweep give a trend. Its weight starts out positive and is learnt with the
-rest, so one that proves wrong soon counts for nothing.
+The function's defaults and each earlier sweep give one point to try first, and a trend. A trend's weight is learnt with
+the rest of the model, so it counts only as far as it proves good.
 """
 
 from __future__ import annotations
@@ -34,7 +34,7 @@ STARTUP = 5  # Results before the model leads, where it has no trend to go by.
 MODELLED = 80  # Trials: the best half of these, and an even sample of the rest.
 LATEST = 1000  # Of those before, only the best are looked at.
 CANDIDATES = 120
-TRUST = 0.5  # What a trend's weight is expected to be, and its deviation.
+TRUST = 0.5  # The deviation of a trend's weight.
 NEAR = 0.25  # How far from the defaults is still near, on each axis.
 
 Trend = Callable[[Array], Array]  # Lower where results should be better, with a deviation of about 1.
@@ -156,13 +156,12 @@ class AutoPolicy(Policy):
         if len(order) < 2:
             return places
         scores = normal_scores(numpy.array([values[n] for n in order]))[kept]
-        unexplained = scores - rows[: len(kept), axes:].sum(1)
         if len(order) >= max(STARTUP, 1.3 * self._fitted_at):
-            self._model.fit(rows[: len(kept)], unexplained)
+            self._model.fit(rows[: len(kept)], scores)
             self._fitted_at = len(order)
         asked = self._with_trends(self._cube.snapped(places))
-        mean, deviation = self._model.predict(rows, unexplained, asked)
-        gain = expected_improvement(mean + asked[:, axes:].sum(1), deviation, scores[0])
+        mean, deviation = self._model.predict(rows, scores, asked)
+        gain = expected_improvement(mean, deviation, scores[0])
         return places[numpy.argsort(-gain)]
 
     def _lean_on_defaults(self, defaults: Json) -> None:

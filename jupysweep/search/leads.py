@@ -29,7 +29,11 @@ class Leads:
         ]
         if defaults := defaults_of(state.definition):
             self._leads.append((self._space.nest(warm.fitted(self._space, defaults)), {}))
-        self._leads += [(point, {}) for point in warm.leads(self._space, results, LEADS)]
+        # A model that has the whole of each sweep gains little from more of its points, and they may all be poor.
+        count = (
+            len({each["source"] for each in results}) if state.definition.sampler["name"] == "auto" else LEADS
+        )
+        self._leads += [(point, {}) for point in warm.leads(self._space, results, count)]
 
     def next(self, where: Where, draw: int) -> Start | None:
         for given, hints in self._leads if len(self._state.drawn) < len(self._leads) else ():

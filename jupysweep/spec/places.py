@@ -277,7 +277,7 @@ class Host:
             "python": None if python is None else path_text(python, "python"),
             "slots": None if slots is None else whole(slots, "slots", 1, MAX_COUNT),
             "gpu_ids": read_gpu_ids(gpu_ids),
-            "env": _variables(env) if env else None,
+            "env": None if env is None else _variables(env) or None,
             "workdir": None if workdir is None else path_text(workdir, "workdir"),
         }
         self.options: Json = {key: value for key, value in given.items() if value is not None}
