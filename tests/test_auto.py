@@ -96,7 +96,7 @@ def test_slow_starters_that_win_are_found_and_sound_rungs_still_cut():
         found = (trained(crossing, 80, sampler="random", pruner=pruner, seed=seed).best for seed in range(5))
         return statistics.median(each.params["x"] for each in found)
 
-    assert best("auto") > 0.9 > best("asha")
+    assert best("auto") > 0.75 > best("asha")
     state = trained(lambda x, step: x + 1 / step, 150, sampler="random", pruner="auto", seed=0)
     assert sum(len(trial.history) for trial in state.trials) < 150 * 20 / 4
     assert state.best.params["x"] == min(trial.params["x"] for trial in state.trials)

@@ -66,7 +66,7 @@ def test_a_cancelled_job_is_an_event_and_pending_tasks_are_counted(cluster):
         lab.run(1)
         sweep = lab.sweep()
         lab.until(lambda: sweep.trials and sweep.trials[0].history)
-        cluster.run("scancel", str(sweep.jobs()[0]["id"]))
+        cluster.run("scancel", str(sweep.jobs[0]["id"]))
         lab.click("Events")
         lab.shows("Trial 0 was interrupted, and goes on: ")
         lab.click("Show trial 0")
@@ -76,7 +76,7 @@ def test_a_cancelled_job_is_an_event_and_pending_tasks_are_counted(cluster):
         lab.until(lambda: not cluster.jobs())
         cluster.submit("sleep 999", "--nodes=2", "--gres=gpu:2")
         lab.run(2)
-        waiting = lambda: sum(job["state"] == "pending" for job in lab.sweep("a").jobs())  # noqa: E731
+        waiting = lambda: sum(job["state"] == "pending" for job in lab.sweep("a").jobs)  # noqa: E731
         lab.until(lambda: waiting() >= 4 and f"{waiting()} jobs pending" in lab.text(2))
         lab.click("Stop", 2)
         lab.until(lambda: len(cluster.jobs()) == 1)

@@ -2,6 +2,7 @@ import math
 
 import pytest
 from matplotlib.figure import Figure
+from matplotlib.text import Text
 
 import jupysweep as js
 from jupysweep.views.canvas import png
@@ -68,3 +69,41 @@ def test_a_metric_to_maximize_is_never_squashed_and_tabs_name_plots():
     sweep = js.Sweep(lambda x: x, {"x": [0.01, 0.02, 0.1, 0.95, 0.97]}, maximize="value").run()
     assert sweep.plot("history").axes[0].get_yscale() == "linear"
     assert texts(sweep.plot("parameters")) == texts(sweep.plot("slices"))
+
+
+def words_of(figure):
+    png(figure)
+    return [each.get_text() for each in figure.findobj(Text)]
+
+
+def test_long_names_differ_and_each_objective_has_its_own_best():
+    models = [f"google-bert/bert-{each}cased" for each in ("base-un", "large-un", "base-multilingual-")]
+
+    def train(model, 層):
+        js.report(a=models.index(model) + 層, b=-models.index(model) - 層)
+
+    sweep = js.Sweep(train, {"model": models, "層": [1, 2]}, minimize=["a", "b"], sampler="grid").run()
+    words = words_of(sweep.plot("slices"))
+    assert len({each for each in words if "…" in each}) == 3 and {"層", r"\u5c64"} & set(words)
+    best = min(sweep.trials, key=lambda trial: trial.metrics["b"])
+    assert f"best: trial {best.number}" in words_of(sweep.plot("parallel", "b"))
+
+
+def test_a_conditional_parameter_with_no_effect_is_not_important():
+    space = {"kind": ["a", "b"], "idle": js.uniform(0, 1).when(kind="a"), "x": js.uniform(0, 1)}
+    sweep = js.Sweep(
+        lambda kind, x, idle=0: x + 2 * (kind == "a"), space, trials=60, sampler="random", seed=0
+    ).run()
+    (axes,) = sweep.plot("importances").axes
+    shares = {
+        name.get_text(): bar.get_width()
+        for name, bar in zip(axes.get_yticklabels(), axes.patches, strict=True)
+    }
+    assert shares["idle"] < 0.05 * sum(shares.values())
+
+
+def test_with_repeats_the_front_is_of_means():
+    sweep = js.Sweep(
+        lambda x, seed: {"a": x + seed, "b": -x}, {"x": [1, 2]}, minimize=["a", "b"], repeats=2
+    ).run()
+    assert list(sweep.plot("pareto").axes[0].lines[-1].get_xdata()) == [1.5, 2.5]

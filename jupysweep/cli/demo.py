@@ -32,6 +32,5 @@ def digits_sweep(trials: int = 60, **more: Any) -> js.Sweep:
         "alpha": js.loguniform(1e-6, 1e-1),
         "batch_size": js.choice(32, 64, 128),
     }
-    return js.Sweep(
-        digits, space, maximize="accuracy", trials=trials, **{"sampler": "auto", "pruner": "auto"} | more
-    )
+    more = {"sampler": "auto", "pruner": "auto"} | more
+    return js.Sweep(digits, space, maximize="accuracy", trials=trials, **more)

@@ -69,7 +69,8 @@ class Cube:
 
 def _quantile(param: Param, value: float) -> float:
     """The first at which it has that value, or more."""
-    return bisect.bisect_left(range(_STEPS), value, key=lambda n: param.at((n + 0.5) / _STEPS)) / _STEPS
+    found = bisect.bisect_left(range(_STEPS - 1), value, key=lambda n: param.at((n + 0.5) / _STEPS))
+    return (found + 0.5) / _STEPS
 
 
 def _edges(param: Param) -> Array | None:

@@ -32,6 +32,8 @@ def why_ended(end: End) -> str:
 
 def sentence(entry: Entry) -> str:
     match entry["op"]:
+        case "end" if entry["state"] == "failed":
+            return f"Trial {entry['trial']} failed: {last_line(entry.get('error'))}"
         case "end":
             verb = "was interrupted, and goes on" if entry["state"] == "waiting" else "ended"
             return f"Trial {entry['trial']} {verb}: {why_ended(entry)}"

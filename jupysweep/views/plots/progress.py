@@ -132,6 +132,14 @@ def pareto(data: PlotData) -> Plot:
     if len(definition.metrics) < 2:
         raise Blank("A Pareto front needs several objectives.")
     complete = [trial for trial in data.trials if state.has_result(trial)]
+    if state.repeated:  # A point is a candidate's mean, as the front has it.
+        complete = [
+            trial for trial in complete if state.is_sound(trial) and candidates.median(state, trial) is trial
+        ]
+
+    def value(trial: TrialRecord, name: str) -> float:
+        return candidates.mean(state, trial, name) if state.repeated else trial.metrics[name]
+
     if not complete:
         raise Blank("No trial is complete yet.")
     front = list(filter(data.shows, pareto_front(state)))
@@ -142,11 +150,11 @@ def pareto(data: PlotData) -> Plot:
     for axes, pair in zip(figure.subplots(1, len(pairs), squeeze=False)[0], pairs, strict=True):
         dress(axes, label(pair[0][0]), label(pair[1][0]), grid="both")
         scales = {
-            name: Scale([t.metrics[name] for t in complete if is_drawable(t.metrics[name])], sign=sign)
+            name: Scale([value(t, name) for t in complete if is_drawable(value(t, name))], sign=sign)
             for name, sign in pair
         }
         for title, trials, colour in (("complete", behind, BLUE), ("Pareto front", front, ORANGE)):
-            values = numpy.array([[trial.metrics[name] for trial in trials] for name in scales], float)
+            values = numpy.array([[value(trial, name) for trial in trials] for name in scales], float)
             x, y = placed = numpy.array(
                 [s.place(list(v)) for s, v in zip(scales.values(), values, strict=True)]
             )
