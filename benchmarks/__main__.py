@@ -18,6 +18,7 @@ NAMES = (
     "costs",
     "freezing",
     "digits",
+    "epochs",
     "search",
     "scale",
     "tpe",
@@ -36,7 +37,7 @@ def main():
     names = sys.argv[1:] or NAMES
     if unknown := set(names) - set(NAMES):
         sys.exit(f"There is no benchmark {unknown.pop()}. Choose from {', '.join(NAMES)}.")
-    if {"overhead", "digits"} & set(names) and not PEERS_ENV.exists():
+    if {"overhead", "digits", "epochs"} & set(names) and not PEERS_ENV.exists():
         subprocess.run([sys.executable, "-m", "venv", PEERS_ENV], check=True)
         subprocess.run([PEERS_ENV / "bin/pip", "install", "--quiet", *PEERS], check=True)
     if not network.isolate():

@@ -71,6 +71,7 @@ class Digits(Job):
         model = MLPClassifier((params["width"],), random_state=0, **options)
         for epoch in range(1, EPOCHS + 1):
             accuracy = model.partial_fit(x, y, classes=range(10)).score(x_val, y_val)
+            self.mark("epochs")
             if accuracy >= ACCURACY:
                 self.mark("done")
             report(epoch, 1 - accuracy)

@@ -79,7 +79,7 @@ def test_stop_frees_every_job(cluster):
     ("place", "gpus", "words"),
     [
         ({"partition": "nowhere"}, 0, r"(?s)invalid partition.*Set partition="),
-        ({}, 3, r"(?s)node configuration is not available.*lower Resources"),
+        ({}, 3, r"(?s)node configuration is not available.*Lower Resources"),
         ({"walltime": "9:00:00"}, 0, r"Partition(TimeLimit|Config).*Lower walltime="),
         ({"prologue": ["echo no module named cuda >&2; exit 1"]}, 0, r"(?s)no module named cuda.*prologue="),
         ({"python": "/no/python"}, 0, r"(?s)/no/python: No such file.*python="),

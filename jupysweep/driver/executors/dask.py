@@ -306,8 +306,9 @@ class DaskExecutor:
                 is_alone = all(pinged_at - each.heard_at > 2 * PING_S for each in self._workers.values())
                 limit_s = max(self._pool.silence_s, LAPSE_S * is_alone)
                 for worker in self._workers.values():
-                    if was_alone and not is_alone:  # The others need time to get through too.
-                        worker.heard_at = max(worker.heard_at, pinged_at)
+                    if was_alone and not is_alone:
+                        # The others need time to get through too: as long again, since TCP doubles its pauses.
+                        worker.heard_at = max(worker.heard_at, 2 * pinged_at - worker.heard_at)
                     if pinged_at - worker.heard_at > 2 * PING_S and self._pool.is_suspended(worker.hello):
                         worker.heard_at = pinged_at
                     # Measured to the last ping, a silence cannot be this process's own.
