@@ -5,10 +5,11 @@ A share of the compute goes to trials that are spared the cuts. It grows with ea
 """
 
 import bisect
+import collections
 import math
 import statistics
+from typing import Any
 
-from jupysweep.record.facts import Fact
 from jupysweep.record.state import State
 from jupysweep.record.trials import TrialRecord
 from jupysweep.search.curves import ETA, Curves
@@ -24,7 +25,7 @@ LATEST = 1000  # Trials that a rung goes by.
 class AutoPruner:
     def __init__(self, state: State, curves: Curves) -> None:
         self._state, self._curves = state, curves
-        self.written: list[Fact] = []
+        self.written: collections.deque[tuple[int | None, str, Any]] = collections.deque()
         self._spared: set[int] = set()
 
     def should_prune(self, trial: TrialRecord) -> bool:
@@ -41,16 +42,7 @@ class AutoPruner:
         if not self._can_spare(field):
             return True
         self._spared.add(trial.number)
-        self.written.append(
-            {
-                "op": "note",
-                "trial": trial.number,
-                "attempt": len(trial.attempts) - 1,
-                "kind": "system",
-                "key": SPARED,
-                "value": True,
-            }
-        )
+        self.written.append((trial.number, SPARED, True))
         return False
 
     def promoted(self) -> TrialRecord | None:

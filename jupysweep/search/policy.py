@@ -140,24 +140,19 @@ class Policy:
     def facts(self) -> list[Fact]:
         """What the sampler and the pruner have written since the last call, for the log."""
         facts: list[Fact] = []
-        if self._pruner:
-            facts, self._pruner.written = self._pruner.written, []
-        while self._study and self._study.mirror.written:
-            number, key, value = self._study.mirror.written.popleft()
-            if number is None:
-                facts.append({"op": "study_attr", "key": key, "value": value})
-            elif (last := len(self._state.trials[number].attempts) - 1) >= 0:
-                facts.append(
-                    {
-                        "op": "note",
-                        "trial": number,
-                        "attempt": last,
-                        "kind": "system",
-                        "key": key,
-                        "value": value,
-                    }
-                )
+        for written in (self._pruner and self._pruner.written, self._study and self._study.mirror.written):
+            while written:
+                facts += self._fact(*written.popleft())
         return facts
+
+    def _fact(self, number: int | None, key: str, value: Any) -> list[Fact]:
+        if number is None:
+            return [{"op": "study_attr", "key": key, "value": value}]
+        if (last := len(self._state.trials[number].attempts) - 1) < 0:
+            return []
+        return [
+            {"op": "note", "trial": number, "attempt": last, "kind": "system", "key": key, "value": value}
+        ]
 
     def _nearby(self, point: Json, number: int, fixed: Json, seen: set[str]) -> Json:
         """An allowed point that is not `seen`. More and more of this one's values are drawn anew."""
