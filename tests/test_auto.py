@@ -159,3 +159,10 @@ def test_a_warm_start_that_can_teach_nothing_is_refused():
         js.Sweep(bowl, SQUARE, warm_start=earlier.run())
     with pytest.raises(js.SweepError, match="learns nothing"):
         js.Sweep(lambda z: z, {"z": [2]}, warm_start=[earlier.path], sampler="grid")
+
+
+def test_in_a_stall_it_leaves_the_spot_that_it_has_found():
+    """Rounded, as an accuracy is, the function has a flat bottom."""
+    sweeps = (searched(lambda x, y: round(bowl(x, y), 2), SQUARE, 60, seed=seed) for seed in range(3))
+    late = [bowl(**trial.params) for sweep in sweeps for trial in sweep.state.trials[40:]]
+    assert sum(each > 0.02 for each in late) > len(late) / 8

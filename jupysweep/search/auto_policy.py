@@ -35,6 +35,9 @@ MODELLED = 80  # Trials: the best half of these, and an even sample of the rest.
 LATEST = 1000  # Of those before, only the best are looked at.
 CANDIDATES = 120
 TRUST = 0.5  # The deviation of a trend's weight.
+AWAY = (
+    0.02  # For each result since the best, how much farther a point may have to lie from all that were tried.
+)
 NEAR = 0.25  # How far from the defaults is still near, on each axis.
 
 Trend = Callable[[Array], Array]  # Lower where results should be better, with a deviation of about 1.
@@ -162,7 +165,10 @@ class AutoPolicy(Policy):
         asked = self._with_trends(self._cube.snapped(places))
         mean, deviation = self._model.predict(rows, scores, asked)
         gain = expected_improvement(mean, deviation, scores[0])
-        return places[numpy.argsort(-gain)]
+        # Ranks make much of the least differences, so that the model alone would keep to one spot for ever.
+        stall = sum(number > order[0] for number in order)
+        reach = min(AWAY * stall, 2 * NEAR) * rng.random()
+        return places[numpy.lexsort((-gain, self._model.distances(rows, asked) < reach))]
 
     def _lean_on_defaults(self, defaults: Json) -> None:
         centre, known = self._cube.place(defaults), [label in defaults for label in self._cube.axes]

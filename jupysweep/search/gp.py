@@ -50,6 +50,12 @@ class GP:
     def _linear(self, one: Array, other: Array) -> Array:
         return 1 + one[:, self._axes :] @ other[:, self._axes :].T  # type: ignore[no-any-return]
 
+    def distances(self, rows: Array, asked: Array) -> Array:
+        """From each to the nearest row, on the axis where they differ most. An axis counts as far as it matters."""
+        lengths = numpy.exp(self._logs[:-2])
+        gaps = self._gaps(rows, asked) * (lengths.min() / lengths)[:, None, None] ** 2
+        return numpy.sqrt(gaps.max(0).min(0))  # type: ignore[no-any-return]
+
     def fit(self, rows: Array, values: Array) -> None:
         """Take a few steps towards the likeliest lengths and variances."""
         gaps, linear, eye = self._gaps(rows, rows), self._linear(rows, rows), numpy.eye(len(rows))
