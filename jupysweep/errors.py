@@ -1,12 +1,13 @@
 """The errors that jupysweep raises on purpose."""
 
+import contextlib
 import difflib
 import errno
 import os
 import reprlib
 import sys
 import warnings
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 
 
 class SweepError(Exception):
@@ -90,3 +91,14 @@ def tail(path: str | os.PathLike[str], lines: int = 20) -> str:
             return "\n".join(file.read().decode(errors="replace").rstrip().splitlines()[-lines:])
     except OSError:
         return ""
+
+
+@contextlib.contextmanager
+def importing(module: str, package: str) -> Iterator[None]:
+    """Say in one line that a module of ours lacks the library that it is for."""
+    try:
+        yield
+    except ModuleNotFoundError as error:
+        if (error.name or "").partition(".")[0].removeprefix("pytorch_") != module.rpartition(".")[2]:
+            raise
+        raise ImportError(f"{module} needs {package}: pip install {package}") from None

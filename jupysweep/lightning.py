@@ -1,28 +1,26 @@
 """A Lightning callback that reports, checkpoints and resumes a Trainer."""
 
+from __future__ import annotations
+
 import importlib.util
-import shutil
 import sys
 from collections.abc import Sequence
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from jupysweep.errors import BadInput
-from jupysweep.spec.values import Json
-from jupysweep.trial.process.api import current, report
+from jupysweep.errors import importing
+from jupysweep.spec.values import Json, whole
+from jupysweep.trial.process import fits
 from jupysweep.trial.process.checkpoints import PICKLED
-from jupysweep.trial.site.channel import channel
 
 # Lightning goes by two names, and a Trainer takes only the callbacks of its own.
-if TYPE_CHECKING or "lightning" in sys.modules:
-    from lightning.pytorch.callbacks import Callback, Checkpoint
-elif "pytorch_lightning" in sys.modules or not importlib.util.find_spec("lightning"):
-    try:
+with importing(__name__, "lightning"):
+    if TYPE_CHECKING or "lightning" in sys.modules:
+        from lightning.pytorch.callbacks import Callback, Checkpoint
+    elif "pytorch_lightning" in sys.modules or not importlib.util.find_spec("lightning"):
         from pytorch_lightning.callbacks import Callback, Checkpoint
-    except ImportError:
-        raise ImportError("jupysweep.lightning needs Lightning: pip install lightning") from None
-else:
-    from lightning.pytorch.callbacks import Callback, Checkpoint
+    else:
+        from lightning.pytorch.callbacks import Callback, Checkpoint
+    import torch
 
 _VERSION = sys.modules[Callback.__module__.partition(".")[0]].__version__
 if tuple(map(int, _VERSION.split(".")[:2])) < (2, 6):
@@ -30,46 +28,37 @@ if tuple(map(int, _VERSION.split(".")[:2])) < (2, 6):
         f"jupysweep.lightning needs Lightning 2.6 or later, not {_VERSION}: pip install -U lightning"
     )
 
-_fits = 0  # In this process, which is one attempt.
 
+class Report(fits.Reporting, Callback):
+    """After each validation, or each epoch where there is none, report what the module has logged.
 
-class Report(Callback):
-    """After each epoch, report what the module has logged. Outside a sweep it does nothing.
-
-    The step is the number of epochs done. An epoch that skips validation is not reported.
+    Outside a sweep it does nothing. The step is the number of epochs done, or of reports if they come within epochs.
 
     Args:
-        metrics: The names to report. By default, every scalar.
-        checkpoint: Save the Trainer with each report, and have `fit` go on from there after an interruption.
+        every: Report after this many optimizer steps too.
     """
 
-    def __init__(self, metrics: Sequence[str] | str | None = None, *, checkpoint: bool = True) -> None:
-        self._names = [metrics] if isinstance(metrics, str) else metrics
-        self._checkpoint = checkpoint
+    def __init__(
+        self, metrics: Sequence[str] | str | None = None, *, checkpoint: bool = True, every: int | None = None
+    ) -> None:
+        super().__init__(metrics, checkpoint=checkpoint)
+        self._every = None if every is None else whole(every, "every", 1)
 
     def setup(self, trainer: Any, pl_module: Any, stage: str) -> None:
-        global _fits
         # A Tuner runs a fit of its own, with a callback that ends it early.
         is_tuning = any(getattr(each, "_early_exit", False) for each in trainer.callbacks)
-        line = channel()
-        if stage != "fit" or is_tuning or line is None:
+        if stage != "fit" or is_tuning or not (fit := self.begin()):
             return
-        saved = Path(line.context["restore"]) if self._checkpoint and line.context["restore"] else None
-        # Each fit of a trial counts its steps on from the last one's, and only the first can be resumed.
-        reporter = _Reporter(self._names, self._checkpoint and not _fits, counts_epochs=not _fits)
-        trainer.callbacks[:] = [
-            *(each for each in trainer.callbacks if not isinstance(each, _Reporter)),
-            reporter,
-        ]
-        _fits += 1
-        if saved and saved.name != PICKLED and _fits == 1:
+        others = (each for each in trainer.callbacks if not isinstance(each, _Reporter))
+        trainer.callbacks[:] = [*others, _Reporter(fit, self._every)]
+        if fit.saved and fit.saved.name != PICKLED:
             # fit() has read its ckpt_path by now, and Lightning gives a callback no public way to change it.
             connector = trainer._checkpoint_connector
             start = connector.resume_start
 
             def resume_start(*args: Any, **kwargs: Any) -> None:
                 del connector.resume_start
-                start(saved, weights_only=False)  # This sweep wrote it.
+                start(fit.saved, weights_only=False)  # This sweep wrote it.
 
             connector.resume_start = resume_start
 
@@ -77,62 +66,105 @@ class Report(Callback):
 class _Reporter(Checkpoint):
     """Lightning calls a Checkpoint after the module's own hooks, when all of the epoch's metrics are logged."""
 
-    def __init__(self, names: Sequence[str] | None, checkpoint: bool, counts_epochs: bool) -> None:
-        self._names, self._checkpoint, self._counts_epochs = names, checkpoint, counts_epochs
+    def __init__(self, fit: fits.Fit, every: int | None) -> None:
+        self._fit, self._every = fit, every
         self._validated = False
-        self._configured: list[Json] = []  # The optimizers' settings, as this trial's own code made them.
-        self._inherited: list[Json] = []  # The same, of the trial that wrote the checkpoint.
-        self._logged: Json = {}
+        self._state: Json = {}  # As of the last report.
+        self._restored: Json = {}
+        self._epoch_random = ""
 
     def state_dict(self) -> Json:
-        return {"configured": self._configured, "logged": self._logged}
+        return self._state
 
     def load_state_dict(self, state_dict: Json) -> None:
-        self._inherited, self._logged = state_dict["configured"], state_dict.get("logged", {})
+        self._restored = state_dict if self._fit.saved else {}  # Else it is a checkpoint of the user's.
+        self._state = self._restored | {"configured": self._state.get("configured")}
+
+    def on_fit_start(self, trainer: Any, pl_module: Any) -> None:
+        self._state = self._state | {"configured": fits.optimizer_settings(_groups(trainer))}
+
+    def on_train_start(self, trainer: Any, pl_module: Any) -> None:
+        schedulers = [each.scheduler for each in trainer.lr_scheduler_configs]
+        inherited = self._restored.get("configured", [])
+        fits.apply_changes(_groups(trainer), inherited, self._state["configured"], schedulers)
+        trainer.should_stop = trainer.should_stop or self._restored.get("stopped", False)
+        loop = trainer.fit_loop.epoch_loop
+        start = loop.on_run_start
+        loop.on_run_start = lambda fetcher: self._start_epoch(trainer, start, fetcher)
+
+    def on_train_end(self, trainer: Any, pl_module: Any) -> None:
+        del trainer.fit_loop.epoch_loop.on_run_start
 
     def on_fit_end(self, trainer: Any, pl_module: Any) -> None:
         """A fit that was resumed after its last epoch has logged nothing."""
-        for name, value in self._logged.items():
+        for name, value in self._state.get("logged", {}).items():
             trainer.callback_metrics.setdefault(name, value)
 
-    def on_fit_start(self, trainer: Any, pl_module: Any) -> None:
-        self._configured = [
-            {name: value for name, value in group.items() if isinstance(value, int | float | tuple)}
-            for group in _groups(trainer)
-        ]
+    def _start_epoch(self, trainer: Any, start: Any, fetcher: Any) -> None:
+        """Left alone, a resumed epoch is shuffled anew, and starts again from its first batch."""
+        restored, self._restored = self._restored, {}
+        if len(restored.get("random", ())) != trainer.world_size:
+            self._epoch_random = fits.random_states()
+            start(fetcher)
+            return
+        at_start, now = restored["random"][trainer.global_rank]
+        count = trainer.fit_loop.epoch_loop.batch_progress.current.ready
+        self._epoch_random = at_start if count else now
+        fits.set_random_states(self._epoch_random)
+        if not (restored["ended"] and count) and not fetcher.combined_loader._state_dicts():
+            iter(
+                fetcher
+            ) if trainer.current_epoch else None  # The first epoch's is made before any restoring.
+            for _ in range(count):
+                next(fetcher)
+            fetcher.fetched -= count
+        fits.set_random_states(now) if count else None
+        start(fetcher)
 
-    def on_train_start(self, trainer: Any, pl_module: Any) -> None:
-        """Restoring an optimizer restores its settings, which would undo what PBT has changed."""
-        for group, old, new in zip(_groups(trainer), self._inherited, self._configured, strict=False):
-            changed = {name: value for name, value in new.items() if value != old.get(name)}
-            if "lr" in changed and old.get("lr"):  # A schedule may have moved it since.
-                changed["lr"] = group["lr"] * new["lr"] / old["lr"]
-            group.update(changed)
-        for scheduler in (each.scheduler for each in trainer.lr_scheduler_configs if self._inherited):
-            if hasattr(scheduler, "base_lrs"):
-                scheduler.base_lrs = [group["initial_lr"] for group in scheduler.optimizer.param_groups]
+    def on_train_batch_end(self, trainer: Any, *args: Any, **kwargs: Any) -> None:
+        loop = trainer.fit_loop.epoch_loop
+        if self._every and trainer.global_step % self._every == 0 and not loop._should_accumulate():
+            validates = loop._should_check_val_fx(trainer.fit_loop._data_fetcher)
+            self._report(trainer, ended=False) if not (validates or trainer.is_last_batch) else None
 
     def on_validation_end(self, trainer: Any, pl_module: Any) -> None:
         self._validated = not trainer.sanity_checking
+        if self._validated and not (self._counts_epochs(trainer) or trainer.is_last_batch):
+            self._validated = False
+            self._report(trainer, ended=False)
 
     def on_train_epoch_end(self, trainer: Any, pl_module: Any) -> None:
         validated, self._validated = self._validated, False
-        trial = current()
-        if trial is None or (trainer.enable_validation and not validated):
+        if validated or not trainer.enable_validation:
+            self._report(trainer, ended=True)
+
+    def _counts_epochs(self, trainer: Any) -> bool:
+        return not self._every and repr(trainer.val_check_interval) == "1.0"
+
+    def _report(self, trainer: Any, ended: bool) -> None:
+        loop = trainer.fit_loop.epoch_loop
+        if self._state.get("batches") == (batches := loop.batch_progress.total.processed):
             return
-        logged = {name: value for name, value in trainer.callback_metrics.items() if value.numel() == 1}
-        self._logged = {name: value.detach().cpu() for name, value in logged.items()}
-        if missing := [name for name in self._names or () if name not in logged]:
-            raise BadInput(f"Report was given {missing[0]!r}, and the module logs only {', '.join(logged)}.")
-        row = {name: logged[name].item() for name in self._names or logged if name != "step"}
-        file = trial.dir / f".attempt-{trial.attempt}" / "trainer.ckpt" if self._checkpoint else None
-        try:
-            if file:
-                trainer.save_checkpoint(file)
-            report(row, step=trainer.current_epoch + 1 if self._counts_epochs else None, checkpoint=file)
-        finally:
-            if file and trainer.is_global_zero:
-                shutil.rmtree(file.parent, ignore_errors=True)
+        logged = {
+            name: each.detach().cpu() for name, each in trainer.callback_metrics.items() if each.numel() == 1
+        }
+        row = {name: value.item() for name, value in logged.items()}
+        step = trainer.current_epoch + 1 if self._counts_epochs(trainer) else None
+        self._state = self._state | {"batches": batches, "logged": logged}
+        if not self._fit.saves or (loop._should_accumulate() and not ended):  # No checkpoint holds gradients.
+            self._fit.report(row, step)
+            return
+        states: list[Any] = [(self._epoch_random, fits.random_states())] * trainer.world_size
+        if torch.distributed.is_available() and torch.distributed.is_initialized() and len(states) > 1:
+            torch.distributed.all_gather_object(states, states[0])
+        before = self._state
+        self._state = before | {"random": states, "ended": ended, "stopped": trainer.should_stop}
+        with self._fit.scratch() as scratch:
+            trainer.save_checkpoint(scratch / "trainer.ckpt")
+            self._state = {
+                k: v for k, v in before.items() if k != "random"
+            }  # The user's checkpoints come later.
+            self._fit.report(row, step, scratch / "trainer.ckpt")
 
 
 def _groups(trainer: Any) -> list[Json]:

@@ -9,6 +9,7 @@ import pytest
 from hypothesis import HealthCheck, settings
 from rigs import network, nfs, site, slurm
 from rigs.hosts import Hosts
+from support import MODEL
 
 import jupysweep as js
 from jupysweep.record.folder import sweeps_in
@@ -24,8 +25,17 @@ settings.load_profile("seeded")
 os.environ["PATH"] = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
 # Many more threads than cores run here, and one that spins as it waits starves the rest.
 os.environ["OMP_WAIT_POLICY"] = "passive"
+os.environ.update(KERAS_BACKEND="torch", HF_HUB_OFFLINE="1")
 for name in [name for name in os.environ if name.startswith(("SLURM", "JUPYSWEEP_", "WANDB_"))]:
     del os.environ[name]
+
+
+def _has_model():
+    import huggingface_hub
+
+    return importlib.util.find_spec("torch") and huggingface_hub.try_to_load_from_cache(
+        MODEL, "model.safetensors"
+    )
 
 
 def _missing(marker):
@@ -41,6 +51,8 @@ def _missing(marker):
         return f"{root}apt-get install openssh-server nftables"
     if marker == "torch" and not (ISOLATED and importlib.util.find_spec("lightning")):
         return f"{root}pip install torch lightning"
+    if marker == "model" and not (ISOLATED and _has_model()):
+        return f"{root}pip install torch, and `make test` to download {MODEL}"
     if marker == "browser" and not shutil.which("chromium"):
         return "apt-get install chromium"
     if marker == "guest" and not (

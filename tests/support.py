@@ -15,6 +15,7 @@ import jupysweep as js
 
 REPOSITORY = Path(__file__).parent.parent
 SHARED = REPOSITORY.parent / "shared"
+MODEL = "google/bert_uncased_L-2_H-128_A-2"
 needs_shared = pytest.mark.skipif(not SHARED.is_dir(), reason="needs the folder ../shared")
 
 

@@ -12,7 +12,11 @@ from jupysweep.record.folder import sweeps_in
 
 pytestmark = pytest.mark.slow
 
-MARKS = {"slurm": [pytest.mark.slurm, pytest.mark.torch], "lightning-ddp": [pytest.mark.torch]}
+MARKS = {
+    "slurm": [pytest.mark.slurm, pytest.mark.torch],
+    "lightning-ddp": [pytest.mark.torch],
+    "transformers": [pytest.mark.model],
+}
 NOTEBOOKS = sorted((REPOSITORY / "notebooks").glob("*.ipynb"))
 
 

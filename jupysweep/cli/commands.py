@@ -189,21 +189,22 @@ def merge(name: str, folders: tuple[str, ...]) -> None:
     NAME,
     click.Option(["--csv"], type=Path, help="Write a row for each trial."),
     click.Option(["--html"], type=Path, help="Write one page with the plots and the table."),
+    click.Option(["--tensorboard"], type=Path, help="Write a folder of events, with the HParams view."),
     click.Option(
         ["--optuna"], metavar="URL", help="Copy it to an Optuna storage, such as sqlite:///sweep.db."
     ),
 )
-def export(name: str, csv: Path | None, html: Path | None, optuna: str | None) -> None:
+def export(name: str, **targets: Any) -> None:
     """Write a sweep's results in another form."""
     from jupysweep.views import exports
 
-    if not (csv or html or optuna):
-        raise BadInput("say what to write: --csv FILE, --html FILE or --optuna URL.")
-    for flag, where in (("--csv", csv), ("--html", html), ("--optuna", optuna)):
-        path_text(where or "", flag)
+    if not any(targets.values()):
+        raise BadInput("say what to write: --csv FILE, --html FILE, --tensorboard DIR or --optuna URL.")
+    for flag, where in targets.items():
+        path_text(where or "", f"--{flag}")
     sweep = js.open(name)
     with sweep.view.reading() as state:
-        exports.export(state, sweep.name, sweep.view.summary(), csv, html, optuna)
+        exports.export(state, sweep.name, sweep.view.summary(), **targets)
 
 
 @command(NAME)
@@ -256,7 +257,7 @@ def hosts(action: str, words: tuple[str, ...], **values: Any) -> None:
 
 @command(*(option for option in options.SWEEP if option.name in ("trials", "root")), *options.PLACE)
 def demo(**values: Any) -> None:
-    """Tune a small neural network on scikit-learn's digits, with TPE and ASHA."""
+    """Tune a small neural network on scikit-learn's digits, with the automatic search."""
     from jupysweep.cli.demo import digits_sweep
 
     run_to_end(digits_sweep(**options.given(values, options.SWEEP)), options.place(values), detach=False)

@@ -167,7 +167,7 @@ class RunningAttempt:
                 fact[key] = report[key]
         if self.told not in (None, "interrupted"):  # A trial may save its work when it is told to stop.
             self._late_rows += [fact] * ("printed" in report)
-            self._answer(heard.slot, report.get("id"), {"stop": True})
+            self._answer(heard.slot, report.get("id"), {"stop": True}, "logged" not in report)
             return
         self._log(fact)
         if policy.judges and self.trial.first is self.trial and not self.told and "advisory" not in report:
@@ -190,7 +190,9 @@ class RunningAttempt:
             self.told = judged.verdict
             self._log({"op": "verdict", **self._about, "verdict": judged.verdict})
         if "checkpoint" not in message:
-            self._answer(slot, message.get("id"), {"stop": True} if self.told else {})
+            self._answer(
+                slot, message.get("id"), {"stop": True} if self.told else {}, "logged" not in message
+            )
             return
         self._checkpoint_gap_s, self._saved_at = max(self._checkpoint_gap_s, now - self._saved_at), now
         if not self.told and decisions.must_move(self._slots.left_s(self.job, now), self._checkpoint_gap_s):
@@ -212,9 +214,10 @@ class RunningAttempt:
         for slot, id_, answer in unsynced:
             self._answer(slot, id_, answer)
 
-    def _answer(self, slot: str, id_: int | None, answer: Answer) -> None:
-        self._reports += 1
-        self._answers.append({"stop": answer.get("stop", False), "prune": answer.get("prune", False)})
+    def _answer(self, slot: str, id_: int | None, answer: Answer, is_followed: bool = True) -> None:
+        if is_followed:
+            self._reports += 1
+            self._answers.append({"stop": answer.get("stop", False), "prune": answer.get("prune", False)})
         if id_ is not None:
             self.reply(slot, id_, answer)
         if self._followers:

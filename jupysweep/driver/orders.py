@@ -126,6 +126,7 @@ def call_of(definition: Definition, trial: TrialRecord, judged: bool) -> Call:
         "signs": definition.signs,
         "returns": objective.returns,
         "pruning": judged,
+        "score": definition.score,
     }
 
 

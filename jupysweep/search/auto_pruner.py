@@ -12,7 +12,8 @@ from typing import Any
 
 from jupysweep.record.state import State
 from jupysweep.record.trials import TrialRecord
-from jupysweep.search.curves import ETA, Curves
+from jupysweep.search.curves import Curves
+from jupysweep.spec.policies import ETA
 
 SPARED = "jupysweep:spared"  # A note.
 PODIUM = 3  # The best finishers, by which the rungs are judged.

@@ -5,9 +5,8 @@ from dataclasses import dataclass, field
 
 from jupysweep.record.state import State
 from jupysweep.record.trials import TrialRecord
+from jupysweep.spec.policies import ETA
 from jupysweep.spec.values import Json, is_number
-
-ETA = 3  # Rungs are at 1, 3, 9… reports of the objective.
 
 
 @dataclass(slots=True)

@@ -5,6 +5,8 @@ from dataclasses import dataclass
 from jupysweep.errors import BadInput
 from jupysweep.spec.values import whole
 
+ETA = 3  # The automatic pruner's rungs are at 1, 3, 9… reports of the objective.
+
 
 @dataclass(frozen=True)
 class PBT:

@@ -11,6 +11,10 @@ Entry = list[int] | str | None  # A file's size, time in ns and mode; a link's t
 MAX_LISTED = 100_000  # Names of one folder that are compared with those at home.
 PROJECT = "project"  # In a `FileRequest`, where the project's own files seem to lie.
 
+Source = Literal[
+    "report", "trainer", "wandb", "tensorboard"
+]  # Of a metric. The first that gives a name has it.
+
 
 class Code(TypedDict):
     """What a template loads. `file` is the function's pickle; a command has none. See `spec.objective.Objective`."""
@@ -48,6 +52,7 @@ class Call(TypedDict):
     signs: list[int]
     returns: list[str] | None
     pruning: bool  # Whether a report waits for its verdict.
+    score: str
 
 
 class Script(TypedDict):
@@ -182,6 +187,7 @@ class Report(_Request):
     at: NotRequired[Json]
     advisory: NotRequired[bool]  # An Optuna objective's, which asks for its verdict itself.
     printed: NotRequired[bool]
+    logged: NotRequired[bool]  # To another library.
 
 
 class Ask(_Request):
@@ -336,6 +342,7 @@ class Hello(_Request):
     """A process that the template did not fork asks for the context."""
 
     op: Literal["hello"]
+    promises: NotRequired[bool]  # It is likely to report what it prints.
 
 
 class Metrics(_Request):
@@ -348,7 +355,7 @@ class Metrics(_Request):
     source: NotRequired[str]  # The folder that the draft is a copy of.
     at: NotRequired[Json]
     advisory: NotRequired[bool]
-    logged: NotRequired[bool]  # To another library. It is a step only if it has the objective, as in W&B.
+    logged: NotRequired[Source]  # To another library. It is a step only if it has the objective, as in W&B.
 
 
 class Summary(_Request):

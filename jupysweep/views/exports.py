@@ -1,12 +1,13 @@
-"""Write a sweep's results for other programs: CSV, one HTML page, or an Optuna storage."""
+"""Write a sweep's results for other programs: CSV, one HTML page, TensorBoard's events or an Optuna storage."""
 
 import contextlib
 from pathlib import Path
 
-from jupysweep.errors import BadInput
+from jupysweep.errors import BadInput, require
 from jupysweep.record.state import State
 from jupysweep.views import markup, tables
 from jupysweep.views.summary import TABS, Summary, kinds_for, last_line
+from jupysweep.views.tensorboard import write_events
 
 MAX_REPORT_ROWS = 10_000
 
@@ -20,13 +21,22 @@ body { display: grid; grid-template-columns: minmax(0, 940px); justify-content: 
 
 
 def export(
-    state: State, name: str, summary: Summary, csv: Path | None, html: Path | None, optuna: str | None
+    state: State,
+    name: str,
+    summary: Summary,
+    csv: Path | None,
+    html: Path | None,
+    tensorboard: Path | None,
+    optuna: str | None,
 ) -> None:
     try:
         if csv:
             tables.write_csv(state, summary.live, csv)
         if html:
             html.write_text(report(state, name, summary), encoding="utf-8")
+        if tensorboard:
+            require("--tensorboard", "tensorboard")
+            write_events(state, summary, tensorboard)
     except OSError as error:
         raise BadInput(f"cannot write {error.filename}: {error.strerror}. Choose another path.") from None
     if optuna:

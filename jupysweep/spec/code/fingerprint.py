@@ -21,7 +21,18 @@ from jupysweep.trial.site.kinds import is_installed
 from jupysweep.trial.site.seeds import is_unseeded
 
 _TORCH = ("lightning", "pytorch_lightning", "torch")
-_SLOW = (*_TORCH, "numpy", "optuna", "pandas", "scipy", "sklearn")
+_SLOW = (
+    *_TORCH,
+    "keras",
+    "lightgbm",
+    "numpy",
+    "optuna",
+    "pandas",
+    "scipy",
+    "sklearn",
+    "transformers",
+    "xgboost",
+)
 _PLAIN = (type(None), bool, int, float, complex, str, bytes)
 # What using an object fills in, or what holds an address.
 _CACHED = re.compile(
@@ -249,7 +260,9 @@ def is_environment(item: Any) -> bool:
 def _slow_imports(codes: list[types.CodeType], imports: list[str], packages: list[str]) -> list[str]:
     if any(name in ("environ", "putenv", "load_dotenv") for code in codes for name in code.co_names):
         return []  # It may set a variable that they read as they are imported.
-    slow = list(dict.fromkeys(name for name in imports if name.partition(".")[0] in _SLOW))
+    slow = list(
+        dict.fromkeys(name for name in imports if name.removeprefix("jupysweep.").partition(".")[0] in _SLOW)
+    )
     uses_torch = any(name.partition(".")[0] in _TORCH for name in [*slow, *packages])
     return slow + ["torch._dynamo"] * uses_torch  # Every optimizer imports it, in about a second.
 

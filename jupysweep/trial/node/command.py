@@ -24,7 +24,7 @@ _THIN_S = 1.0
 
 
 class Command:
-    """Reports made through `js.report` or `wandb.log` win: a script's printed copies of them are dropped."""
+    """What a script reports or logs wins: its printed copies of that are dropped."""
 
     def __init__(
         self,
@@ -85,7 +85,7 @@ class Command:
         self._scraper = Scraper(order["call"]["metrics"])
         self._held: list[Row] = []
         self._doubt: Ambiguous | None = None
-        self._expected = self._heard = False
+        self._expected = self._promised = self._heard = False
         self._released = 0.0
         self.rest: Json = {}  # The pairs that were printed after the last row.
 
@@ -93,9 +93,9 @@ class Command:
     def is_scraped(self) -> bool:
         return not self._heard
 
-    def expect_reports(self) -> None:
-        """The script has loaded jupysweep or started a W&B run. Hold what it prints until that is settled."""
-        self._expected = True
+    def expect_reports(self, is_promised: bool) -> None:
+        """What it prints may turn out not to count, so a doubt about that waits. With a promise, so do its rows."""
+        self._expected, self._promised = True, self._promised or is_promised
 
     def heard_report(self) -> None:
         self._heard, self._held = True, []
@@ -124,7 +124,7 @@ class Command:
         if self._doubt and self._script["needs_metric"] and (well or not (ended or self._expected)):
             raise self._doubt
         thinning = self._scraper.count > MAX_ROWS and time.monotonic() < self._released + _THIN_S
-        if not ended and (self._expected or thinning):
+        if not ended and (self._promised or thinning):
             return []
         rows, self._held, self._released = self._held, [], time.monotonic()
         return rows

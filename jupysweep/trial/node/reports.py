@@ -1,11 +1,15 @@
 """An attempt's metrics on its node: what the trial reports, logs or prints becomes reports for the driver."""
 
+from typing import get_args
+
 from jupysweep.spec.values import Json
 from jupysweep.trial.node.command import Command
 from jupysweep.trial.node.files import Files
 from jupysweep.trial.node.printed.scraper import Ambiguous
-from jupysweep.trial.node.steps import Steps
-from jupysweep.trial.protocol import Metrics, Order, Outcome, Report
+from jupysweep.trial.node.steps import COUNTERS, Steps
+from jupysweep.trial.protocol import Metrics, Order, Outcome, Report, Source
+
+SOURCES = get_args(Source)
 
 
 class Mistake(Exception):
@@ -23,17 +27,41 @@ class Reports:
         self._objective = order["call"]["metrics"][0]
         self._steps = Steps(**order["history"])
         self._checked = False
-        self.summary: Json = {}  # What it has put in W&B's summary since it last logged that name.
+        self.summary: Json = {}  # Results that came outside its steps, and after the last of their names.
+        self._owners: dict[str, int] = {}  # For each name, the first among SOURCES that has given it.
+        self._values: list[float] = []  # The objective's first two, from its owner.
 
-    def reported(self, metrics: Metrics, address: str) -> Report:
-        row = metrics["row"]
-        judged = self._objective in row
+    def summarized(self, row: Json) -> None:
+        """What it has reported itself stands."""
+        self.summary |= {name: value for name, value in row.items() if self._owners.get(name) != 0}
+
+    def reported(self, metrics: Metrics, address: str) -> Report | None:
+        """None if other sources give all that it has."""
+        rank, before = SOURCES.index(metrics.get("logged", "report")), self._owners.get(self._objective)
+        row = {name: value for name, value in metrics["row"].items() if self._owners.get(name, rank) >= rank}
+        if (
+            "logged" in metrics
+            and all(name.rpartition("/")[2] in COUNTERS for name in row)
+            and self._objective not in row
+        ):
+            return None
+        self._owners |= dict.fromkeys(row, rank)
+        step, judged = metrics["step"], self._objective in row
+        if judged and before not in (None, rank):
+            if self._values == [row[self._objective]] and step in (None, self._steps.last):
+                del row[self._objective]  # Its first value has come by another way already.
+                step = self._steps.last
+            else:
+                self._values = []
+                self._steps.withdraw()
+        if judged and len(self._values) < 2:
+            self._values.append(metrics["row"][self._objective])
         if self._command and judged:
             self._check_params(address)
             self._command.heard_report()
-        report = self._steps.reported(
-            row, metrics["step"], metrics.get("at", {}), judged or "logged" not in metrics
-        )
+        report = self._steps.reported(row, step, metrics.get("at", {}), judged or "logged" not in metrics)
+        if "logged" in metrics:
+            report["logged"] = True
         if "id" in metrics:
             report["id"] = metrics["id"]
         if "advisory" in metrics:

@@ -366,16 +366,19 @@ class _Runner:
             match message["op"]:
                 case "hello":
                     if self._command:
-                        self._command.expect_reports()
+                        self._command.expect_reports("promises" in message)
                     self._reply({"op": "reply", "id": message["id"], "value": self._context})
                 case "result":
                     self._result(rank, message)
                 case "summary":
-                    self._reports.summary |= message["row"]
+                    self._reports.summarized(message["row"])
                 case "metrics":
                     self._is_heard = True
                     try:
-                        self._outbox.append(self._reports.reported(message, self._ranks[0].address))
+                        if report := self._reports.reported(message, self._ranks[0].address):
+                            self._outbox.append(report)
+                        elif "id" in message:
+                            self._reply({"op": "reply", "id": message["id"]})
                     except Mistake as mistake:
                         self._fail(mistake.outcome)
                 case "follow":

@@ -47,6 +47,10 @@ class Steps:
         self.last = step if counts else self.last
         return _report(row, step, position, kept)
 
+    def withdraw(self) -> None:
+        """The next report takes the place of all so far."""
+        self._source, self._count = None, 1
+
     def printed(self, row: Json, count: int, position: Json) -> Report:
         kept = None
         if self._source is None or count <= self._count:

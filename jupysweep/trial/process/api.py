@@ -12,7 +12,7 @@ from jupysweep.spec.values import Json, whole
 from jupysweep.trial.process import checkpoints
 from jupysweep.trial.process.metrics import read_metrics
 from jupysweep.trial.site import evidence
-from jupysweep.trial.site.channel import channel
+from jupysweep.trial.site.channel import Channel, channel
 
 if TYPE_CHECKING:
     from jupysweep.trial.protocol import Context, Metrics
@@ -93,11 +93,16 @@ def report(
 def restore() -> Any:
     """The trial's last checkpoint, or None if it has none: the object, or the `Path` of a copy to use freely."""
     line = channel()
-    if line and line.rank == 0:  # So it can be paused.
-        line.tell({"op": "note", "kind": "run", "key": "restores", "value": True})
-    if line is None or not line.context["restore"]:
+    if line is None or (item := saved(line)) is None:
         return None
-    item = Path(line.context["restore"])
     if item.name == checkpoints.PICKLED:
         return checkpoints.load(item)
     return checkpoints.working_copy(item, line.context["checkpoints"], line.context["attempt"])
+
+
+def saved(line: Channel) -> Path | None:
+    """The item of the trial's last checkpoint. Whoever asks will go on from there, so the trial can be paused."""
+    if line.rank == 0 and not line.restores:
+        line.restores = True
+        line.tell({"op": "note", "kind": "run", "key": "restores", "value": True})
+    return Path(line.context["restore"]) if line.context["restore"] else None

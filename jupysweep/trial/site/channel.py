@@ -24,10 +24,12 @@ class TrialEnded(SystemExit):
 
 
 class Channel:
+    restores = False  # Whether this process has asked for its checkpoint.
+
     def __init__(self, address: str, context: Context | None = None) -> None:
         self.pid = os.getpid()
         self._lock = threading.RLock()
-        self._reports = 0
+        self._reports = self._sent = 0
         sock = socket.socket(socket.AF_UNIX)
         sock.connect(address)
         self._wire: Wire[FromTrial, Answer] = Wire(sock)
@@ -64,10 +66,19 @@ class Channel:
             wait = (judged and self.context["pruning"]) or "draft" in message or message["op"] == "judge"
             if self.rank != 0:
                 return self.ask({"op": "follow", "count": self._reports}) if wait else {}
-            if wait or self._reports % _WINDOW == 0:
-                return self.ask(message)
-            self.tell(message)
-            return {}
+            return self._send(message, wait)
+
+    def log(self, message: Metrics) -> None:
+        """Send what was logged to a library. Most scripts do that on rank 0 alone, so no other rank follows it."""
+        if self.rank == 0:
+            self._send(message, self.context["pruning"] and self.context["metrics"][0] in message["row"])
+
+    def _send(self, message: Metrics | Ask, wait: bool) -> Answer:
+        self._sent += 1
+        if wait or self._sent % _WINDOW == 0:
+            return self.ask(message)
+        self.tell(message)
+        return {}
 
 
 _channel: Channel | None = None
@@ -80,3 +91,10 @@ def channel(context: Context | None = None) -> Channel | None:
         address = os.environ.get(ADDRESS_VARIABLE)
         _channel = Channel(address, context) if address else None
     return _channel
+
+
+def promise_reports() -> None:
+    """Have the runner hold back what a script prints, since it is likely to report the same."""
+    line = channel()
+    if line is not None:
+        line.ask({"op": "hello", "promises": True})

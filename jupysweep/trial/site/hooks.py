@@ -7,8 +7,8 @@ import os
 import signal
 import sys
 
-from . import evidence, file_hooks, imports, library_files, parsers, pinning, ranks, run_folders
-from .channel import ADDRESS_VARIABLE, channel
+from . import evidence, file_hooks, imports, library_files, logged, parsers, pinning, ranks, run_folders
+from .channel import ADDRESS_VARIABLE, promise_reports
 from .kinds import packages
 from .patching import when_imported
 from .paths import Paths
@@ -42,8 +42,8 @@ def install_for_new_process() -> None:
     _install(function=False)
     evidence.watch_outermost()
     parsers.install()
-    # Connecting tells the runner that metrics may come this way, and not only from the output.
-    when_imported("jupysweep", lambda _: channel())
+    logged.install()
+    when_imported("jupysweep", lambda _: promise_reports())
     when_imported("wandb.sdk.wandb_run", hear_wandb)
     if os.getpid() == os.getpgrp():  # Processes that it starts must not all draw alike.
         Seeds(int(os.environ[SEED_VARIABLE]))

@@ -2,30 +2,15 @@
 
 from __future__ import annotations
 
-import contextlib
 import fnmatch
-import numbers
 import sys
 from collections.abc import Mapping
 from typing import Any
 
 from . import evidence
-from .channel import channel
+from .channel import channel, promise_reports
+from .logged import log, scalars, summarize
 from .patching import after
-
-
-def _numbers(data: Mapping[Any, Any], prefix: str = "") -> dict[str, float]:
-    """The scalars among what a script logs, with nested names joined by dots as W&B joins them."""
-    found: dict[str, float] = {}
-    for name, value in data.items():
-        if isinstance(value, Mapping):
-            found.update(_numbers(value, f"{prefix}{name}."))
-            continue
-        with contextlib.suppress(Exception):  # An array of many, an image, a table.
-            value = value.item() if hasattr(value, "item") else value
-        if isinstance(value, numbers.Real) and not isinstance(value, bool) and not str(name).startswith("_"):
-            found[f"{prefix}{name}"] = int(value) if isinstance(value, numbers.Integral) else float(value)
-    return found
 
 
 class _Summaries:
@@ -73,19 +58,13 @@ def hear_wandb(module: Any) -> None:
     summaries = _Summaries()
 
     def logged(run: Any, data: Mapping[Any, Any], step: Any = None, *args: Any, **kwargs: Any) -> None:
-        line, row = channel(), _numbers(data)
-        own = _numbers({"step": row.pop("step", step)})
-        row.update(summaries.of(row))
-        if line is not None and row:
-            judged = line.context["metrics"][0] in row
-            line.report({"op": "metrics", "row": row, "step": None, "at": own, "logged": True}, judged)
+        row = scalars(data)
+        log("wandb", {**row, **summaries.of(row)}, step)
 
     def summarized(summary: Any, record: Any) -> None:
-        line = channel()
-        if line is not None and line.rank == 0:
-            line.tell({"op": "summary", "row": _numbers({".".join(i.key): i.value for i in record.update})})
+        summarize({".".join(item.key): item.value for item in record.update})
 
-    after(module.Run, "__init__", lambda *args, **kwargs: channel())
+    after(module.Run, "__init__", lambda *args, **kwargs: promise_reports())
     after(module.Run, "log", logged)
     after(module.Run, "define_metric", summaries.define)
     after(sys.modules["wandb.sdk.wandb_summary"].Summary, "_update", summarized)

@@ -1,0 +1,139 @@
+"""A callback that reports, checkpoints and resumes a Transformers Trainer.
+
+A callback is not given its Trainer, so the work is done around the Trainer's own methods.
+"""
+
+import contextlib
+import json
+import os
+from pathlib import Path
+from typing import Any
+from unittest import mock
+
+from jupysweep.errors import importing
+from jupysweep.spec.values import Json
+from jupysweep.trial.process.fits import Fit, Reporting, apply_changes, optimizer_settings
+from jupysweep.trial.site.logged import Row, hear_transformers, scalars, summarize
+from jupysweep.trial.site.patching import around
+
+with importing(__name__, "transformers"):
+    from transformers import Trainer, TrainerCallback
+
+_STATE = "jupysweep.json"
+
+
+class Report(Reporting, TrainerCallback):  # type: ignore[misc]
+    """After each evaluation, report it with the latest logs. Outside a sweep it does nothing.
+
+    A Trainer that does not evaluate as it trains reports each log. The step counts the reports.
+    """
+
+    _training: "_Training | None" = None
+
+
+class _Training:
+    def __init__(self, trainer: Any, fit: Fit) -> None:
+        self._trainer, self._fit = trainer, fit
+        self._folder = Path(fit.context["dir"], "trainer")  # Trials would share `output_dir`.
+        self.saved = fit.saved if fit.saved and (fit.saved / _STATE).is_file() else None
+        self._before = json.loads((self.saved / _STATE).read_bytes()) if self.saved else {}
+        self._settings: list[Json] = []
+        self.logs: Json = {}
+
+    def train(self, original: Any, resume_from_checkpoint: Any, *args: Any, **kwargs: Any) -> Any:
+        trainer = self._trainer
+        with contextlib.ExitStack() as stack:
+
+            def instead(name: str, method: Any) -> None:
+                own = getattr(trainer, name)
+                stack.enter_context(mock.patch.object(trainer, name, lambda *a, **k: method(own, *a, **k)))
+
+            instead("_get_output_dir", lambda *_, **__: str(self._folder))
+            instead("_maybe_log_save_evaluate", self._after_step)
+            if self.saved:
+                instead("_load_optimizer_and_scheduler", self._load_optimizer)
+                resumed = {"restore_callback_states_from_checkpoint": True, "eval_on_start": False}
+                stack.enter_context(mock.patch.multiple(trainer.args, **resumed))  # type: ignore[call-overload]
+            if self._before.get("stopped") and self._before["params"] == self._fit.context["params"]:
+                instead(
+                    "set_initial_training_values", lambda own, *a, **k: (0, *own(*a, **k)[1:])
+                )  # No epochs.
+            result = original(
+                trainer, str(self.saved) if self.saved else resume_from_checkpoint, *args, **kwargs
+            )
+        summarize(self.logs)
+        return result
+
+    def _load_optimizer(self, original: Any, checkpoint: str) -> None:
+        trainer = self._trainer
+        own = json.loads(json.dumps(self._made()))
+        original(checkpoint)
+        apply_changes(trainer.optimizer.param_groups, self._before["settings"], own, [trainer.lr_scheduler])
+
+    def _made(self) -> list[Json]:
+        """The optimizer's settings as this trial's code made them. Its schedule goes by `initial_lr`."""
+        self._settings = self._settings or [
+            each | {"lr": each.get("initial_lr", each["lr"])}
+            for each in optimizer_settings(self._trainer.optimizer.param_groups)
+        ]
+        return self._settings
+
+    def _after_step(self, original: Any, *args: Any, **kwargs: Any) -> None:
+        trainer, control = self._trainer, self._trainer.control
+        evaluates = trainer.args.eval_strategy != "no"
+        is_due = control.should_evaluate if evaluates else control.should_log or control.should_save
+        saves = self._fit.saves and (evaluates or control.should_save)
+        self._made()
+        original(*args, **kwargs)
+        if not is_due:
+            return
+        logs, self.logs = self.logs | {"global_step": trainer.state.global_step}, {}
+        if not saves:
+            self._fit.report(logs)
+            return
+        with self._fit.scratch() as scratch:
+            self._fit.report(logs, checkpoint=self._save(scratch))
+
+    def _save(self, scratch: Path) -> Path:
+        trainer, name = self._trainer, f"checkpoint-{self._trainer.state.global_step}"
+        trainer.accelerator.wait_for_everyone()
+        whole = {
+            "save_strategy": "no",
+            "save_only_model": False,
+            "push_to_hub": False,
+            "save_total_limit": None,
+        }
+        with (
+            mock.patch.multiple(trainer.args, **whole),  # type: ignore[call-overload]
+            mock.patch.object(trainer, "_get_output_dir", lambda trial: os.fspath(scratch)),
+        ):
+            trainer._save_checkpoint(trainer.model_wrapped, None)
+        state = {"stopped": trainer.control.should_training_stop, "settings": self._settings}
+        if trainer.args.should_save:
+            (scratch / name / _STATE).write_text(json.dumps(state | {"params": self._fit.context["params"]}))
+        trainer.accelerator.wait_for_everyone()
+        return scratch / name
+
+
+def _report_of(trainer: Any) -> Report | None:
+    return next((each for each in trainer.callback_handler.callbacks if isinstance(each, Report)), None)
+
+
+def _train(original: Any, trainer: Any, resume_from_checkpoint: Any = None, *args: Any, **kwargs: Any) -> Any:
+    report = _report_of(trainer)
+    if not (report and (fit := report.begin())):
+        return original(trainer, resume_from_checkpoint, *args, **kwargs)
+    report._training = _Training(trainer, fit)
+    try:
+        return report._training.train(original, resume_from_checkpoint, *args, **kwargs)
+    finally:
+        report._training = None
+
+
+def _hold(trainer: Any, logs: Row) -> None:
+    if (report := _report_of(trainer)) and report._training:
+        report._training.logs |= scalars({**logs, "epoch": trainer.state.epoch})
+
+
+around(Trainer, "train", _train)
+hear_transformers(Trainer, _hold, _report_of)

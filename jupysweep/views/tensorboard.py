@@ -1,0 +1,65 @@
+"""A sweep as TensorBoard's event files: a run for each trial, with its parameters in the HParams view."""
+
+import math
+import time
+from pathlib import Path
+from typing import Any
+
+from jupysweep.record.state import State
+from jupysweep.spec.values import Json, canonical, is_number
+from jupysweep.views.summary import Summary
+from jupysweep.views.tables import Table
+
+
+def write_events(state: State, summary: Summary, folder: Path) -> None:
+    """HParams shows the last value of a tag, so a trial's results have tags of their own, under result/."""
+    from tensorboard.compat.proto.event_pb2 import Event
+    from tensorboard.compat.proto.summary_pb2 import Summary as Scalars
+    from tensorboard.plugins.hparams import summary_v2 as hparams
+    from tensorboard.summary.writer.record_writer import RecordWriter
+
+    def scalars(row: Json, prefix: str = "") -> Any:
+        numbers = ((name, value) for name, value in row.items() if name != "step" and is_number(value))
+        return Scalars(
+            value=[Scalars.Value(tag=prefix + name, simple_value=value) for name, value in numbers]
+        )
+
+    def write_run(run: Path, summaries: list[tuple[int, Any]]) -> None:
+        run.mkdir(parents=True, exist_ok=True)
+        with (run / "events.out.tfevents.jupysweep").open("wb") as file:
+            writer, now = RecordWriter(file), time.time()
+            writer.write(Event(wall_time=now, file_version="brain.Event:2").SerializeToString())
+            for step, each in summaries:
+                writer.write(Event(wall_time=now, step=step, summary=each).SerializeToString())
+
+    table = Table(state, summary.live)
+    rows = {trial: table.row(trial) for trial in state.trials if trial.attempts}
+    columns = [*table.params.values(), "state", *["earlier"] * bool(summary.earlier)]
+    values = {
+        name: _of_one_type({t: row[name] for t, row in rows.items() if name in row}) for name in columns
+    }
+    for trial in rows:
+        own = {name: column[trial] for name, column in values.items() if trial in column}
+        history = [(each["step"], scalars(each)) for each in trial.history]
+        result = max((step for step, _ in history), default=0), scalars(trial.metrics, "result/")
+        write_run(
+            folder / str(trial.number), [(0, hparams.hparams_pb(own, str(trial.number))), *history, result]
+        )
+    declared = [
+        hparams.HParam(name, hparams.Discrete(set(own.values()))) for name, own in values.items() if own
+    ]
+    for n, each in enumerate(declared):
+        if each.domain.dtype is float and len(known := each.domain.values) > 10:
+            declared[n] = hparams.HParam(each.name, hparams.RealInterval(known[0], known[-1]))
+    metrics = [hparams.Metric(f"result/{name}", display_name=name) for name in table.metrics]
+    write_run(folder, [(0, hparams.hparams_config_pb(declared, metrics))])
+
+
+def _of_one_type(column: dict[Any, Any]) -> dict[Any, Any]:
+    if all(isinstance(value, bool) for value in column.values()):
+        return column
+    if all(
+        is_number(value) and not isinstance(value, bool) and math.isfinite(value) for value in column.values()
+    ):
+        return {trial: float(value) for trial, value in column.items()}
+    return {trial: value if isinstance(value, str) else canonical(value) for trial, value in column.items()}

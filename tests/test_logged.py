@@ -1,0 +1,189 @@
+"""Metrics from what an unmodified script logs to TensorBoard, or through a Trainer; and the export to TensorBoard."""
+
+import json
+import urllib.request
+
+import optuna
+import pytest
+from support import MODEL, cli, failed_trial, running, states, steps, until, write
+
+import jupysweep as js
+from jupysweep.trial.node.environment import free_port
+
+pytestmark = pytest.mark.slow
+
+WRITERS = [pytest.param("torch.utils.tensorboard", marks=pytest.mark.torch), "tensorboardX"]
+
+
+def script(text, space=None, **more):
+    write("train.py", text)
+    more = {"minimize": "val/loss", "sampler": "grid"} | more
+    return js.Sweep("python train.py ${x}", space or {"x": [1]}, **more)
+
+
+def own_events(folder, tag):
+    from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
+
+    return [each.value for each in EventAccumulator(str(folder)).Reload().Scalars(tag)]
+
+
+@pytest.mark.parametrize("library", WRITERS)
+def test_tensorboard_gives_every_digit_and_a_trial_is_pruned_before_its_next_step(library):
+    sweep = script(
+        f"""
+        import sys
+        from {library} import SummaryWriter
+        x = int(sys.argv[1])
+        with SummaryWriter(f"runs/{{x}}") as writer:
+            for epoch in range(3):
+                print(f"epoch {{epoch}} val/loss: {{x / 3:.1f}}")
+                writer.add_scalar("train/loss", 7, 100 * epoch)
+                writer.add_scalars("val", {{"loss": x / 3, "acc": 0.5}}, global_step=100 * epoch)
+        """,
+        {"x": [1, 20]},
+        pruner=optuna.pruners.ThresholdPruner(upper=5),
+    ).run(js.Local(1))
+    good, poor = sweep.trials
+    assert (good.metrics, poor.state) == ({"train/loss": 7, "val/loss": 1 / 3, "val/acc": 0.5}, "pruned")
+    assert [row["step"] for row in good.history if "val/loss" in row] == [1, 2, 3]
+    assert "epoch 1" not in poor.log
+    assert own_events("runs/1", "train/loss") == [7, 7, 7]
+
+
+TWO_FOLDERS = """
+    from tensorboardX import SummaryWriter
+    train, val = SummaryWriter("runs/train"), SummaryWriter("runs/val")
+    for epoch in range(3):
+        train.add_scalar("loss", 1, epoch)
+        val.add_scalar("loss", 2, epoch)
+"""
+
+
+def test_one_tag_in_two_folders_is_two_metrics():
+    assert "Name 'train/loss' or 'val/loss'" in failed_trial(script(TWO_FOLDERS, minimize="loss")).error
+    assert script(TWO_FOLDERS).run().best.metrics == {"loss": 1, "val/loss": 2}
+
+
+def test_a_script_that_logs_other_things_is_still_pruned_by_what_it_prints():
+    sweep = script(
+        """
+        import time, tensorboardX
+        tensorboardX.SummaryWriter().add_scalar("lr", 0.1)
+        print("val/loss: 9")
+        time.sleep(200)
+        """,
+        pruner=optuna.pruners.ThresholdPruner(upper=5),
+    )
+    assert states(sweep.run()) == ["pruned"]
+
+
+@pytest.mark.parametrize("shift", [0, 10])
+def test_of_several_sources_the_first_in_order_counts(shift):
+    trial = (
+        script(
+            f"""
+            import tensorboardX, jupysweep as js
+            writer = tensorboardX.SummaryWriter()
+            for epoch in range(3):
+                writer.add_scalar("val/loss", epoch + {shift})
+                js.report({{"val/loss": epoch}})
+                writer.add_scalar("side", 5)
+            """,
+            pruner="median",
+        )
+        .run()
+        .best
+    )
+    assert [(row["step"], row["val/loss"]) for row in trial.history if "val/loss" in row] == [
+        (1, 0),
+        (2, 1),
+        (3, 2),
+    ]
+    assert trial.metrics == {"val/loss": 2, "side": 5}
+
+
+@pytest.mark.torch
+def test_lightnings_logged_metrics():
+    sweep = script(
+        """
+        import sys, lightning, torch
+        x = int(sys.argv[1])
+        class Model(lightning.LightningModule):
+            def training_step(self, batch):
+                print("training in epoch", self.current_epoch)
+            def validation_step(self, batch):
+                self.log("val/loss", 99.0 if self.trainer.sanity_checking else x / 3 + self.current_epoch)
+            def test_step(self, batch):
+                self.log("test/loss", 0.25)
+            def configure_optimizers(self):
+                return None
+        data = torch.utils.data.DataLoader(torch.zeros(1, 1))
+        trainer = lightning.Trainer(max_epochs=3, logger=x == 1)
+        trainer.fit(Model(), data, data)
+        trainer.test(Model(), data)
+        """,
+        {"x": [1, 20]},
+        pruner=optuna.pruners.ThresholdPruner(upper=5),
+    ).run(js.Local(2))
+    good, poor = sweep.trials
+    values = [row["val/loss"] for row in good.history if "val/loss" in row]
+    assert values == pytest.approx([1 / 3, 4 / 3, 7 / 3], rel=1e-6) and good.metrics["test/loss"] == 0.25
+    assert (poor.state, steps(poor)) == ("pruned", [1]) and "training in epoch 1" not in poor.log
+    assert own_events(next(good.dir.glob("lightning_logs/*")), "val/loss") == values
+
+
+@pytest.mark.model
+def test_the_transformers_trainers_logs():
+    sweep = script(
+        f"""
+        import json, sys, torch, transformers as hf
+        x = int(sys.argv[1])
+        model = hf.AutoModelForSequenceClassification.from_pretrained({MODEL!r}, num_labels=1)
+        data = [{{"input_ids": torch.tensor([101, 2000 + n]), "labels": float(x)}} for n in range(8)]
+        arguments = hf.TrainingArguments(f"{{x}}", eval_strategy="epoch", save_strategy="no", report_to="tensorboard")
+        trainer = hf.Trainer(model, arguments, train_dataset=data, eval_dataset=data)
+        trainer.train()
+        json.dump([row["eval_loss"] for row in trainer.state.log_history[:3]], open(f"{{x}}.json", "w"))
+        trainer.evaluate(data[:2])
+        """,
+        {"x": [1, 20]},
+        minimize="eval_loss",
+        pruner=optuna.pruners.ThresholdPruner(upper=50),
+    ).run(js.Local(2))
+    good, poor = sweep.trials
+    with open("1.json") as file:
+        values = json.load(file)
+    assert [row["eval_loss"] for row in good.history if "eval_loss" in row] == values
+    assert good.metrics["eval_loss"] == values[-1] != good.metrics["other_eval_loss"]
+    assert (poor.state, poor.metrics["epoch"]) == ("pruned", 1)
+
+
+def test_tensorboards_hparams_view_has_the_parameters_and_the_results():
+    def train(lr, kind, depth=None):
+        for loss in (3, lr, 2):
+            js.report(loss=loss)
+
+    space = {"lr": [0.25, 0.5], "kind": ["a", None], "depth": js.choice(4).when(kind="a")}
+    js.Sweep(train, space, name="s", minimize="loss", sampler="grid", score="best").run()
+    for _ in range(2):
+        cli("export", "s", "--tensorboard", "events")
+    assert own_events("events/0", "loss") == [3, 0.25, 2]
+    port = free_port()
+
+    def groups():
+        asked = json.dumps({"allowedStatuses": ["STATUS_UNKNOWN"], "sliceSize": 10}).encode()
+        try:
+            url, headers = (
+                f"http://127.0.0.1:{port}/data/plugin/hparams/session_groups",
+                {"Content-Type": "text/plain"},
+            )
+            with urllib.request.urlopen(urllib.request.Request(url, asked, headers)) as reply:
+                found = json.load(reply).get("sessionGroups", [])
+        except OSError:
+            return None
+        return len(found) == 4 and all(each.get("metricValues") for each in found) and found
+
+    with running("tensorboard", "--logdir=events", "--host=127.0.0.1", f"--port={port}", "--load_fast=false"):
+        shown = [(each["hparams"], each["metricValues"][0]["value"]) for each in until(groups, 60)]
+    assert ({"lr": 0.25, "kind": "a", "depth": 4, "state": "complete"}, 0.25) in shown
+    assert ({"lr": 0.5, "kind": "null", "state": "complete"}, 0.5) in shown
