@@ -25,6 +25,7 @@ NAMES = (
     "slots",
     "panel",
     "utilisation",
+    "login",
     "nfs",
     "chaos",
 )

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 from typing import Any, Self
 
-from jupysweep.clusters.slurm import arrays
+from jupysweep.clusters.slurm import arrays, login
 from jupysweep.driver import launch
 from jupysweep.driver.orders import seed_of
 from jupysweep.errors import BadInput, SweepError, brief, warn
@@ -33,8 +33,7 @@ class Control:
 
     def __init__(self, store: Store, objective: Any = None) -> None:
         self._store, self._objective = store, objective
-        self._array = arrays.Watch(store)
-        self.view = SweepView(store, self._array)
+        self.view = SweepView(store)
         self.started_on: Place | None = None
 
     @property
@@ -56,7 +55,7 @@ class Control:
             place = self.last_place() if on is None else read_place(on)
             edits.check_before_start(self._store)
             launch.start(self._store, place, flag(detach, "detach"))
-            self._array.forget()
+            self.view.array.forget()
         self.started_on = place
 
     def learn_from(self, other: "Control") -> None:
@@ -73,11 +72,11 @@ class Control:
         except SweepError:
             with self.view.reading() as state:
                 is_new = not (state.drivers or state.trials) and time.time() < state.created + 60
-            tidying.delete(self._store.folder) if is_new else None
+            tidying.delete(self._store.folder) if is_new and not self._store.folder.mirror else None
             raise
 
     def last_place(self) -> Place | None:
-        own = self.started_on
+        own = None if self._store.folder.mirror else self.started_on
         return (
             own
             if own and record_place(self._store.folder, own) == self._store.state.place
@@ -89,13 +88,19 @@ class Control:
         self._steer(lambda state: [{"op": "pause"}])
 
     def resume(self) -> None:
+        if self._store.folder.find_mirror():
+            self._on_cluster("resume")
+            return
         self._steer(lambda state: [{"op": "resume"}])
-        arrays.resubmit(self._store, self._array)
+        arrays.resubmit(self._store, self.view.array)
 
     def stop(self, *, wait: bool = True) -> None:
         """End the running trials and free every job. The trials wait, and go on at the next start."""
-        self._steer(lambda state: [{"op": "stop"}])
-        self._array.cancel()
+        if self._store.folder.find_mirror():
+            self._on_cluster("stop")
+        else:
+            self._steer(lambda state: [{"op": "stop"}])
+            self.view.array.cancel()
         deadline = time.monotonic() + 45
         while wait and self.status in ("running", "paused"):
             if time.monotonic() > deadline:
@@ -124,7 +129,7 @@ class Control:
 
         with self._store.lock:
             self._steer_with_code(entries)
-            return len(self._store.state.trials) - 1
+            return self._store.state.last_enqueued
 
     def retry_failed(self) -> None:
         """Make the failed trials wait again, under their own numbers, for the project's code as it is now.
@@ -179,16 +184,25 @@ class Control:
         """
         with self.view.reading() as state:
             front = pareto_front(state) if len(state.definition.metrics) > 1 else []
-            return tidying.clean(
-                self._store.folder, state, whole(keep_top, "keep_top", 0), front, flag(files, "files")
+            keep_top, files = whole(keep_top, "keep_top", 0), flag(files, "files")
+            there = (
+                self._on_cluster("clean", keep_top=keep_top, files=files) if self._store.folder.mirror else 0
             )
+            return int(there) + tidying.clean(self._store.folder, state, keep_top, front, files)
 
     def delete(self) -> None:
-        """Remove its folder."""
+        """Remove its folder; and if that is a mirror, the sweep on the cluster."""
         summary = self.view.summary()
-        if summary.live or summary.status == "running" or self._array.queued():
+        if summary.live or summary.status == "running" or self.view.array.queued():
             raise SweepError(f"sweep {self.name!r} is running. Stop it first.")
+        self._on_cluster("delete") if self._store.folder.mirror else None
         tidying.delete(self._store.folder)
+
+    def fetch(self, top: int = 3) -> None:
+        """Bring home the checkpoints, files and logs of the best candidates' trials, if they are on a cluster."""
+        trials = [trial for each in self.view.candidates(whole(top, "top", 1)) for trial in each.trials]
+        for trial in trials if self._store.folder.mirror else ():
+            _ = trial.checkpoint, trial.dir, trial.log_files
 
     def stack(self, number: int) -> str:
         """Where a running trial's Python threads are now."""
@@ -263,6 +277,10 @@ class Control:
         handle = cls.__new__(cls)
         Control.__init__(handle, store)
         return handle
+
+    def _on_cluster(self, action: str, **arguments: Any) -> Any:
+        with self._store.lock:
+            return login.call(self._store, action, **arguments)
 
     def _steer(self, decide: Callable[[State], list[Entry]]) -> None:
         with self.view.reading():

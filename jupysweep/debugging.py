@@ -92,7 +92,7 @@ def debug(folder: Folder, state: State, trial: TrialRecord) -> Any:
         }
         own |= {
             "checkpoints": scratch,
-            "restore": inherited and str(folder.path / inherited),
+            "restore": inherited and str(folder.fetch(inherited, True)),
             "objects": objects,
         }
         context = cast(Context, {**given, **own, "params_read": False, "reported": {}})

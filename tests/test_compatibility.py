@@ -153,7 +153,7 @@ def imports():
 
 def test_imports_point_one_way():
     layers = [
-        "__init__ notebook cli __main__ lightning transformers keras xgboost lightgbm sklearn",
+        "__init__ notebook cli __main__ login_node lightning transformers keras xgboost lightgbm sklearn",
         "sweep waiting control debugging",
         "driver views",
         "clusters search",

@@ -54,11 +54,15 @@ def _try(place: Place, resources: Resources) -> None:
         trial = sweep.start(place).follow(lines=True).trials[0]
         if trial.state != "complete" or trial.restore() != "written":
             raise SweepError(f"the trial started, and then failed:\n{trial.error}")
-        logs = (tail(log) for log in sweep.view.folder.jobs.glob("*.log"))
+        logs = (tail(log) for log in sweep.view.folder.fetch("jobs").glob("*.log"))
         said = [line for log in logs for line in log.splitlines() if not _ROUTINE.search(line)]
     finally:
-        sweep.stop()
-        shutil.rmtree(sweep.path, ignore_errors=True)
+        try:
+            sweep.stop()
+            with contextlib.suppress(SweepError):
+                sweep.delete()
+        finally:
+            shutil.rmtree(sweep.path, ignore_errors=True)
     found = trial.metrics
     print(
         f"OK: a trial ran on {trial.host} with Python {found['python']} and GPUs {found['gpus']}, "

@@ -180,6 +180,7 @@ def merge(name: str, folders: tuple[str, ...]) -> None:
     from jupysweep.views.view import SweepView
 
     store = open_store(name)
+    store.folder.refuse_mirror()
     recover_dead_drivers(store)
     added = merge_into(store, [open_store(folder) for folder in folders])
     print(f"{store.folder.name}: added {plural(added, 'trial')}; {SweepView(store).summary().progress}.")
@@ -281,6 +282,7 @@ def run_to_end(sweep: Sweep, place: Place | None, detach: bool) -> None:
     handle = shlex.quote(os.path.relpath(sweep.path))
     joins = sweep.status in ("running", "paused") and bool(sweep.view.summary().live)
     sweep.start(place, detach=detach)
+    joins = joins or sweep.view.folder.mirror is not None
     definition = sweep.view.definition
     if not (sweep.view.summary().total or definition.timeout or definition.target is not None):
         print(f"{sweep.name} has no --trials or --timeout, so it runs until it is stopped.", file=sys.stderr)

@@ -9,7 +9,7 @@ import click
 
 from jupysweep.errors import BadInput
 from jupysweep.spec.definition import PRUNERS, SAMPLERS
-from jupysweep.spec.places import PLACES, Local, Place
+from jupysweep.spec.places import PLACES, Local, Place, Slurm
 from jupysweep.spec.policies import PBT
 from jupysweep.spec.repeats import MAX_REPEATS
 from jupysweep.spec.resources import Resources
@@ -144,7 +144,8 @@ def place(values: Json, last: Place | None = None) -> Place | None:
         )
     if not options:
         return last
-    kind = kinds[0] if kinds else type(last) if last else Local
+    last = None if "login" in options and not isinstance(last, Slurm) else last
+    kind = kinds[0] if kinds else type(last) if last else Slurm if "login" in options else Local
     where = options.pop(kind.flag.name, None)
     for name in options.keys() - {each.name for each in kind.offered}:
         there, fix = (kind.label, "Add --slurm") if kind is Local else (_flag(kind.flag.name), "Leave it out")

@@ -82,6 +82,13 @@ def rerun(
     )
 
 
+@command(NAME, _top(3))
+def fetch(name: str, top: int) -> None:
+    """Bring home the best trials' checkpoints, files and logs from a cluster's login node."""
+    (sweep := js.open(name)).fetch(top)
+    print(f"{sweep.name}: {size_text(sweep.size)} are in {sweep.path}")
+
+
 @command(NAME, TRIAL)
 def debug(name: str, trial: str) -> None:
     """Run one trial here, and open the debugger if it fails. Nothing is recorded."""

@@ -1,12 +1,13 @@
 """What a sweep would try, without making one."""
 
+import io
 import itertools
-import pickle
 import secrets
 import sys
 from collections.abc import Iterator
 
 from jupysweep.search.draws import Draws
+from jupysweep.spec.code.pickles import load_code
 from jupysweep.spec.command import expand
 from jupysweep.spec.definition import Definition, read_definition
 from jupysweep.spec.objects import of_trial, replaced
@@ -19,7 +20,10 @@ def samples(arguments: Json, count: int | None) -> Iterator[Json]:
     given, pickles = read_definition(**arguments)
     definition = Definition.from_json(given)
     where = Where(
-        definition.where, definition.space, definition.objects, lambda name: pickle.loads(pickles[name])
+        definition.where,
+        definition.space,
+        definition.objects,
+        lambda name: load_code(io.BytesIO(pickles[name])),
     )
     space, kind, objective = definition.space, definition.sampler["name"], definition.objective
     size = space.size if space.params or kind == "grid" else None

@@ -36,7 +36,12 @@ BACKENDS: dict[type[Place], Backend] = {
 }
 
 
+LOGIN = Backend(check="slurm.login:check", submit="slurm.login:submit")
+
+
 def backend(place: Place) -> Backend:
+    if isinstance(place, Slurm) and place.login:
+        return LOGIN
     return next(BACKENDS[kind] for kind in type(place).__mro__ if kind in BACKENDS)
 
 

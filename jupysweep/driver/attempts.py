@@ -151,8 +151,6 @@ class RunningAttempt:
                 self._commit()
             case "prepare" | "list" | "read" | "write" | "put" | "remove" | "commit" | "which":
                 self._serve(slot, message)
-            case "exited":
-                self.exited(slot, message["outcome"])
 
     # Reports
 

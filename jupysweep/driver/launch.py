@@ -39,6 +39,7 @@ _attached: list[tuple[Store, str, Callable[[], object], threading.Thread]] = []
 
 def join(store: Store, entry: Join) -> str | None:
     """Enter a new driver in the ledger, and return its name; or None, if it would be a second Dask driver."""
+    store.folder.refuse_mirror()
     store.folder.prepare()
     patient(store.folder.facts(entry["driver"]).touch)()
     if store.publish(lambda state: [] if entry["kind"] == "dask" and _dask_join(state) else [entry]):
@@ -68,7 +69,9 @@ def start(store: Store, given: Place | None, detach: bool) -> None:
     """Set the sweep going, unless it is. With no place `given`, it has never run on one that is on record."""
     state, place = store.refresh(), given or Local()
     backend = registry.backend(place)
-    recover_dead_drivers(store)
+    if backend is not registry.LOGIN:
+        store.folder.refuse_mirror()
+    recover_dead_drivers(store) if not store.folder.mirror else None
     if budget.is_spent(state) and state.outcome in ("finished", "failed"):
         return
     if backend.pool and (joined := _dask_join(state)):

@@ -10,7 +10,7 @@ import os
 import pickle
 import queue
 import time
-from typing import Any, assert_never
+from typing import assert_never
 
 from jupysweep.clusters.events import Noted
 from jupysweep.disk import patient
@@ -22,9 +22,8 @@ from jupysweep.driver.executors.base import Executor, failure
 from jupysweep.driver.machine import Machine
 from jupysweep.driver.orders import Home
 from jupysweep.driver.starting import AgentScope
-from jupysweep.record import checkpoints, presence
+from jupysweep.record import checkpoints, layout, presence
 from jupysweep.record.entries import Departure
-from jupysweep.record.folder import Folder
 from jupysweep.record.state import State
 from jupysweep.record.store import Store
 from jupysweep.search.choosing import policy_for
@@ -63,7 +62,8 @@ class Driver:
         try:
             # Room to write down why it stopped, should the disk fill.
             patient(self._reserve.write_bytes)(os.urandom(_RESERVE_BYTES))
-            home = Home(str(folder.path), folder.id, dict(os.environ))
+            unsent = frozenset(folder.load_code(layout.UNSENT)) if folder.project else None
+            home = Home(str(folder.path), folder.id, dict(os.environ), unsent)
             self._machine = Machine(
                 store.state, self._name, home, self._scope, self._policy_for, time.monotonic()
             )
@@ -80,7 +80,7 @@ class Driver:
 
     def _policy_for(self, state: State) -> Policy:
         folder = self._store.folder
-        return policy_for(state, folder.id, functools.partial(_load, folder), self._scope.shard)
+        return policy_for(state, folder.id, folder.load_code, self._scope.shard)
 
     def _drive(self) -> None:
         for _ in range(
@@ -220,8 +220,3 @@ class Driver:
             self._read("all")  # For all that they wrote.
         for name in dead:
             self._machine.handle(ev.DriverDied(name), time.monotonic())
-
-
-def _load(folder: Folder, name: str) -> Any:
-    data = (folder.code / name).read_bytes()
-    return json.loads(data) if name.endswith(".json") else pickle.loads(data)

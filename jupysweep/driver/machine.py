@@ -18,6 +18,7 @@ from jupysweep.record import budget, steering
 from jupysweep.record.entries import Claim, Departure, Entry, leave
 from jupysweep.record.state import State
 from jupysweep.search.policy import Policy
+from jupysweep.trial.node.project import lacking
 from jupysweep.trial.protocol import Enqueue
 
 WIND_DOWN_S = 12.0
@@ -138,6 +139,9 @@ class Machine:
             return
         if isinstance(event, ev.Heard) and event.message["op"] == "enqueue":
             self._enqueues.append((slot, event.message))
+        elif isinstance(event, ev.Heard) and event.message["op"] == "exited":
+            outcome = event.message["outcome"]
+            attempt.exited(slot, lacking(outcome, self._home.unsent_among(outcome.get("missed", {}))))
         elif isinstance(event, ev.Heard):
             attempt.hear(event, self._policy, now)
         elif isinstance(event, ev.Judged):

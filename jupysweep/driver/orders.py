@@ -13,15 +13,30 @@ from jupysweep.spec.code import variables
 from jupysweep.spec.definition import Definition
 from jupysweep.trial.node.steps import position_of
 from jupysweep.trial.protocol import Call, Code, History, Order, Script
+from jupysweep.trial.site.kinds import OPTIONAL
 
 
 @dataclass(frozen=True)
 class Home:
-    """The sweep's folder as the driver sees it, the sweep's id, and the driver's environment."""
+    """The sweep's folder as the driver sees it, the sweep's id, and the driver's environment.
+
+    A sweep that came through a login node has what was `unsent` of its project.
+    """
 
     root: str
     id: str
     environ: Mapping[str, str] = field(default_factory=dict)
+    unsent: frozenset[str] | None = None
+
+    def unsent_among(self, missed: dict[str, list[str]]) -> list[str]:
+        """See `ProjectUse.missed`."""
+        unsent = self.unsent or frozenset()
+        found = [key for key in missed if key.rstrip("/") in unsent and not missed[key]]
+        for name in sorted(unsent) if any(missed.values()) else ():
+            folder, _, last = name.rpartition("/")
+            is_needed = not (OPTIONAL.search(last) or last.startswith("README"))
+            found += [name] * (is_needed and last not in missed.get(f"{folder or '.'}/", [last]))
+        return found
 
 
 def orders_for(home: Home, state: State, trial: TrialRecord, gang: list[Slot], judged: bool) -> list[Order]:
@@ -30,6 +45,14 @@ def orders_for(home: Home, state: State, trial: TrialRecord, gang: list[Slot], j
     claim, resources = trial.attempts[-1].claim, definition.resources
     number, attempt = trial.number, claim["attempt"]
     code, call, script = _code(state, home), call_of(definition, trial, judged), _script(definition, trial)
+    if home.unsent is not None:  # Paths on the user's own machine lead to the copy.
+        code["home"] = first = state.settings["objective"]["root"]
+
+        def moved(text: str) -> str:
+            return code["root"] + text[len(first) :] if f"{text}/".startswith(f"{first}/") else text
+
+        code["variables"] = {name: moved(value) for name, value in code["variables"].items()}
+        script = script and script | {"command": list(map(moved, script["command"]))}
     return [
         {
             "trial": number,

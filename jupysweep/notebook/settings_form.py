@@ -1,12 +1,14 @@
 """The builder's fields for everything but the space. They hold the command line's options, as text."""
 
+import threading
 from collections.abc import Callable
 
 import ipywidgets
 
 from jupysweep.cli import options
 from jupysweep.clusters.slurm import commands as slurm
-from jupysweep.errors import BadInput, did_you_mean
+from jupysweep.clusters.slurm import login
+from jupysweep.errors import BadInput, SweepError, did_you_mean
 from jupysweep.notebook import guessing, widgets
 from jupysweep.spec.definition import PRUNERS, SAMPLERS, SCORES
 from jupysweep.spec.places import PLACES, Local, Place, Slurm
@@ -41,12 +43,9 @@ def _limits(partition: slurm.Partition) -> str:
 
 class SettingsForm:
     def __init__(self, metrics: list[str], reports: bool, changed: Callable[[], object]) -> None:
-        self._partitions = {each.name: each for each in slurm.partitions()}
-        self._default = next((each for each in self._partitions.values() if each.default), None)
+        self._changed, self._asked, self._trouble = changed, ("", ""), ""
         self._metrics, first = metrics, metrics[0] if metrics else ""
         metric = ipywidgets.Combobox(first, options=metrics, placeholder="the returned number")
-        listed = [(f"default ({self._default.name})" if self._default else "default", "")]
-        listed += [(name, name) for name in self._partitions]
         goal = {
             "direction": (
                 "Goal",
@@ -82,17 +81,50 @@ class SettingsForm:
         for name, option in _OF_PLACES.items():
             assert option.form is not None
             css = "hosts" if name == "ssh" else name.replace("_", "-")
-            control = widgets.menu(name, listed) if name == "partition" else widgets.entry(css)
+            control = widgets.menu(name, [("default", "")]) if name == "partition" else widgets.entry(css)
             place[name] = option.form[0], control, option.form[2]
         every = goal | size | place
         self._inputs = {name: control for name, (_, control, _) in every.items()}
         self._boxes = {name: widgets.field(*each) for name, each in every.items()}
         self._notes = {"goal": widgets.html(), "size": widgets.html(), "place": widgets.html()}
+        for name in ("login", "python"):  # No half-typed host is connected to.
+            self._inputs[name].continuous_update = False
+        self._list(slurm.partitions())
         widgets.on_change(changed, *self._inputs.values())
         rows = [widgets.row(*map(self._boxes.get, group), classes="fields") for group in (goal, size, place)]
         self.widget = widgets.stack(
             *(each for pair in zip(rows, self._notes.values(), strict=True) for each in pair)
         )
+
+    def _list(self, partitions: list[slurm.Partition], keep: str = "") -> None:
+        self._partitions = {each.name: each for each in partitions}
+        self._default = next((each for each in partitions if each.default), None)
+        menu, default = (
+            self._inputs["partition"],
+            f"default ({self._default.name})" if self._default else "default",
+        )
+        names = list(dict.fromkeys([*self._partitions, *filter(None, [keep])]))
+        with menu.hold_trait_notifications():
+            menu.options = [(default, ""), *((name, name) for name in names)]
+            menu.value = keep
+
+    def _follow_login(self, host: str, python: str) -> None:
+        """List the partitions of that cluster, without holding up the kernel."""
+
+        def ask() -> None:
+            try:
+                place = Slurm(login=host or None, python=python or None)
+                found, trouble = login.partitions(place) if host else slurm.partitions(), ""
+            except SweepError as error:
+                found, trouble = [], str(error)
+            if self._asked == (host, python):
+                self._trouble = trouble
+                self._list(found, self._inputs["partition"].value)
+                self._changed()
+
+        if self._asked != (host, python):
+            self._asked, self._partitions, self._default, self._trouble = (host, python), {}, None, ""
+            threading.Thread(target=ask, daemon=True).start()
 
     def offer(self, metrics: list[str]) -> None:
         """The function has been edited, and now names these."""
@@ -102,6 +134,8 @@ class SettingsForm:
         return {name: widget.value for name, widget in self._inputs.items()}
 
     def load(self, texts: Json) -> None:
+        if texts.get("login") and texts.get("partition"):  # That cluster has not listed its own yet.
+            self._list([], texts["partition"])
         for name, value in texts.items():
             widget = self._inputs.get(name)
             if isinstance(widget, ipywidgets.Text) or (widget and value in widget._options_values):
@@ -110,7 +144,7 @@ class SettingsForm:
     def take(self, values: Json) -> Json:
         """Fill in the magic's options. Returns those that have no field here."""
         rest = options.given(values, [*options.SWEEP, *options.RESOURCES, *options.PLACE])
-        kinds = [kind for kind in _PLACES if rest.get(kind)]
+        kinds = [kind for kind in _PLACES if rest.get(kind)] or ["slurm"] * ("login" in rest)
         texts = {"place": kinds[0]} if kinds else {}
         rest = {name: value for name, value in rest.items() if name not in _PLACES or name in _OF_PLACES}
         rest |= {"repeats": " ".join(rest["repeats"])} if "repeats" in rest else {}
@@ -120,7 +154,12 @@ class SettingsForm:
             texts |= {"direction": goals[0], "metric": ", ".join(rest.pop(goals[0]))}
         self.load(texts | {name: f"{v:g}" if isinstance(v, float) else str(v) for name, v in rest.items()})
         shown = self.texts()
-        return {k: v for k, v in rest.items() if k not in shown or (isinstance(v, str) and shown[k] != v)}
+        hidden = () if "login" in rest else ("python", "workdir")
+        return {
+            k: v
+            for k, v in rest.items()
+            if k not in shown or k in hidden or (isinstance(v, str) and shown[k] != v)
+        }
 
     def read(self, more: Json) -> tuple[Json, Place | None]:
         """The arguments of Sweep, and the place. An error is shown under its row of fields, and raised."""
@@ -128,6 +167,9 @@ class SettingsForm:
         kind = texts.pop("place")
         own = _FIELDS[kind]
         hidden = _OF_PLACES.keys() - own.keys()
+        if "login" in own:
+            hidden |= set() if texts["login"] else {"workdir", "python", "include"}
+            self._follow_login(texts["login"], texts["python"] * bool(texts["login"]))
         for name, box in self._boxes.items():
             widgets.reveal(box, name not in hidden)
             if name in own and (form := own[name].form) and form[1]:
@@ -136,6 +178,8 @@ class SettingsForm:
         for note in self._notes.values():
             widgets.say(note, "")
         widgets.say(self._notes["place"], markup.faint(_limits(partition)) if partition else "")
+        if self._trouble and "login" in own:
+            widgets.say(self._notes["place"], markup.problem(self._trouble))
         row = "goal"
         try:
             values = _values({k: v for k, v in texts.items() if v and k not in hidden}, more)

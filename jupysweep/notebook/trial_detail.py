@@ -37,7 +37,10 @@ def _as_python(name: str, values: Json) -> str:
 
 
 def _log(trial: Trial) -> str:
-    files = trial.log_files
+    try:
+        files = trial.log_files
+    except SweepError as error:  # It is on a cluster that cannot be reached.
+        return str(error)
     parts = (
         (log_heading(path) if len(files) > 1 else "", tail(path, LOG_LINES)) for path in files[-LOG_FILES:]
     )

@@ -158,7 +158,7 @@ def _drop_twin_pickle(store: Store, old: Objective | None) -> None:
     """Each kernel restart pickles the same code anew, with all its data. Keep one copy of each version."""
     named = {each.objective.file for each in store.state.versions.values() if each.objective}
     if old and old.file and old.file not in named and not live_drivers(store.folder, store.state):
-        (store.folder.code / old.file).unlink(missing_ok=True)
+        (store.folder.code / Path(old.file).name).unlink(missing_ok=True)
 
 
 def _labelled(root: Path, label: str, given: Json) -> Path:

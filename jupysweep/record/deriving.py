@@ -141,7 +141,7 @@ def rerun(store: Store, number: int, params: Any, resume: bool, seed: int, name:
     repeats = {key: [point.pop(key)] for key in trial.repeat}
     given = state.definition.space.nest(point) | {k: v for k, v in point.items() if k not in space.params}
     kept, checkpoint = trial.restart
-    if resume and not (checkpoint and (store.folder.path / checkpoint).exists()):
+    if resume and not (checkpoint and store.folder.fetch(checkpoint, True).exists()):
         raise BadInput(f"trial {number} has no checkpoint to go on from. Leave resume out.")
     start = (
         Start(checkpoint=checkpoint, step=trial.history[kept - 1]["step"] if kept else 0) if resume else None
@@ -282,7 +282,11 @@ def _create(
                 "checkpoint": f"checkpoints/inherited/{old.name}/{item.rpartition('/')[2]}"
             }
     settings = settings | {"objective": settings["objective"] | {"home": str(folder.path)}}
-    place = record_place(folder, recorded_place(source, state.place)) if state.place else None
+    place = (
+        record_place(folder, recorded_place(source, state.place or {}))
+        if state.place or source.mirror
+        else None
+    )
     define: Entry = {"op": "define", "given": settings, "set": settings, "place": place}
     outputs: list[Entry] = [{"op": "redo", "trials": [], "outputs": state.outputs}] if state.outputs else []
     new = Store(folder)

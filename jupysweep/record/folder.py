@@ -10,13 +10,16 @@ import re
 import secrets
 import time
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from jupysweep.disk import patient
 from jupysweep.errors import BadInput, SweepError, brief
 from jupysweep.permissions import make_private
 from jupysweep.record import layout
 from jupysweep.spec.values import path_text
+
+if TYPE_CHECKING:
+    from jupysweep.record.mirror import Mirror
 
 FORMAT = 2
 
@@ -112,6 +115,12 @@ def _make_parts(path: Path) -> None:
 
 
 class Folder:
+    """
+    Attributes:
+        mirror: Set if the sweep lives on a cluster, and this is a copy.
+        project: In the folder on that cluster, the root of the project's copy.
+    """
+
     def __init__(self, path: Path) -> None:
         self.path = path
         try:
@@ -127,6 +136,8 @@ class Folder:
                 f"{path} has format {version}, and this jupysweep reads up to {FORMAT}. Upgrade jupysweep."
             )
         self._format, self._is_ready = version, False
+        self.project: str | None = marker.get("project")
+        self.mirror: Mirror | None = None
         self.ledger, self.drivers, self.code = path / "ledger", path / "drivers", path / "code"
         self.jobs, self.hosts = path / "jobs", path / "hosts"
         self._skew_s, self._clock_read_at = 0.0, -math.inf
@@ -150,6 +161,27 @@ class Folder:
     def name(self) -> str:
         return self.path.name
 
+    def find_mirror(self) -> Mirror | None:
+        """Another process may have sent the sweep away."""
+        if self.mirror is None and os.path.exists(f"{self.path}/mirror.json"):
+            from jupysweep.record.mirror import Mirror
+
+            self.mirror = Mirror.of(self.path)
+        return self.mirror
+
+    def refuse_mirror(self) -> None:
+        if mirror := self.find_mirror():
+            raise BadInput(
+                f"sweep {self.name!r} lives on {mirror.place.login}, in {mirror.there['path']}, and this is a copy. "
+                "Start it with no place; again() makes a new sweep that can run anywhere."
+            )
+
+    def fetch(self, relative: str, stamp: object = None) -> Path:
+        """The path of a part of the folder, which a mirror first brings here. See `Mirror.fetch`."""
+        if self.mirror:
+            self.mirror.fetch(relative, stamp)
+        return self.path / relative
+
     def relative(self, path: Path) -> str:
         return str(path)[len(str(self.path)) + 1 :]
 
@@ -170,6 +202,8 @@ class Folder:
         """One that is there already is kept, unless it has been cut short."""
         self.prepare()
         for name, data in files.items():
+            if "/" in name:
+                raise SweepError(f"the sweep's record names {brief(name)}, which is outside its folder.")
             with contextlib.suppress(FileNotFoundError):
                 if (self.code / name).stat().st_size >= len(data):
                     continue
@@ -180,7 +214,7 @@ class Folder:
         from jupysweep.spec.code.pickles import load_code
 
         with (self.code / name).open("rb") as file:
-            return load_code(file)
+            return json.load(file) if name.endswith(".json") else load_code(file)
 
     def run_id(self, number: int) -> str:
         return layout.run_id(self.id, number)
@@ -227,5 +261,7 @@ class Folder:
 
     def silent_s(self, number: int, attempt: int) -> float:
         """Seconds since a running attempt last reported or printed."""
+        if self.mirror:
+            return float(self.mirror.standing["silences"].get(str(number), 0))
         age_s = self.age_s(self.output(number, attempt))
         return (self.age_s(self.trial_dir(number)) or 0) if age_s is None else age_s

@@ -1,5 +1,16 @@
 """Where things lie, as paths within a sweep's folder."""
 
+UNSENT = "unsent.json"  # In code/ on a cluster: the paths in the project that were not sent there.
+PACK = 1000  # Ledger files to a pack: a copy of them in one file, since each open is slow on a shared disk.
+
+
+def entries(number: int) -> str:
+    return f"ledger/{number}.json"
+
+
+def pack(first: int) -> str:
+    return f"ledger/{first}-{first + PACK - 1}.jsonl"
+
 
 def run_id(sweep_id: str, trial: int) -> str:
     return f"{sweep_id}-{trial}"

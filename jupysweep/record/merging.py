@@ -27,6 +27,8 @@ def _origin(trial: TrialRecord) -> str:
 
 def merge_into(target: Store, sources: list[Store]) -> int:
     """Returns how many trials were new. They get new numbers, and keep their logs, files and checkpoints."""
+    for store in (target, *sources):
+        store.folder.refuse_mirror()
     if target.refresh().present:
         raise BadInput(f"{target.folder.name} has a driver. Stop it before you merge.")
     _move_in(target)

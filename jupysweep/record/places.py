@@ -27,6 +27,8 @@ def record_place(folder: Folder, place: Place) -> Json | None:
 
 
 def recorded_place(folder: Folder, recorded: Json) -> Place:
+    if folder.mirror:  # The cluster has it on record as a place of its own.
+        return folder.mirror.place
     try:
         whole = (
             json.loads((folder.code / recorded["private"]).read_bytes())

@@ -101,6 +101,10 @@ def is_alive(folder: Folder, driver: DriverRecord) -> bool:
 
 
 def live_drivers(folder: Folder, state: State) -> dict[str, DriverRecord]:
+    if folder.mirror:
+        return {
+            name: driver for name, driver in state.present.items() if name in folder.mirror.standing["live"]
+        }
     return {name: driver for name, driver in state.present.items() if is_alive(folder, driver)}
 
 

@@ -95,6 +95,7 @@ class State:
         self.ties = 0  # Other candidates that are as good.
         self.goal = Goal()
         self.created = 0.0
+        self.last_enqueued = -1
         self.events: list[Entry] = []  # All but the routine ones.
         self.repeated = 0  # Current trials that are not their candidates' first.
         self.failed_since_start: list[TrialRecord] = []
@@ -274,6 +275,7 @@ class State:
 
     def _enqueue(self, entry: entries.Enqueue) -> None:
         trial = self._add(entry["params"])
+        self.last_enqueued = trial.number
         trial.tags, trial.inherited = entry["tags"], entry.get("start")
         self._more_work()
 

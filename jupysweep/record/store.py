@@ -18,14 +18,15 @@ from typing import Any
 
 from jupysweep.disk import patient, written_to
 from jupysweep.errors import NewerFormat, SweepError
+from jupysweep.record import layout
 from jupysweep.record.entries import ENTRY_OPS, Entry
 from jupysweep.record.folder import Folder, publish
+from jupysweep.record.layout import PACK
 from jupysweep.record.logs import LogReader, LogWriter
 from jupysweep.record.state import State
-from jupysweep.spec.objective import located
+from jupysweep.spec.objective import Objective, located
 
 CROWD = 6  # Drivers, past which the latest files are copied into one too. Else each would open them all.
-PACK = 1000  # Ledger files to a pack: a copy of them in one file, since each open is slow on a shared disk.
 
 
 @contextlib.contextmanager
@@ -45,7 +46,7 @@ class Store:
 
     def __init__(self, folder: Folder) -> None:
         self.folder = folder
-        self.state = State(functools.partial(located, folder=str(folder.path)))
+        self.state = State(functools.partial(located, folder=str(folder.path), root=folder.project))
         self.lock = threading.RLock()
         self._ledger = str(folder.ledger)
         self._next = 0
@@ -69,6 +70,8 @@ class Store:
             logs: How many of the other drivers' logs to read, the stalest first, beside those that are due.
         """
         with self.lock:
+            if not self._writer and (mirror := self.folder.find_mirror()):
+                mirror.catch_up(self._next)
             self._read_ledger()
             for count, (driver, log) in enumerate(
                 sorted(self._logs.items(), key=lambda each: each[1].read_at)
@@ -118,6 +121,13 @@ class Store:
         if self._writer and self.log.synced:
             stamped[0]["logged"] = [self._writer, self.log.synced]
         data = json.dumps(stamped).encode()
+        if not self._writer and (mirror := self.folder.find_mirror()):
+            new = next(
+                (each["set"]["objective"] for each in stamped if "objective" in each.get("set", ())), None
+            )
+            is_won = mirror.append(self._next, data, new and located(Objective(**new), str(self.folder.path)))
+            self.refresh()
+            return is_won
         if not publish(self._entry_path(), data):
             return False
         self._fold_file(data)
@@ -128,6 +138,11 @@ class Store:
             self._write_recent()
         return True
 
+    @property
+    def length(self) -> int:
+        """How many ledger files it has read."""
+        return self._next
+
     def write_as(self, driver: str) -> None:
         """Become the one writer of a driver's log."""
         self._writer, self.log = driver, LogWriter(self.folder.facts(driver))
@@ -135,10 +150,10 @@ class Store:
         written_to.add(f"{self.folder.path}/")
 
     def _entry_path(self) -> str:
-        return f"{self._ledger}/{self._next}.json"
+        return f"{self.folder.path}/{layout.entries(self._next)}"
 
     def _pack_path(self, first: int) -> str:
-        return f"{self._ledger}/{first}-{first + PACK - 1}.jsonl"
+        return f"{self.folder.path}/{layout.pack(first)}"
 
     def _read_pack(self) -> bool:
         if self._next % PACK:

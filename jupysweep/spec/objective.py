@@ -105,10 +105,10 @@ class Objective:
                 raise BadInput(f"{self.name}() takes no argument {name!r}; it takes {takes}.{hint}")
 
 
-def located(objective: Objective, folder: str) -> Objective:
-    """It with the paths that its project has now, since that may have moved with the sweep's folder."""
+def located(objective: Objective, folder: str, root: str | None = None) -> Objective:
+    """It with the paths that its project has now, since that may have moved with the sweep's folder, or to `root`."""
     old, home, now = Path(objective.top), Path(objective.home or folder), Path(folder)
-    if home == now and os.path.isdir(old):
+    if home == now and os.path.isdir(old) and not root:
         return objective
     inner = home.relative_to(old).parts if home.is_relative_to(old) else ()
     beside = [now.parents[len(inner) - 1]] if inner and now.parts[-len(inner) : -1] == inner[:-1] else []
@@ -117,10 +117,10 @@ def located(objective: Objective, folder: str) -> Objective:
     ]
     candidates = [*beside, old, Path(root_of(os.getcwd()))]
     fitting = (each for each in candidates if all(os.path.exists(each / mark) for mark in landmarks))
-    new = next(fitting, None) or next(filter(os.path.isdir, [old, *beside]), Path.cwd())
+    new = root or next(fitting, None) or next(filter(os.path.isdir, [old, *beside]), Path.cwd())
 
     def moved(path: str) -> str:
-        return str(new / Path(path).relative_to(old)) if Path(path).is_relative_to(old) else path
+        return str(Path(new, Path(path).relative_to(old))) if Path(path).is_relative_to(old) else path
 
     paths = [moved(each) for each in objective.import_path]
     return dataclasses.replace(objective, root=str(new), cwd=moved(objective.cwd), import_path=paths)

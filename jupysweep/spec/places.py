@@ -6,6 +6,7 @@ import dataclasses
 import inspect
 import math
 import os
+import pkgutil
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -162,7 +163,10 @@ class Slurm(Place):
         gpu_type: The type in `--gres=gpu:TYPE:N`.
         prologue: Shell lines to run first in each job, such as "module load cuda".
         directives: More `#SBATCH` options, such as "--qos=long".
-        slurm_cluster_kwargs: Passed on to `SLURMCluster`.
+        login: The login node, as `ssh` takes it. The sweep is sent there and runs there, always detached.
+        workdir: With `login`, a folder there that the nodes see. By default ~/jupysweep.
+        include: With `login`, paths to send although git ignores them, as for `SSH`.
+        slurm_cluster_kwargs: Passed on to `SLURMCluster`. With `login`, `python` is the interpreter there.
     """
 
     partition: str | None = None
@@ -173,6 +177,9 @@ class Slurm(Place):
     gpu_type: str | None = None
     prologue: Sequence[str] = ()
     directives: Sequence[str] = ()
+    login: str | None = None
+    workdir: str | None = None
+    include: Sequence[str] = ()
     options: Json = dataclasses.field(default_factory=dict)
 
     flag = Option("slurm", None, "Run on Slurm, with jobs that come and go with demand.")
@@ -193,7 +200,15 @@ class Slurm(Place):
         Option("gpu_type", "NAME", "The type in --gres=gpu:TYPE:N."),
         Option("prologue", "LINE", "A shell line to run first in each job. Repeat it for more.", many=True),
         Option("directives", "OPTION", "Another sbatch option, as --directives=--qos=long.", many=True),
-        _PYTHON,
+        Option(
+            "login",
+            "HOST",
+            "Send the sweep to this login node, over ssh.",
+            form=("Login node", "this one", 150),
+        ),
+        dataclasses.replace(_WORKDIR, form=("Folder there", "~/jupysweep", 170)),
+        dataclasses.replace(_PYTHON, form=("Python there", "python3", 170)),
+        _INCLUDE,
     )
 
     def __init__(
@@ -206,6 +221,10 @@ class Slurm(Place):
         gpu_type: str | None = None,
         prologue: Sequence[str] = (),
         directives: Sequence[str] = (),
+        *,
+        login: str | None = None,
+        workdir: str | None = None,
+        include: Sequence[str] | str = (),
         **slurm_cluster_kwargs: Any,
     ) -> None:
         self.partition = _word(
@@ -217,6 +236,15 @@ class Slurm(Place):
         self.slots = whole(slots, "slots", 1, MAX_COUNT)
         self.gpu_type = _word(gpu_type, "gpu_type")
         self.prologue = _lines(prologue, "prologue")
+        self.login = None if login is None else _host_name(login)
+        self.workdir, self.include = (
+            None if workdir is None else path_text(workdir, "workdir"),
+            read_include(include),
+        )
+        if not self.login and (self.workdir or self.include):
+            raise BadInput(
+                "workdir and include are for a cluster that is reached over ssh. Add login=, or --login."
+            )
         self.directives = [line.removeprefix("#SBATCH").strip() for line in _lines(directives, "directives")]
         for line in self.directives:
             if not line.startswith("-") or "\n" in line:
@@ -248,6 +276,12 @@ class Slurm(Place):
 
         if not isinstance(resources, Resources | None):
             raise BadInput(f"script() takes a js.Resources(gpus=…, cpus=…), not {brief(resources)}.")
+        if self.login:
+            return str(
+                pkgutil.resolve_name("jupysweep.clusters.slurm.login:ask")(
+                    self, "script", resources or Resources()
+                )["script"]
+            )
         return JobScript(self, resources or Resources()).preview(array=not self.waits)
 
 
@@ -264,15 +298,11 @@ class Host:
         env: Mapping[str, Any] | Sequence[str] | None = None,
         workdir: str | None = None,
     ) -> None:
-        if not isinstance(name, str) or not re.fullmatch(r"[^\s,-][^\s,]{0,300}", name.strip()):
-            raise BadInput(
-                f'a host is one name as ssh takes it, such as "gpu1" or "me@gpu1:22"; not {brief(name)}.'
-            )
         if isinstance(gpu_ids, Mapping):
             raise BadInput(
                 'gpu_ids is one list. Where hosts differ, give js.Host("h1", gpu_ids=[1]) as a host.'
             )
-        self.name = name.strip()
+        self.name = _host_name(name)
         given = {
             "python": None if python is None else path_text(python, "python"),
             "slots": None if slots is None else whole(slots, "slots", 1, MAX_COUNT),
@@ -425,6 +455,14 @@ def place_from_json(data: Json) -> Place:
         if kind.__name__ == data["kind"]:
             return kind(**data["arguments"])
     raise NewerFormat(f"a place of the kind {data['kind']!r}")
+
+
+def _host_name(name: Any) -> str:
+    if not isinstance(name, str) or not re.fullmatch(r"[^\s,-][^\s,]{0,300}", name.strip()):
+        raise BadInput(
+            f'a host is one name as ssh takes it, such as "gpu1" or "me@gpu1:22"; not {brief(name)}.'
+        )
+    return name.strip()
 
 
 def read_gpu_ids(given: Any) -> list[str] | None:

@@ -119,8 +119,8 @@ def pareto_front(state: State) -> list[TrialRecord]:
 
 def death_notice(folder: Folder, state: State, was_cancelled: bool = False) -> str | None:
     """What to say of an idle sweep that nobody stopped: its last driver died, or its job array ended."""
-    if state.outcome:
-        return None
+    if state.outcome or folder.mirror:
+        return folder.mirror.standing["notice"] if folder.mirror else None
     array = state.array if state.array and state.place == state.array["place"] else None
     name, driver = next(reversed((state.present or state.drivers).items()), ("", None))
     died = driver and (not driver.leave or driver.leave.get("died"))
@@ -186,6 +186,10 @@ class Summary:
                 + (f" ({', '.join(sorted(reasons))})" if reasons else "")
             )
         parts += [f"about {duration_text(max(2, left_s))} left"] if left_s else []
+        if folder.mirror and (as_of := folder.mirror.as_of):
+            parts.append(as_of)
+            why = folder.mirror.trouble or f"{folder.mirror.place.login} does not answer."
+            self.problems.append(f"This is {as_of}, and cannot be steered: {why}")
         self.progress = " · ".join(parts)
         why = f" ({self.word})" if self.word != self.status else ""
         self.line = f"{self.status}{why} · {self.progress}" + (f" · best {self.best}" if self.best else "")

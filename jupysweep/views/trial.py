@@ -11,6 +11,7 @@ from typing import Any
 
 import jupysweep
 from jupysweep.errors import SweepError
+from jupysweep.record import layout
 from jupysweep.record.folder import Folder
 from jupysweep.record.state import State
 from jupysweep.record.trials import TrialRecord
@@ -65,7 +66,11 @@ class Trial:
     @property
     def dir(self) -> Path:
         """The folder for the trial's own files."""
-        return self._folder.trial_dir(self.number)
+        return self._folder.fetch(layout.trial_dir(self.number), self._stamp)
+
+    @property
+    def _stamp(self) -> int | None:
+        return None if self.state == "running" else self.attempts
 
     @property
     def provenance(self) -> Json:
@@ -79,14 +84,17 @@ class Trial:
         }
 
     @property
+    def _saved(self) -> str | None:
+        return self._best[1] if self._best else self._record.restart[1]
+
+    @property
     def checkpoint(self) -> Path | None:
-        relative = self._best[1] if self._best else self._record.restart[1]
-        path = None if relative is None else self._folder.path / relative
+        path = self._folder.fetch(self._saved, stamp=True) if self._saved else None
         return path if path and path.exists() else None
 
     def restore(self) -> Any:
         """The checkpoint of its last or best step: the object, or a `Path`; None if it has none. This unpickles it."""
-        relative = self._best[1] if self._best else self._record.restart[1]
+        relative, path = self._saved, self.checkpoint
         if self._best and not relative:
             raise SweepError(
                 f"trial {self.number} saved no checkpoint at its best step, {self.best_step}. Pass checkpoint= with "
@@ -96,7 +104,7 @@ class Trial:
             raise SweepError(
                 f"trial {self.number}'s checkpoint has been removed, as clean() does. rerun() makes it again."
             )
-        is_dropped = self._record.lineage and not self.checkpoint  # PBT keeps only those that it may need.
+        is_dropped = self._record.lineage and not path  # PBT keeps only those that it may need.
         return checkpoints.load(self._folder.path / relative) if relative and not is_dropped else None
 
     def rerun(
@@ -118,7 +126,9 @@ class Trial:
         files = []
         for attempt in range(self.attempts):
             for rank in range(self._record.attempts[attempt].claim["ranks"]):
-                if (path := self._folder.output(self.number, attempt, rank)).exists():
+                if (
+                    path := self._folder.fetch(layout.output(self.number, attempt, rank), self._stamp)
+                ).exists():
                     files.append(path)
         return files
 
@@ -138,7 +148,11 @@ class Trial:
 
     def to_json(self) -> Json:
         names = ("number", "state", "params", "metrics", "history", "attempts", "error", "host", "parent")
-        paths = {"dir": str(self.dir), "checkpoint": (path := self.checkpoint) and str(path)}
+        saved = self._folder.path / self._saved if self._saved else None  # A mirror fetches nothing for this.
+        paths = {
+            "dir": str(self._folder.trial_dir(self.number)),
+            "checkpoint": str(saved) if saved and saved.exists() else None,
+        }
         more = {
             name: getattr(self, name)
             for name in (

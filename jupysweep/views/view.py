@@ -23,8 +23,8 @@ from jupysweep.views.trial import Trial
 
 
 class SweepView:
-    def __init__(self, store: Store, array: Watch | None = None) -> None:
-        self._store, self._array = store, array or Watch(store)
+    def __init__(self, store: Store) -> None:
+        self._store, self.array = store, Watch(store)
         self.folder = store.folder
 
     @contextlib.contextmanager
@@ -38,12 +38,12 @@ class SweepView:
         return self._store.state.definition
 
     def summary(self) -> Summary:
-        queued = self._array.queued()
+        queued = self.array.queued()
         with self.reading() as state:
-            found = Summary(self.folder, state, queued, self._array.was_cancelled)
+            found = Summary(self.folder, state, queued, self.array.was_cancelled)
             if len(found.live) < len(state.present):
                 # A driver may have left in good order since the state was read.
-                found = Summary(self.folder, self._store.refresh(), queued, self._array.was_cancelled)
+                found = Summary(self.folder, self._store.refresh(), queued, self.array.was_cancelled)
             return found
 
     def trials(self, records: Iterable[TrialRecord]) -> list[Trial]:
@@ -70,7 +70,7 @@ class SweepView:
         with self.reading() as state:
             known = usage.jobs(state, self.summary().live)
             working = {job["id"] for job in known if job["state"] != "ended"}
-            queued = {job["id"]: job for job in self._array.queued()}
+            queued = {job["id"]: job for job in self.array.queued()}
             frozen = {name for name, job in queued.items() if job["state"] == "suspended"}
             shown = [dict(job) for job in known if job["id"] not in frozen]
             return shown + [job for name, job in queued.items() if name not in working - frozen]
@@ -82,4 +82,4 @@ class SweepView:
     def last_place(self) -> Place | None:
         """None if it has never been started, or last ran on a user's own cluster."""
         place = self._store.state.place
-        return recorded_place(self.folder, place) if place else None
+        return recorded_place(self.folder, place or {}) if place or self.folder.mirror else None

@@ -86,6 +86,7 @@ class Watch:
     def __init__(self, store: Store) -> None:
         self._store = store
         self._queued: list[Json] = []
+        self.known: list[Json] = []  # The last answer.
         self._array: str | None = None
         self._over: str | None = None
         self.was_cancelled = False
@@ -95,7 +96,14 @@ class Watch:
         self._asked_at, self._gap_s, self._drivers = -math.inf, POLL_FIRST_S, 0
 
     def queued(self) -> list[Json]:
+        self.known = self._ask()
+        return self.known
+
+    def _ask(self) -> list[Json]:
         state = self._store.refresh()
+        if mirror := self._store.folder.mirror:
+            self.was_cancelled = mirror.standing["was_cancelled"]
+            return list(mirror.standing["queued"])
         array = state.array
         if array is None or array["id"] == self._over:
             return []

@@ -1,5 +1,7 @@
 """What goes to a host that shares no disk: what git would take, less credentials, and what the user includes."""
 
+import collections
+import contextlib
 import glob
 import itertools
 import os
@@ -16,6 +18,7 @@ from jupysweep.spec.code.snapshot import has_secret, is_credential
 from jupysweep.trial.site.kinds import CONFIGS
 
 MAX_FILES, MAX_BYTES = 100_000, 10 << 30  # What is included may be any size.
+MAX_LEFT_OUT = 20_000
 _NEVER = (".git", "__pycache__", ".ipynb_checkpoints")
 _NOT_OURS = ("pyvenv.cfg", "conda-meta", "ledger/0.json")
 _PRIVATE = re.compile(
@@ -133,4 +136,19 @@ def listing(root: str, include: Sequence[str] = (), cwd: str | None = None) -> L
             found[str(path.relative_to(root))] = _file(path)
     except OSError as error:
         raise BadInput(f"cannot read {error.filename}: {error.strerror}. List it in .gitignore.") from None
+    return found
+
+
+def left_out(root: str, sent: Listing) -> list[str]:
+    """The paths that are not sent, those nearest the root first, so that a trial that misses one is told why."""
+    folders = {str(parent) for name in sent for parent in Path(name).parents}
+    found: list[str] = []
+    pending = collections.deque([Path(root)])
+    while pending and len(found) < MAX_LEFT_OUT:
+        with contextlib.suppress(OSError):
+            for path in itertools.islice(pending.popleft().iterdir(), MAX_LEFT_OUT // 10):
+                name = str(path.relative_to(root))
+                if path.name not in _NEVER and not any(os.path.exists(path / each) for each in _NOT_OURS):
+                    found += [name] * (name not in sent and name not in folders)
+                    pending += [path] * (path.is_dir() and not path.is_symlink())
     return found

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from jupysweep.spec.code.meaning import meaning
-from jupysweep.trial.protocol import MAX_LISTED, Code, Script, Used
+from jupysweep.trial.protocol import MAX_LISTED, Code, Outcome, Script, Used
 from jupysweep.trial.site.digests import of_file
 from jupysweep.trial.site.evidence import USES
 from jupysweep.trial.site.frozen import Manifest
@@ -20,6 +20,18 @@ def cannot_keep_apart(path: str) -> str:
         f"Trials share {path}, and it is written in a way that jupysweep cannot give each of them its own. Have the "
         "trial write it under $JUPYSWEEP_TRIAL_DIR, which is ${trial_dir} in a command, and run the sweep again."
     )
+
+
+def lacking(outcome: Outcome, unsent: list[str]) -> Outcome:
+    """The outcome of an attempt that looked in vain for these paths, which the user's own machine has."""
+    words = (
+        f"The trial looked for {', '.join(unsent[:3])}, which is here, but was not sent to its host: git "
+        "ignores it, it is outside the project, or it may hold a secret. "
+        "Name it in include= or --include; or put one on each host."
+    )
+    if unsent and outcome["state"] == "complete":
+        return {"state": "blocked", "error": words, "spoiled": True}
+    return outcome | {"error": f"{outcome['error']}\n{words}"} if unsent and "error" in outcome else outcome
 
 
 class ProjectUse:

@@ -15,6 +15,7 @@ from pathlib import Path
 
 from jupysweep.trial.node import transfers, trees
 from jupysweep.trial.node.files import Files
+from jupysweep.trial.node.project import lacking
 from jupysweep.trial.node.transfers import Ask, TransferredFiles
 from jupysweep.trial.protocol import PROJECT, Entry, Order, Outcome
 
@@ -55,6 +56,18 @@ def refresh(copy: Path, wanted: dict[str, Entry], bring: Callable[[str, Entry, P
             before[name] = [entry, trees.entry_of(copy / name, [str(copy)])]
         after[name] = before[name]
     (copy / _MANIFEST).write_text(json.dumps(after))
+
+
+def copy_sent(sent: Path, name: str, entry: Entry, target: Path) -> None:
+    if not isinstance(entry, list):
+        trees.put(target, entry, "copy")
+        return
+    target.parent.mkdir(parents=True, exist_ok=True)
+    trees.remove(target)
+    with contextlib.suppress(OSError):
+        os.link(sent / name, target) if entry[0] > _LINKED_BYTES else None
+    if not target.exists():
+        shutil.copy2(sent / name, target)
 
 
 def left_in(base: str) -> dict[str, str]:
@@ -107,16 +120,7 @@ class Remote:
         self._name_what_is_left(ask)
         missed = outcome.pop("missed", {})
         unsent = ask({"op": "which", "path": PROJECT, "seen": missed})["names"] if missed else []
-        words = (
-            f"The trial looked for {', '.join(unsent[:3])}, which is here, but was not sent to its host: git "
-            "ignores it, it is outside the project, or it may hold a secret. "
-            "Name it in include= or --include; or put one on each host."
-        )
-        if unsent and outcome["state"] == "complete":
-            return {"state": "blocked", "error": words, "spoiled": True}
-        return (
-            outcome | {"error": f"{outcome['error']}\n{words}"} if unsent and "error" in outcome else outcome
-        )
+        return lacking(outcome, unsent)
 
     def close(self) -> None:
         """Remove all of it, unless trials have left something."""
@@ -130,14 +134,10 @@ class Remote:
         copy = Path(self._base, f"project-{order['code']['version']}")
 
         def bring(name: str, entry: Entry, target: Path) -> None:
-            if not self._sent or not isinstance(entry, list):
+            if self._sent:
+                copy_sent(Path(self._sent), name, entry, target)
+            else:
                 transfers.fetch(ask, f"{PROJECT}/{name}", entry, target, "copy")
-                return
-            trees.remove(target)
-            with contextlib.suppress(OSError):
-                os.link(f"{self._sent}/{name}", target) if entry[0] > _LINKED_BYTES else None
-            if not target.exists():
-                shutil.copy2(f"{self._sent}/{name}", target)
 
         if self._sent:
             wanted = trees.tree(self._sent)
