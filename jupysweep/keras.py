@@ -44,7 +44,7 @@ class Report(Reporting, keras.callbacks.Callback):  # type: ignore[misc]
             self.model._initial_epoch = self._fit = self._adapter = None
 
     def _begin(self, callbacks: list[Any]) -> None:
-        self._fit = fit = self.begin()
+        self._fit = fit = self.begin(self.model)
         if fit is None:
             return
         model = self.model
@@ -82,7 +82,7 @@ class Report(Reporting, keras.callbacks.Callback):  # type: ignore[misc]
         state |= {"random": random_states(), "generators": [each.numpy() for each in _generators(self.model)]}
         state["adapter"] = {key: value for key, value in vars(self._adapter).items() if key == "_epoch"}
         with self._fit.scratch() as scratch:
-            (folder := scratch / "keras").mkdir(exist_ok=True)
+            (folder := scratch / f"keras{self._fit.suffix}").mkdir(exist_ok=True)
             self.model.save_weights(folder / _WEIGHTS)
             (folder / _STATE).write_bytes(pickle.dumps(state))
             self._fit.report(logs, epoch + 1, folder)

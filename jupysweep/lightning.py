@@ -47,7 +47,7 @@ class Report(fits.Reporting, Callback):
     def setup(self, trainer: Any, pl_module: Any, stage: str) -> None:
         # A Tuner runs a fit of its own, with a callback that ends it early.
         is_tuning = any(getattr(each, "_early_exit", False) for each in trainer.callbacks)
-        if stage != "fit" or is_tuning or not (fit := self.begin()):
+        if stage != "fit" or is_tuning or not (fit := self.begin(pl_module)):
             return
         others = (each for each in trainer.callbacks if not isinstance(each, _Reporter))
         trainer.callbacks[:] = [*others, _Reporter(fit, self._every)]
@@ -160,12 +160,14 @@ class _Reporter(Checkpoint):
         before = self._state
         self._state = before | {"random": states, "ended": ended, "stopped": trainer.should_stop}
         with self._fit.scratch() as scratch:
-            trainer.save_checkpoint(scratch / "trainer.ckpt")
+            trainer.save_checkpoint(file := scratch / f"trainer{self._fit.suffix}.ckpt")
             self._state = {
                 k: v for k, v in before.items() if k != "random"
             }  # The user's checkpoints come later.
-            self._fit.report(row, step, scratch / "trainer.ckpt")
+            self._fit.report(row, step, file)
 
 
 def _groups(trainer: Any) -> list[Json]:
-    return [group for optimizer in trainer.optimizers for group in optimizer.param_groups]
+    """The optimizers' settings, and then the schedulers'."""
+    groups = [group for optimizer in trainer.optimizers for group in optimizer.param_groups]
+    return groups + [vars(each.scheduler) for each in trainer.lr_scheduler_configs]

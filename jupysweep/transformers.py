@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 from unittest import mock
 
-from jupysweep.errors import importing
+from jupysweep.errors import BadInput, importing
 from jupysweep.spec.values import Json
 from jupysweep.trial.process.fits import Fit, Reporting, apply_changes, optimizer_settings
 from jupysweep.trial.site.logged import Row, hear_transformers, scalars, summarize
@@ -34,14 +34,22 @@ class Report(Reporting, TrainerCallback):  # type: ignore[misc]
 class _Training:
     def __init__(self, trainer: Any, fit: Fit) -> None:
         self._trainer, self._fit = trainer, fit
-        self._folder = Path(fit.context["dir"], "trainer")  # Trials would share `output_dir`.
+        self._folder = Path(fit.context["dir"], f"trainer{fit.suffix}")  # Trials would share `output_dir`.
         self.saved = fit.saved if fit.saved and (fit.saved / _STATE).is_file() else None
         self._before = json.loads((self.saved / _STATE).read_bytes()) if self.saved else {}
         self._settings: list[Json] = []
+        self._batch = (
+            trainer.args.train_batch_size * trainer.args.gradient_accumulation_steps * trainer.args.world_size
+        )
         self.logs: Json = {}
 
     def train(self, original: Any, resume_from_checkpoint: Any, *args: Any, **kwargs: Any) -> Any:
         trainer = self._trainer
+        if self._before.get("batch", self._batch) != self._batch:
+            raise BadInput(
+                f"the checkpoint has a batch size of {self._before['batch']}, and this Trainer {self._batch}. It "
+                "counts in batches, and would go on from the wrong place. Keep the batch size fixed under PBT."
+            )
         with contextlib.ExitStack() as stack:
 
             def instead(name: str, method: Any) -> None:
@@ -61,6 +69,7 @@ class _Training:
             result = original(
                 trainer, str(self.saved) if self.saved else resume_from_checkpoint, *args, **kwargs
             )
+            self._report_best()
         summarize(self.logs)
         return result
 
@@ -94,7 +103,21 @@ class _Training:
         with self._fit.scratch() as scratch:
             self._fit.report(logs, checkpoint=self._save(scratch))
 
-    def _save(self, scratch: Path) -> Path:
+    def _report_best(self) -> None:
+        """A Trainer that has loaded its best model ends with that, so that is the trial's last step too."""
+        trainer, state = self._trainer, self._trainer.state
+        if not (trainer.args.load_best_model_at_end and state.best_model_checkpoint) or self._before.get(
+            "is_best"
+        ):
+            return
+        step = int(state.best_model_checkpoint.rpartition("-")[2])
+        if step != state.global_step and self._fit.context["score"] == "last":
+            logs = {k: v for row in state.log_history if row["step"] == step for k, v in scalars(row).items()}
+            with self._fit.scratch() as scratch:
+                saved = self._save(scratch, is_best=True) if self._fit.saves else None
+                self._fit.report(logs | {"global_step": step}, checkpoint=saved, is_judged=False)
+
+    def _save(self, scratch: Path, is_best: bool = False) -> Path:
         trainer, name = self._trainer, f"checkpoint-{self._trainer.state.global_step}"
         trainer.accelerator.wait_for_everyone()
         whole = {
@@ -108,11 +131,21 @@ class _Training:
             mock.patch.object(trainer, "_get_output_dir", lambda trial: os.fspath(scratch)),
         ):
             trainer._save_checkpoint(trainer.model_wrapped, None)
-        state = {"stopped": trainer.control.should_training_stop, "settings": self._settings}
-        if trainer.args.should_save:
-            (scratch / name / _STATE).write_text(json.dumps(state | {"params": self._fit.context["params"]}))
+        state = {
+            "stopped": is_best or trainer.control.should_training_stop,
+            "is_best": is_best,
+            "batch": self._batch,
+        }
+        state |= {
+            "settings": self._settings or self._before["settings"],
+            "params": self._fit.context["params"],
+        }
         trainer.accelerator.wait_for_everyone()
-        return scratch / name
+        folder = scratch / f"{name}{self._fit.suffix}"
+        if trainer.args.should_save:
+            ((scratch / name).rename(folder) / _STATE).write_text(json.dumps(state))
+        trainer.accelerator.wait_for_everyone()
+        return folder
 
 
 def _report_of(trainer: Any) -> Report | None:
@@ -121,7 +154,7 @@ def _report_of(trainer: Any) -> Report | None:
 
 def _train(original: Any, trainer: Any, resume_from_checkpoint: Any = None, *args: Any, **kwargs: Any) -> Any:
     report = _report_of(trainer)
-    if not (report and (fit := report.begin())):
+    if not (report and (fit := report.begin(trainer.model))):
         return original(trainer, resume_from_checkpoint, *args, **kwargs)
     report._training = _Training(trainer, fit)
     try:

@@ -13,6 +13,7 @@ import pytest
 from support import MODEL, steps
 
 import jupysweep as js
+from jupysweep.trial.process.fits import apply_changes
 
 pytestmark = pytest.mark.slow
 
@@ -165,6 +166,48 @@ def test_lightgbm():
     assert len(whole["cv"].history) == 5
 
 
+def boost(eta=0.3, folds=1, returns=False):
+    import xgboost
+
+    from jupysweep.xgboost import Report
+
+    scores = []
+    for fold in range(folds):
+        x, y, x_val, y_val = table(fold)
+        model = xgboost.XGBRegressor(n_estimators=6, learning_rate=eta, callbacks=[Report()])
+        model.fit(x, y, eval_set=[(x_val, y_val)], verbose=False)
+        scores.append(model.evals_result()["validation_0"]["rmse"][-1])
+        cut_here(returns and fold == 1)
+    return sum(scores) / folds if returns else None
+
+
+def test_a_loop_over_folds_must_return_its_result_and_resumes_its_last_fit():
+    space = {"folds": 3, "returns": [False, True]}
+    silent, whole = (
+        js.Sweep(boost, space, minimize="validation_0-rmse", sampler="grid", retries=1).run().trials
+    )
+    assert "trained 3 models" in silent.error
+    assert (whole.attempts, whole.history) == (2, silent.history) and steps(whole) == list(range(1, 19))
+    mean = sum(whole.history[n]["validation_0-rmse"] for n in (5, 11, 17)) / 3
+    assert whole.metrics["validation_0-rmse"] == pytest.approx(mean)
+
+
+def test_a_booster_keeps_to_pbts_interval():
+    sweep = js.Sweep(
+        boost, {"eta": js.uniform(0.1, 0.5)}, minimize="validation_0-rmse", sampler=js.PBT(2, 2, 6)
+    ).run()
+    assert sorted(map(steps, sweep.trials)) == [[1, 2], [1, 2], [3, 4], [3, 4], [5, 6], [5, 6]]
+
+
+def test_a_changed_setting_of_a_scheduler_outlasts_the_restore():
+    restored = [{"lr": 0.05, "initial_lr": 0.1}, {"gamma": 0.5, "last_epoch": 1}]
+    inherited, own = (
+        [{"lr": lr, "initial_lr": lr}, {"gamma": g, "last_epoch": 0}] for lr, g in ((0.1, 0.5), (0.2, 0.9))
+    )
+    apply_changes(restored, inherited, own, [])
+    assert restored == [{"lr": 0.1, "initial_lr": 0.2}, {"gamma": 0.9, "last_epoch": 1}]
+
+
 @pytest.mark.torch
 def test_keras():
     def train(case, cut, offset):
@@ -192,15 +235,18 @@ def test_keras():
             x, y, epochs=30 if case == "stopping" else 4, callbacks=callbacks, **options
         ).history
         cut_here(cut == 1000)
-        model.fit(x, y, epochs=2, callbacks=[Report()], **options) if case == "twice" else None
+        if case == "twice":
+            model.compile(keras.optimizers.Adam(0.01), "mse")
+            model.fit(x, y, initial_epoch=4, epochs=7, callbacks=[Report(), cutter], **options)
         return {
             "least": min(history["val_loss"]),
             "sum": model.predict(x, verbose=0).std(),
             "work": len(begun),
         }
 
-    whole, work = swept(train, "val_loss", {"plain": [2], "stopping": [3, 1000], "twice": [3]}, 1000)
-    assert (work["plain", 2], work["stopping", 1000], len(whole["twice"].history)) == (2, 0, 6)
+    whole, work = swept(train, "val_loss", {"plain": [2], "stopping": [3, 1000], "twice": [3, 6]}, 1000)
+    assert (work["plain", 2], work["stopping", 1000], len(whole["twice"].history)) == (2, 0, 7)
+    assert (work["twice", 6], whole["twice"].restore().name) == (1, "keras-fit2")
     assert len(whole["stopping"].history) < 30
     assert (whole["plain"].restore() / "model.weights.h5").is_file()
 
@@ -306,6 +352,7 @@ def test_transformers():
                 "eval_strategy": "epoch",
                 "save_strategy": "epoch",
                 "load_best_model_at_end": True,
+                "metric_for_best_model": "worth",
                 "num_train_epochs": 9,
             },
         }[case]
@@ -314,7 +361,12 @@ def test_transformers():
         )
         callbacks = [Report(), Cutter(), *[hf.EarlyStoppingCallback(2, 10)] * (case == "best")]
         trainer = hf.Trainer(
-            model, arguments, train_dataset=data, eval_dataset=validation, callbacks=callbacks
+            model,
+            arguments,
+            train_dataset=data,
+            eval_dataset=validation,
+            callbacks=callbacks,
+            compute_metrics=lambda _: {"worth": -trainer.state.global_step},
         )
         trainer.train()
         cut_here(cut == 1000)
@@ -322,10 +374,15 @@ def test_transformers():
         trainer.evaluate(data[8:])
         return {"own": own, "work": len(done)}
 
-    ignored = ("runtime", "per_second", "train_loss", "total_flos")
-    whole, work = swept(train, "eval_loss", {"steps": [3, 1000], "best": [9]}, 1000, ignored)
+    ignored = ("worth", "runtime", "per_second", "train_loss", "total_flos")
+    whole, work = swept(train, "eval_loss", {"steps": [3, 1000], "best": [9, 1000]}, 1000, ignored)
     assert (work["steps", 3], work["steps", 1000], work["best", 9]) == (5, 0, 4)
-    assert [len(each.history) for each in whole.values()] == [4, 3]
+    assert [len(each.history) for each in whole.values()] == [4, 4]
+    assert (
+        whole["best"].history[-1]["eval_loss"]
+        == whole["best"].history[0]["eval_loss"]
+        == whole["best"].metrics["own"]
+    )
     for trial in whole.values():
         assert trial.metrics["eval_loss"] == trial.metrics["own"] != trial.metrics["other_eval_loss"]
     assert (whole["best"].restore() / "model.safetensors").is_file()

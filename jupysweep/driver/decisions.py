@@ -194,7 +194,7 @@ def _missing(name: str, given: list[str], is_command: bool) -> str:
             did_you_mean(name, given)
             or " Name one of those to minimize or maximize, and run the sweep again."
         )
-    how = f'Print a line such as "{name}: 0.12"' if is_command else "Return it"
+    how = f'Print a line such as "{name}: 0.12"' if is_command else "Return it, give your framework a Report"
     return f"The trial ended with no metric {name!r}. {how}, or call js.report({{{name!r}: …}})."
 
 

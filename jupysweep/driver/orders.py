@@ -150,6 +150,7 @@ def call_of(definition: Definition, trial: TrialRecord, judged: bool) -> Call:
         "returns": objective.returns,
         "pruning": judged,
         "score": definition.score,
+        "until": trial.lineage["until"] if trial.lineage else None,
     }
 
 

@@ -53,6 +53,7 @@ class Call(TypedDict):
     returns: list[str] | None
     pruning: bool  # Whether a report waits for its verdict.
     score: str
+    until: int | None  # Under PBT, it is stopped at the first checkpoint from this step on.
 
 
 class Script(TypedDict):
@@ -355,6 +356,7 @@ class Metrics(_Request):
     source: NotRequired[str]  # The folder that the draft is a copy of.
     at: NotRequired[Json]
     advisory: NotRequired[bool]
+    models: NotRequired[int]  # It is from a `Report`, and so many models have given the objective.
     logged: NotRequired[Source]  # To another library. It is a step only if it has the objective, as in W&B.
 
 

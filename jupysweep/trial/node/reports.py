@@ -29,11 +29,13 @@ class Reports:
         self._checked = False
         self.summary: Json = {}  # Results that came outside its steps, and after the last of their names.
         self._owners: dict[str, int] = {}  # For each name, the first among SOURCES that has given it.
+        self._own: set[str] = set()  # The names that it has given `js.report`.
+        self._models = 0
         self._values: list[float] = []  # The objective's first two, from its owner.
 
     def summarized(self, row: Json) -> None:
         """What it has reported itself stands."""
-        self.summary |= {name: value for name, value in row.items() if self._owners.get(name) != 0}
+        self.summary |= {name: value for name, value in row.items() if name not in self._own}
 
     def reported(self, metrics: Metrics, address: str) -> Report | None:
         """None if other sources give all that it has."""
@@ -46,7 +48,9 @@ class Reports:
         ):
             return None
         self._owners |= dict.fromkeys(row, rank)
+        self._own.update(() if metrics.keys() & {"logged", "models"} else row)
         step, judged = metrics["step"], self._objective in row
+        self._models = metrics.get("models", 0) if judged else self._models
         if judged and before not in (None, rank):
             if self._values == [row[self._objective]] and step in (None, self._steps.last):
                 del row[self._objective]  # Its first value has come by another way already.
@@ -73,6 +77,22 @@ class Reports:
         if self.summary:
             self.summary = {name: value for name, value in self.summary.items() if name not in row}
         return report
+
+    def completed(self, returned: Json) -> Outcome:
+        result = self.summary | returned
+        if self._models > 1 and self._objective not in returned:
+            error = (
+                f"The trial trained {self._models} models that each reported {self._objective!r}, so no one report is "
+                "its result. Return or report the value that counts, such as their mean; or use repeats= for folds."
+            )
+            return Mistake(error).outcome
+        if self._command and self._command.is_scraped:
+            return {
+                "state": "complete",
+                "result": self._command.rest | result,
+                "printed": self._command.printed_names,
+            }
+        return {"state": "complete", "result": result}
 
     def printed(self, address: str, ended: bool, well: bool) -> list[Report]:
         """New reports from a command's output."""

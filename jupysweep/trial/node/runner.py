@@ -491,11 +491,4 @@ class _Runner:
             return first | {"error": self._command.redacted(first["error"])} if self._command else first
         if states != {"complete"} or not self._ranks[0].outcome:
             return {"state": "pruned" if "pruned" in states else "terminated"}
-        result = self._reports.summary | self._ranks[0].outcome["result"]
-        if self._command and self._command.is_scraped:
-            return {
-                "state": "complete",
-                "result": self._command.rest | result,
-                "printed": self._command.printed_names,
-            }
-        return {"state": "complete", "result": result}
+        return self._reports.completed(self._ranks[0].outcome["result"])

@@ -66,12 +66,16 @@ def report(
 
     Raises a `BaseException` when the trial must end: do not catch it.
     """
-    line = channel()
-    if line is None:
-        return
+    if line := channel():
+        name = line.context["metrics"][0]
+        given = {} if metrics is None else metrics if isinstance(metrics, Mapping) else {name: metrics}
+        send(line, {**given, **more}, step, checkpoint, {})
+
+
+def send(line: Channel, given: Mapping[str, Any], step: int | None, checkpoint: Any, more: Any) -> None:
+    """`more` has further fields of the message."""
     objectives = line.context["metrics"]
-    given = {} if metrics is None else metrics if isinstance(metrics, Mapping) else {objectives[0]: metrics}
-    row = read_metrics({**given, **more}, objectives)
+    row = read_metrics(given, objectives)
     step = row.pop("step", None) if step is None else step
     message: Metrics = {
         "op": "metrics",
@@ -85,7 +89,7 @@ def report(
         message["draft"] = checkpoints.draft(checkpoint, *where) if line.rank == 0 else ""
         if isinstance(checkpoint, Path) and checkpoint.is_dir():
             message["source"] = os.path.abspath(checkpoint)
-    verdict = line.report(message)
+    verdict = line.report(message | more)
     if verdict.get("checkpoint"):
         line.context["restore"] = verdict["checkpoint"]
 

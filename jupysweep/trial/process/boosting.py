@@ -4,6 +4,7 @@ A resumed fit runs its loop from the first round, so that early stopping and oth
 that the checkpoint has are skipped, and only their scores are given again.
 """
 
+import math
 import time
 from typing import Any
 
@@ -35,7 +36,7 @@ class Rounds:
         self._began = time.monotonic() - self._before.get("seconds", 0)
         self._save_at, self._rung = time.monotonic() + SAVE_EVERY_S, 1
         self._held: Json | None = None
-        self._best = self._before.get("best", float("inf"))
+        self._best = self._before.get("best", math.inf)
 
     def skips(self, is_random: bool) -> bool:
         """Neither library saves its random state. Where that matters, a short fit is done again, which is exact."""
@@ -53,17 +54,17 @@ class Rounds:
         if row is None:
             return
         context = self._fit.context
-        value = context["signs"][0] * row.get(context["metrics"][0], float("nan"))
+        value = context["signs"][0] * row.get(context["metrics"][0], math.nan)
         is_best, self._best = value < self._best and context["score"] == "best", min(self._best, value)
         while self._rung < step:
             self._rung *= ETA
-        is_rung = context["pruning"] and step == self._rung  # Where it may be paused.
-        if not (self._saves and (is_last or is_best or is_rung or time.monotonic() > self._save_at)):
+        may_pause = (context["pruning"] and step == self._rung) or step >= (context["until"] or math.inf)
+        if not (self._saves and (is_last or is_best or may_pause or time.monotonic() > self._save_at)):
             self._fit.report(row, step)
             return
         began = time.monotonic()
         about = {"seconds": began - self._began, "params": context["params"], "best": self._best}
-        booster.sweep_rounds = about | {"scores": self.scores}
+        booster.sweep_rounds = about | {"scores": self.scores, "fit": self._fit.number}
         try:
             self._fit.report(row, step, booster)
         finally:

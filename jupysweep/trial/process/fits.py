@@ -4,20 +4,27 @@ from __future__ import annotations
 
 import base64
 import contextlib
+import itertools
+import os
 import pickle
 import random
+import re
 import shutil
 import sys
+import weakref
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
 from jupysweep.errors import BadInput
 from jupysweep.spec.values import Json
-from jupysweep.trial.process import api
+from jupysweep.trial.process import api, checkpoints
 from jupysweep.trial.site.channel import Channel, channel
 
-_fits = 0  # In this process, which is one attempt.
+# In this process, which is one attempt.
+_numbers = itertools.count(1)
+_models: weakref.WeakKeyDictionary[Any, int] = weakref.WeakKeyDictionary()  # Each with its first fit.
+_scored: set[int] = set()  # Those that have given the objective.
 
 
 class Reporting:
@@ -30,34 +37,50 @@ class Reporting:
         super().__init__()
         self._names, self._checkpoint = [metrics] if isinstance(metrics, str) else metrics, checkpoint
 
-    def begin(self) -> Fit | None:
-        """None outside a sweep."""
+    def begin(self, model: Any = None) -> Fit | None:
+        """None outside a sweep. A `model` that is given may be one that an earlier fit has trained."""
         line = channel()
-        return Fit(line, self._names, self._checkpoint) if line else None
+        return Fit(line, self._names, self._checkpoint, model) if line else None
 
 
 class Fit:
-    """Only a trial's first is checkpointed. The steps of the others count on from its last.
+    """The steps of a trial's fits count on from each other's.
+
+    Each one's last checkpoint is copied to fits/ in the trial's folder as the next begins. So a trial that resumes a
+    later fit passes through the earlier ones at once, and does not report them again.
 
     Attributes:
-        saved: The item of the checkpoint that the trial has, if this fit may go on from it.
+        saved: The item of the checkpoint that it goes on from.
+        suffix: For the names of its checkpoints.
     """
 
-    def __init__(self, line: Channel, names: Sequence[str] | None, checkpoint: bool) -> None:
-        global _fits
-        _fits += 1
-        self._line, self._names, self.context = line, names, line.context
-        self._is_first = _fits == 1
-        self.saves = checkpoint and self._is_first
-        self.saved = api.saved(line) if self.saves else None
+    def __init__(self, line: Channel, names: Sequence[str] | None, checkpoint: bool, model: Any) -> None:
+        self._line, self._names, self.context, self.number = line, names, line.context, next(_numbers)
+        self._model = self.number if model is None else _models.setdefault(model, self.number)
+        self.suffix = f"-fit{self.number}" * (self.number > 1)
+        latest = api.saved(line) if checkpoint else None
+        made_by = _fit_of(latest) if latest else 0
+        self._is_past = made_by > self.number
+        self.saves, copies = checkpoint and not self._is_past, Path(self.context["dir"], "fits")
+        self.saved = latest if made_by == self.number else None
+        if self._is_past:
+            self.saved = next(copies.glob(f"{self.number}/*"), None)
+        elif latest and made_by < self.number and line.rank == 0 and not (copies / str(made_by)).exists():
+            os.rename(Path(checkpoints.draft(latest, str(copies), 0)).parent, copies / str(made_by))
 
-    def report(self, values: Json, step: int | None = None, checkpoint: Any = None) -> None:
+    def report(
+        self, values: Json, step: int | None = None, checkpoint: Any = None, is_judged: bool = True
+    ) -> None:
+        if self._is_past:
+            return
         if missing := [name for name in self._names or () if name not in values]:
             raise BadInput(
                 f"Report was given {missing[0]!r}, and the training gives only {', '.join(values)}."
             )
         row = {name: values[name] for name in self._names or values if name != "step"}
-        api.report(row, step=step if self._is_first else None, checkpoint=checkpoint)
+        _scored.update([self._model] * (self.context["metrics"][0] in row))
+        more: Json = {"models": len(_scored)} | ({} if is_judged else {"advisory": True})
+        api.send(self._line, row, step if self.number == 1 else None, checkpoint, more)
 
     @contextlib.contextmanager
     def scratch(self) -> Iterator[Path]:
@@ -69,6 +92,12 @@ class Fit:
         finally:
             if self._line.rank == 0:
                 shutil.rmtree(folder, ignore_errors=True)
+
+
+def _fit_of(item: Path) -> int:
+    if item.name == checkpoints.PICKLED and not {"xgboost", "lightgbm"}.isdisjoint(sys.modules):
+        return int(getattr(checkpoints.load(item), "sweep_rounds", {}).get("fit", 1))
+    return int(match[1]) if (match := re.search(r"-fit(\d+)", item.name)) else 1
 
 
 def random_states() -> str:
@@ -98,7 +127,7 @@ def optimizer_settings(groups: list[Json]) -> list[Json]:
 
 
 def apply_changes(groups: list[Json], inherited: list[Json], own: list[Json], schedulers: list[Any]) -> None:
-    """Restoring a torch optimizer restores its settings, which would undo what PBT has changed.
+    """Restoring a torch optimizer or scheduler restores its settings, which would undo what PBT has changed.
 
     Args:
         inherited: Its settings as the code of the checkpoint's trial first made them; and `own`, as this one's did.

@@ -107,7 +107,7 @@ def _hear_lightning(module: Any) -> None:
             if trainer.state.fn != "fit":
                 summarize(metrics) if metrics else None
             elif metrics:
-                log("trainer", {"epoch": trainer.current_epoch, **metrics}, trainer.global_step)
+                log("trainer", metrics, trainer.global_step)
         finally:
             original(connector, metrics, step)
 
