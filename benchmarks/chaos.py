@@ -47,7 +47,11 @@ def strike(fault, kind, sweep, lab, rng):
     if kind == "trial":
         # Only a row of the attempt that is running now names a process that is still this sweep's.
         attempts = (sweep._store.state.trials[number].attempts[-1] for number in sweep._store.state.running)
-        pids = [attempt.rows[-1]["pid"] for attempt in attempts if pids and 0 < len(attempt.rows) < STEPS]
+        pids = [
+            next(each.reports.read(0, 1))["row"]["pid"]
+            for each in attempts
+            if pids and 0 < len(each.reports) < STEPS
+        ]
     with contextlib.suppress(psutil.NoSuchProcess, IndexError):
         process = psutil.Process(rng.choice(pids))
         process.send_signal(signal.SIGKILL if fault == "kill" else signal.SIGSTOP)

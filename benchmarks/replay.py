@@ -41,7 +41,8 @@ class Replay:
 
     def end(self, trial, how, value):
         entry = {"op": "end", **self._about(trial), "state": how, "cause": how, "metrics": {"value": value}}
-        self.state.apply(entry | {"reports": len(trial.attempts[-1].rows), **ABOUT})
+        entry |= {"trend": trial.tally.trend} if trial.length > 4 else {}
+        self.state.apply(entry | {"reports": len(trial.attempts[-1].reports), **ABOUT})
         if tell := self.policy.tell(trial):
             tell()
 
@@ -51,7 +52,7 @@ class Replay:
     def _claim(self, number, attempt, start):
         code = self.state.definition.objective.version
         claim = {"op": "claim", "trial": number, "attempt": attempt, "code": code, "epoch": self.state.epoch}
-        self.state.apply(claim | {"hosts": ["h"], "devices": [[]], **ABOUT, **start})
+        self.state.apply(claim | {"hosts": ["h"], "devices": [[]], "gpus": 0, "cpus": 1, **ABOUT, **start})
         self._log(self.state.trials[number], op="note", kind="run", key="restores", value=True)
 
     def _log(self, trial, **fact):

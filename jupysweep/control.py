@@ -16,8 +16,11 @@ from jupysweep.record.state import State
 from jupysweep.record.store import Store
 from jupysweep.spec.definition import read_note
 from jupysweep.spec.places import Place, read_place
+from jupysweep.spec.resources import Resources
 from jupysweep.spec.values import flag, whole
 from jupysweep.spec.where import Where
+from jupysweep.views import advice
+from jupysweep.views.advice import Advice
 from jupysweep.views.summary import pareto_front
 from jupysweep.views.view import SweepView
 
@@ -154,12 +157,28 @@ class Control:
         self._steer(lambda state: steering.keep_results(state, code))
 
     def update(
-        self, *, space: Any = _KEEP, trials: int | None = _KEEP, concurrency: int | None = _KEEP
+        self,
+        *,
+        space: Any = _KEEP,
+        trials: int | None = _KEEP,
+        concurrency: int | None = _KEEP,
+        gpu_hours: float | None = _KEEP,
+        cpu_hours: float | None = _KEEP,
+        resources: Resources | None = _KEEP,
     ) -> None:
         """Change the sweep and keep its history. None lifts a limit."""
-        given = {"space": space, "trials": trials, "concurrency": concurrency}
+        given = {"space": space, "trials": trials, "concurrency": concurrency, "resources": resources}
+        given |= {"gpu_hours": gpu_hours, "cpu_hours": cpu_hours}
         given = {name: value for name, value in given.items() if value is not _KEEP}
         self._steer_with_code(lambda state, pickles: steering.update(state, given, pickles))
+
+    @property
+    def advice(self) -> list[Advice]:
+        """What an expert would say on seeing this sweep."""
+        with self.view.reading() as state:
+            return advice.on(
+                state, self.view.summary().status == "finished", self.update, lambda: self.confirm(repeats=10)
+            )
 
     @property
     def note(self) -> str | None:

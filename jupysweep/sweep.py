@@ -78,7 +78,9 @@ class Sweep(Control):
         score: Whether a trial's result is its "last" report, or its "best".
         repeats: Values to run each point with, as in `{"fold": range(5)}`. A number is that many seeds.
         where: A function of the dict of parameters, or an expression. A point that it refuses is never tried.
+        gpu_hours: No trial starts once this much has been allocated, over all starts; so with `cpu_hours`.
         note: Free text, shown in lists.
+        notify: A command that is run once when the sweep finishes or fails. It reads the summary.
     """
 
     _goals: list[str]  # In the order in which they were written, which is that of a returned tuple.
@@ -109,7 +111,10 @@ class Sweep(Control):
         repeats: int | Mapping[str, Sequence[Any]] | None = None,
         where: Callable[[Json], Any] | str | None = None,
         warm_start: Any = None,
+        gpu_hours: float | None = None,
+        cpu_hours: float | None = None,
         note: str | None = None,
+        notify: str | Sequence[str] | None = None,
     ) -> None:
         if "JUPYSWEEP_LOADING" in os.environ:
             raise BadInput(
@@ -135,7 +140,10 @@ class Sweep(Control):
             score=score,
             repeats=repeats,
             where=where,
+            gpu_hours=gpu_hours,
+            cpu_hours=cpu_hours,
             note=note,
+            notify=notify,
             warm=_warm(warm_start, root, space, learnt),
         )
         super().__init__(define(default_root(root), name, given, pickles | learnt), objective)

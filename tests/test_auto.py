@@ -82,7 +82,7 @@ def trained(curve, count, **settings):
         trial = (
             sweep.state.trials[number] if isinstance(number, int) else sweep.begin({"x": float(number[0])})
         )
-        for step in range(len(trial.history) + 1, 21):
+        for step in range(trial.length + 1, 21):
             if not sweep.report(trial.number, step, curve(trial.params["x"], step), step == 20, 0):
                 break
     return sweep.state
@@ -98,7 +98,7 @@ def test_slow_starters_that_win_are_found_and_sound_rungs_still_cut():
 
     assert best("auto") > 0.75 > best("asha")
     state = trained(lambda x, step: x + 1 / step, 150, sampler="random", pruner="auto", seed=0)
-    assert sum(len(trial.history) for trial in state.trials) < 150 * 20 / 4
+    assert sum(trial.length for trial in state.trials) < 150 * 20 / 4
     assert state.best.params["x"] == min(trial.params["x"] for trial in state.trials)
 
 

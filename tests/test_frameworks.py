@@ -205,7 +205,7 @@ def test_a_changed_setting_of_a_scheduler_outlasts_the_restore():
         [{"lr": lr, "initial_lr": lr}, {"gamma": g, "last_epoch": 0}] for lr, g in ((0.1, 0.5), (0.2, 0.9))
     )
     apply_changes(restored, inherited, own, [])
-    assert restored == [{"lr": 0.1, "initial_lr": 0.2}, {"gamma": 0.9, "last_epoch": 1}]
+    assert restored == [{"lr": pytest.approx(0.1), "initial_lr": 0.2}, {"gamma": 0.9, "last_epoch": 1}]
 
 
 @pytest.mark.torch

@@ -22,7 +22,7 @@ SEARCHES = {
 
 
 def steps(trial):
-    return [row["step"] for row in trial.history]
+    return [row["step"] for row in trial.rows()]
 
 
 def check(world):
@@ -35,7 +35,7 @@ def check(world):
     for trial in state.trials:
         assert all(attempt.end for attempt in trial.attempts[:-1])
         assert trial.owner in (None, *state.present)
-        assert steps(trial) == list(range(1, len(trial.history) + 1))
+        assert steps(trial) == list(range(1, trial.length + 1))
         assert not trial.restart[1] or trial.restart[1] in world.checkpoints
 
 
@@ -97,8 +97,8 @@ def test_no_order_of_faults_loses_or_doubles_work(search):
                 break
         state = Reader(world).state
         assert (state.outcome, len(state.trials)) == ("finished", TRIALS), seed
-        assert [(t.state, t.history) for t in state.trials] == [
-            (t.state, t.history) for t in world.state.trials
+        assert [(t.state, list(t.rows())) for t in state.trials] == [
+            (t.state, list(t.rows())) for t in world.state.trials
         ]
         ends = collections.Counter(
             (e["trial"], e["attempt"]) for each in world.ledger for e in each if e["op"] == "end"

@@ -12,6 +12,7 @@ from jupysweep.record import store
 @pytest.mark.parametrize("harm", ["none", "removed", "cut short", "alone"])
 def test_packs_and_single_files_give_the_same_state(monkeypatch, harm):
     monkeypatch.setattr(store, "PACK", 4)
+    monkeypatch.setattr("jupysweep.record.layout.PACK", 4)
     sweep = js.Sweep(square, {"x": js.uniform(0, 1)}, name="s")
     for x in range(10):
         js.open("s").enqueue({"x": x})

@@ -8,7 +8,7 @@ from rigs.simulation import World
 from support import cli, until, write
 
 import jupysweep as js
-from jupysweep.record.scoring import Goal
+from jupysweep.record.scoring import Tally
 from jupysweep.spec.policies import Rungs
 
 
@@ -46,7 +46,10 @@ def test_a_best_step_with_no_checkpoint_says_so():
 def test_which_metrics_belong_to_the_best_step():
     rows = [{"step": 1, "value": 2, "a": 1}, {"step": 2, "value": 1}, {"step": 2, "a": 2}]
     rows += [{"step": 3, "value": 3, "a": 3, "late": 1}, {"step": 4, "test": 9, "a": 4}]
-    assert Goal().metrics(rows, Goal().best_row(rows)) == {"value": 1, "a": 2, "test": 9}
+    tally = Tally("value", 1)
+    for row in rows:
+        tally.add({"row": row})
+    assert tally.metrics(at_best=True) == {"value": 1, "a": 2, "test": 9}
 
 
 @pytest.mark.parametrize(

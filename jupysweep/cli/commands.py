@@ -284,7 +284,7 @@ def run_to_end(sweep: Sweep, place: Place | None, detach: bool) -> None:
     sweep.start(place, detach=detach)
     joins = joins or sweep.view.folder.mirror is not None
     definition = sweep.view.definition
-    if not (sweep.view.summary().total or definition.timeout or definition.target is not None):
+    if not (sweep.view.summary().total or definition.is_limited):
         print(f"{sweep.name} has no --trials or --timeout, so it runs until it is stopped.", file=sys.stderr)
     if detach or (sweep.started_on and not sweep.started_on.waits):
         print(f"{sweep.name} is {sweep.status}. Follow it with: jupysweep status {handle}")

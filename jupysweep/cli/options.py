@@ -35,6 +35,8 @@ SWEEP = [
     _option("--maximize", "METRIC", "A metric to maximize. Repeat it for several.", multiple=True),
     _option("--trials", "N", "The total number of trials."),
     _option("--timeout", "TIME", "Start no trial after this long, such as 2h."),
+    _option("--gpu-hours", "X", "Start no trial once this many GPU-hours have been allocated."),
+    _option("--cpu-hours", "X", "The same for CPUs."),
     _option("--target", "X", "Start no trial once one is this good."),
     _option("--sampler", "NAME", f"{', '.join(SAMPLERS)}, or pbt(POPULATION,INTERVAL,STEPS). [default: tpe]"),
     _option("--pruner", "NAME", f"{', '.join(PRUNERS)}, or none."),
@@ -52,6 +54,9 @@ SWEEP = [
     _option("--where", "EXPRESSION", 'Try only points that meet this, such as "width % heads == 0".'),
     _option("--warm-start", "SWEEP", "An earlier sweep to learn from. Repeat it.", multiple=True),
     _option("--note", "TEXT", "A note, shown in lists."),
+    _option(
+        "--notify", "COMMAND", "Run this when the sweep finishes or fails, with the summary as its input."
+    ),
     _option("--outputs", "PATH", "A file or folder that each trial has to itself. Repeat it.", multiple=True),
     _option("--no-snapshot", None, "Run the project's live files, and not a frozen copy."),
 ]

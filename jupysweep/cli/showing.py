@@ -78,11 +78,12 @@ def print_list(as_json: bool) -> None:
 
 
 def print_status(sweep: Sweep, as_json: bool) -> None:
-    summary, trials, best = sweep.view.summary(), sweep.trials, sweep.best
+    summary = sweep.view.summary()
     if as_json:
+        trials, best = sweep.trials, sweep.best
         about: Json = {"name": sweep.name, "status": summary.status, "problems": summary.problems}
         results: Json = {"best": best and best.to_json(), "trials": [trial.to_json() for trial in trials]}
-        about |= {"note": sweep.note}
+        about |= {"note": sweep.note, "advice": [{"kind": a.kind, "text": a.text} for a in sweep.advice]}
         results["candidates"] = (
             [each.to_json() for each in sweep.candidates] if sweep.view.definition.repeats else []
         )
@@ -92,13 +93,16 @@ def print_status(sweep: Sweep, as_json: bool) -> None:
     print(printable(sweep.note)) if sweep.note else None
     for problem in summary.problems:
         print(f"\n{printable(problem)}")
+    for each in sweep.advice:
+        print(f"\nAdvice: {printable(each.text)}" + (f" {each.fix}." if each.fix else ""))
     for job in sweep.jobs:
         if job["state"] != "ended":
             print(f"job {job['id']}: {job['state']} {job.get('hosts') or job.get('reason') or ''}")
-    if trials:
-        console = Console()
-        silences = {trial.number: trial.silent_s or 0 for trial in trials if trial.state == "running"}
-        with sweep.view.reading() as state:
+    console = Console()
+    with sweep.view.reading() as state:
+        running = sweep.view.trials(state.trials[number] for number in state.running)
+        silences = {trial.number: trial.silent_s or 0 for trial in running if trial.state == "running"}
+        if state.trials:
             if state.repeated and state.best:
                 console.print("", plain_grid(*candidate_rows(state, 5)))
             console.print("", trial_grid(state, summary, 10, console.width, silences))

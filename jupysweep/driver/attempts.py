@@ -15,6 +15,7 @@ from jupysweep.record.trials import TrialRecord
 from jupysweep.record.versions import differing, version_name
 from jupysweep.search.policy import Policy
 from jupysweep.trial import protocol
+from jupysweep.trial.node.usage import noted, of_nodes
 from jupysweep.trial.protocol import Answer, Order, Outcome, ToRunner
 
 MAX_USES = 50  # In an end. The rest are only in the log.
@@ -83,7 +84,7 @@ class RunningAttempt:
 
     @property
     def has_reports(self) -> bool:
-        return bool(self._record.rows)
+        return bool(self._record.reports)
 
     def terminate(self, why: str | None, gently: bool = False) -> None:
         self.told = self.told or why
@@ -159,7 +160,7 @@ class RunningAttempt:
             "op": "report",
             **self._about,
             "row": report["row"],
-        }  # In this order, for `Store._parse`.
+        }  # In this order, for `record.reports.KEY`.
         for key in ("checkpoint", "kept", "at"):
             if key in report:
                 fact[key] = report[key]
@@ -363,6 +364,10 @@ class RunningAttempt:
             self._out.log(*self._late_rows)
             self._late_rows = []
         end = decisions.ending(self._state, self.trial, self.told, outcome, self._began_fresh)
+        usages = [each["usage"] for each in self._outcomes.values() if "usage" in each]
+        end["usage"] = of_nodes(usages or noted(self._record.notes.get("run", {}))) | {
+            "seconds": round(now - self._began_at, 3)
+        }
         written = {path for kind, path in self._files if kind in ("wrote", "rewrote")}
         if used := [[kind, path, digest] for (kind, path), digest in self._files.items() if path in written]:
             # It may have failed because another trial removed or overwrote one.

@@ -45,7 +45,7 @@ def must_move(left_s: float, checkpoint_gap_s: float) -> bool:
 
 
 def outgrew_a_job(trial: TrialRecord) -> bool:
-    return trial.cause == "walltime" and not trial.attempts[-1].checkpoints
+    return trial.cause == "walltime" and not trial.attempts[-1].last_checkpoint()
 
 
 def combine(outcomes: list[Outcome]) -> Outcome:
@@ -87,7 +87,7 @@ def ending(
     definition, attempt = state.definition, trial.attempts[-1]
     best, result = trial.best(), outcome.get("result", {})
     if best:  # What it returns or sums up is often just its last report again.
-        last = {name: value for row in trial.history for name, value in row.items()}
+        last = trial.tally.last
         result = {k: v for k, v in result.items() if k not in last or not _is_repeat(v, last[k])}
     metrics = trial.metrics | result
     how: str = outcome["state"]
@@ -101,17 +101,19 @@ def ending(
         about = End(
             op="end", trial=trial.number, attempt=len(trial.attempts) - 1, state=new, cause=why, saved=False
         )
-        about["saved"] = bool(attempt.checkpoints)
+        about["saved"] = bool(attempt.last_checkpoint())
         if new != "waiting":
-            about.update({"metrics": metrics, "reports": len(attempt.rows)})
+            about.update({"metrics": metrics, "reports": len(attempt.reports)})
         if new != "waiting" and best:
             about.update({"best_step": best[0], "best": best[1]} if best[1] else {"best_step": best[0]})
         if new == "complete" and trial.first is trial and trial.attempts[0].claim.get("holds"):
             about["releases"] = True
         if why == "lost":  # Its driver may be about to commit another checkpoint, and delete the one before.
             about.pop("reports", None)
-        if new == "complete" and attempt.rows:
-            about["last_step"] = attempt.rows[-1]["step"]
+        if new != "waiting" and (step := attempt.last_step()) is not None:
+            about["last_step"] = step
+        if new == "complete" and len(trend := trial.tally.trend) > 4:
+            about["trend"] = trend
         return about
 
     def failure(error: str, why: str = "failed") -> End:
@@ -142,13 +144,13 @@ def ending(
     words = outcome.get("words", "")
     if cause == "memory":
         return failure(f"The trial was killed: {words}\n{MORE_MEMORY}")
-    if cause == "walltime" and began_fresh and not attempt.checkpoints:
+    if cause == "walltime" and began_fresh and not attempt.last_checkpoint():
         error = (
             f"The trial had a whole job to itself, and neither finished nor made a checkpoint: {words}. "
             "Raise walltime=, or pass checkpoint= to js.report() and go on from js.restore()."
         )
         return failure(error, cause)
-    if cause == "lost" and (0 if attempt.checkpoints else trial.losses) + 1 >= MAX_LOSSES:
+    if cause == "lost" and (0 if attempt.last_checkpoint() else trial.losses) + 1 >= MAX_LOSSES:
         error = f"The trial lost its worker {MAX_LOSSES} times with no new checkpoint, and may be the cause. Last,"
         return failure(f"{error} {words}", cause)
     return end("waiting", cause) | {"words": words} if words else end("waiting", cause)

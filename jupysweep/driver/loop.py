@@ -20,6 +20,7 @@ from jupysweep.driver import instructions as do
 from jupysweep.driver.background import BackgroundThread
 from jupysweep.driver.executors.base import Executor, failure
 from jupysweep.driver.machine import Machine
+from jupysweep.driver.notifying import notify
 from jupysweep.driver.orders import Home
 from jupysweep.driver.starting import AgentScope
 from jupysweep.record import checkpoints, layout, presence
@@ -75,7 +76,9 @@ class Driver:
             # Its last facts may not fit on the disk. Its attempts end where the folder says that they were.
             departure = Departure(outcome="failed", error=failure(error).error)
             patient(self._reserve.unlink)(missing_ok=True)
-            Store(folder).publish(lambda state: decisions.death_entries(state, self._name, departure))
+            store = Store(folder)
+            store.publish(lambda state: decisions.death_entries(state, self._name, departure))
+            notify(store, departure)
             return departure
 
     def _policy_for(self, state: State) -> Policy:
@@ -121,6 +124,8 @@ class Driver:
                     self._handle(event)
         self._store.log.flush(sync=False)
         patient(self._reserve.unlink)(missing_ok=True)
+        if notice := notify(self._store, self._machine.departure or {}):
+            self._handle(Noted(notice))
         self._handle(Noted({"op": "alive", "time": time.time()}))
         self._handle(ev.ExecutorClosed())
         self.launched = self._machine.starter.launched
@@ -131,7 +136,7 @@ class Driver:
         state = self._store.state
         self._dead_drivers.stalls.is_recent()
         self._store.log.beat(presence.HEARTBEAT_S)
-        if self._is_due("alive", 60):
+        if self._is_due("alive", 10 if state.definition.gpu_hours or state.definition.cpu_hours else 60):
             self._handle(Noted({"op": "alive", "time": time.time()}))
         if len(state.present) > 1 and self._is_due("dead drivers", max(1, len(state.present) / 8)):
             self._name_the_dead()

@@ -258,7 +258,7 @@ class Machine:
     def _set_aside(self) -> bool:
         state = self._state
         running = (state.trials[number].attempts[-1] for number in state.running)
-        entry = state.hardware.suspect(each.claim for each in running if each.rows)
+        entry = state.hardware.suspect(each.claim for each in running if each.reports)
         return entry is not None and self._name in state.present and self._append(_Append(), [entry])
 
     def _end_and_start(self, now: float) -> bool:
@@ -272,7 +272,13 @@ class Machine:
                 self._leave({"outcome": "failed", "error": error}, now)
         ends = [attempt.end(now) for attempt in self._over]
         # A trial that waits goes first, and a failure may mean that nothing does.
-        heeded = self._policy.learns or self._state.definition.target is not None
+        definition = self._state.definition
+        heeded = (
+            self._policy.learns
+            or definition.target is not None
+            or definition.gpu_hours
+            or definition.cpu_hours
+        )
         ends_first = any(
             heeded or end["state"] not in ("complete", "pruned") or end.keys() & {"halts", "code", "releases"}
             for end in ends

@@ -11,6 +11,7 @@ from jupysweep.search.draws import unit
 from jupysweep.spec import command, objects
 from jupysweep.spec.code import variables
 from jupysweep.spec.definition import Definition
+from jupysweep.spec.values import Json
 from jupysweep.trial.node.steps import position_of
 from jupysweep.trial.protocol import Call, Code, History, Order, Script
 from jupysweep.trial.site.kinds import OPTIONAL
@@ -78,6 +79,7 @@ def orders_for(home: Home, state: State, trial: TrialRecord, gang: list[Slot], j
             },
             "gang": {
                 "cpus": resources.cores,
+                "shares_gpu": 0 < resources.gpus < 1,
                 "ranks": resources.ranks,
                 "nodes": resources.nodes,
                 "node": node,
@@ -173,9 +175,12 @@ def _script(definition: Definition, trial: TrialRecord) -> Script | None:
 
 def _history(trial: TrialRecord) -> History:
     claim = trial.attempts[-1].claim
-    earlier = (
-        []
-        if claim.get("checkpoint")
-        else [(row["step"], position_of(row) | at) for row, at in trial.positions]
-    )
+    earlier = [] if claim.get("checkpoint") else _positions(trial)
     return {"last": trial.restart_step, "kept": claim.get("kept", 0), "earlier": earlier}
+
+
+def _positions(trial: TrialRecord) -> list[tuple[int, Json]]:
+    return [
+        (each["row"]["step"], position_of(each["row"]) | each.get("at", {}))
+        for each in trial.earlier_reports()
+    ]

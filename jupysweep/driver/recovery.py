@@ -8,7 +8,7 @@ import time
 from jupysweep.clusters.slurm import commands as slurm
 from jupysweep.driver.decisions import death_entries
 from jupysweep.record import presence
-from jupysweep.record.state import DriverRecord
+from jupysweep.record.drivers import DriverRecord
 from jupysweep.record.store import Store
 
 ASK_SLURM_EVERY_S = presence.LAPSE_S / 4

@@ -48,6 +48,8 @@ class Controls:
         self._limits = {
             "trials": widgets.entry("trials", "", "no limit"),
             "concurrency": widgets.entry("at-once", "", "any"),
+            "gpu_hours": widgets.entry("gpu-hours", "", "no limit"),
+            "cpu_hours": widgets.entry("cpu-hours", "", "no limit"),
         }
         self._params = widgets.classed(widgets.entry("exact"), "grow")
         self._params.description = "Exact parameters to try"
@@ -57,6 +59,8 @@ class Controls:
             widgets.row(
                 widgets.field("Trials in all", self._limits["trials"]),
                 widgets.field("At once", self._limits["concurrency"]),
+                widgets.field("GPU-hours", self._limits["gpu_hours"]),
+                widgets.field("CPU-hours", self._limits["cpu_hours"]),
                 button("Set limits", self._set_limits, "low"),
                 classes="fields",
             ),

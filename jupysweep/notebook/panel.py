@@ -67,13 +67,14 @@ class Panel:
         self.snapshots: collections.deque[Any] = collections.deque(maxlen=3)  # Display handles.
         self.waiting = False  # Whether a cell is blocked in wait().
         self._wake, self._updating = threading.Event(), threading.Lock()
-        self._paces = {"top": _Pace(0.02), "table": _Pace(0.03), "plot": _Pace(0.08)}
+        self._paces = {"top": _Pace(0.02), "table": _Pace(0.03), "plot": _Pace(0.08), "advice": _Pace(0.01)}
         self._seen: dict[str, object] = {}
         self._history = ""
         self._snapshot_at = -math.inf
         self._tab, self._loads = "history", 0
         self._title, self._notice, self._trouble = widgets.html("grow"), widgets.html(), widgets.html()
         self._standing, self._tabs = Surface(self._handle), Surface(self._handle, "grow")
+        self._advice = Surface(self._handle)
         self._plot, self._listing = Picture(self._handle), Surface(self._handle, "listing")
         self._controls = Controls(sweep, self._act, self._show_below)
         self._table = TrialTable(self._wake.set, self._handle, lambda: self._act(self._search_here))
@@ -85,6 +86,7 @@ class Panel:
         for widget in (
             self._notice,
             self._trouble,
+            self._advice,
             self._listing,
             self._controls.tab,
             self._detail.widget,
@@ -95,6 +97,7 @@ class Panel:
             widgets.style(),
             widgets.row(self._title, *self._controls.buttons),
             self._standing,
+            self._advice,
             self._trouble,
             widgets.row(self._tabs, self._metric, classes="tabs"),
             self._listing,
@@ -118,7 +121,7 @@ class Panel:
             with self._paces["top"].charge():
                 summary = self.sweep.view.summary()
             with self.sweep.view.reading(refresh=False) as state:
-                revision, epoch, begun = state.revision, state.epoch, bool(state.trials)
+                revision, epoch, begun, sizing = state.revision, state.epoch, bool(state.trials), state.sizing
             clock = time.monotonic() // CLOCK_S if summary.live or summary.status == "running" else None
             trials = revision, summary.status, clock
             looking_at = self._tab, self._metric.value, self._table.chosen, self._table.text, self._loads
@@ -128,8 +131,9 @@ class Panel:
                 ("top", self._update_top, (trials, summary.problems, self.waiting, looking_at)),
                 ("table", self._update_table, (trials, self._table.view)),
                 ("plot", self._update_plots, (trials if moving else results, looking_at)),
+                ("advice", self._update_advice, (results, sizing, clock and clock // 12)),
             ]
-            for name, work, key in parts[: 3 if plots else 2]:
+            for name, work, key in parts if plots else parts[:2]:
                 pace = self._paces[name]
                 if key != self._seen.get(name) and (not paced or clock is None or pace.is_due()):
                     with pace.charge():
@@ -188,6 +192,7 @@ class Panel:
             "sort": lambda: self._table.sort(value),
             "brush": lambda: self._brush(**value),
             "keep": lambda: self.sweep.keep_results(value),
+            "apply": lambda: self._apply(value),
             "stop": lambda: self.sweep.stop_trial(int(value)),
             "stack": lambda: self._detail.fetch_stack(int(value)),
             "rerun": lambda: self._show_below(self.sweep.rerun(int(value))),
@@ -222,6 +227,16 @@ class Panel:
         self._controls.add_work(lambda: self.sweep.update(space=space))
         more = " Raise the trials in all, under Steer, to run some." * (self.sweep.status == "finished")
         return f"New trials draw from {space}.{more}"
+
+    def _apply(self, fix: str) -> str:
+        apply, made = next((each.apply for each in self.sweep.advice if each.fix == fix), None), list[Any]()
+        if apply is None:
+            return "That advice no longer holds."
+        self._controls.add_work(lambda: made.append(apply()))
+        return self._show_below(made[0]) if made[0] else f"Done: {fix[0].lower()}{fix[1:]}."
+
+    def _update_advice(self, summary: Summary) -> None:
+        self._advice.say(markup.advice(self.sweep.advice))
 
     def _show_below(self, made: Control) -> str:
         if (widget := panel_of(made).widget) not in self._below.children:

@@ -25,6 +25,8 @@ _OF_PLACES = dict(
 )
 _NUMBERS = (
     "trials",
+    "gpu_hours",
+    "cpu_hours",
     "gpus",
     "cpus",
     "ranks",
@@ -66,9 +68,13 @@ class SettingsForm:
             "score": ("Score", widgets.menu("score", SCORES), 70),
             "repeats": ("Repeats", widgets.entry("repeats", "", "1"), 70),
             "where": ("Only where", widgets.entry("where", "", "anywhere"), 150),
+            "warm_start": ("Learn from", widgets.entry("warm-start", "", "no sweep"), 130),
+            "gpu_hours": ("GPU-hours", widgets.entry("gpu-hours", "", "no limit"), 80),
+            "cpu_hours": ("CPU-hours", widgets.entry("cpu-hours", "", "no limit"), 80),
+            "notify": ("At the end, run", widgets.entry("notify", "", "nothing"), 200),
         }
         size = {
-            "gpus": ("GPUs a trial", widgets.entry("gpus", "", "automatic"), 80),
+            "gpus": ("GPUs a trial", widgets.entry("gpus", "", "automatic"), 90),
             "cpus": ("CPUs a trial", widgets.entry("cpus", "", "1"), 80),
             "memory": ("Memory", widgets.entry("memory", "", "default"), 80),
             "ranks": ("Ranks a node", widgets.entry("ranks", "", "1"), 80),
@@ -149,6 +155,7 @@ class SettingsForm:
         rest = {name: value for name, value in rest.items() if name not in _PLACES or name in _OF_PLACES}
         rest |= {"repeats": " ".join(rest["repeats"])} if "repeats" in rest else {}
         rest |= {"include": ",".join(rest["include"])} if "include" in rest else {}
+        rest |= {"warm_start": ", ".join(rest["warm_start"])} if "warm_start" in rest else {}
         goals = [verb for verb in ("minimize", "maximize") if verb in rest]
         if len(goals) == 1:
             texts |= {"direction": goals[0], "metric": ", ".join(rest.pop(goals[0]))}
@@ -212,6 +219,9 @@ class SettingsForm:
 def _values(texts: dict[str, str], more: Json) -> Json:
     """What is typed, as the values of the command line's options."""
     values: Json = {name: read_value(text) if name in _NUMBERS else text for name, text in texts.items()}
+    values |= (
+        {"warm_start": list(map(str.strip, texts["warm_start"].split(",")))} if "warm_start" in texts else {}
+    )
     values.pop("score") if texts["score"] == "last" else None
     if "metric" in values and not more.keys() & {"minimize", "maximize"}:
         names = [name.strip().strip("'\"") for name in values["metric"].split(",")]

@@ -13,6 +13,7 @@ from jupysweep.spec.text import literal
 from jupysweep.spec.values import Json, duration_text
 from jupysweep.views import markup
 from jupysweep.views.trial import Trial, log_heading
+from jupysweep.views.usage import HEADINGS, usage_texts
 
 LOG_LINES, LOG_FILES = 100, 4
 
@@ -72,6 +73,7 @@ class TrialDetail:
         about += ["" if trial.silent_s is None else f"silent for {duration_text(int(trial.silent_s))}"]
         heading = markup.title(f"Trial {trial.number}", trial.state)
         about += ["" if trial.best_step is None else f"best at step {trial.best_step}"]
+        about += [f"{HEADINGS[name]} {words}" for name, words in usage_texts(trial.usage).items()]
         offered = {
             ("stack", "Show stack"): trial.state == "running",
             ("stop", "Stop trial"): trial.state in ("running", "waiting"),

@@ -1,6 +1,7 @@
 """How many trials a sweep has left, and how many may run now. Everything that counts trials asks here."""
 
 import math
+from typing import Any
 
 from jupysweep.record import candidates
 from jupysweep.record.state import State
@@ -30,6 +31,26 @@ def planned(state: State) -> int | None:
     return max(min(known) * len(state.definition.repeat_points), len(state.current)) if known else None
 
 
+def hours(state: State) -> dict[str, tuple[float, float]]:
+    """For "GPU" and "CPU", where there is a budget of them: the hours that are spent, and those that are allowed."""
+    found = {}
+    for name, allowed in (("GPU", state.definition.gpu_hours), ("CPU", state.definition.cpu_hours)):
+        if allowed:
+            running: dict[str, list[Any]] = {}
+            for claim in (state.trials[number].attempts[-1].claim for number in state.running):
+                running.setdefault(claim["driver"], []).append(claim)
+            each = (
+                own.allocated_s(f"{name.lower()}s", running.get(key, ()))
+                for key, own in state.drivers.items()
+            )
+            found[name] = sum(each) / 3600, allowed
+    return found
+
+
+def is_out_of_hours(state: State) -> bool:
+    return any(spent >= allowed for spent, allowed in hours(state).values())
+
+
 def most_at_once(state: State) -> float:
     """No more trials than this can ever run side by side from now on."""
     definition = state.definition
@@ -39,7 +60,7 @@ def most_at_once(state: State) -> float:
     new = max(0, min(new_trials(state), math.inf if definition.pbt else untried))
     left = (new + unclaimed) * len(definition.repeat_points) - unclaimed + unfinished
     left = min(left, definition.pbt.population) if definition.pbt else left
-    return min(left, definition.concurrency or math.inf)
+    return 0 if is_out_of_hours(state) else min(left, definition.concurrency or math.inf)
 
 
 def is_spent(state: State) -> bool:
@@ -47,7 +68,9 @@ def is_spent(state: State) -> bool:
 
 
 def is_satisfied(state: State) -> bool:
-    """Whether a trial has reached the target, or has stopped its study."""
+    """Whether a trial has reached the target or has stopped its study, or the hours are spent."""
+    if is_out_of_hours(state):
+        return True
     target = state.definition.target
     if target is None or state.best is None:
         return state.halted
@@ -70,6 +93,12 @@ def all_failed(state: State) -> bool:
 def why_hopeless(state: State, at_rest: bool = False) -> str | None:
     """Why nothing more should be spent: failures that look like a mistake, and not like bad parameters."""
     failed, works = state.failed_since_start, state.definition.objective.version in state.working_code
+    if state.definition.gpu_hours and state.current and state.current[-1].attempts:
+        claim = state.current[-1].attempts[-1].claim
+        if not (claim["gpus"] or state.definition.resources.gpus or state.definition.trials):
+            return (
+                "No trial gets a GPU here, so gpu_hours is never spent. Give Resources(gpus=1), or cpu_hours."
+            )
     mend = "Mend the cause. Then call retry_failed(), or `jupysweep retry`, and run the sweep again under its name."
     if at_rest and all_failed(state):
         last = next(trial for trial in reversed(state.current) if trial.state == "failed")

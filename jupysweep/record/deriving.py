@@ -52,7 +52,7 @@ def best_of(state: State, top: int, by: str | None) -> list[TrialRecord]:
         for t in state.current
         if t.state == "pruned" and t.first is t and is_number(t.metrics.get(name, ""))
     )
-    for trial in sorted(pruned, key=lambda t: (-len(t.history), sign * t.metrics[name])):
+    for trial in sorted(pruned, key=lambda t: (-t.length, sign * t.metrics[name])):
         if (
             key := canonical(space.flatten(trial.point).get(by))
         ) not in had:  # A slow starter has its turn too.
@@ -144,7 +144,9 @@ def rerun(store: Store, number: int, params: Any, resume: bool, seed: int, name:
     if resume and not (checkpoint and store.folder.fetch(checkpoint, True).exists()):
         raise BadInput(f"trial {number} has no checkpoint to go on from. Leave resume out.")
     start = (
-        Start(checkpoint=checkpoint, step=trial.history[kept - 1]["step"] if kept else 0) if resume else None
+        Start(checkpoint=checkpoint, step=next(trial.rows(kept - 1))["step"] if kept else 0)
+        if resume
+        else None
     )
     objective = state.versions[trial.code].objective
     if objective is None and trial.is_earlier:
@@ -246,7 +248,9 @@ def _derive(
     salt = canonical([how, (state.definition.origin or {}).get("salt"), essence(changes), queued])
     origin = said | {"seeds": _seeds_used(state), "salt": version_name(salt)} | (origin or {})
     settings = state.settings | {"objective": dataclasses.asdict(state.definition.objective)}
-    settings |= dict.fromkeys(("timeout", "target", "allowed")) | {"note": f"{how} of {source.name}"}
+    settings |= dict.fromkeys(("timeout", "target", "allowed", "gpu_hours", "cpu_hours")) | {
+        "note": f"{how} of {source.name}"
+    }
     settings |= changes | {"origin": origin}
     Definition.from_json(settings).check()
     stem = f"{source.name[:150]}-{how}" + (f"-{origin['trial']}" if "trial" in origin else "")
@@ -296,7 +300,7 @@ def _create(
 
 def _files_named(settings: Json) -> set[str]:
     objective = settings["objective"]
-    parts = [settings.get(key) or {} for key in ("sampler", "pruner", "where", "warm")]
+    parts = [settings.get(key) or {} for key in ("sampler", "pruner", "where", "warm", "notify")]
     parts += [entry for table in settings.get("objects", {}).values() for entry in table.values()]
     names = [objective["file"], objective["settings"], objective["snapshot"], *objective["packs"]]
     return set(filter(None, [*names, *(part.get("file") for part in parts)]))

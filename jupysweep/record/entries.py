@@ -122,6 +122,13 @@ class Array(_Entry):
     place: Json
 
 
+class Notify(_Entry):
+    """Its writer runs the `notify` command, so no other driver does."""
+
+    op: Literal["notify"]
+    error: str | None
+
+
 class Lineage(TypedDict):
     """Under PBT: a trial's place in the population, and the steps that it runs."""
 
@@ -180,6 +187,8 @@ class End(_Entry):
     metrics: NotRequired[Json]
     reports: NotRequired[int]
     last_step: NotRequired[int]
+    usage: NotRequired[Json]  # See `trial.node.usage`.
+    trend: NotRequired[list[float]]  # See `Tally.trend`.
     best_step: NotRequired[int]
     best: NotRequired[str]  # That step's checkpoint.
     releases: NotRequired[bool]  # Its candidate's other trials can now start, from its facts.
@@ -207,6 +216,7 @@ Entry = (
     | Join
     | Leave
     | Array
+    | Notify
     | Claim
     | End
 )

@@ -1,18 +1,61 @@
 """The drivers' logs: read each on from where it was left, and write one's own."""
 
+import collections
 import os
 import re
 import time
-from collections.abc import Iterator
 from pathlib import Path
 
 from jupysweep.disk import patient
-from jupysweep.record.facts import About, Fact
+from jupysweep.record.facts import About
+from jupysweep.record.reports import BLOCK_BYTES, KEY, START, Block, parse_lines
 from jupysweep.record.state import State
-from jupysweep.record.trials import parse_lines
 
-_CHUNK_BYTES = 1 << 22
-_REPORT = re.compile(rb'{"op":"report","trial":(\d+),"attempt":(\d+)')
+_OTHER = re.compile(rb"\n(?!" + START + rb")(.+)")
+
+
+class _Index:
+    """Tells the state where a log has each attempt's reports.
+
+    Attributes:
+        keeps_data: Whether the last block stays in memory. That saves a driver from opening the log again.
+    """
+
+    def __init__(self, path: Path, driver: str, state: State) -> None:
+        self._driver, self._state, self._block = driver, state, Block(path, 0)
+        self.keeps_data = False
+
+    def add(self, data: bytes, is_new: bool) -> None:
+        """Take in the log's next lines, and apply them if they are new to the state.
+
+        Most of a large sweep is the reports of trials that are over. Those are only counted.
+        """
+        state, driver, lined = self._state, self._driver, b"\n" + data
+        counts = collections.Counter(KEY.findall(lined))
+        abouts = {
+            key: About(trial=int(key.partition(b",")[0]), attempt=int(key.rpartition(b":")[2]))
+            for key in counts
+        }
+        if is_new:
+            restarts = b'"kept":' in data
+            needed = {key for key, about in abouts.items() if restarts or not state.is_settled(driver, about)}
+            if needed:
+                keyed = ((KEY.match(b"\n" + line), line) for line in data.splitlines())
+                lines = [line for match, line in keyed if not match or match[1] in needed]
+            else:
+                lines = _OTHER.findall(lined) if data.count(b"\n") > counts.total() else []
+            for fact in parse_lines(lines, self._block.path):
+                state.apply_fact(driver, fact)
+        block = self._block
+        if block.size >= BLOCK_BYTES:
+            block.data = None
+            self._block = block = Block(block.path, block.offset + block.size)
+        block.data = (
+            (block.data or b"") + data if self.keeps_data and len(block.data or b"") == block.size else None
+        )
+        block.size += len(data)
+        for key, about in abouts.items():
+            state.stored(driver, about, block, key, counts[key])
 
 
 class LogReader:
@@ -24,13 +67,13 @@ class LogReader:
 
     def __init__(self, path: Path, driver: str, state: State) -> None:
         self._path, self._driver, self._state = path, driver, state
+        self.index = _Index(path, driver, state)
         self._offset = self.promised = 0
         self.is_due, self.read_at = True, 0.0
 
     @patient
     def read(self) -> None:
-        for fact in self._facts():
-            self._state.apply_fact(self._driver, fact)
+        self._read_on()
         self.is_due, self.read_at = False, time.monotonic()
         self._state.damage.pop(self._driver, None)
         if self._offset < self.promised:
@@ -39,46 +82,26 @@ class LogReader:
                 "trials' histories, checkpoints and suggested parameters may not be. Restore it from a backup."
             )
 
-    def _facts(self) -> Iterator[Fact]:
+    def _read_on(self) -> None:
         try:
             log = self._path.open("rb")
         except FileNotFoundError:
             return
         with log:
             log.seek(self._offset)
-            while chunk := log.read(_CHUNK_BYTES) + log.readline():
+            while chunk := log.read(BLOCK_BYTES) + log.readline():
                 # NFS may show zeros for a page that is still on its way, and a last line may be torn.
                 whole = chunk[: chunk.partition(b"\0")[0].rfind(b"\n") + 1]
-                facts = self._parse(whole)
+                self.index.add(whole, is_new=True)
                 self._offset += len(whole)
-                yield from facts
                 if len(whole) < len(chunk):
                     return
 
-    def _parse(self, data: bytes) -> list[Fact]:
-        """The facts that are needed now. Most of a large sweep is reports that are never looked at."""
-        now: list[bytes] = []
-        places: dict[bytes, list[bytes]] = {}
-        later: list[tuple[About, list[bytes]]] = []
-        for line in data.splitlines():
-            head = line.partition(b',"row":')[0]
-            if head not in places:
-                match = _REPORT.fullmatch(head)
-                about = About(trial=int(match[1]), attempt=int(match[2])) if match else None
-                places[head] = now
-                if about and self._state.is_settled(self._driver, about):
-                    places[head] = []
-                    later.append((about, places[head]))
-            places[head].append(line)
-        facts: list[Fact] = parse_lines(now, self._path)
-        for about, lines in later:
-            self._state.shelve(self._driver, about, lines)
-        return facts
-
 
 class LogWriter:
-    def __init__(self, path: Path) -> None:
-        self._path, self._unwritten = path, bytearray()
+    def __init__(self, path: Path, driver: str, state: State) -> None:
+        self._path, self._unwritten, self._index = path, bytearray(), _Index(path, driver, state)
+        self._index.keeps_data = True
         self.size = self.synced = 0
         self.written_at = 0.0
 
@@ -98,7 +121,9 @@ class LogWriter:
                 os.fsync(log.fileno())
         self.size, self.written_at = self.size + len(self._unwritten), time.monotonic()
         self.synced = self.size if sync else self.synced
-        self._unwritten.clear()
+        data, self._unwritten = bytes(self._unwritten), bytearray()
+        for piece in re.findall(rb"(?s).{1,%d}(?<=\n)|.+?\n" % BLOCK_BYTES, data):
+            self._index.add(piece, is_new=False)
 
     @patient
     def beat(self, every_s: float) -> None:

@@ -73,7 +73,7 @@ def _merge_one(target: Store, source: Store) -> int:
     facts: list[Report] = []
     entries: list[Entry] = []
     for number, trial in enumerate(new, first):
-        facts += [{"op": "report", "trial": number, "attempt": 0, "row": row} for row in trial.history]
+        facts += [{"op": "report", "trial": number, "attempt": 0, "row": row} for row in trial.rows()]
         counts = codes[trial.code] in target.state.family
         checkpoint = _copy_files(target.folder.path / f".merge-{driver}", source, trial, number)
         claim, end = _as_one_attempt(trial, number, driver, checkpoint, shared_epoch if counts else None)
@@ -119,7 +119,7 @@ def _as_one_attempt(
     claim.update({"trial": number, "attempt": 0, "driver": driver, "params": trial.given})
     claim.update({"checkpoint": checkpoint, "origin": _origin(trial)})
     end.update({"trial": number, "attempt": 0, "state": trial.state, "metrics": trial.metrics})
-    end["reports"] = len(trial.history)
+    end["reports"] = trial.length
     end.pop("code", None)
     return claim, end
 

@@ -1,11 +1,16 @@
-"""Which of a trial's reports counts, under `score="best"`."""
+"""What a trial's reports come to, worked out as they arrive and in little memory."""
 
-import itertools
-from dataclasses import dataclass
+import math
+from dataclasses import dataclass, field
 
+from jupysweep.record.facts import Row
 from jupysweep.spec.values import Json, is_number
 
+TREND_POINTS = 20
+
 _CHECKPOINT = ""  # Stands for the names of a row that has nothing but a checkpoint.
+
+Best = tuple[int, str | None]  # A step, and its checkpoint.
 
 
 @dataclass
@@ -16,38 +21,110 @@ class Goal:
     sign: int = 1
     is_best: bool = False
 
-    def best_row(self, rows: list[Json]) -> int | None:
-        """The first of the best. NaN never is."""
-        values = ((row.get(self.name), index) for index, row in enumerate(rows))
-        return min(((self.sign * v, n) for v, n in values if is_number(v) and v == v), default=(0, None))[1]  # type: ignore[operator]
 
-    def span(self, rows: list[Json], best: int) -> list[int]:
-        """That row, then those after and before it which belong to it.
+@dataclass(slots=True, kw_only=True)
+class Fold:
+    """Something that is worked out from a trial's history, a report at a time. See `TrialRecord.caught_up`."""
 
-        They have its step. Where steps only count the reports, an epoch's come in the order of the first epoch's.
-        """
+    start: object = None  # What its reports follow on from.
+    read: int = 0
 
-        def names(row: Json) -> set[str]:
-            return row.keys() - {"step"} or {_CHECKPOINT}
+    def add(self, report: Row) -> None:
+        raise NotImplementedError
 
-        first = next(index for index, row in enumerate(rows) if self.name in row)
-        is_counted = all(row["step"] == rows[0]["step"] + n for n, row in enumerate(rows[: best + 2]))
-        leading = {name for row in rows[:first] for name in names(row)} if is_counted else set()
-        found, seen = [best], set(leading)
-        for index in itertools.takewhile(lambda n: self.name not in rows[n], range(best + 1, len(rows))):
-            own = names(rows[index])
-            is_next = own.isdisjoint(seen) and (is_counted or own == {_CHECKPOINT})
-            if rows[index]["step"] != rows[best]["step"] and not is_next:
-                break
-            found.append(index)
-            seen |= own
-        before = itertools.takewhile(lambda n: self.name not in rows[n], reversed(range(best)))
-        return found + [n for n in before if _CHECKPOINT in leading or rows[n]["step"] == rows[best]["step"]]
 
-    def metrics(self, rows: list[Json], best: int) -> Json:
-        """Each as it stood then; and those that came only once training was over, such as a test score."""
-        over = max(index for index, row in enumerate(rows) if self.name in row) + 1
-        during = {name for row in rows[:over] for name in row}
-        closing = {name: value for row in rows[over:] for name, value in row.items() if name not in during}
-        then = {name: value for row in rows[: max(self.span(rows, best)) + 1] for name, value in row.items()}
-        return {name: value for name, value in (then | closing).items() if name != "step"}
+@dataclass(slots=True)
+class Tally(Fold):
+    """The best row is the first with the lowest objective, which NaN never is.
+
+    Other rows belong to it if they have its step. Where steps only count the reports, an epoch's rows come in the
+    order of the first epoch's.
+
+    Attributes:
+        last: Each name's last value.
+        best_when_saved: What `best` was at the last checkpoint.
+    """
+
+    name: str
+    sign: int
+    last: Json = field(default_factory=dict)
+    best: Best | None = None
+    best_when_saved: Best | None = None
+    _value: float = math.inf
+    _then: Json = field(default_factory=dict)  # `last`, as of the best row and those that belong to it.
+    _late: set[str] = field(default_factory=set)  # Names that first came after the last objective.
+    _leading: set[str] = field(default_factory=set)  # Those that came before the first.
+    _is_counted: bool = True
+    _saved: tuple[int, str] | None = None  # The last checkpoint since the last objective.
+    _following: set[str] | None = None  # While rows may yet belong to the best, the names that have.
+    _is_own: bool = False  # Whether the best's checkpoint came with it or after it.
+    _sums: list[float] = field(default_factory=list)  # Of the objective, over runs of `_width` values.
+    _width: int = 1
+    _values: int = 0
+
+    def add(self, report: Row) -> None:
+        row, saved = report["row"], report.get("checkpoint")
+        step, is_first = row["step"], self.name not in self.last
+        is_counted = self._is_counted and (not self.last or step == self.last["step"] + 1)
+        self._is_counted, late = is_counted, self._late
+        if self.name in row:
+            late.clear()
+            self.last.update(row)
+            self._add_objective(row[self.name], step, saved)
+        else:
+            late.update(row.keys() - self.last.keys())
+            self.last.update(row)
+            names = row.keys() - {"step"} or {_CHECKPOINT}
+            self._leading.update(names if is_first else ())
+            self._saved = (step, saved) if saved else self._saved
+            self._follow(names, step, saved)
+        self.best_when_saved = self.best if saved else self.best_when_saved
+
+    def _add_objective(self, value: float, step: int, saved: str | None) -> None:
+        before, self._saved, self._following = self._saved, None, None
+        if not is_number(value) or value != value:
+            return
+        if self.best is None or self.sign * value < self._value:
+            leads = before and (before[0] == step or (self._is_counted and _CHECKPOINT in self._leading))
+            self.best = step, saved or (before[1] if before and leads else None)
+            self._value, self._then, self._following, self._is_own = (
+                self.sign * value,
+                dict(self.last),
+                set(),
+                bool(saved),
+            )
+        if self._values == 2 * TREND_POINTS * self._width:
+            self._sums, self._width = (
+                [a + b for a, b in zip(self._sums[::2], self._sums[1::2], strict=True)],
+                2 * self._width,
+            )
+        self._sums += [0.0] * (self._values % self._width == 0)
+        self._sums[-1] += value
+        self._values += 1
+
+    def _follow(self, names: set[str], step: int, saved: str | None) -> None:
+        if self._following is None or self.best is None:
+            return
+        is_new = names.isdisjoint(self._following) and not (self._is_counted and names & self._leading)
+        if step != self.best[0] and not (is_new and (self._is_counted or names == {_CHECKPOINT})):
+            self._following = None
+            return
+        self._following |= names
+        self._then = dict(self.last)
+        if saved and not self._is_own:
+            self.best, self._is_own = (self.best[0], saved), True
+
+    def metrics(self, at_best: bool) -> Json:
+        """Those at the best step come with any that came only once training was over, such as a test score."""
+        found = (
+            self._then | {name: self.last[name] for name in self._late}
+            if at_best and self.best
+            else self.last
+        )
+        return {name: value for name, value in found.items() if name != "step"}
+
+    @property
+    def trend(self) -> list[float]:
+        """The objective's course, as the means of up to twice TREND_POINTS equal stretches."""
+        whole = self._sums[: self._values // self._width]
+        return [float(f"{each / self._width:.5g}") for each in whole]

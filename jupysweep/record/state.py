@@ -9,13 +9,14 @@ from __future__ import annotations
 import dataclasses
 from collections import Counter
 from collections.abc import Callable
-from dataclasses import dataclass, field
 from typing import Any, assert_never
 
 from jupysweep.record import candidates, entries, facts
+from jupysweep.record.drivers import DriverRecord
 from jupysweep.record.entries import Entry, Outcome, TrialState
 from jupysweep.record.facts import About, Fact
 from jupysweep.record.hardware import Hardware
+from jupysweep.record.reports import HELD, Block
 from jupysweep.record.scoring import Goal
 from jupysweep.record.sharing import SharedFile
 from jupysweep.record.trials import Attempt, TrialRecord
@@ -23,23 +24,6 @@ from jupysweep.record.versions import Versions
 from jupysweep.spec.definition import Definition, essence
 from jupysweep.spec.objective import Objective
 from jupysweep.spec.values import Json
-
-
-@dataclass
-class DriverRecord:
-    join: entries.Join
-    leave: entries.Leave | None = None
-    must_stop: bool = False
-    jobs: dict[str, facts.Job] = field(default_factory=dict)
-    problems: dict[str, str] = field(default_factory=dict)
-    versions: dict[str | None, Json] = field(default_factory=dict)  # By host.
-    last_time: float = 0.0  # When it was last heard from, by its own clock.
-
-    @property
-    def array(self) -> str | None:
-        """The id of the job array that it is a task of."""
-        array, is_task, _ = (self.join.get("slurm_job") or "").partition("_")
-        return array if is_task else None
 
 
 def _size(definition: Definition) -> object:
@@ -95,7 +79,9 @@ class State:
         self.ties = 0  # Other candidates that are as good.
         self.goal = Goal()
         self.created = 0.0
-        self.last_enqueued = -1
+        self.last_enqueued, self.claims = -1, 0
+        self._is_news = True  # It has been started, or given more to do, since the user was last notified.
+        self._notified: object = None
         self.events: list[Entry] = []  # All but the routine ones.
         self.repeated = 0  # Current trials that are not their candidates' first.
         self.failed_since_start: list[TrialRecord] = []
@@ -115,7 +101,7 @@ class State:
 
     def apply(self, entry: Entry) -> None:
         self._entries += 1
-        if entry["op"] not in ("claim", "ask_stack") and (
+        if entry["op"] not in ("claim", "ask_stack", "notify") and (
             entry["op"] != "end" or entry["state"] not in ("complete", "pruned")
         ):
             self.events.append(entry)
@@ -152,6 +138,8 @@ class State:
                 self.arrays[entry["id"]] = self.sizing
                 self.stopped_arrays.discard(entry["id"])
                 self._start()
+            case "notify":
+                self._is_news, self._notified = False, (self.claims, entry["error"])
             case "leave":
                 self._leave(entry)
             case "claim":
@@ -192,16 +180,26 @@ class State:
         self.revision += 1
 
     def is_settled(self, driver: str, about: About) -> bool:
-        """Whether an attempt's end already says all that the fold needs of its reports."""
-        return "metrics" in (self._attempt(driver, about).end or ())
-
-    def shelve(self, driver: str, about: About, reports: list[bytes]) -> None:
-        """Keep a settled attempt's reports as lines, until somebody asks for them."""
+        """Whether the ledger already says all that the fold needs of an attempt's reports."""
         attempt = self._attempt(driver, about)
-        attempt.unparsed += reports
-        self.working_code.add(attempt.claim["code"])
-        self.changed.add(about["trial"])
-        self.revision += 1
+        return attempt.end is not None and (
+            self.trials[about["trial"]].is_settled or "metrics" in attempt.end
+        )
+
+    def stored(self, driver: str, about: About, block: Block, key: bytes, count: int) -> None:
+        """An attempt's next reports lie in this block of its driver's log."""
+        attempt = self._attempt(driver, about)
+        reports, before = attempt.reports, len(attempt.reports)
+        reports.stored(block, key, count)
+        if attempt.end and "metrics" in attempt.end:
+            reports.let_go(keep=0)
+        elif reports.is_crowded:
+            _ = attempt.claim and self.trials[about["trial"]].tally  # While they are at hand.
+            reports.let_go(keep=HELD)
+        if len(reports) > before:
+            self.working_code.add(attempt.claim["code"])
+            self.changed.add(about["trial"])
+            self.revision += 1
 
     def _heard(self, driver: str, time: float) -> DriverRecord:
         record = self.drivers[driver]
@@ -227,7 +225,7 @@ class State:
         if new & {"space", "sampler", "seed", "where"}:
             self.epoch += 1
             self.drawn = set()
-        if new & {"space", "sampler", "trials", "target", "where"}:
+        if new & {"space", "sampler", "trials", "target", "where", "gpu_hours", "cpu_hours"}:
             self._more_work()
         if new & {"objective", "objects"}:
             self.failed_since_start = []
@@ -319,7 +317,7 @@ class State:
 
     def _start(self) -> None:
         self.outcome, self.error, self.failed_since_start, self.halted = None, None, [], False
-        self.code_changes, self.hardware = 0, Hardware()
+        self.code_changes, self.hardware, self._is_news = 0, Hardware(), True
 
     def _leave(self, entry: entries.Leave) -> None:
         driver = self.present.pop(entry["driver"])
@@ -341,12 +339,13 @@ class State:
         attempt.claim, attempt.began = entry, self._entries
         self._heard(entry["driver"], entry["time"])
         trial.attempts.append(attempt)
+        self.claims += 1
         self._group(trial, entry)
         self._move(trial, "running")
         if "draw" in entry:
             self.draws += 1
             self.drawn.add(entry["draw"])
-        if attempt.rows:
+        if attempt.reports:
             self.working_code.add(entry["code"])
 
     def _group(self, trial: TrialRecord, entry: entries.Claim) -> None:
@@ -369,6 +368,10 @@ class State:
         self.restarts += [entry] * (entry["cause"] == "damaged" and entry["state"] == "waiting")
         attempt.end, attempt.ended = entry, self._entries
         self.hardware.ended(attempt.claim, entry)
+        self.drivers[attempt.claim["driver"]].add_end(attempt.claim, entry)
+        if "metrics" in entry:
+            attempt.reports.let_go(keep=0)
+            trial.folds.clear()
         trial.fresh_from = len(trial.attempts) if entry.get("afresh") else trial.fresh_from
         self.retried -= set() if entry["state"] == "waiting" else {trial.number}
         self.halted = self.halted or entry.get("halts", False)
@@ -410,7 +413,7 @@ class State:
     def _report(self, driver: str, fact: facts.Report) -> None:
         attempt = self._attempt(driver, fact)
         row = fact["row"]
-        if not attempt.rows and attempt.claim:
+        if not attempt.reports and attempt.claim:
             self.working_code.add(attempt.claim["code"])
         attempt.add(fact)
         if not row.keys() <= self.metric_names.keys():
@@ -424,6 +427,10 @@ class State:
         if self.best and self.best.number == fact["trial"] and not self.may_be_best(self.best):
             self._find_best()
         self.changed.add(fact["trial"])
+
+    def is_news(self, error: str | None) -> bool:
+        """Whether the user has yet to be notified that it has finished, or failed with this error."""
+        return self._is_news and self._notified != (self.claims, error)
 
     def has_result(self, trial: TrialRecord) -> bool:
         return trial.state == "complete" and self.definition.metrics[0] in trial.metrics
@@ -473,6 +480,6 @@ class State:
                 self._move(other, fate)
 
     def _more_work(self) -> None:
-        self.halted = False
+        self.halted, self._is_news = False, True
         if self.outcome in ("finished", "failed"):
             self.outcome, self.error = None, None

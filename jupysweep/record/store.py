@@ -77,6 +77,7 @@ class Store:
                 sorted(self._logs.items(), key=lambda each: each[1].read_at)
             ):
                 if count < logs or log.is_due:
+                    log.index.keeps_data = self._writer is not None
                     log.read()
                     if driver not in self.state.present:
                         del self._logs[driver]
@@ -145,7 +146,7 @@ class Store:
 
     def write_as(self, driver: str) -> None:
         """Become the one writer of a driver's log."""
-        self._writer, self.log = driver, LogWriter(self.folder.facts(driver))
+        self._writer, self.log = driver, LogWriter(self.folder.facts(driver), driver, self.state)
         self._logs.pop(driver, None)
         written_to.add(f"{self.folder.path}/")
 

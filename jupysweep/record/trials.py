@@ -2,25 +2,19 @@
 
 from __future__ import annotations
 
-import json
-from collections.abc import Container
+from collections.abc import Callable, Container, Iterator
 from dataclasses import dataclass, field
-from typing import Any, cast
+from typing import Any, TypeVar, cast
 
-from jupysweep.errors import SweepError
 from jupysweep.record.entries import Claim, End, Lineage, NoteKind, Start, TrialState
 from jupysweep.record.facts import Row, Verdict
-from jupysweep.record.scoring import Goal
+from jupysweep.record.reports import Reports
+from jupysweep.record.scoring import Best, Fold, Goal, Tally
 from jupysweep.spec.values import Json
 
 FINAL = ("complete", "pruned", "stopped", "failed")
 
-
-def parse_lines(lines: list[bytes], where: object) -> list[Any]:
-    try:
-        return json.loads(b"[" + b",".join(lines) + b"]")  # type: ignore[no-any-return]
-    except ValueError as error:
-        raise SweepError(f"{where} is damaged ({error}). Restore it from a backup.") from None
+_Fold = TypeVar("_Fold", bound=Fold)
 
 
 def without_rungs(attrs: Json) -> Json:
@@ -38,52 +32,68 @@ class Attempt:
     ended: int = 0
     notes: dict[NoteKind, Json] = field(default_factory=dict)
     verdict: Verdict | None = None
-    unparsed: list[bytes] = field(default_factory=list)  # Reports, as lines of a log, that nobody has needed.
-    _rows: list[Json] = field(default_factory=list)
-    _checkpoints: list[tuple[int, str]] = field(default_factory=list)
-    _beginnings: list[tuple[int, int]] = field(default_factory=list)
-    positions: dict[int, Json] = field(default_factory=dict)  # A script's own counters, by row.
-
-    @property
-    def rows(self) -> list[Json]:
-        self._parse()
-        return self._rows
-
-    @property
-    def checkpoints(self) -> list[tuple[int, str]]:
-        """How many rows each covers, and its path."""
-        self._parse()
-        return self._checkpoints
+    reports: Reports = field(default_factory=Reports)
+    _beginnings: tuple[tuple[int, int], ...] = ()
+    _searched: int = 0  # How many reports have been searched for a checkpoint.
+    _saved: tuple[int, str] | None = None
 
     def add(self, report: Row) -> None:
-        self._parse()
+        count = len(self.reports)
         if "kept" in report:
-            self._beginnings.append((len(self._rows), report["kept"]))
-        if "at" in report:
-            self.positions[len(self._rows)] = report["at"]
-        self._rows.append(report["row"])
-        if "checkpoint" in report:
-            self._checkpoints.append((len(self._rows), report["checkpoint"]))
+            self._beginnings += ((count, report["kept"]),)
+        self.reports.add(report)
+        if self._searched == count:
+            self._search(report)
 
-    def _parse(self) -> None:
-        if self.unparsed:
-            reports, self.unparsed = parse_lines(self.unparsed, "a log in the sweep's drivers/"), []
-            for report in reports:
-                self.add(report)
+    def _search(self, report: Row) -> None:
+        self._searched += 1
+        if "checkpoint" in report:
+            self._saved = self._searched, report["checkpoint"]
 
     def counted(self) -> int:
         """How many rows count. What a driver says after another has ended its attempt does not."""
-        return len(self.rows) if self.end is None else self.end.get("reports", len(self.rows))
+        count = len(self.reports)
+        return count if self.end is None else min(count, self.end.get("reports", count))
 
     def beginning(self) -> tuple[int, int]:
         """Its first row that stands, and how many rows of earlier attempts lead up to that."""
-        counted = self.counted() if self.rows else 0
-        found = (each for each in reversed(self._beginnings) if each[0] < counted)
+        found = (each for each in reversed(self._beginnings) if each[0] < self.counted())
         return next(found, (0, self.claim.get("kept", 0)))
 
     def last_checkpoint(self) -> tuple[int, str] | None:
+        """How many rows it covers, and its path."""
         counted = self.counted()
-        return next((each for each in reversed(self.checkpoints) if each[0] <= counted), None)
+        if self._saved and self._saved[0] > counted:
+            self._searched, self._saved = 0, None
+        for report in self.reports.read(self._searched, counted) if self._searched < counted else ():
+            self._search(report)
+        return self._saved
+
+    def last_step(self) -> int | None:
+        if self.end and "last_step" in self.end:
+            return self.end["last_step"]
+        counted = self.counted()
+        return next((each["row"]["step"] for each in self.reports.read(max(0, counted - 1), counted)), None)
+
+
+Span = tuple[Attempt, int, int]  # Its reports from one index up to another.
+
+
+def read_spans(spans: list[Span], skip: int = 0) -> Iterator[Row]:
+    for attempt, start, stop in spans:
+        yield from attempt.reports.read(start + skip, stop) if start + skip < stop else ()
+        skip = max(0, skip - (stop - start))
+
+
+def _spans(attempts: list[Attempt], last: Attempt) -> list[Span]:
+    spans: list[Span] = []
+    for attempt in (each for each in attempts if each.counted() or each is last):
+        (first, kept), before, spans = attempt.beginning(), spans, []
+        for earlier, start, stop in before:
+            spans += [(earlier, start, min(stop, start + kept))] * (kept > 0)
+            kept -= stop - start
+        spans.append((attempt, first, attempt.counted()))
+    return spans
 
 
 @dataclass(slots=True, eq=False)
@@ -106,6 +116,7 @@ class TrialRecord:
         default_factory=list, repr=False
     )  # Its candidate's, if that has repeats.
     inherited: Start | None = None  # What it was enqueued to go on from.
+    folds: dict[object, Any] = field(default_factory=dict, repr=False)  # For whoever keeps one here.
 
     @property
     def first(self) -> TrialRecord:
@@ -143,33 +154,51 @@ class TrialRecord:
             if value is not None
         }
 
-    @property
-    def history(self) -> list[Json]:
-        rows: list[Json] = []
-        for attempt in self.attempts[self.fresh_from :]:
-            first, kept = attempt.beginning()
-            if attempt.counted() or attempt is self.attempts[-1]:
-                rows = rows[:kept] + attempt.rows[first : attempt.counted()]
-        return rows
+    def spans(self) -> list[Span]:
+        """Where its history lies."""
+        return _spans(self.attempts[self.fresh_from :], self.attempts[-1]) if self.attempts else []
 
     @property
-    def positions(self) -> list[tuple[Json, Json]]:
-        """The history before its last attempt, each row with the script's own counters."""
-        found: list[tuple[Json, Json]] = []
-        for attempt in (each for each in self.attempts[self.fresh_from : -1] if each.counted()):
-            first, kept = attempt.beginning()
-            own = [(attempt.rows[n], attempt.positions.get(n, {})) for n in range(first, attempt.counted())]
-            found = found[:kept] + own
-        return found
+    def length(self) -> int:
+        return sum(stop - start for _, start, stop in self.spans())
+
+    def rows(self, skip: int = 0) -> Iterator[Json]:
+        return (report["row"] for report in read_spans(self.spans(), skip))
+
+    def earlier_reports(self) -> Iterator[Row]:
+        """The history before its last attempt."""
+        return read_spans(_spans(self.attempts[self.fresh_from : -1], self.attempts[-1]))
+
+    def caught_up(self, fold: _Fold | None, make: Callable[[], _Fold]) -> _Fold:
+        """The fold, with what is new in the history; or a new one, if that has taken another course."""
+        spans = self.spans()
+        start = len(self.attempts), [each[1:] for each in spans[:-1]], spans and spans[-1][1]
+        length = sum(stop - first for _, first, stop in spans)
+        if fold is None or fold.start != start or fold.read > length:
+            fold = make()
+            fold.start = start
+        for report in read_spans(spans, fold.read) if fold.read < length else ():
+            fold.add(report)
+            fold.read += 1
+        return fold
+
+    @property
+    def tally(self) -> Tally:
+        key = self.goal.name, self.goal.sign
+        tally: Tally = self.caught_up(self.folds.get(key), lambda: Tally(*key))
+        self.folds[key] = tally
+        return tally
+
+    @property
+    def is_settled(self) -> bool:
+        """Whether its end says all that its reports come to."""
+        return self.state in FINAL and "metrics" in (self.end or ())
 
     @property
     def metrics(self) -> Json:
         if self.state in FINAL and self.end and "metrics" in self.end:
             return self.end["metrics"]
-        rows = self.history
-        if self.scores_best and (best := self.goal.best_row(rows)) is not None:
-            return self.goal.metrics(rows, best)
-        return {name: value for row in rows for name, value in row.items() if name != "step"}
+        return self.tally.metrics(self.scores_best) if self.attempts else {}
 
     @property
     def scores_best(self) -> bool:
@@ -178,22 +207,11 @@ class TrialRecord:
             bool(self.attempts) and "score" in self.attempts[-1].notes.get("run", ())
         )
 
-    def best(self, count: int | None = None) -> tuple[int, str | None] | None:
-        """If it is scored so, the step of the best of its first `count` rows, and that step's checkpoint."""
-        if count is None and self.state in FINAL and self.end and "metrics" in self.end:
-            return (self.end["best_step"], self.end.get("best")) if "best_step" in self.end else None
-        rows = self.history[:count] if self.scores_best else []
-        if (best := self.goal.best_row(rows)) is None:
-            return None
-        saved: dict[int, str] = {}
-        for attempt in self.attempts[self.fresh_from :]:
-            first, kept = attempt.beginning()
-            if attempt.counted():
-                own = ((n - 1, path) for n, path in attempt.checkpoints if first < n <= attempt.counted())
-                saved = {n: path for n, path in saved.items() if n < kept} | {
-                    kept + n - first: p for n, p in own
-                }
-        return rows[best]["step"], next((saved[n] for n in self.goal.span(rows, best) if n in saved), None)
+    def best(self) -> Best | None:
+        """If it is scored so, its best step, and that step's checkpoint."""
+        if self.is_settled and (end := self.end):
+            return (end["best_step"], end.get("best")) if "best_step" in end else None
+        return self.tally.best if self.scores_best else None
 
     @property
     def restart(self) -> tuple[int, str | None]:
@@ -234,9 +252,9 @@ class TrialRecord:
     @property
     def kept_checkpoints(self) -> list[str]:
         """Those that outlast its attempts, the latest first."""
-        kept, latest = self.restart
-        best = self.best(None if self.state in FINAL else kept)  # Later rows may yet be dropped.
-        resumed = self.best(kept) if self.state in ("failed", "stopped") else None
+        latest, best = self.restart[1], self.best() if self.state in FINAL else None
+        may_go_on = self.scores_best and self.state != "complete"  # Its later rows would then be dropped.
+        resumed = self.tally.best_when_saved if may_go_on else None
         return [path for path in dict.fromkeys((latest, best and best[1], resumed and resumed[1])) if path]
 
     @property
@@ -244,7 +262,7 @@ class TrialRecord:
         """The step that its last attempt counts on from."""
         kept = self.attempts[-1].claim.get("kept", 0)
         start = self.lineage["start"] if self.lineage else self.attempts[0].claim.get("step", 0)
-        return int(self.history[kept - 1]["step"]) if kept else start
+        return int(next(self.rows(kept - 1))["step"]) if kept else start
 
     @property
     def owner(self) -> str | None:

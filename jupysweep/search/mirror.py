@@ -18,6 +18,7 @@ from jupysweep.record.state import State
 from jupysweep.record.trials import TrialRecord, without_rungs
 from jupysweep.record.warm import Result
 from jupysweep.search.encoding import Codec, holding
+from jupysweep.search.intermediate import Intermediate
 from jupysweep.spec.values import Json, plain
 
 # Hyperband hashes the study's name to give each trial its bracket.
@@ -26,17 +27,6 @@ STUDY_NAME = "jupysweep"
 _STATES = {"complete": TrialState.COMPLETE, "pruned": TrialState.PRUNED, "stopped": TrialState.PRUNED}
 _LONG_AGO = datetime.datetime.fromtimestamp(86400)
 _distribution = functools.lru_cache(4096)(json_to_distribution)
-
-
-def intermediate_values(trial: TrialRecord, metric: str) -> dict[int, float]:
-    """If it is scored by its best, each is the best so far."""
-    values = {row["step"]: float(row[metric]) for row in trial.history if metric in row}
-    if not trial.scores_best:
-        return values
-    best = math.nan
-    for step, value in values.items():
-        values[step] = best = value if math.isnan(best) or trial.goal.sign * (value - best) < 0 else best
-    return values
 
 
 def as_candidate(first: TrialRecord) -> str:
@@ -58,7 +48,7 @@ class Mirror(BaseStorage):
 
     def __init__(self, state: State, is_tpe: bool) -> None:
         self._state, self._definition, self._epoch = state, state.definition, state.epoch
-        self._is_tpe = is_tpe
+        self._is_tpe, self._intermediate = is_tpe, Intermediate(state.definition)
         self.codecs = {label: Codec(p) for label, p in state.definition.space.params.items() if p.size != 1}
         self._always = self.codecs.keys() - state.definition.space.conditional
         self.trials: list[FrozenTrial] = []
@@ -132,7 +122,7 @@ class Mirror(BaseStorage):
             attrs = self.trials[trial.number].system_attrs | attrs
         seen = as_candidate(trial)
         state, values = _STATES.get(seen, TrialState.RUNNING), None
-        steps = intermediate_values(trial, definition.metrics[0]) if len(definition.metrics) == 1 else {}
+        steps = self._intermediate.of(trial) if len(definition.metrics) == 1 else {}
         # Other samplers model only the parameters that every complete trial has, and draw the rest at random.
         fits = self._is_tpe or self._always <= params.keys()
         has_result = seen == "complete" and self._state.has_result(trial)

@@ -191,8 +191,8 @@ def _paused(trial: TrialRecord) -> bool:
 
 
 def _reached(trial: TrialRecord) -> int:
-    rows = trial.attempts[-1].rows
-    return int(rows[trial.attempts[-1].counted() - 1]["step"] if rows else _lineage(trial)["until"])
+    step = trial.attempts[-1].last_step()
+    return _lineage(trial)["until"] if step is None else step
 
 
 def _explore(param: Param, old: Json, label: str, rng: random.Random) -> Any:

@@ -12,13 +12,14 @@ class RungPruner(optuna.pruners.BasePruner):
         self._at, self._eta, self._strict = set(at), eta, strict
 
     def prune(self, study: optuna.Study, trial: optuna.trial.FrozenTrial) -> bool:
-        count = len(trial.intermediate_values)
+        count = trial.last_step or 0  # Its steps count its reports.
         if count not in self._at:
             return False
         sign = 1 if study.direction == optuna.study.StudyDirection.MINIMIZE else -1
         own = [value * sign for value in trial.intermediate_values.values()]
-        value = own[-1] if self._strict else min(filter(math.isfinite, own), default=own[-1])
+        last = trial.intermediate_values[count] * sign
+        value = last if self._strict else min(filter(math.isfinite, own), default=last)
         histories = (each.intermediate_values for each in study.get_trials(deepcopy=False))
-        rivals = (list(steps.values())[count - 1] * sign for steps in histories if len(steps) >= count)
+        rivals = (steps[count] * sign for steps in histories if count in steps)
         ranked = sorted(rival for rival in rivals if not math.isnan(rival))
         return math.isnan(value) or (bool(ranked) and value > ranked[int(len(ranked) / self._eta)])

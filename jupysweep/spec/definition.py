@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import functools
+import json
 import os
 import sys
 from collections.abc import Callable
@@ -36,6 +37,14 @@ _GPU_LIBRARIES = {
     "keras", "cupy", "cudf", "cuml", "paddle",
 }  # fmt: skip
 _NEEDS = {"gp": ("torch",)}
+
+
+def _hours(value: Any, what: str) -> float:
+    if (hours := finite(value, what)) <= 0:
+        raise BadInput(f"{what} is a number of hours above 0, not {brief(value)}.")
+    return hours
+
+
 _NUMBERS: dict[str, Callable[[Any, str], float]] = {
     "trials": lambda value, what: whole(value, what, 1, MAX_COUNT),
     "concurrency": lambda value, what: whole(value, what, 1, MAX_COUNT),
@@ -44,6 +53,8 @@ _NUMBERS: dict[str, Callable[[Any, str], float]] = {
     "timeout": seconds,
     "trial_timeout": seconds,
     "target": finite,
+    "gpu_hours": _hours,
+    "cpu_hours": _hours,
 }
 
 
@@ -78,6 +89,9 @@ class Definition:
     where: Json | None = None  # See `spec.where`.
     allowed: int | None = None  # How many points that allows, if they have been counted.
     note: str | None = None
+    gpu_hours: float | None = None
+    cpu_hours: float | None = None
+    notify: Json | None = None  # The `file` with its command, which may hold a secret.
     warm: Json | None = None  # The `file` of results from other sweeps. See `record.warm`.
     origin: Json | None = None  # Of one that was made from another. See `record.deriving`.
 
@@ -140,6 +154,12 @@ class Definition:
         return not (self.objective.command and blind and self.metrics == ["value"])
 
     @property
+    def is_limited(self) -> bool:
+        return (
+            bool(self.trials or self.timeout or self.gpu_hours or self.cpu_hours) or self.target is not None
+        )
+
+    @property
     def goal(self) -> str:
         parts = (("minimize", self.minimize), ("maximize", self.maximize))
         return " and ".join(f"{verb} {', '.join(names)}" for verb, names in parts if names)
@@ -167,8 +187,11 @@ class Definition:
             raise BadInput(f'sampler "{sampler}" learns nothing from warm_start. Use sampler="auto".')
         if len(set(self.metrics)) < len(self.metrics):
             raise BadInput(f"a metric is named twice in: {self.goal}. Name each once.")
-        endless = self.trials is None and self.timeout is None and self.target is None and sampler != "grid"
-        if self.objective.command and not self.space.params and endless:
+        if self.gpu_hours and not (self.resources.gpus or self.wants_gpu):
+            raise BadInput(
+                "the trials ask for no GPU, so gpu_hours would never be spent. Give Resources(gpus=1), or cpu_hours."
+            )
+        if self.objective.command and not self.space.params and not self.is_limited and sampler != "grid":
             raise BadInput(
                 f"the sweep has no parameters and no limit, so it would run {self.objective.name} the same way for "
                 'ever. Give parameters, such as "lr=loguniform(1e-5,1e-1)"; or a limit, such as --trials 1.'
@@ -216,9 +239,6 @@ def read_definition(objective: Any, **given: Any) -> tuple[Json, dict[str, bytes
         dataclasses.replace(described, live=not flag(settings.pop("snapshot"), "snapshot")),
         described.file,
     )
-    resources = settings.pop("resources")
-    if not isinstance(resources, Resources | None):
-        raise BadInput(f"resources must be a js.Resources(gpus=…, cpus=…), not {brief(resources)}.")
     goals = {verb: _metric_names(settings.pop(verb), verb) for verb in ("minimize", "maximize")}
     if code and sum(map(len, goals.values())) > 1:
         written = [name for verb in given if verb in goals for name in goals[verb]]
@@ -232,13 +252,12 @@ def read_definition(objective: Any, **given: Any) -> tuple[Json, dict[str, bytes
         "maximize": goals["maximize"],
         "sampler": _policy(settings.pop("sampler"), "sampler", SAMPLERS, pickles),
         "pruner": _pruner(settings.pop("pruner"), is_optuna and sum(map(len, goals.values())) < 2, pickles),
-        "resources": dataclasses.asdict(resources or Resources()),
-        "unsized": resources is None,
         "objects": objects.table_of(space, described.command is not None, pickles),
         "score": _score(settings.pop("score")),
         "repeats": read_repeats(settings.pop("repeats")),
         "where": where.describe(condition := settings.pop("where"), pickles),
         "note": read_note(settings.pop("note")),
+        "notify": _notify(settings.pop("notify"), pickles),
         "outputs": _outputs(settings.pop("outputs"), described.cwd),
         **read_settings(settings),
     }
@@ -290,6 +309,19 @@ def read_note(given: Any) -> str | None:
     return given or None
 
 
+def _notify(given: Any, files: dict[str, bytes]) -> Json | None:
+    if given is None:
+        return None
+    words = ["sh", "-c", given] if isinstance(given, str) and given.strip() else given
+    if not (
+        isinstance(words, list | tuple) and words and all(isinstance(w, str | os.PathLike) for w in words)
+    ):
+        raise BadInput(f'notify is a command, such as "mail -s done me@example.com"; not {brief(given)}.')
+    data = json.dumps(list(map(os.fspath, words))).encode()
+    files[name := pickle_name(data).replace(".pickle", ".json")] = data
+    return {"file": name}
+
+
 def _tuple_order(function: Any, written: list[str], minimized: list[str]) -> list[str]:
     """What a returned tuple holds. The names in `return a, b` settle it; else its two likely orders must agree."""
     returned = inspection.returned_names(function)
@@ -316,11 +348,15 @@ def _say_default_pruner(function: Any) -> None:
 
 
 def read_settings(settings: Json) -> Json:
-    """The space and the numbers among a sweep's settings, checked and as JSON."""
+    """The space, the resources and the numbers among a sweep's settings, checked and as JSON."""
     data: Json = {}
     for name, value in settings.items():
         if name == "space":
             data[name] = Space.of(value).to_json()
+        elif name == "resources":
+            if not isinstance(value, Resources | None):
+                raise BadInput(f"resources must be a js.Resources(gpus=…, cpus=…), not {brief(value)}.")
+            data |= {name: dataclasses.asdict(value or Resources()), "unsized": value is None}
         else:
             data[name] = None if value is None and name != "retries" else _NUMBERS[name](value, name)
     return data

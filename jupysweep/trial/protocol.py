@@ -83,6 +83,7 @@ class Gang(TypedDict):
     """The trial's size, and this node's place in it. `cpus` and `ranks` are for each node."""
 
     cpus: int
+    shares_gpu: bool
     ranks: int
     nodes: int
     node: int
@@ -154,6 +155,7 @@ class Outcome(TypedDict):
     cause: NotRequired[str]
     words: NotRequired[str]
     mistake: NotRequired[bool]
+    usage: NotRequired[Json]  # See `node.usage`.
     spoiled: NotRequired[bool]  # Nothing that it has reported stands.
     missed: NotRequired[
         dict[str, list[str]]
@@ -402,4 +404,5 @@ class FromTemplate(TypedDict):
 
     op: Literal["loaded", "unsafe", "evicted", "forked", "reaped"]
     number: NotRequired[int]
+    cpu_s: NotRequired[float]  # Of all its processes.
     peak: NotRequired[int]  # The most bytes that one of a reaped trial's processes has held.

@@ -11,8 +11,10 @@ from typing import Any
 from jupysweep.record.state import State
 from jupysweep.record.trials import TrialRecord
 from jupysweep.spec.values import duration_text
+from jupysweep.views.advice import Advice
 from jupysweep.views.summary import Summary, best_text, number_text, pareto_front, tie_text
 from jupysweep.views.tables import Table, candidate_rows
+from jupysweep.views.usage import HEADINGS, trial_usage, usage_texts
 
 STYLE = (resources.files(__package__) / "page.css").read_text(encoding="utf-8")
 
@@ -89,6 +91,14 @@ def standing(state: State, summary: Summary, is_live: bool = False) -> str:
     )
 
 
+def advice(items: Iterable[Advice]) -> str:
+    return "".join(
+        f'<div class="js-advice"><span>{with_links(each.text)}</span>'
+        f"{action('apply', each.fix, text(each.fix), 'button') if each.fix else ''}</div>"
+        for each in items
+    )
+
+
 def picture(png: bytes, kind: str) -> str:
     return f'<img alt="The {kind} plot" src="data:image/png;base64,{base64.b64encode(png).decode()}">'
 
@@ -108,7 +118,9 @@ def shown_columns(state: State, trials: Table) -> dict[str, str]:
     middle = {
         column: column for column in (*metrics[:first], *trials.extra, *trials.varied, *metrics[first:])
     }
-    return {"number": "trial", "state": "state", **middle, "duration_s": "time"}
+    known = {name for trial in state.trials[-50:] for name in usage_texts(trial_usage(trial))}
+    used = {name: heading for name, heading in HEADINGS.items() if name in known}
+    return {"number": "trial", "state": "state", **middle, "duration_s": "time", **used}
 
 
 def _digits(values: Iterable[Any]) -> int:
@@ -138,6 +150,7 @@ def trial_cells(
             "state": f'<span class="js-{seen}">{seen}</span>{marks}',
             "duration_s": duration_text(max(0.1, spent_s)) if trial.attempts else "",
         }
+        special |= dict.fromkeys(HEADINGS, faint("–")) | usage_texts(row)
         found.append([special.get(c, cell(row[c], digits[c]) if c in row else faint("–")) for c in digits])
     return found
 

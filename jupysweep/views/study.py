@@ -17,8 +17,9 @@ from optuna.trial import TrialState
 from jupysweep.record import candidates
 from jupysweep.record.state import State
 from jupysweep.record.trials import TrialRecord
+from jupysweep.search import intermediate
 from jupysweep.search.encoding import Codec, categories, holding
-from jupysweep.search.mirror import as_candidate, intermediate_values
+from jupysweep.search.mirror import as_candidate
 from jupysweep.spec.definition import USER_PREFIX
 from jupysweep.spec.distributions import Distribution
 from jupysweep.spec.params import Choice, Integer, Param, Uniform
@@ -115,7 +116,7 @@ def _frozen(state: State, trial: TrialRecord, params: Any, distributions: Any) -
         | marks
         | trial.notes("user"),
         system_attrs=trial.notes("system"),
-        intermediate_values=intermediate_values(trial, names[0]) if len(names) == 1 else {},
+        intermediate_values=intermediate.whole(trial) if len(names) == 1 else {},
     )
     if trial.attempts and trial.state != "waiting":
         frozen.datetime_start = datetime.datetime.fromtimestamp(trial.attempts[0].claim["time"])

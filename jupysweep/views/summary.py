@@ -177,6 +177,10 @@ class Summary:
             f"{state.counts[name]:,} {name}" for name in ("pruned", "failed", "stopped") if state.counts[name]
         ]
         parts += [f"{plural(len(state.current) - state.repeated, 'candidate')}"] if state.repeated else []
+        parts += [
+            f"{spent:.3g} of {allowed:g} {kind}-hours"
+            for kind, (spent, allowed) in budget.hours(state).items()
+        ]
         self.earlier = len(state.trials) - len(state.current)
         parts += [f"{self.earlier:,} of earlier code"] if self.earlier else []
         if pending:

@@ -12,8 +12,9 @@ from jupysweep.record.trials import TrialRecord
 from jupysweep.spec.values import Json, canonical, is_number
 from jupysweep.views.statistics import estimate, spread_text
 from jupysweep.views.summary import metrics_of
+from jupysweep.views.usage import HEADINGS, trial_usage
 
-_FIRST, _LAST = ("number", "state"), ("code", "earlier", "attempts", "host", "duration_s", "error")
+_FIRST, _LAST = ("number", "state"), ("code", "earlier", "attempts", "host", "duration_s", *HEADINGS, "error")
 
 
 _NO_LINEAGE = {"member": None, "parent": None}
@@ -61,6 +62,7 @@ class Table:
             "attempts": len(attempts),
             "host": attempts[-1].claim["hosts"][0] if attempts else None,
             "duration_s": round(sum(a.end["time"] - a.claim["time"] for a in attempts if a.end), 3),
+            **{name: value for name, value in trial_usage(trial).items() if name in HEADINGS},
             "error": trial.error,
         }
 

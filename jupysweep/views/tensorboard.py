@@ -40,7 +40,7 @@ def write_events(state: State, summary: Summary, folder: Path) -> None:
     }
     for trial in rows:
         own = {name: column[trial] for name, column in values.items() if trial in column}
-        history = [(each["step"], scalars(each)) for each in trial.history]
+        history = [(each["step"], scalars(each)) for each in trial.rows()]
         result = max((step for step, _ in history), default=0), scalars(trial.metrics, "result/")
         write_run(
             folder / str(trial.number), [(0, hparams.hparams_pb(own, str(trial.number))), *history, result]

@@ -14,14 +14,15 @@ from jupysweep.errors import SweepError
 from jupysweep.record import layout
 from jupysweep.record.folder import Folder
 from jupysweep.record.state import State
-from jupysweep.record.trials import TrialRecord
+from jupysweep.record.trials import TrialRecord, read_spans
 from jupysweep.spec.values import Json
 from jupysweep.trial.process import checkpoints
 from jupysweep.views.events import why_ended
+from jupysweep.views.usage import TrialUsage, trial_usage
 
 
 class Trial:
-    """A trial as it was when it was read. Its log, checkpoint and provenance are read when they are asked for.
+    """A trial as it was when it was read. Its history, log, checkpoint and usage are read when they are asked for.
 
     Attributes:
         state: "waiting", "running", "complete", "pruned", "stopped" or "failed".
@@ -39,7 +40,7 @@ class Trial:
         self._folder, self._record = folder, record
         self._claim: Mapping[str, Any] = record.attempts[-1].claim if record.attempts else {}
         self._driver = state.drivers.get(self._claim.get("driver", ""))
-        self._history = record.history
+        self._spans = record.spans()
         self.number = record.number
         self.state = record.seen_state(live)
         self.params: Json = copy.deepcopy(record.params)
@@ -57,7 +58,11 @@ class Trial:
 
     @cached_property
     def history(self) -> list[Json]:
-        return [dict(row) for row in self._history]
+        return [dict(report["row"]) for report in read_spans(self._spans)]
+
+    @property
+    def usage(self) -> TrialUsage:
+        return trial_usage(self._record)
 
     @property
     def run_id(self) -> str:
@@ -167,7 +172,7 @@ class Trial:
                 "silent_s",
             )
         }
-        return {name: getattr(self, name) for name in names} | paths | more
+        return {name: getattr(self, name) for name in names} | paths | more | {"usage": dict(self.usage)}
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Trial) and self.run_id == other.run_id

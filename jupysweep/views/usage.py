@@ -1,13 +1,24 @@
 """What a sweep has held, and how much of that its trials used."""
 
+import statistics
 from collections.abc import Mapping
-from dataclasses import dataclass, fields
+from dataclasses import dataclass
 from typing import Any
 
+from jupysweep.record.drivers import DriverRecord
 from jupysweep.record.entries import Claim
 from jupysweep.record.facts import Job
-from jupysweep.record.state import DriverRecord, State
-from jupysweep.record.trials import TrialRecord
+from jupysweep.record.state import State
+from jupysweep.record.trials import Attempt, TrialRecord
+from jupysweep.spec.values import Json, duration_text, size_text
+from jupysweep.trial.node.usage import noted, of_nodes
+
+HEADINGS = {
+    "cpu_seconds": "CPU",
+    "peak_memory": "memory",
+    "gpu_utilisation": "GPU use",
+    "peak_gpu_memory": "GPU memory",
+}
 
 
 def jobs(state: State, live: Mapping[str, DriverRecord]) -> list[Job]:
@@ -40,7 +51,19 @@ def attempt_spans(
 
 
 @dataclass(frozen=True)
-class Usage(Mapping[str, float]):
+class _Figures(Mapping[str, Any]):
+    def __getitem__(self, name: str) -> Any:
+        return vars(self)[name]
+
+    def __iter__(self) -> Any:
+        return iter(vars(self))
+
+    def __len__(self) -> int:
+        return len(vars(self))
+
+
+@dataclass(frozen=True)
+class Usage(_Figures):
     """Hours that jobs held, against hours in which trials ran. On a user's own cluster the two are equal."""
 
     gpu_hours_allocated: float
@@ -48,14 +71,47 @@ class Usage(Mapping[str, float]):
     cpu_hours_allocated: float
     cpu_hours_used: float
 
-    def __getitem__(self, name: str) -> float:
-        return float(vars(self)[name])
 
-    def __iter__(self) -> Any:
-        return (each.name for each in fields(self))
+@dataclass(frozen=True)
+class TrialUsage(_Figures):
+    """Over all its attempts, processes and ranks: in bytes, and as a fraction. What is unknown is None."""
 
-    def __len__(self) -> int:
-        return len(fields(self))
+    seconds: float | None
+    cpu_seconds: float | None
+    peak_memory: int | None
+    gpu_utilisation: float | None
+    peak_gpu_memory: int | None
+
+
+def measured(attempt: Attempt) -> Json:
+    """What its end says; or, until then, the last that it has said."""
+    own = attempt.end.get("usage") if attempt.end else None
+    return own or of_nodes(noted(attempt.notes.get("run", {})))
+
+
+def trial_usage(trial: TrialRecord) -> TrialUsage:
+    usages = list(map(measured, trial.attempts))
+
+    def over(name: str, how: Any) -> Any:
+        values = [each[name] for each in usages if name in each]
+        return how(values) if values else None
+
+    weights = [each["seconds"] + 1e-3 for each in usages if "gpu_utilisation" in each]
+    busy = over("gpu_utilisation", lambda values: round(statistics.fmean(values, weights), 3))
+    return TrialUsage(
+        over("seconds", sum),
+        over("cpu_seconds", sum),
+        over("peak_memory", max),
+        busy,
+        over("peak_gpu_memory", max),
+    )
+
+
+def usage_texts(usage: Mapping[str, Any]) -> dict[str, str]:
+    """What is known, but for the time."""
+    forms: Json = {"cpu_seconds": duration_text, "peak_memory": size_text}
+    forms |= {"gpu_utilisation": "{:.0%}".format, "peak_gpu_memory": size_text}
+    return {name: form(usage[name]) for name, form in forms.items() if usage.get(name) is not None}
 
 
 def usage(state: State, live: Mapping[str, DriverRecord], now: float) -> Usage:

@@ -173,7 +173,8 @@ def load_code(stream: IO[bytes]) -> Any:
     """What `pickled` gave. What a notebook defined goes into `__main__`, where pickle looks for it."""
     unpickler = Unpickler(stream)
     thing = unpickler.load()
-    for name, lines in pickle.load(stream).items():
+    sources = stream.read()  # A sampler or a pruner has none.
+    for name, lines in pickle.loads(sources).items() if sources else ():
         linecache.cache[name] = (0, None, lines, name)
     main = vars(sys.modules["__main__"])
     for each in unpickler.memo.copy().values():

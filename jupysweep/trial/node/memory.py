@@ -19,17 +19,29 @@ def _held(pid: int, file: str, fields: bytes) -> int:
     return 0
 
 
-def excess(pids: list[int], limit: int) -> Outcome | None:
-    """The failure of a trial whose processes, and theirs, hold more than `limit`. Cached files do not count."""
-    for pid in list(pids):
+def descendants(pids: list[int]) -> list[int]:
+    """With themselves."""
+    found = list(pids)
+    for pid in pids:
         with contextlib.suppress(psutil.Error):
-            pids += [child.pid for child in psutil.Process(pid).children(recursive=True)]
-    # Forks share pages. Counting each once takes much longer, so it is done only where it could matter.
-    if sum(_held(pid, "status", b"RssAnon|RssShmem") for pid in pids) <= limit:
-        return None
-    held = sum(_held(pid, "smaps_rollup", b"Pss_Anon|Pss_Shmem") for pid in pids)
-    error = f"The trial ran out of memory: it took {held >> 20:,} MB, and asked for {limit >> 20:,}. {MORE_MEMORY}"
-    return {"state": "failed", "error": error} if held > limit else None
+            found += [child.pid for child in psutil.Process(pid).children(recursive=True)]
+    return found
+
+
+def held(pids: list[int], limit: int) -> int:
+    """The bytes that processes hold, less cached files. It is exact only above `limit`.
+
+    Forks share pages. Counting each once takes much longer, so it is done only where it could matter.
+    """
+    rough = sum(_held(pid, "status", b"RssAnon|RssShmem") for pid in pids)
+    return rough if rough <= limit else sum(_held(pid, "smaps_rollup", b"Pss_Anon|Pss_Shmem") for pid in pids)
+
+
+def excess(pids: list[int], limit: int) -> Outcome | None:
+    """The failure of a trial whose processes, and theirs, hold more than `limit`."""
+    taken = held(descendants(pids), limit)
+    error = f"The trial ran out of memory: it took {taken >> 20:,} MB, and asked for {limit >> 20:,}. {MORE_MEMORY}"
+    return {"state": "failed", "error": error} if taken > limit else None
 
 
 def crowded_out(peak: int, limit: int) -> Outcome:

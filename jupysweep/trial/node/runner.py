@@ -12,7 +12,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from jupysweep.spec.values import duration_text
-from jupysweep.trial.node import deaths, environment, evidence, limits, memory
+from jupysweep.trial.node import deaths, environment, evidence, limits, memory, usage
 from jupysweep.trial.node.command import Command
 from jupysweep.trial.node.events import EventLoop
 from jupysweep.trial.node.files import Files, Interrupted, code_files, damaged_code
@@ -55,7 +55,7 @@ def run_attempt(
     runner = _Runner(order, devices, launchers, files, mailbox, send)
     try:
         with contextlib.closing(runner):
-            return runner.run()
+            return runner.run() | {"usage": runner.meter.read()}
     except Interrupted:
         return {"state": "terminated"}
     except Exception:
@@ -107,6 +107,7 @@ class _Runner:
         self._command: Command | None = None
         self._oom_kills = deaths.oom_kills()
         self._crowded_out: Outcome | None = None
+        self.meter = usage.Meter(devices, self._gang["shares_gpu"])
 
     def run(self) -> Outcome:
         order, files = self._order, self._files
@@ -138,6 +139,7 @@ class _Runner:
         self._tick()
         self._watch_memory()
         self._loop.after("uses", 0.2, self._send_uses)
+        self._loop.after("measure", 0.3, self._measure)
         while not all(rank.exited for rank in self._ranks) or self._loop.is_set("settle"):
             self._flush()
             self._loop.turn()
@@ -222,12 +224,19 @@ class _Runner:
             self._read_output(ended=False)
             self._loop.after("tick", 0.02, self._tick)
 
+    def _pids(self) -> list[int]:
+        return [rank.launcher.trial_pid for rank in self._ranks if rank.launcher and rank.launcher.trial_pid]
+
+    def _measure(self) -> None:
+        self.meter.sample(self._pids())
+        if self.meter.is_note_due():
+            key = f"{usage.NOTE}{self._gang['node']}"
+            self._outbox.append({"op": "note", "kind": "run", "key": key, "value": self.meter.read()})
+        self._loop.after("measure", 1, self._measure)
+
     def _watch_memory(self) -> None:
         if (limit := self._gang["memory"]) and not self._ending:
-            pids = [
-                rank.launcher.trial_pid for rank in self._ranks if rank.launcher and rank.launcher.trial_pid
-            ]
-            if failure := memory.excess(pids, limit):
+            if failure := memory.excess(self._pids(), limit):
                 self._fail(failure)
                 self._signal(signal.SIGKILL)
             self._loop.after("memory", memory.CHECK_S, self._watch_memory)
@@ -313,6 +322,7 @@ class _Runner:
                     self._terminate(0)
                 case "reaped":
                     launcher.trial_pid = 0
+                    self.meter.reaped(message["cpu_s"], message["peak"])
                     limit, peak = self._gang["memory"], message["peak"]
                     if limit and peak <= limit and deaths.is_oom_kill(message["number"], self._oom_kills):
                         self._crowded_out = None if self._ending else memory.crowded_out(peak, limit)

@@ -10,6 +10,7 @@ import faulthandler
 import fcntl
 import gc
 import os
+import resource
 import select
 import shutil
 import signal
@@ -87,7 +88,7 @@ class _ForkServer:
         self._waker.setblocking(False)
         signal.set_wakeup_fd(self._waker.fileno())
         self._handlers = {number: signal.signal(number, lambda *_: None) for number in _WATCHED}
-        self._pid, self._started = 0, False
+        self._pid, self._started, self._cpu_s = 0, False, _childrens_cpu_s()
         gc.freeze()  # Else each fork's first collection copies every page of the heap.
 
     def serve(self) -> None:
@@ -146,7 +147,10 @@ class _ForkServer:
                         os.waitstatus_to_exitcode(status),
                         usage.ru_maxrss << 10 * (sys.platform == "linux"),
                     )
-                    self._control.send({"op": "reaped", "number": code, "peak": peak})
+                    before, self._cpu_s = self._cpu_s, _childrens_cpu_s()
+                    self._control.send(
+                        {"op": "reaped", "number": code, "peak": peak, "cpu_s": self._cpu_s - before}
+                    )
                     self._fork()
 
     def _signal(self, number: int) -> None:
@@ -203,6 +207,11 @@ class _ForkServer:
     def _prctl(self, option: int, value: int) -> None:
         if self._libc:
             self._libc.prctl(option, int(value), 0, 0, 0)
+
+
+def _childrens_cpu_s() -> float:
+    usage = resource.getrusage(resource.RUSAGE_CHILDREN)
+    return usage.ru_utime + usage.ru_stime
 
 
 def _exec(command: list[str]) -> NoReturn:

@@ -5,7 +5,8 @@ from collections.abc import Callable, Mapping
 from matplotlib.figure import Figure
 
 from jupysweep.errors import BadInput, brief, did_you_mean
-from jupysweep.record.state import DriverRecord, State
+from jupysweep.record.drivers import DriverRecord
+from jupysweep.record.state import State
 from jupysweep.views.canvas import GREY, Blank, Plot, new_figure
 from jupysweep.views.plots import parameters, progress, schedule
 from jupysweep.views.plots.data import PlotData as PlotData

@@ -5,7 +5,8 @@ from collections.abc import Container, Mapping, Sequence
 from typing import Any, TypeVar
 
 from jupysweep.record import candidates
-from jupysweep.record.state import DriverRecord, State
+from jupysweep.record.drivers import DriverRecord
+from jupysweep.record.state import State
 from jupysweep.record.trials import TrialRecord
 from jupysweep.spec.values import canonical
 from jupysweep.views.canvas import Blank

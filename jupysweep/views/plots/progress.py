@@ -3,11 +3,14 @@
 import functools
 import itertools
 import math
+from dataclasses import dataclass, field
 
 import numpy
 from matplotlib.collections import LineCollection
 
 from jupysweep.record import candidates
+from jupysweep.record.facts import Row
+from jupysweep.record.scoring import Fold
 from jupysweep.record.trials import TrialRecord
 from jupysweep.views.canvas import (
     BLUE,
@@ -71,9 +74,30 @@ def history(data: PlotData) -> Plot:
     return figure
 
 
+@dataclass(slots=True)
+class _Points(Fold):
+    """Of a long curve, the first, the last, and ever fewer between."""
+
+    metric: str
+    kept: list[tuple[float, float]] = field(default_factory=list)
+    last: list[tuple[float, float]] = field(default_factory=list)
+    count: int = 0
+    stride: int = 1
+
+    def add(self, report: Row) -> None:
+        if is_drawable(value := report["row"].get(self.metric)):
+            self.last = [(report["row"]["step"], value)]  # type: ignore[list-item]
+            if self.count % self.stride == 0:
+                self.kept, self.last = self.kept + self.last, []
+            if len(self.kept) > MAX_POINTS:
+                self.kept, self.stride = self.kept[::2], 2 * self.stride
+            self.count += 1
+
+
 def _curve(trial: TrialRecord, metric: str) -> list[tuple[float, float]]:
-    points = [(row["step"], row[metric]) for row in trial.history if is_drawable(row.get(metric))]
-    return points[:1] + thinned(points[1:], MAX_POINTS)
+    points: _Points = trial.caught_up(trial.folds.get(metric), lambda: _Points(metric))
+    trial.folds[metric] = points
+    return points.kept + points.last
 
 
 def curves(data: PlotData) -> Plot:

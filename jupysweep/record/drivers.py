@@ -1,0 +1,43 @@
+"""A driver, as the fold has it."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+
+from jupysweep.record import entries, facts
+from jupysweep.spec.values import Json
+
+
+@dataclass
+class DriverRecord:
+    join: entries.Join
+    leave: entries.Leave | None = None
+    must_stop: bool = False
+    jobs: dict[str, facts.Job] = field(default_factory=dict)
+    problems: dict[str, str] = field(default_factory=dict)
+    versions: dict[str | None, Json] = field(default_factory=dict)  # By host.
+    last_time: float = 0.0  # When it was last heard from, by its own clock.
+    _ended_s: dict[str, float] = field(default_factory=lambda: {"gpus": 0.0, "cpus": 0.0})
+
+    @property
+    def array(self) -> str | None:
+        """The id of the job array that it is a task of."""
+        array, is_task, _ = (self.join.get("slurm_job") or "").partition("_")
+        return array if is_task else None
+
+    def add_end(self, claim: entries.Claim, end: entries.End) -> None:
+        """Only an end that it wrote itself has a usage, and a time by its own clock."""
+        self.last_time = max(self.last_time, end["time"]) if "usage" in end else self.last_time
+        seconds = end["usage"]["seconds"] if "usage" in end else self.last_time - claim["time"]
+        for kind in ("gpus", "cpus"):
+            self._ended_s[kind] += claim[kind] * len(claim["hosts"]) * seconds
+
+    def allocated_s(self, kind: str, running: Iterable[Json]) -> float:
+        """The seconds of "gpus" or "cpus" that it has held. Its jobs are in its log, which may not have been read."""
+        jobs: Iterable[Json] = self.jobs.values()  # type: ignore[assignment]
+        held = sum(
+            job[kind] * (job.get("ended", self.last_time) - job["started"])
+            for job in jobs
+            if "started" in job
+        )
+        used = sum(claim[kind] * len(claim["hosts"]) * (self.last_time - claim["time"]) for claim in running)
+        return float(max(held, self._ended_s[kind] + used))

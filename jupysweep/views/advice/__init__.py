@@ -1,0 +1,38 @@
+"""What an expert would say on seeing a sweep. False advice is worse than none, so each kind needs strong evidence."""
+
+import functools
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from jupysweep.record.state import State
+from jupysweep.views.advice import curves, resources, space
+from jupysweep.views.advice.finding import Finding
+
+
+@dataclass(frozen=True)
+class Advice:
+    """
+    Attributes:
+        kind: "edge", "unconverged", "overfit", "noise", "failures", "idle" or "memory".
+        text: What it is, with the evidence.
+        apply: Mends it, where one step can; else None. `fix` says what that does.
+    """
+
+    kind: str
+    text: str
+    fix: str | None = None
+    apply: Callable[[], object] | None = None
+
+    def __repr__(self) -> str:
+        return f"Advice({self.kind!r}, {self.text!r})"
+
+
+def on(
+    state: State, is_finished: bool, update: Callable[..., object], confirm: Callable[[], object]
+) -> list[Advice]:
+    found: list[Finding] = [*space.edges(state), *space.failures(state), *curves.courses(state)]
+    found += [*(curves.noise(state) if is_finished else ()), *resources.idle(state), *resources.memory(state)]
+    return [
+        Advice(kind, text, fix, functools.partial(update, **changes) if changes else confirm if fix else None)
+        for kind, text, fix, changes in found
+    ]

@@ -1,0 +1,14 @@
+from typing import NamedTuple
+
+from jupysweep.spec.values import Json
+
+LATEST = 1000  # Trials that advice goes by.
+
+
+class Finding(NamedTuple):
+    """`changes` are arguments of `Sweep.update`. A `fix` with none confirms the best candidates."""
+
+    kind: str
+    text: str
+    fix: str | None = None
+    changes: Json | None = None
