@@ -7,6 +7,7 @@ import enum
 import gc
 import inspect
 import io
+import json
 import os
 import pickle
 import signal
@@ -81,6 +82,15 @@ def run(objective: Callable[[], Loaded], line: Channel) -> None:
     atexit._run_exitfuncs()
     if any(not each.closed for each in left_open):
         _close_files()
+
+
+def rehearse() -> None:
+    """Python rewrites code, and fills caches, as it first runs it. In a template, that is done once for all forks."""
+    for _ in range(20):
+        for returned in (1.0, {"value": 1.0}, None):
+            json.loads(json.dumps(read_result(returned, ["value"], None)))
+        os.environ[LOADING_VARIABLE] = "1"
+        del os.environ[LOADING_VARIABLE]
 
 
 def _close_files() -> None:

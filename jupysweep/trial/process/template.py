@@ -3,6 +3,7 @@
 Its standard input is a socket to the runner. When that closes, however the runner ended, so does the trial.
 """
 
+import _signal  # type: ignore[import-not-found]
 import atexit
 import contextlib
 import ctypes
@@ -77,6 +78,7 @@ def _prepare(setup: Setup) -> None:
     if setup["file"]:
         faulthandler.enable()
         hooks.install_for_function()
+        call.rehearse()
 
 
 class _ForkServer:
@@ -87,7 +89,7 @@ class _ForkServer:
         self._wakeup, self._waker = socket.socketpair()
         self._waker.setblocking(False)
         signal.set_wakeup_fd(self._waker.fileno())
-        self._handlers = {number: signal.signal(number, lambda *_: None) for number in _WATCHED}
+        self._handlers = {int(number): _signal.signal(number, lambda *_: None) for number in _WATCHED}
         self._pid, self._started, self._cpu_s = 0, False, _childrens_cpu_s()
         gc.freeze()  # Else each fork's first collection copies every page of the heap.
 
@@ -179,7 +181,7 @@ class _ForkServer:
             self._prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
             signal.set_wakeup_fd(-1)
             for number, handler in self._handlers.items():
-                signal.signal(number, handler)
+                _signal.signal(number, handler)  # The public one makes enums, which touches fifty pages.
             for sock in (self._control.socket, self._wakeup, self._waker, self._orders.socket):
                 sock.close()
             if self._preloaded:
@@ -187,7 +189,8 @@ class _ForkServer:
             with orders.socket:
                 order = orders.receive() or sys.exit()
             os.set_blocking(1, True)  # The last trial had the same pipe.
-            os.environ.update(order["environment"])
+            for name, value in order["environment"].items():
+                os.environ[name] = value
             if order["command"]:
                 _exec(order["command"])
             evidence.record_signals()
