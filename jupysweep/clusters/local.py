@@ -8,7 +8,8 @@ from jupysweep.clusters.dask import servers
 from jupysweep.clusters.dask.link import Link
 from jupysweep.clusters.pool import Pool
 from jupysweep.clusters.sizing import fit
-from jupysweep.spec.places import Local, read_gpu_ids
+from jupysweep.spec.places import Local
+from jupysweep.spec.places.base import read_gpu_ids
 
 
 class LocalPool(Pool):

@@ -49,6 +49,12 @@ def load(name: str | None) -> Any:
     return pkgutil.resolve_name(f"{__package__}.{name}")
 
 
+def job_script(place: Slurm, resources: Resources) -> str:
+    if place.login:
+        return str(load("slurm.login:ask")(place, "script", resources)["script"])
+    return str(load("slurm.script:JobScript")(place, resources).preview(array=not place.waits))
+
+
 def check_place(place: Place, resources: Resources | None, detach: bool) -> None:
     """Refuse a place where trials are known not to fit."""
     resources = resources or Resources()

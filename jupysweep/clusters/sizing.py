@@ -11,7 +11,8 @@ import psutil
 
 from jupysweep.clusters import allowance
 from jupysweep.errors import BadInput, warn
-from jupysweep.spec.places import Local, read_gpu_ids
+from jupysweep.spec.places import Local
+from jupysweep.spec.places.base import read_gpu_ids
 from jupysweep.spec.resources import Resources
 from jupysweep.spec.values import plural
 from jupysweep.trial.node import limits

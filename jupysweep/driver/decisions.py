@@ -112,6 +112,8 @@ def ending(
             about.pop("reports", None)
         if new != "waiting" and (step := attempt.last_step()) is not None:
             about["last_step"] = step
+        if new == "complete" and attempt.reports and state.goal.name not in trial.tally.last:
+            about["unreported"] = True
         if new == "complete" and len(trend := trial.tally.trend) > 4:
             about["trend"] = trend
         return about

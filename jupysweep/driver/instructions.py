@@ -154,6 +154,14 @@ class Outbox:
             self._state.apply_fact(self._driver, fact)
             self._instructions.append(Log(fact))
 
+    def note(self, fact: Fact) -> None:
+        """Log it, unless it is a problem that is shown already."""
+        if (
+            fact["op"] != "problem"
+            or self._state.drivers[self._driver].problems.get(fact["key"], "") != fact["text"]
+        ):
+            self.log(fact)
+
     def take(self) -> list[Instruction]:
         taken, self._instructions = self._instructions, []
         return taken

@@ -1,15 +1,15 @@
 """A driver's decisions: events come in, and instructions go out. It has no I/O, threads or clock."""
 
-from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import assert_never
 
-from jupysweep.clusters.events import Demand, JobClosed, JobDeadline, JobRequeued, Noted
+from jupysweep.clusters.events import JobClosed, JobDeadline, JobRequeued, Noted
 from jupysweep.driver import decisions
 from jupysweep.driver import events as ev
 from jupysweep.driver import instructions as do
 from jupysweep.driver.attempts import RunningAttempt
+from jupysweep.driver.demand import Demands
 from jupysweep.driver.orders import Home, orders_for
 from jupysweep.driver.slots import Slots
 from jupysweep.driver.starting import AgentScope, Starter
@@ -18,7 +18,6 @@ from jupysweep.record import budget, steering
 from jupysweep.record.entries import Claim, Departure, Entry, leave
 from jupysweep.record.state import State
 from jupysweep.search.policy import Policy
-from jupysweep.trial.node.project import lacking
 from jupysweep.trial.protocol import Enqueue
 
 WIND_DOWN_S = 12.0
@@ -74,8 +73,7 @@ class Machine:
         self._appending = _Append()
         self._must_read = self._suspects = False
         self._generation, self._looked_at = state.generation, -1
-        self._demand, self._sizing = Demand(), state.sizing
-        self._waits: dict[str, tuple[str, float]] = {}  # What keeps each host's slots, and since when.
+        self._demands = Demands(state, self._out, self.slots)
         self._stacks_asked = len(state.stack_requests)
         self._informed = self._thorough = False  # What has been read since the last tick.
         self.departure: Departure | None = None
@@ -98,7 +96,7 @@ class Machine:
             case ev.SlotOffered():
                 self.slots.offer(event.slot, now)
             case ev.SlotWaiting():
-                self._waits[event.host] = event.words, now
+                self._demands.waits[event.host] = event.words, now
             case ev.Proposed() | ev.Suggested() | ev.Told():
                 self._consulted(event)
                 return isinstance(event, ev.Proposed)
@@ -106,9 +104,7 @@ class Machine:
                 self._recorded(event, now)
                 return True
             case Noted(fact):
-                shown = self._state.drivers[self._name].problems
-                if fact["op"] != "problem" or shown.get(fact["key"], "") != fact["text"]:
-                    self._out.log(fact)
+                self._out.note(fact)
             case JobDeadline():
                 self.slots.deadlines[event.job] = event.at
             case JobClosed():
@@ -140,8 +136,7 @@ class Machine:
         if isinstance(event, ev.Heard) and event.message["op"] == "enqueue":
             self._enqueues.append((slot, event.message))
         elif isinstance(event, ev.Heard) and event.message["op"] == "exited":
-            outcome = event.message["outcome"]
-            attempt.exited(slot, lacking(outcome, self._home.unsent_among(outcome.get("missed", {}))))
+            attempt.exited(slot, self._home.reviewed(event.message["outcome"]))
         elif isinstance(event, ev.Heard):
             attempt.hear(event, self._policy, now)
         elif isinstance(event, ev.Judged):
@@ -371,10 +366,10 @@ class Machine:
         if not self._policy.is_current:
             return
         startable = self.starter.startable(self._policy, now)
-        self._want(startable)
-        self._say_waits(startable, now)
+        self._demands.want(startable, self.attempts.values())
+        self._demands.say_waits(startable, now)
         # An idle slot keeps a GPU or a thread from others. Two sweeps may each hold a part of a gang.
-        is_stuck = self._waits and now > self.slots.offered_at + GANG_PATIENCE_S
+        is_stuck = self._demands.waits and now > self.slots.offered_at + GANG_PATIENCE_S
         if (not startable or is_stuck) and not self.starter.proposing:
             self.slots.dismiss(
                 lambda slot: slot.name in self.slots.free and bool(slot.devices or not slot.job)
@@ -398,37 +393,17 @@ class Machine:
         elif self._scope.agent and not (self._suspects and state.running):
             self._leave({"why": "idle"}, now)
 
-    def _want(self, startable: int) -> None:
-        slots, sizing = self.slots, self._state.sizing
-        old = (
-            {each for each in self.attempts.values() if each.gang[0].sizing != sizing}
-            if sizing != self._sizing
-            else ()
-        )
-        aside = tuple((slot.job, slot.host) for slot in slots.aside.values())
-        outdated = dict(Counter(each.job for each in old))
-        demand = Demand(
-            slots.busy.total() + startable, dict(slots.busy), slots.closed, aside, sizing, outdated
-        )
-        if demand != self._demand:
-            self._demand = demand
-            self._out.add(do.SetDemand(demand))
-
-    def _say_waits(self, startable: int, now: float) -> None:
-        for host, (words, since) in list(self._waits.items()):
-            if not startable or now > since + 5:
-                del self._waits[host]
-            text = f"Waiting for a GPU on {host}: {words}." * (host in self._waits)
-            self._take_in(Noted({"op": "problem", "key": f"gpus of {host}", "text": text, "time": 0}), now)
-
     def _why_useless(self, now: float) -> str | None:
         """Why an agent can start nothing, though there is work."""
         if self.slots.closed:
             return "out of time"
-        if self._state.sizing != self._sizing:
+        if self._state.sizing != self._demands.sizing:
             return RESIZED
         is_all = (
-            self.slots.aside and not self.slots.free and not self._waits and now > self.slots.offered_at + 3
+            self.slots.aside
+            and not self.slots.free
+            and not self._demands.waits
+            and now > self.slots.offered_at + 3
         )
         return "its devices are set aside" if is_all else None
 
@@ -447,7 +422,7 @@ class Machine:
             self.departure, self._give_up_at = departure, now + WIND_DOWN_S
             for attempt in dict.fromkeys(self.attempts.values()):
                 attempt.terminate("interrupted")
-            self._want(0)
+            self._demands.want(0, self.attempts.values())
             self._out.add(do.TickSoon(0))
         elif departure.get("outcome") == "failed" != self.departure.get("outcome"):
             self.departure = departure

@@ -1,6 +1,6 @@
 """The order that tells a node how to run a trial's last attempt."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 
 from jupysweep.driver.events import Slot
@@ -12,9 +12,9 @@ from jupysweep.spec import command, objects
 from jupysweep.spec.code import variables
 from jupysweep.spec.definition import Definition
 from jupysweep.spec.values import Json
+from jupysweep.trial.node.project import lacking, unsent_among
 from jupysweep.trial.node.steps import position_of
-from jupysweep.trial.protocol import Call, Code, History, Order, Script
-from jupysweep.trial.site.kinds import OPTIONAL
+from jupysweep.trial.protocol import Call, Code, History, Order, Outcome, Script
 
 
 @dataclass(frozen=True)
@@ -29,15 +29,19 @@ class Home:
     environ: Mapping[str, str] = field(default_factory=dict)
     unsent: frozenset[str] | None = None
 
-    def unsent_among(self, missed: dict[str, list[str]]) -> list[str]:
-        """See `ProjectUse.missed`."""
+    def reviewed(self, outcome: Outcome) -> Outcome:
+        """Given what its attempt looked for in vain."""
         unsent = self.unsent or frozenset()
-        found = [key for key in missed if key.rstrip("/") in unsent and not missed[key]]
-        for name in sorted(unsent) if any(missed.values()) else ():
-            folder, _, last = name.rpartition("/")
-            is_needed = not (OPTIONAL.search(last) or last.startswith("README"))
-            found += [name] * (is_needed and last not in missed.get(f"{folder or '.'}/", [last]))
-        return found
+
+        def names_in(folder: str) -> Iterator[str]:
+            parts = (each.rpartition("/") for each in unsent)
+            return (name for parent, _, name in parts if (parent or ".") == folder)
+
+        return (
+            lacking(outcome, unsent_among(outcome["missed"], unsent.__contains__, names_in))
+            if "missed" in outcome
+            else outcome
+        )
 
 
 def orders_for(home: Home, state: State, trial: TrialRecord, gang: list[Slot], judged: bool) -> list[Order]:

@@ -187,6 +187,7 @@ class End(_Entry):
     metrics: NotRequired[Json]
     reports: NotRequired[int]
     last_step: NotRequired[int]
+    unreported: NotRequired[bool]  # It made reports, and none had the objective.
     usage: NotRequired[Json]  # See `trial.node.usage`.
     trend: NotRequired[list[float]]  # See `Tally.trend`.
     best_step: NotRequired[int]

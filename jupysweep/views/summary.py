@@ -225,6 +225,13 @@ class Summary:
             problems.append("Every trial failed, so there is no best one.")
         if state.best and self.status == "finished":
             problems += filter(None, [candidates.unvaried(state, state.best)])
+        prunes = state.definition.pruner not in (None, {"name": "none"})
+        if prunes and state.best and "unreported" in (state.best.end or ()) and not state.counts["pruned"]:
+            others = ", ".join(metrics_of(state)[1:6])
+            problems.append(
+                f"The pruner has nothing to judge: trials give {state.goal.name!r} only at their end. Report it as "
+                f"they go, or make one of their reports the objective: {others}."
+            )
         if state.outputs:
             again = f" {plural(len(state.redone), 'trial')} that may have read another's started again."
             problems.append(
