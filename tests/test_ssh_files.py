@@ -361,3 +361,17 @@ def test_a_dask_cluster_with_no_shared_disk_follows_the_same_rules(workdir):
     assert sweep.best.metrics["value"] == 7
     assert os.readlink(sweep.best.dir / "best") == "nowhere"
     assert [path.read_text() for path in sweep.path.glob("hosts/*/fig.png")] == ["drawn"]
+
+
+def test_a_pattern_in_the_working_directory_that_misses_an_unsent_file_stops_the_sweep(hosts):
+    for name, text in {".gitignore": "b.csv\n*.log", "a.csv": "", "b.csv": "", "old.log": ""}.items():
+        write(name, text)
+
+    def count(pattern):
+        import glob
+
+        return len(glob.glob(pattern))
+
+    assert js.Sweep(count, {"pattern": "a.*"}).run(js.SSH("h1")).best.metrics == {"value": 1}
+    with pytest.raises(js.SweepError, match=r"looked for b\.csv, which"):
+        js.Sweep(count, {"pattern": "*.csv"}).run(js.SSH("h1"))

@@ -1,10 +1,9 @@
 """Serve the folder's files to a runner that does not see them, and take in those that it sends."""
 
 import contextlib
-import itertools
+import functools
 import os
 import re
-from collections.abc import Iterator
 from pathlib import Path
 
 from jupysweep.permissions import make_private
@@ -13,9 +12,9 @@ from jupysweep.spec.code.sending import listing
 from jupysweep.spec.command import variables_of
 from jupysweep.trial.node import trees
 from jupysweep.trial.node.files import Files, code_files
+from jupysweep.trial.node.project import unsent_among
 from jupysweep.trial.process.checkpoints import measure
-from jupysweep.trial.protocol import MAX_LISTED, PROJECT, Entry, FileAnswer, FileRequest, Order
-from jupysweep.trial.site.kinds import OPTIONAL
+from jupysweep.trial.protocol import PROJECT, Entry, FileAnswer, FileRequest, Order
 
 
 def host_folder(folder: Folder, host: str) -> Path:
@@ -41,8 +40,11 @@ class FileServer:
     def _of_project(self, root: str, request: FileRequest) -> FileAnswer:
         name = request["path"].partition("/")[2]
         if request["op"] == "which":
-            lacking = (self._unsent(root, key, names) for key, names in request["seen"].items())
-            return {"op": "file", "names": list(itertools.islice(itertools.chain(*lacking), 10))}
+            exists, names_in = (
+                (lambda key: os.path.exists(f"{root}/{key}")),
+                functools.partial(self._names_in, root),
+            )
+            return {"op": "file", "names": unsent_among(request["seen"], exists, names_in)}
         if request["op"] == "list":
             self._project = listing(root)
             return {"op": "file", "files": self._project}
@@ -50,16 +52,10 @@ class FileServer:
             raise PermissionError(13, "It is not among the files to send")
         return _read(Path(root, name), request["offset"])
 
-    def _unsent(self, root: str, key: str, seen: list[str]) -> Iterator[str]:
-        """What a trial would have found here, by that name or in that folder."""
+    def _names_in(self, root: str, key: str) -> list[str]:
         path = os.path.normpath(f"{root}/{key}")
-        if not key.endswith("/"):
-            yield from [key] * os.path.exists(path)
-        elif os.path.isdir(path) and len(seen) < MAX_LISTED:
-            for name in sorted(set(os.listdir(path)).difference(seen)):
-                is_ours = self._folder.path.is_relative_to(f"{path}/{name}")
-                if not (is_ours or OPTIONAL.search(name) or name.startswith("README")):
-                    yield os.path.normpath(key + name)
+        names = os.listdir(path) if os.path.isdir(path) else []
+        return [name for name in names if not self._folder.path.is_relative_to(f"{path}/{name}")]
 
     def _of_folder(self, order: Order, request: FileRequest) -> FileAnswer:
         root, op, gang = str(self._folder.path), request["op"], order["gang"]

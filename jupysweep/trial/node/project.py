@@ -1,9 +1,11 @@
 """An attempt's use of the project on its node: what it loads and shares, and what no hook can keep apart."""
 
 import contextlib
+import fnmatch
 import itertools
 import json
 import os
+from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any
 
@@ -94,23 +96,26 @@ class ProjectUse:
         return [used] if used["files"] or used["loaded"] or used["packages"] else []
 
     def missed(self) -> Any:
-        """For its outcome. A key that ends in a slash is of a folder that it listed, and comes with what is there."""
+        """For its outcome.
+
+        A folder that it listed is `folder//pattern`, and comes with the names that are there.
+        """
         found: dict[str, list[str]] = {}
         own = {os.path.normpath(each) for each in (self._root, self._code["cwd"], *self._code["import_path"])}
-        for key in self._missed:
+        listed = {each.partition("//")[0].rstrip("/") + "/" for each in self._missed}
+        for each in self._missed:
+            key, _, pattern = each.partition("//")
+            key += "/" * bool(pattern)
             path = os.path.normpath(os.path.join(self._root, key))
             if not os.path.exists(path):
                 found[key] = []
             elif (
-                key.endswith("/") and os.path.isdir(path) and (path not in own or self._was_walked(key, path))
+                key.endswith("/")
+                and os.path.isdir(path)
+                and (pattern or path not in own or _was_walked(key, path, listed))
             ):
-                found[key] = os.listdir(path)[:MAX_LISTED]
+                found[f"{key}/{pattern or '*'}"] = os.listdir(path)[:MAX_LISTED]
         return {"missed": found} if found else {}
-
-    def _was_walked(self, key: str, path: str) -> bool:
-        """Libraries list the folders of the code for their own ends, but do not go on into all that are in them."""
-        inner = [each.name for each in os.scandir(path) if each.is_dir() and not OPTIONAL.search(each.name)]
-        return bool(inner) and all(f"{os.path.normpath(key + name)}/" in self._missed for name in inner)
 
     def _lines(self, address: str, ended: bool) -> list[Any]:
         try:
@@ -122,6 +127,31 @@ class ProjectUse:
         except FileNotFoundError:
             return []
         return [json.loads(line) for line in data.splitlines()]
+
+
+def _was_walked(key: str, path: str, listed: set[str]) -> bool:
+    """Libraries list the folders of the code for their own ends, but do not go on into all that are in them."""
+    inner = [each.name for each in os.scandir(path) if each.is_dir() and not OPTIONAL.search(each.name)]
+    return bool(inner) and all(f"{os.path.normpath(key + name)}/" in listed for name in inner)
+
+
+def unsent_among(
+    missed: dict[str, list[str]], exists: Callable[[str], bool], names_in: Callable[[str], Iterable[str]]
+) -> list[str]:
+    """The first few paths that an attempt would have found on the user's own machine. See `ProjectUse.missed`."""
+    found = []
+    for key, seen in missed.items():
+        folder, _, pattern = key.partition("//")
+        if not pattern:
+            found += [key] * exists(os.path.normpath(key))
+        elif len(seen) < MAX_LISTED:
+            names = fnmatch.filter(sorted(set(names_in(folder)).difference(seen)), pattern)
+            found += [
+                os.path.normpath(f"{folder}/{n}")
+                for n in names
+                if not (OPTIONAL.search(n) or n.startswith("README"))
+            ]
+    return found[:10]
 
 
 def _stamp(path: Path) -> list[object]:

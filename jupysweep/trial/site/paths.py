@@ -8,6 +8,7 @@ import functools
 import json
 import os
 import re
+import sys
 import threading
 from typing import Any
 
@@ -26,6 +27,18 @@ _NOBODYS_RESULT = re.compile(
 
 class NoTrialYet(BaseException):
     """A module uses an output as it is imported, so each trial must import it anew."""
+
+
+def _pattern_sought() -> str:
+    """What the trial's own code wants of the folder that is being listed; nothing if it is a library that lists it."""
+    frame, pattern = sys._getframe(3), "*"
+    while frame.f_back and re.match(
+        rf"({__package__}|glob|os|pathlib)\b", frame.f_globals.get("__name__", "")
+    ):
+        own = frame.f_locals.get("pattern")
+        pattern, frame = own if pattern == "*" and isinstance(own, str) else pattern, frame.f_back
+    is_own = not is_installed(frame.f_code.co_filename) and "<frozen" not in frame.f_code.co_filename
+    return os.path.basename(pattern) if is_own else ""
 
 
 class Paths:
@@ -64,7 +77,7 @@ class Paths:
 
     def is_listed(self, given: Any) -> None:
         if self._home:
-            self._unhooked(self._miss, given, True)
+            self._unhooked(self._miss, given, _pattern_sought())
 
     def may_differ(self, given: Any) -> bool:
         """Whether `listing` may change a folder's names."""
@@ -142,7 +155,7 @@ class Paths:
         elif mode in ("read", "look") and (copy := self.frozen.locate(real, mode == "read")):
             return copy, None
         elif mode in ("read", "look") and self._home:
-            self._miss(real if real.startswith(self.frozen.root + "/") else path, False)
+            self._miss(real if real.startswith(self.frozen.root + "/") else path, None)
         return (
             None
             if mode not in ("read", "write") or _NOBODYS_RESULT.search(self.frozen.key(real))
@@ -166,14 +179,16 @@ class Paths:
                 break
         return root + path[len(self._home) :]
 
-    def _miss(self, path: str, is_listed: bool) -> None:
+    def _miss(self, path: str, listing: str | None) -> None:
         """Note what this copy of the project lacks, and each folder listed, since the driver's may have more."""
         key, root = self.frozen.key(real := os.path.normpath(path)), self.frozen.root
         if key[0] == "/" and (path.startswith(root + "/") or real.startswith(os.path.dirname(root))):
             key = os.path.relpath(real, root)  # It climbs out of the copy.
+        is_listed = listing is not None
         key += "/" * is_listed
-        is_new = key[0] != "/" and key not in self._missed and len(self._missed) < MAX_NOTED
         is_needed = key == "./" or not OPTIONAL.search(key.replace("../", ""))
+        key += f"/{listing}" if listing else ""
+        is_new = key[0] != "/" and key not in self._missed and len(self._missed) < MAX_NOTED
         if is_new and is_needed and (is_listed or not (os.path.exists(path) or self.frozen.entry(path))):
             self._missed.add(key)
             evidence.note_use(self._address, "missed", key, "")
