@@ -8,13 +8,14 @@ import io
 import json
 import re
 import shutil
+import sys
 from pathlib import Path
 
 import pytest
 from support import REPOSITORY, cli, states, steps
 
 import jupysweep as js
-from jupysweep.cli.commands import cli as commands
+from jupysweep.cli.main import cli as commands
 from jupysweep.notebook.magic import _PARSER
 from jupysweep.spec.code.pickles import Unpickler
 from jupysweep.trial.process.api import Current
@@ -109,6 +110,32 @@ def test_a_folder_of_format_1_goes_on(old):
     assert ["resumed" in row for row in sweep.best.history] == [False, False, True, True]
 
 
+def test_a_folder_of_format_2_opens_whole_and_goes_on():
+    shutil.copytree(FIXTURES / "format-2", "project")
+    sweep = js.open("project/sweeps/old")
+    assert states(sweep) == ["complete"] * 4 + ["failed", "failed", "complete", "waiting"]
+    assert [each.earlier for each in sweep.trials] == [True] * 2 + [False] * 6
+    best, waiting = sweep.best, sweep.trials[-1]
+    assert (best.params, best.metrics, best.best_step) == ({"size": [1, 1], "seed": 1}, {"loss": 3}, 2)
+    assert (steps(best), best.restore(), best.log, (best.dir / "model.txt").read_text()) == (
+        [1, 2, 3],
+        2,
+        "training\n",
+        "2",
+    )
+    assert (sweep.note, sweep.candidates[0].mean, steps(waiting)) == (
+        "a note",
+        2.5,
+        [1],
+    ) and best.usage.peak_memory
+    assert "ValueError: four" in sweep.trials[4].error
+    if sys.version_info[:2] == (3, 11):  # That pickled its objects.
+        Path("project/model.py").write_text("raise SystemExit('not the frozen one')")
+        resumed = sweep.run().trials[-1]
+        assert (resumed.state, steps(resumed), resumed.metrics) == ("complete", [1, 2, 3], {"loss": 7})
+        assert "old: finished" in Path("project/told").read_text()
+
+
 def test_a_pickle_of_format_1_finds_what_it_took_from_jupysweep():
     assert Unpickler(io.BytesIO(b"cjupysweep.trial.api\nreport\n.")).load() is js.report
 
@@ -165,13 +192,23 @@ def test_imports_point_one_way():
     graph = dict(imports())
     layer = {name: name.replace(".trial.site", ".site").split(".")[1] for name in graph}
     pairs = {(layer[own], layer[other]) for own, others in graph.items() for other in others}
-    upward = {("sweep", "notebook"), ("spec", "clusters"), ("site", "trial")}  # The last is only for types.
+    upward = {("sweep", "notebook"), ("site", "trial")}  # The last is only for types.
     assert {(a, b) for a, b in pairs if depth[b] < depth[a]} == upward
     graphlib.TopologicalSorter(graph).prepare()  # Raises on a circle.
 
 
 def test_the_machine_has_no_io_threads_or_clock():
-    for name in ("machine", "events", "instructions", "starting", "attempts", "orders", "slots", "decisions"):
+    for name in (
+        "machine",
+        "events",
+        "instructions",
+        "starting",
+        "attempts",
+        "orders",
+        "slots",
+        "demand",
+        "decisions",
+    ):
         text = (REPOSITORY / f"jupysweep/driver/{name}.py").read_text()
         assert not re.search(
             r"\b(import (os|time|threading|subprocess)|record\.(store|folder)|open\()", text
