@@ -210,3 +210,40 @@ def test_a_script_that_resumes_itself_keeps_each_step_once(start, say):
     sweep.run()
     trial = js.open(sweep.path).best
     assert steps(trial) == [row["loss"] for row in trial.history] == [1, 2, 3, 4, 5]
+
+
+EPOCHS = ((0.9, 50), (0.2, 80), (0.1, 85), (0.4, 70), (0.5, 60))
+
+
+@pytest.mark.parametrize(
+    "each",
+    [
+        "print('train_acc:', acc + 1); print('loss:', loss); print('test_acc:', acc)",
+        "print('train_acc:', acc + 1); print('val loss:', loss); print('test_acc:', acc)",
+        "print('val loss:', loss, 'train_acc:', acc + 1, 'test_acc:', acc)",
+        "print(f'epoch {n} train_acc={acc + 1} loss={loss}'); n < 3 and print('test_acc:', acc)",
+        "n or print('epoch 0 loss: 3'); print(f'epoch {n + 1} train_acc={acc + 1}'); print('loss:', loss); "
+        "print('test_acc:', acc)",
+    ],
+)
+def test_the_best_step_has_the_other_numbers_of_its_own_epoch(each):
+    write("train.py", f"for n, (loss, acc) in enumerate({EPOCHS}): {each}\nprint('seconds: 12')")
+    best = js.Sweep("train.py", minimize="loss", score="best", trials=1).run().best
+    assert best.metrics.items() >= {"loss": 0.1, "train_acc": 86, "test_acc": 85, "seconds": 12}.items()
+
+
+def test_a_script_that_prints_every_batch_loses_no_line():
+    output = "".join(f"loss={n}\n" + f"acc={n}\n" * (n % 3000 == 1) for n in range(21_000))
+    rows = rows_of(output, "loss", piece=110_000)
+    assert [row["loss"] for row in rows] == list(range(21_000))
+    assert [row["acc"] for row in rows if "acc" in row] == list(range(1, 21_000, 3000))
+
+
+def test_a_flood_is_refused_where_it_could_hide_the_best(monkeypatch):
+    monkeypatch.setattr("jupysweep.trial.node.printed.scraper.FLOOD_ROWS", 3)
+    flood = b"loss=2\n" * 5 + b"loss=1\n" + b"loss=2\n" * 100_000 + b"loss=3\n"
+    last, best = Scraper(["loss"]), Scraper(["loss"], scores_best=True)
+    assert len(last.feed(flood[:28])) == len(best.feed(flood[:28])) == 4
+    assert [(row.count, row.values) for row in last.feed(flood[28:])] == [(100_007, {"loss": 3})]
+    with pytest.raises(Ambiguous, match="faster than it can be read"):
+        best.feed(flood[28:])

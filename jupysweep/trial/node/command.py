@@ -5,7 +5,6 @@ import json
 import os
 import shlex
 import sys
-import time
 from collections.abc import Callable
 from pathlib import Path
 
@@ -15,12 +14,11 @@ from jupysweep.spec.objects import replaced
 from jupysweep.spec.values import Json
 from jupysweep.spec.yaml_text import dump_yaml
 from jupysweep.trial.node import evidence
-from jupysweep.trial.node.printed.scraper import MAX_ROWS, Ambiguous, Row, Scraper
+from jupysweep.trial.node.printed.scraper import Ambiguous, Row, Scraper
 from jupysweep.trial.protocol import Order, Script
 from jupysweep.trial.site.parsers import PASSED_VARIABLE
 
 _READ_BYTES = 1 << 20
-_THIN_S = 1.0
 
 
 class Command:
@@ -82,11 +80,10 @@ class Command:
             "WANDB_ERROR_REPORTING": "false",
         }
         self._unread = bytearray()
-        self._scraper = Scraper(order["call"]["metrics"])
+        self._scraper = Scraper(order["call"]["metrics"], order["call"]["score"] == "best")
         self._held: list[Row] = []
         self._doubt: Ambiguous | None = None
         self._expected = self._promised = self._heard = False
-        self._released = 0.0
         self.rest: Json = {}  # The pairs that were printed after the last row.
 
     @property
@@ -123,10 +120,9 @@ class Command:
             self._doubt = error
         if self._doubt and self._script["needs_metric"] and (well or not (ended or self._expected)):
             raise self._doubt
-        thinning = self._scraper.count > MAX_ROWS and time.monotonic() < self._released + _THIN_S
-        if not ended and (self._promised or thinning):
+        if self._promised and not ended:
             return []
-        rows, self._held, self._released = self._held, [], time.monotonic()
+        rows, self._held = self._held, []
         return rows
 
     @property
@@ -159,6 +155,6 @@ class Command:
         return text
 
     def _hold(self, rows: list[Row]) -> None:
-        if rows:
-            before = [each for each in self._held if each.count < rows[0].count]
-            self._held = [each for each in before + rows[:-1] if each.count <= MAX_ROWS] + rows[-1:]
+        while rows and not rows[0].follows and self._held and self._held[-1].count >= rows[0].count:
+            self._held.pop()
+        self._held += rows

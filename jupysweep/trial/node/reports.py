@@ -103,7 +103,7 @@ class Reports:
             raise Mistake(str(error), "no metric") from None
         if rows or well:
             self._check_params(address, again=well)
-        return [self._steps.printed(row.values, row.count, row.position) for row in rows]
+        return [self._steps.printed(row.values, row.count, row.position, row.follows) for row in rows]
 
     def _check_params(self, address: str, again: bool = False) -> None:
         """A script has read its arguments by the time that it has a metric."""

@@ -51,9 +51,9 @@ class Steps:
         """The next report takes the place of all so far."""
         self._source, self._count = None, 1
 
-    def printed(self, row: Json, count: int, position: Json) -> Report:
+    def printed(self, row: Json, count: int, position: Json, follows: bool) -> Report:
         kept = None
-        if self._source is None or count <= self._count:
+        if self._source is None or (count <= self._count and not follows):
             self._source = "printed"
             kept = self._begin(None, position)
         self._count = count

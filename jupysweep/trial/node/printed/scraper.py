@@ -10,8 +10,12 @@ from jupysweep.trial.node.printed.numbers import Numbers
 from jupysweep.trial.node.printed.readings import Reader, Reading
 from jupysweep.trial.node.steps import COUNTERS
 
-MAX_ROWS = 10_000
+FLOOD_ROWS = 10_000
+FLOOD_BYTES = (
+    1 << 19
+)  # In one piece: eight times what a pipe holds, so no stall of the reader gathers as much.
 MAX_NAMES = 64
+_KEPT_ROWS = 10_000  # Of each source, in case it is chosen later.
 
 _COUNTER = re.compile(
     rf"(?<![\w/])({'|'.join(COUNTERS)})['\" :=\[#|]+(\d{{1,15}}(?:\.\d+)?)|^\[?(\d{{1,15}})[\]:]\t", re.I
@@ -29,6 +33,7 @@ class Row:
     count: int
     values: Json
     position: Json  # The script's own counters, such as its epoch.
+    follows: bool = False  # It adds other values to the row that has its count.
 
 
 @dataclass
@@ -41,6 +46,8 @@ class _Source:
     unit: str
     rows: list[Row] = field(default_factory=list)
     count: int = 0
+    given: int = 0  # How many of `rows` have been given out.
+    leading: set[str] = field(default_factory=set)  # The names that were printed before its first row.
     doubt: str = ""  # Why its latest line cannot be read.
     overtaken: bool = False  # A bar has been drawn since its one plain line, which was only a first look.
 
@@ -52,19 +59,21 @@ class _Source:
 class Scraper:
     """The objective's own name outranks a longer one that ends in it, and a plain line outranks a progress bar.
 
-    A bar gives one row, when it is full. Other pairs since the last row join the next. Past MAX_ROWS rows, only the
-    last of each piece of output is kept.
+    A bar gives one row, when it is full. Other pairs since the last row join the next.
+
+    Args:
+        scores_best: The best row is the result. So pairs that come after a row in the first epoch's order stay
+            with it, and none may be skipped.
     """
 
-    def __init__(self, objectives: list[str]) -> None:
-        self._objectives = objectives
+    def __init__(self, objectives: list[str], scores_best: bool = False) -> None:
+        self._objectives, self._scores_best = objectives, scores_best
         self._hints = [re.split(r"[ ./]", name.partition("[")[0])[-1] for name in objectives]
         self._lines, self._reader = Lines(), Reader([name.partition("[")[0] for name in objectives])
         self._partial = b""
         self._sources: dict[tuple[str, str, bool], _Source] = {}
         self._chosen: _Source | None = None
         self._offset = 0  # Rows before those of the chosen source.
-        self._given = 0  # The count of its last row that was given out.
         self._position: Json = {}
         self._full_bar: tuple[Line, list[Reading], Json] | None = (
             None  # It may yet be drawn again, or erased.
@@ -73,16 +82,22 @@ class Scraper:
             None  # The latest drawing with the objective, unless that was a full bar.
         )
         self._previous: Line | None = None
-        self._erased = False
+        self._erased = self._flooded = False
         self._others: Json = {}
+        self._in_rows: set[str] = set()
         self.names: dict[str, None] = {}  # Some of those that it has printed, for a message.
         self.count = 0
 
     def feed(self, data: bytes) -> list[Row]:
         """The rows that more output makes certain."""
         whole, self._partial = split_whole(self._partial + data)
-        self._read(self._thinned(whole.decode(errors="replace")))
-        return self._release(final=False)
+        text = whole.decode(errors="replace")
+        self._read(kept := self._thinned(text))
+        rows = self._release(final=False)
+        for source in self._sources.values():
+            del source.rows[_KEPT_ROWS:-1]
+            source.given = min(source.given, len(source.rows))
+        return rows if kept is text else rows[-1:]
 
     def finish(self) -> tuple[list[Row], Json]:
         """The script has ended well. Returns its last rows, and the values that are not in them."""
@@ -102,19 +117,25 @@ class Scraper:
                     f"The script shows {objective!r} only in a progress bar that it erases, so its last value is "
                     "unknown. Print it in a line of its own."
                 )
-        return rows, rest
+        return rows, {k: v for k, v in rest.items() if not (self._scores_best and k in self._in_rows)}
 
     def _thinned(self, text: str) -> str:
-        """Of a flood, only the end is read."""
+        """Of a flood, which comes faster than it can be read, only the end is."""
         if len(text) <= 4 * MAX_LINE_BYTES:
             return text
-        in_table = self._wanted(" ".join(self._reader.header))
-        if not self._wanted(text):
-            return text if in_table and self.count < MAX_ROWS else _last_lines(text)
-        if self.count < MAX_ROWS or not self._chosen:
+        is_wanted = self._wanted(text) or self._wanted(" ".join(self._reader.header))
+        self._flooded |= is_wanted and self.count >= FLOOD_ROWS and len(text) > FLOOD_BYTES
+        if is_wanted and not self._flooded:
             return text
+        if is_wanted and self._scores_best:
+            raise Ambiguous(
+                f"The script prints {self._objectives[0]!r} faster than it can be read, so its best value is "
+                "unknown. Print it less often, or give it to js.report."
+            )
+        if not (self._wanted(text) and self._chosen):
+            return _last_lines(text)
         end = text.find("\n", text.rfind(self._hints[0])) + 1 or len(text)
-        kept = _last_lines(text[:end])
+        kept = "".join(_last_lines(text[:end]).splitlines(keepends=True)[-8:])
         self._chosen.count += text.count(self._hints[0], 0, end - len(kept))
         return kept + _last_lines(text[end:])
 
@@ -185,12 +206,16 @@ class Scraper:
         if len(self.names) < MAX_NAMES:
             self.names |= dict.fromkeys(r.full_name for r in readings if not r.loose or "." in r.numbers.text)
         in_prose = not any(each.loose for _, each in matched)
+        pairs: Json = {}
         for each in readings:
             name = each.full_name if (self._objective_of(each), each) in matched else each.before + each.name
             plain = len(each.numbers.values) == 1 and each.numbers.unit in ("", "%")
-            room = name in self._others or len(self._others) < MAX_NAMES
+            room = name in self._others or len(self._others) + len(pairs) < MAX_NAMES
             if plain and room and name not in (*self._objectives, "step") and not (each.loose and in_prose):
-                self._others[name] = each.numbers.values[0]
+                pairs[name] = each.numbers.values[0]
+        if self._scores_best and not (matched or self._full_bar):
+            pairs = self._follow(pairs, position)
+        self._others |= pairs
         beside = {
             objective: each.numbers.values[0] for objective, each in matched if len(each.numbers.values) == 1
         }
@@ -198,6 +223,15 @@ class Scraper:
             self._add(objective, reading, self._others | beside, position, drawn)
         if any(objective == self._objectives[0] and r.full_name == objective for objective, r in matched):
             self._others = {}
+
+    def _follow(self, pairs: Json, position: Json) -> Json:
+        """Give the last row the pairs that are its own. Returns the others."""
+        source = max(self._sources.values(), key=lambda each: (each.exact, each.rank), default=None)
+        if not (source and source.rows) or source.rows[-1].position != position:
+            return pairs
+        if own := {name: value for name, value in pairs.items() if name not in source.leading}:
+            source.rows.append(Row(source.count, own, position, follows=True))
+        return {name: value for name, value in pairs.items() if name not in own}
 
     def _add(self, objective: str, reading: Reading, others: Json, position: Json, drawn: bool) -> None:
         name, numbers = reading.full_name, reading.numbers
@@ -224,7 +258,7 @@ class Scraper:
         source.count, source.unit, source.doubt = source.count + 1, numbers.unit, ""
         if drawn and (plain := self._sources.get((objective, name, False))):
             plain.overtaken = True
-        del source.rows[MAX_ROWS:]
+        source.leading.update(others if source.count == 1 else ())
         values = {key: value for key, value in others.items() if key != name} | {objective: numbers.values[0]}
         source.rows.append(Row(source.count, values, position))
 
@@ -253,11 +287,11 @@ class Scraper:
             sums_up = self._chosen and self._chosen.name == source.name and source.count == 1
             if sums_up and not final:
                 return []
-            self._chosen, self._offset, self._given = source, self.count if sums_up else 0, 0
-        new = [row for row in source.rows[min(self._given, MAX_ROWS) :] if row.count > self._given]
-        self._given = source.rows[-1].count
-        self.count = self._offset + self._given
-        return [Row(self._offset + row.count, row.values, row.position) for row in new]
+            self._chosen, self._offset, source.given = source, self.count if sums_up else 0, 0
+        new, source.given = source.rows[source.given :], len(source.rows)
+        self.count = self._offset + source.rows[-1].count
+        self._in_rows.update(*(row.values for row in new))
+        return [Row(self._offset + row.count, row.values, row.position, row.follows) for row in new]
 
 
 def _doubt(name: str, numbers: Numbers) -> str:
