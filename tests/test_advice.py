@@ -145,6 +145,13 @@ def test_a_budget_of_hours_holds_over_starts_and_versions():
         js.Sweep(lambda: 0, gpu_hours=1)
 
 
+def test_a_sweep_says_that_its_hours_cut_it_short_and_its_refinement_has_as_many():
+    sweep = js.Sweep(lambda x: time.sleep(0.3) or x, {"x": js.uniform(0, 1)}, trials=40, cpu_hours=1 / 3600)
+    for each in (sweep.run(js.Local(1)), sweep.refine(trials=40).run()):
+        assert len(each.trials) < 10 and f"{len(each.trials)} of 40 done" in cli("status", each.name).stdout
+        assert "hours are spent" in each.problems[0]
+
+
 def test_agents_share_a_budget_and_notify_once():
     options = {"name": "s", "cpu_hours": 12 / 3600, "notify": "cat >> told # s3cret"}
     sweep = js.Sweep(lambda x: time.sleep(0.5) or x, {"x": js.uniform(0, 1)}, sampler="random", **options)

@@ -248,9 +248,7 @@ def _derive(
     salt = canonical([how, (state.definition.origin or {}).get("salt"), essence(changes), queued])
     origin = said | {"seeds": _seeds_used(state), "salt": version_name(salt)} | (origin or {})
     settings = state.settings | {"objective": dataclasses.asdict(state.definition.objective)}
-    settings |= dict.fromkeys(("timeout", "target", "allowed", "gpu_hours", "cpu_hours")) | {
-        "note": f"{how} of {source.name}"
-    }
+    settings |= dict.fromkeys(("timeout", "target", "allowed")) | {"note": f"{how} of {source.name}"}
     settings |= changes | {"origin": origin}
     Definition.from_json(settings).check()
     stem = f"{source.name[:150]}-{how}" + (f"-{origin['trial']}" if "trial" in origin else "")

@@ -155,7 +155,10 @@ class Summary:
         self.death_notice = death_notice(folder, state, was_cancelled) if self.status == "idle" else None
         self.done = sum(state.counts[name] for name in FINAL)
         self.running = sum(state.trials[number].owner in self.live for number in state.running)
-        self.total = len(state.current) if self.status == "finished" else budget.planned(state)
+        self.total = budget.planned(state)
+        self._is_cut_short = budget.is_out_of_hours(state) and self.done + self.running < (self.total or 0)
+        if self.status == "finished" and not self._is_cut_short:
+            self.total = len(state.current)
         jobs: list[Mapping[str, Any]] = [
             *queued,
             *(job for d in self.live.values() for job in d.jobs.values()),
@@ -223,6 +226,11 @@ class Summary:
             problems.append(f"Trial {failed[0].number} failed: {last_line(failed[0].error)}")
         if self.status == "finished" and 0 < state.counts["failed"] == len(state.current):
             problems.append("Every trial failed, so there is no best one.")
+        if self._is_cut_short:
+            problems.append(
+                "The hours are spent, so no more trials start. To go on, define the sweep again with more of them, "
+                "or raise them with update() or in the panel."
+            )
         if state.best and self.status == "finished":
             problems += filter(None, [candidates.unvaried(state, state.best)])
         prunes = state.definition.pruner not in (None, {"name": "none"})
@@ -246,7 +254,7 @@ class Summary:
         return problems
 
     def _left_s(self, state: State) -> float | None:
-        if self.status != "running" or not self.total or not self.running:
+        if self.status != "running" or not self.total or not self.running or self._is_cut_short:
             return None
         last = [trial.attempts[-1] for trial in state.current[-self.running - 40 :] if trial.attempts]
         durations = [each.end["time"] - each.claim["time"] for each in last if each.end]
