@@ -40,12 +40,12 @@ MODEL = """
         def configure_optimizers(self):
             return torch.optim.SGD(self.parameters(), self.lr)
 
-    def train(lr=0.1, devices=2, nodes=1, epochs=3, gate=None, tune=False, crash=False):
+    def train(lr=0.1, devices=2, nodes=1, epochs=3, gate=None, tune=False, crash=False, logger=False):
         data = torch.utils.data.DataLoader(torch.linspace(-1, 1, 32).reshape(16, 2), batch_size=4)
         trainer = lightning.Trainer(
             accelerator="cpu", devices=devices, num_nodes=nodes, max_epochs=epochs, callbacks=[Report()],
             strategy="ddp" if devices * nodes > 1 else "auto",
-            logger=False, enable_checkpointing=False, enable_progress_bar=False,
+            logger=logger, enable_checkpointing=False, enable_progress_bar=False,
         )
         model = Model(lr, gate)
         if tune:
@@ -231,9 +231,13 @@ def test_a_stopped_trainer_goes_on_from_its_epoch():
 
 
 def test_a_second_fit_trains_its_own_model():
-    write("fit.py", MODEL + "    train(devices=1, epochs=2); train(devices=1, epochs=2)")
+    write(
+        "fit.py",
+        MODEL + "    train(devices=1, epochs=2, logger=True); js.report(**train(devices=1, epochs=2))",
+    )
     (trial,) = js.Sweep("fit.py", trials=1, minimize="val_loss").run().trials
-    assert [(row["step"], row["updates"]) for row in trial.history] == [(1, 4), (2, 8), (3, 4), (4, 8)]
+    updates = [(row["step"], row.get("updates")) for row in trial.history]
+    assert updates == [(1, 4), (2, 8), (3, 4), (4, 8), (5, None)]
 
 
 def test_a_tuners_own_fit_is_not_the_trials():

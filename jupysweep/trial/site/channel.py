@@ -30,6 +30,7 @@ class Channel:
         self.pid = os.getpid()
         self._lock = threading.RLock()
         self._reports = self._sent = 0
+        self.hears_logs = True
         sock = socket.socket(socket.AF_UNIX)
         sock.connect(address)
         self._wire: Wire[FromTrial, Answer] = Wire(sock)
@@ -70,7 +71,7 @@ class Channel:
 
     def log(self, message: Metrics) -> None:
         """Send what was logged to a library. Most scripts do that on rank 0 alone, so no other rank follows it."""
-        if self.rank == 0:
+        if self.rank == 0 and self.hears_logs:
             self._send(message, self.context["pruning"] and self.context["metrics"][0] in message["row"])
 
     def _send(self, message: Metrics | Ask, wait: bool) -> Answer:

@@ -102,14 +102,17 @@ class _Writers:
 
 def _hear_lightning(module: Any) -> None:
     def log_metrics(original: Any, connector: Any, metrics: Row, step: Any = None) -> None:
-        trainer = connector.trainer
-        try:
+        trainer, line = connector.trainer, channel()
+        has_report = any(type(each).__module__ == "jupysweep.lightning" for each in trainer.callbacks)
+        with contextlib.ExitStack() as then:
+            if line and has_report and trainer.state.fn == "fit":  # That gives the same, with its checkpoint.
+                line.hears_logs = False
+                then.callback(setattr, line, "hears_logs", True)
+            then.callback(original, connector, metrics, step)
             if trainer.state.fn != "fit":
                 summarize(metrics) if metrics else None
             elif metrics:
                 log("trainer", metrics, trainer.global_step)
-        finally:
-            original(connector, metrics, step)
 
     after(module._LoggerConnector, "__init__", lambda *args, **kwargs: channel())
     around(module._LoggerConnector, "log_metrics", log_metrics)
