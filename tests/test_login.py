@@ -3,6 +3,7 @@
 import contextlib
 import json
 import os
+import shutil
 import signal
 import subprocess
 import sys
@@ -15,8 +16,11 @@ from rigs.sweep_notebook import Notebook
 from support import cli, driver_pid, reported, running, states, steps, until, write
 
 import jupysweep as js
+from jupysweep import login_node
 from jupysweep.record import link, parcels
+from jupysweep.record.folder import Folder
 from jupysweep.record.mirror import Mirror
+from jupysweep.record.store import Store
 
 
 @pytest.fixture
@@ -272,3 +276,26 @@ def test_a_path_in_a_reply_cannot_lead_out_of_the_mirror(reply, workdir):
     with pytest.raises(js.SweepError, match="Nothing was written there"):
         mirror.fetch("trials/0") if "files" in reply else mirror.pull()
     assert not [name for _, _, names in os.walk(workdir) for name in names if name == "escaped"]
+
+
+def test_a_mirror_catches_up_across_packs_of_the_ledger(monkeypatch):
+    for module in ("layout", "store"):
+        monkeypatch.setattr(f"jupysweep.record.{module}.PACK", 4)
+    sweep = js.Sweep(lambda x: x, {"x": js.uniform(0, 1)}, name="there")
+    path = shutil.copytree(sweep.path, sweep.path.with_name("here"))
+    for count in range(1, 15):
+        sweep.update(trials=count)
+    monkeypatch.setattr(parcels, "MAX_BYTES", 1)
+    helper, firsts = login_node._Sweep(str(sweep.path), "", ""), []
+
+    def ask(op, insist, first, logs):
+        assert first not in firsts
+        firsts.append(first)
+        return helper.read(first, logs)
+
+    standing = {"time": 0, "live": []}
+    mirror = Mirror(path, {"place": js.Slurm(login="hpc").to_json(), "there": {}, "standing": standing})
+    mirror.ask = ask
+    mirror.pull()
+    (path / "mirror.json").unlink()
+    assert firsts == [1, 2, 3, 4, 8, 12, 13, 14] and Store(Folder(path)).state.definition.trials == 14

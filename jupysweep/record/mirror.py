@@ -134,11 +134,13 @@ class Mirror:
 
     def _first_missing(self) -> int:
         number = self._next
-        while number % layout.PACK == 0 and (self._path / layout.pack(number)).exists():
-            number += layout.PACK
-        while (self._path / layout.entries(number)).exists():
-            number += 1
-        return number
+        while True:
+            if number % layout.PACK == 0 and (self._path / layout.pack(number)).exists():
+                number += layout.PACK
+            elif (self._path / layout.entries(number)).exists():
+                number += 1
+            else:
+                return number
 
     def _grow(self, name: str, offset: int, data: str) -> None:
         """Another process may be writing the same bytes to the same place."""
