@@ -15,7 +15,7 @@ SIZES, ASKS = (100, 1000, 10_000), 15
 def ask_costs(sweep):
     """Seconds for one ask on the same trials: through jupysweep's mirror, and on a study of Optuna's own."""
     state = sweep._store.refresh()
-    search = policy_for(state, "", None)
+    search = policy_for(state, "", sweep._store.folder.load_code)
     plain = optuna.create_study(sampler=optuna.samplers.TPESampler())
     plain.add_trials(sweep.study.trials)
     distributions = plain.trials[0].distributions
