@@ -196,7 +196,8 @@ def test_a_booster_keeps_to_pbts_interval():
     sweep = js.Sweep(
         boost, {"eta": js.uniform(0.1, 0.5)}, minimize="validation_0-rmse", sampler=js.PBT(2, 2, 6)
     ).run()
-    assert sorted(map(steps, sweep.trials)) == [[1, 2], [1, 2], [3, 4], [3, 4], [5, 6], [5, 6]]
+    # A member may go on from one that is ahead, and so skip a stretch.
+    assert {tuple(steps(trial)) for trial in sweep.trials} == {(1, 2), (3, 4), (5, 6)}
 
 
 def test_a_changed_setting_of_a_scheduler_outlasts_the_restore():
