@@ -1,15 +1,13 @@
 """Whether a sweep stays light when its trials report every batch."""
 
-import contextlib
 import statistics
 import subprocess
 import sys
 import time
 
-import psutil
-
 import jupysweep as js
 from benchmarks import table
+from benchmarks.scale import drivers_peak
 
 SIZES = ((20, 10), (20, 10_000), (100, 10_000), (100, 100_000))  # Trials, and the reports of each.
 READERS = (
@@ -39,12 +37,7 @@ def run():
         sweep = js.Sweep(train, {"x": js.uniform(0, 1), "count": count}, name=name, trials=trials).start(
             js.Local(2)
         )
-        (record,) = sweep.view.summary().live.values()
-        driver, peak = psutil.Process(record.join["pid"]), 0
-        with contextlib.suppress(psutil.NoSuchProcess):
-            while True:
-                peak = max(peak, driver.memory_info().rss)
-                time.sleep(0.1)
+        peak = drivers_peak(sweep, every_s=0.1)
         assert [row["step"] for row in sweep.wait().trials[-1].history] == list(range(1, count + 1))
         rows.append([name, f"{peak >> 20} MB"])
     for reader in READERS:

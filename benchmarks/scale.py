@@ -27,14 +27,20 @@ def one_more_by_agent(sweep):
     return time.monotonic() - began
 
 
-def run():
-    sweep = js.Sweep(train, SPACE, name="big", trials=TRIALS, sampler="random").start(js.Local(2))
+def drivers_peak(sweep, every_s):
+    """The most bytes that its driver holds until it ends."""
     (record,) = sweep.view.summary().live.values()
     driver, peak = psutil.Process(record.join["pid"]), 0
     with contextlib.suppress(psutil.NoSuchProcess):
         while True:
             peak = max(peak, driver.memory_info().rss)
-            time.sleep(0.5)
+            time.sleep(every_s)
+    return peak
+
+
+def run():
+    sweep = js.Sweep(train, SPACE, name="big", trials=TRIALS, sampler="random").start(js.Local(2))
+    peak = drivers_peak(sweep, every_s=0.5)
     ends = sorted(trial.attempts[0].end["time"] for trial in sweep.wait()._store.state.trials)
     first_s, last_s = ends[1000] - ends[0], ends[-1] - ends[-1001]
     small = js.Sweep(train, SPACE, name="small", sampler="random")
