@@ -163,7 +163,7 @@ class Folder:
 
     def find_mirror(self) -> Mirror | None:
         """Another process may have sent the sweep away."""
-        if self.mirror is None and os.path.exists(f"{self.path}/mirror.json"):
+        if self.mirror is None and os.path.exists(f"{self.path}/{layout.MIRROR}"):
             from jupysweep.record.mirror import Mirror
 
             self.mirror = Mirror.of(self.path)

@@ -29,7 +29,6 @@ from jupysweep.spec.values import Json
 from jupysweep.trial.node import trees
 from jupysweep.trial.protocol import Entry
 
-MARKER = "mirror.json"
 FRESH_S, FRESH_AT_REST_S = 0.5, 5.0  # How old what a reader sees may be.
 PATIENCE_S = 3.0  # How long a reader waits for news, before it makes do with what there is.
 
@@ -58,7 +57,7 @@ class Mirror:
     @classmethod
     def of(cls, path: Path) -> Mirror | None:
         try:
-            return cls(path, json.loads((path / MARKER).read_bytes()))
+            return cls(path, json.loads((path / layout.MIRROR).read_bytes()))
         except FileNotFoundError:
             return None
 
@@ -68,12 +67,12 @@ class Mirror:
 
     def save(self) -> None:
         about = {"place": self.place.to_json(), "there": self.there, "standing": self.standing}
-        draft = self._path / f".{MARKER}-{os.getpid()}-{threading.get_ident()}"
+        draft = self._path / f".{layout.MIRROR}-{os.getpid()}-{threading.get_ident()}"
         with open(draft, "w", opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
             json.dump(about, file)
             file.flush()
             os.fsync(file.fileno())
-        draft.replace(self._path / MARKER)
+        draft.replace(self._path / layout.MIRROR)
 
     def ask(self, op: str, insist: bool = True, **request: Any) -> Json:
         return self._link.ask(op, insist, sweep=self.there, **request)

@@ -196,8 +196,8 @@ class TrialRecord:
 
     @property
     def metrics(self) -> Json:
-        if self.state in FINAL and self.end and "metrics" in self.end:
-            return self.end["metrics"]
+        if self.is_settled and (end := self.end):
+            return end["metrics"]
         return self.tally.metrics(self.scores_best) if self.attempts else {}
 
     @property

@@ -88,7 +88,7 @@ class _Points(Fold):
         if is_drawable(value := report["row"].get(self.metric)):
             self.last = [(report["row"]["step"], value)]  # type: ignore[list-item]
             if self.count % self.stride == 0:
-                self.kept, self.last = self.kept + self.last, []
+                self.kept.append(self.last.pop())
             if len(self.kept) > MAX_POINTS:
                 self.kept, self.stride = self.kept[::2], 2 * self.stride
             self.count += 1
