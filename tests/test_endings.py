@@ -8,7 +8,7 @@ import time
 from pathlib import Path
 
 import pytest
-from support import cli, failed_trial, states, steps, write
+from support import cli, failed_trial, states, steps, until, write
 
 import jupysweep as js
 from jupysweep.views.summary import last_line
@@ -72,6 +72,19 @@ def test_a_last_step_is_not_pruned_however_long_a_trial_is():
         sweep.enqueue({"x": x, "epochs": epochs})
     trials = sweep.run(js.Local(1)).trials
     assert [(t.state, len(t.history)) for t in trials] == [("complete", 4), ("complete", 1), ("pruned", 2)]
+
+
+def test_a_poor_trial_that_keeps_in_step_with_the_first_good_one_is_pruned():
+    def train(x):
+        for step in range(1, 10):
+            until(Path(f"turn-{step}-{x}").exists)
+            js.report(value=x)
+            os.mkdir(f"turn-{step}-2" if x == 1 else f"turn-{step + 1}-1")
+
+    os.mkdir("turn-1-1")
+    sweep = js.Sweep(train, {"x": [1, 2]}, sampler="grid", pruner="asha").start(js.Local(2))
+    until(lambda: {"pruned", "complete"} & set(states(sweep)))
+    assert (states(sweep), steps(sweep.trials[1])) == (["running", "pruned"], [1, 2])
 
 
 def test_a_script_that_ends_before_its_verdict_arrives_is_complete():

@@ -79,6 +79,43 @@ def test_the_writer_and_any_reader_give_every_report_back(seed, workdir, monkeyp
             )
 
 
+@pytest.mark.parametrize("seed", range(5))
+def test_the_index_spares_a_reader_the_log_and_changes_nothing(seed, workdir, monkeypatch):
+    monkeypatch.setattr(logs, "BLOCK_BYTES", 1500)
+    rng, path, index = random.Random(seed), workdir / "log", workdir / "log.index"
+    writer = LogWriter(path, "d", own := claimed(3))
+    for step in range(3000):
+        trial = 2 if 1000 < step < 1100 else rng.randrange(2)
+        report(
+            own, writer, trial, {"step": step, "value": rng.random()}, **{"kept": 0} if step == 500 else {}
+        )
+        if rng.random() < 0.01:
+            note = {"op": "note", "trial": trial, "attempt": 0, "kind": "user", "key": str(step), "value": 1}
+            writer.add(json.dumps(note).encode() + b"\n")
+        writer.flush(sync=False) if rng.random() < 0.2 else None
+    writer.flush(sync=False)
+
+    def read():
+        """What it finds, and how many bytes it scans for that. The last trial is still running."""
+        state, scanned, counts = claimed(3), [], logs._counts
+        for trial in (0, 1):
+            end = {"op": "end", "trial": trial, "attempt": 0, "state": "pruned", "cause": "pruned"}
+            state.apply(end | {"metrics": {}, "time": 0})
+        with monkeypatch.context() as patch:
+            patch.setattr(logs, "_counts", lambda data: scanned.append(len(data)) or counts(data))
+            LogReader(path, "d", state).read()
+        return [(list(each.rows()), each.notes("user")) for each in state.trials], sum(scanned)
+
+    log, summaries = path.read_bytes(), index.read_bytes()
+    assert read()[1] < len(log) / 5
+    for log_size, index_size in ((None, None), (None, 999), (len(log) // 2, None)):
+        path.write_bytes(log[:log_size])
+        index.write_bytes(summaries[:index_size])
+        found = read()[0]
+        index.unlink()
+        assert found == read()[0] and all(rows for rows, _ in found)
+
+
 def test_a_drivers_memory_does_not_grow_with_the_reports(workdir):
     state, sizes = claimed(1, pruner="median"), []
     writer, values = LogWriter(workdir / "log", "d", state), Intermediate(state.definition)

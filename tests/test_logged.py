@@ -124,7 +124,7 @@ def test_lightnings_logged_metrics():
         """,
         {"x": [1, 20]},
         pruner=optuna.pruners.ThresholdPruner(upper=5),
-    ).run(js.Local(2))
+    ).run(js.Local(1))
     good, poor = sweep.trials
     values = [row["val/loss"] for row in good.history if "val/loss" in row]
     assert values == pytest.approx([1 / 3, 4 / 3, 7 / 3], rel=1e-6) and good.metrics["test/loss"] == 0.25
@@ -149,7 +149,7 @@ def test_the_transformers_trainers_logs():
         {"x": [1, 20]},
         minimize="eval_loss",
         pruner=optuna.pruners.ThresholdPruner(upper=50),
-    ).run(js.Local(2))
+    ).run(js.Local(1))
     good, poor = sweep.trials
     with open("1.json") as file:
         values = json.load(file)

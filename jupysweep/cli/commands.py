@@ -180,7 +180,6 @@ def merge(name: str, folders: tuple[str, ...]) -> None:
     from jupysweep.views.view import SweepView
 
     store = open_store(name)
-    store.folder.refuse_mirror()
     recover_dead_drivers(store)
     added = merge_into(store, [open_store(folder) for folder in folders])
     print(f"{store.folder.name}: added {plural(added, 'trial')}; {SweepView(store).summary().progress}.")

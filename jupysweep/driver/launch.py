@@ -71,7 +71,7 @@ def start(store: Store, given: Place | None, detach: bool) -> None:
     backend = registry.backend(place)
     if backend is not registry.LOGIN:
         store.folder.refuse_mirror()
-    recover_dead_drivers(store) if not store.folder.mirror else None
+    recover_dead_drivers(store)
     if budget.is_spent(state) and state.outcome in ("finished", "failed"):
         return
     if backend.pool and (joined := _dask_join(state)):

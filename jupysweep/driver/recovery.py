@@ -80,8 +80,8 @@ class DeadDriverCheck:
 
 
 def recover_dead_drivers(store: Store) -> None:
-    """For a process that is no driver itself."""
-    for name in DeadDriverCheck(store).find():
+    """For a process that is no driver itself. A mirror leaves that to its cluster."""
+    for name in () if store.folder.find_mirror() else DeadDriverCheck(store).find():
         store.refresh()
         if store.publish(functools.partial(death_entries, name=name)):
             cancel_jobs(store.refresh().drivers[name])

@@ -18,7 +18,7 @@ from jupysweep.record import candidates, steering, warm
 from jupysweep.record.defining import next_numbered
 from jupysweep.record.entries import Entry, Start
 from jupysweep.record.folder import Folder, check_name, is_sweep
-from jupysweep.record.places import record_place, recorded_place
+from jupysweep.record.places import last_place, record_place
 from jupysweep.record.state import State
 from jupysweep.record.store import Store
 from jupysweep.record.trials import TrialRecord
@@ -284,11 +284,7 @@ def _create(
                 "checkpoint": f"checkpoints/inherited/{old.name}/{item.rpartition('/')[2]}"
             }
     settings = settings | {"objective": settings["objective"] | {"home": str(folder.path)}}
-    place = (
-        record_place(folder, recorded_place(source, state.place or {}))
-        if state.place or source.mirror
-        else None
-    )
+    place = record_place(folder, last) if (last := last_place(source, state.place)) else None
     define: Entry = {"op": "define", "given": settings, "set": settings, "place": place}
     outputs: list[Entry] = [{"op": "redo", "trials": [], "outputs": state.outputs}] if state.outputs else []
     new = Store(folder)

@@ -42,3 +42,8 @@ def recorded_place(folder: Folder, recorded: Json) -> Place:
             f"the options of the place where it last ran are lost ({error}). Name a place."
         ) from None
     return place_from_json(whole)
+
+
+def last_place(folder: Folder, recorded: Json | None) -> Place | None:
+    """None if the sweep has never been started, or last ran on a user's own cluster."""
+    return recorded_place(folder, recorded or {}) if recorded or folder.mirror else None

@@ -77,7 +77,7 @@ class Store:
                 sorted(self._logs.items(), key=lambda each: each[1].read_at)
             ):
                 if count < logs or log.is_due:
-                    log.index.keeps_data = self._writer is not None
+                    log.blocks.keeps_data = self._writer is not None
                     log.read()
                     if driver not in self.state.present:
                         del self._logs[driver]

@@ -8,13 +8,16 @@ from jupysweep.record.trials import TrialRecord
 _LENGTH = re.compile(r"(?i)epoch|steps|iter|rounds|estimators")
 
 
-def may_be_last(state: State, trial: TrialRecord, step: int) -> bool:
-    if step in state.last_steps:
-        return True
-    count = trial.length
+def is_likely_last(state: State, trial: TrialRecord, step: int) -> bool:
+    """Another trial ended there, or a parameter of its own says so."""
     params = state.definition.space.flatten(trial.params)
-    if any(_LENGTH.search(label) and value in (step, count) for label, value in params.items()):
-        return True
+    return step in state.last_steps or any(
+        _LENGTH.search(label) and value in (step, trial.length) for label, value in params.items()
+    )
+
+
+def is_furthest(state: State, trial: TrialRecord, step: int) -> bool:
+    """No trial has ended yet, and the furthest of the others stands there. It may be about to."""
     if state.last_steps:
         return False
     others = (each.attempts[-1].last_step() for each in state.current if each is not trial and each.attempts)

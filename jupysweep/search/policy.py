@@ -13,7 +13,7 @@ from jupysweep.record.trials import TrialRecord
 from jupysweep.search.auto_pruner import AutoPruner
 from jupysweep.search.curves import Curves
 from jupysweep.search.draws import unit
-from jupysweep.search.last_step import may_be_last
+from jupysweep.search.last_step import is_furthest, is_likely_last
 from jupysweep.spec.distributions import param_from_optuna
 from jupysweep.spec.space import Space
 from jupysweep.spec.values import Json, canonical
@@ -109,13 +109,16 @@ class Policy:
 
     def judge(self, trial: TrialRecord, row: Json, saved: bool) -> Verdict | None:
         """None lets the trial go on. The row is its latest, and `saved` says whether it came with a checkpoint."""
-        attempt = trial.number, len(trial.attempts)
-        if self._state.definition.metrics[0] not in row or not (
-            attempt in self._doomed or self.should_prune(trial)
-        ):
+        state, attempt = self._state, (trial.number, len(trial.attempts))
+        was_doomed = attempt in self._doomed
+        if state.definition.metrics[0] not in row or not (was_doomed or self.should_prune(trial)):
             return None
         self._doomed.add(attempt)
-        return None if may_be_last(self._state, trial, row["step"]) else "pruned"
+        # Trials that started together keep in step, so being the furthest spares one only once.
+        is_spared = is_likely_last(state, trial, row["step"]) or (
+            not was_doomed and is_furthest(state, trial, row["step"])
+        )
+        return None if is_spared else "pruned"
 
     def should_prune(self, trial: TrialRecord) -> bool:
         """The pruner's own answer, as an Optuna objective gets it."""

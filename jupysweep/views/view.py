@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator
 
 from jupysweep.clusters.slurm.arrays import Watch
 from jupysweep.record import candidates, presence
-from jupysweep.record.places import recorded_place
+from jupysweep.record.places import last_place
 from jupysweep.record.state import State
 from jupysweep.record.steering import find_trial
 from jupysweep.record.store import Store
@@ -80,6 +80,4 @@ class SweepView:
             return usage.usage(state, self.summary().live, time.time())
 
     def last_place(self) -> Place | None:
-        """None if it has never been started, or last ran on a user's own cluster."""
-        place = self._store.state.place
-        return recorded_place(self.folder, place or {}) if place or self.folder.mirror else None
+        return last_place(self.folder, self._store.state.place)

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import dataclasses
 import math
-import pkgutil
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -164,10 +163,11 @@ class Slurm(Place):
 
     def script(self, resources: Resources | None = None) -> str:
         """The job script that a sweep with these resources would submit. Nothing is submitted."""
-        script_of = pkgutil.resolve_name("jupysweep.clusters.registry:job_script")  # It imports this module.
+        from jupysweep.clusters.registry import job_script
+
         if not isinstance(resources, Resources | None):
             raise BadInput(f"script() takes a js.Resources(gpus=…, cpus=…), not {brief(resources)}.")
-        return str(script_of(self, resources or Resources()))
+        return job_script(self, resources or Resources())
 
 
 class SlurmArray(Slurm):
