@@ -17,8 +17,10 @@ from jupysweep.search.policy import Policy
 from jupysweep.trial import protocol
 from jupysweep.trial.node.usage import noted, of_nodes
 from jupysweep.trial.protocol import Answer, Order, Outcome, ToRunner
+from jupysweep.trial.site.digests import is_digest
 
 MAX_USES = 50  # In an end. The rest are only in the log.
+MAX_DATA_FILES = 100  # In a version. Each is hashed when the sweep is defined again.
 MAX_CODE_CHANGES = 20  # In one start, under running trials. Each starts the budget again.
 
 
@@ -289,14 +291,23 @@ class RunningAttempt:
             self._files |= {(kind, path): digest for kind, path, digest in message["files"]}
         self._loaded |= message["loaded"]
         code = self._code()
-        if new := {k: v for k, v in self._loaded.items() if k not in state.versions[code].files}:
+        known = state.versions[code].files
+        has_room = sum(map(is_digest, known.values())) < MAX_DATA_FILES
+        if new := {
+            k: v for k, v in self._loaded.items() if k not in known and (has_room or not is_digest(v))
+        }:
             self._out.log({"op": "loaded", "code": code, "files": new})
+
+    def _edited(self) -> list[str]:
+        """The files that it has found to differ from those of its claim's version."""
+        return differing(
+            self._state.inputs(self._loaded), self._state.versions[self._objective.version].files
+        )
 
     def _code(self) -> str:
         """The version that it runs: another than its claim's, if a file that was not frozen has changed."""
         versions, claimed = self._state.versions, self._objective
-        loaded = {path: each for path, each in self._loaded.items() if path not in self._state.shared}
-        changed = differing(loaded, versions[claimed.version].files)
+        loaded, changed = self._state.inputs(self._loaded), self._edited()
         if not changed or claimed.parts is None:
             return claimed.version
         for name, version in versions.items():
@@ -322,8 +333,10 @@ class RunningAttempt:
         if outcome["state"] == "full":
             return decisions.disk_full(outcome["error"])
         if self._state.code_changes >= MAX_CODE_CHANGES and self.new_version():
-            changed = differing(self._loaded, self._state.versions[self._objective.version].files)
-            return f"{changed[0]} keeps changing under the trials. If they write it, name it in outputs=."
+            return (
+                f"{self._edited()[0]} keeps changing under the trials. If they write it, name it in outputs=. "
+                "If each host has a copy, make those the same."
+            )
         if outcome["state"] == "limited" and self._slots.busy.total() == 1 == self._slots.limit:
             return f"Not even one trial can run. {outcome['error']}"
         is_news = outcome["state"] == "blocked" and self._objective == self._state.definition.objective
@@ -368,13 +381,13 @@ class RunningAttempt:
         end["usage"] = of_nodes(usages or noted(self._record.notes.get("run", {}))) | {
             "seconds": round(now - self._began_at, 3)
         }
-        written = {path for kind, path in self._files if kind in ("wrote", "rewrote")}
+        written = {path for kind, path in self._files if kind in ("wrote", "rewrote", "changed")}
         if used := [[kind, path, digest] for (kind, path), digest in self._files.items() if path in written]:
             # It may have failed because another trial removed or overwrote one.
             blamed = [["reread", path, ""] for path in sorted(written) if end["state"] == "failed"]
             end["used"] = used[:MAX_USES] + blamed[:MAX_USES]
         if (code := self._code()) != self._objective.version:
-            end["code"] = code
+            end.update({"code": code, "edited": self._edited()[:3]})
             if self._record.claim.get("checkpoint"):  # That is the other version's.
                 end.update({"state": "waiting", "cause": "redone", "afresh": True})
         return end | {"halts": True} if self._halts else end

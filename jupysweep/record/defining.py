@@ -23,6 +23,7 @@ from jupysweep.spec.definition import Definition, Label, essence
 from jupysweep.spec.objective import Objective
 from jupysweep.spec.space import Space
 from jupysweep.spec.values import Json, canonical, path_text, plural
+from jupysweep.trial.site.digests import is_digest
 
 ANY_EQUAL: Any = (
     object()
@@ -71,7 +72,9 @@ def _say_what_changed(state: State, old: Objective, before: Json, snapshot: Snap
     if old.version not in state.family and earlier:
         edited = edits.changes(state, state.versions[old.version], snapshot)
         failed = sum(trial.state == "failed" for trial in earlier)
-        words = f"has changed code in {', '.join(edited[:6])}{'…' * (len(edited) > 6)}. "
+        files = state.versions[old.version].files
+        kind = "data" if edited and all(is_digest(files.get(each, "")) for each in edited) else "code"
+        words = f"has changed {kind} in {', '.join(edited[:6])}{'…' * (len(edited) > 6)}. "
         words += (
             f"Its {plural(len(earlier), 'earlier trial')} no longer count{'s' * (len(earlier) == 1)}, and "
         )

@@ -18,6 +18,7 @@ from jupysweep.spec.code.snapshot import Snapshot, read_live
 from jupysweep.spec.objective import Objective, read_objective
 from jupysweep.spec.values import Json
 from jupysweep.trial.node.files import damaged_code
+from jupysweep.trial.site.digests import is_digest, of_file
 from jupysweep.trial.site.frozen import Manifest
 
 
@@ -26,13 +27,21 @@ def changes(state: State, version: Version, snapshot: Snapshot) -> list[str]:
     old, new = version.objective, snapshot.objective
     if old is None or old.parts is None:
         return ["the code"]
-    files = {key: each for key, each in version.files.items() if key not in state.shared}
+    files = state.inputs(version.files)
     found = _differing(old.parts, new.parts or {})
-    found += [key for key, each in files.items() if snapshot.meaning(key) != each]
+    found += [key for key, each in files.items() if _hash_now(snapshot, key, each) != each]
     found += [key for key in _differing(old.guarded, new.guarded) if key not in new.sources]
     names = _differing(variables.hashes(old.variables), variables.hashes(new.variables))
-    read = {name for key in files for name in variables.named_in(snapshot.read(key) or b"")} if names else ()
+    code = (key for key, each in files.items() if names and not is_digest(each))
+    read = {name for key in code for name in variables.named_in(snapshot.read(key) or b"")}
     return list(dict.fromkeys(found + [f"${name}" for name in names if name in read]))
+
+
+def _hash_now(snapshot: Snapshot, key: str, before: str) -> str:
+    """Data that is not here may be on the trials' hosts, and they will tell."""
+    if is_digest(before):
+        return of_file(os.path.join(snapshot.objective.top, key)) or before
+    return snapshot.meaning(key)
 
 
 def _differing(one: Json, other: Json) -> list[str]:
@@ -48,7 +57,8 @@ def version_of(state: State, snapshot: Snapshot) -> str:
     new = snapshot.objective
     name = version_name(new.parts, new.sources)
     while name in state.versions:
-        name = version_name(name, {key: snapshot.meaning(key) for key in state.versions[name].files})
+        files = state.versions[name].files
+        name = version_name(name, {key: _hash_now(snapshot, key, each) for key, each in files.items()})
     return name
 
 
@@ -94,7 +104,11 @@ def check_before_start(store: Store) -> None:
     if objective.parts is None:
         return
     version = state.versions[objective.version]
-    now = {key: read_live(objective, key) for key in version.files if key not in state.shared}
+    now = {
+        key: read_live(objective, key)
+        for key, each in state.inputs(version.files).items()
+        if not is_digest(each)
+    }
     read = {name for data in now.values() for name in variables.named_in(data or b"")}
     for name, described in objective.variables.items():
         if (name in read or f"${name}" in objective.parts) and not variables.is_as_described(name, described):

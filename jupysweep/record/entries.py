@@ -198,6 +198,7 @@ class End(_Entry):
     mistake: NotRequired[bool]  # The failure points at the sweep's definition, and not at its parameters.
     halts: NotRequired[bool]  # It called `study.stop()`.
     code: NotRequired[str]  # The version that it turned out to run, if that is not its claim's.
+    edited: NotRequired[list[str]]  # Some of the files by which it did.
     afresh: NotRequired[bool]  # The next attempt takes nothing over.
     used: NotRequired[
         list[list[str]]

@@ -14,8 +14,9 @@ from jupysweep.record.folder import publish
 from jupysweep.record.state import State
 from jupysweep.record.store import Store
 from jupysweep.record.trials import FINAL, TrialRecord
-from jupysweep.record.versions import Version, differing, version_name
+from jupysweep.record.versions import differing, version_name
 from jupysweep.spec.code.variables import hashes
+from jupysweep.spec.objective import Objective
 from jupysweep.spec.values import canonical, plural
 
 
@@ -129,25 +130,18 @@ def _code_here(target: State, source: State, code: str) -> str:
     current = target.definition.objective.version
     for theirs in (source.versions[name] for name in source.versions[code].family):
         for ours in (target.versions[name] for name in target.family):
-            if (
-                ours.objective
-                and theirs.objective
-                and _is_same(ours, theirs, {*target.shared, *source.shared})
-            ):
+            is_unedited = not differing(target.inputs(ours.files), source.inputs(theirs.files))
+            if is_unedited and _is_same(ours.objective, theirs.objective):
                 return current
     return version_name(code, source.versions[code].files, "merged")
 
 
-def _is_same(one: Version, other: Version, written: set[str]) -> bool:
-    assert one.objective is not None and other.objective is not None
-    if one.objective.parts is None or other.objective.parts is None:
-        return one.objective.version == other.objective.version
-    values = differing(hashes(one.objective.variables), hashes(other.objective.variables))
-    return (
-        one.objective.parts == other.objective.parts
-        and not values
-        and set(differing(one.files, other.files)) <= written
-    )
+def _is_same(one: Objective | None, other: Objective | None) -> bool:
+    if one is None or other is None:
+        return False
+    if one.parts is None or other.parts is None:
+        return one.version == other.version
+    return one.parts == other.parts and not differing(hashes(one.variables), hashes(other.variables))
 
 
 def _shared_epoch(one: State, other: State) -> int | None:

@@ -14,18 +14,19 @@ AttemptKey = tuple[int, int]
 class SharedFile:
     """A trial "wrote" it, "read" what it had not written, or "reread" it. A shell script "rewrote" and read it.
 
-    A trial that read it and wrote others of its series has "mixed" them. One that a trial has "changed" in any way is
-    no part of a version.
+    A trial that read it and wrote others of its series has "mixed" them.
 
     Attributes:
         writers: Each with digests of what it wrote.
         readers: Each with whether it read what it had not written.
+        is_changed: Whether a trial has written it, or "changed" it in another way. It is then no part of a version.
     """
 
     writers: dict[AttemptKey, frozenset[str]] = field(default_factory=dict)
     readers: dict[AttemptKey, bool] = field(default_factory=dict)
     mixers: set[int] = field(default_factory=set)
     by_shell: bool = False
+    is_changed: bool = False
 
     def add(self, attempt: AttemptKey, kind: str, digest: str) -> None:
         if kind in ("wrote", "rewrote"):
@@ -34,6 +35,7 @@ class SharedFile:
             self.readers[attempt] = kind == "read" or self.readers.get(attempt, False)
         self.mixers.update(attempt[:1] * (kind == "mixed"))
         self.by_shell = self.by_shell or kind == "rewrote"
+        self.is_changed = self.is_changed or kind in ("wrote", "rewrote", "changed")
 
     def spoiled(self, trials: list[TrialRecord]) -> list[int] | None:
         """The trials that may have read what another wrote. None if the file can stay shared."""

@@ -48,6 +48,7 @@ class State:
         self.versions = Versions()
         self.generation = 0  # Rises when results are set aside or brought back.
         self.code_changes = 0  # Attempts since the last start that came upon an edit.
+        self.edited: list[str] = []  # The files that the last of them found changed.
         self.retried: set[int] = set()  # Trials that have failed, and have not ended since they were retried.
         self.shared: dict[str, SharedFile] = {}
         self.contested: set[str] = (
@@ -382,7 +383,7 @@ class State:
         self.metric_names.update(dict.fromkeys(entry.get("metrics", ())))
         if "code" in entry:
             trial.code = entry["code"]
-            self.code_changes += 1
+            self.code_changes, self.edited = self.code_changes + 1, entry.get("edited", [])
             self._recount()
         if trial.is_earlier:
             return
@@ -427,6 +428,10 @@ class State:
         if self.best and self.best.number == fact["trial"] and not self.may_be_best(self.best):
             self._find_best()
         self.changed.add(fact["trial"])
+
+    def inputs(self, files: dict[str, str]) -> dict[str, str]:
+        """Those that no trial has changed."""
+        return {k: v for k, v in files.items() if k not in self.shared or not self.shared[k].is_changed}
 
     def is_news(self, error: str | None) -> bool:
         """Whether the user has yet to be notified that it has finished, or failed with this error."""

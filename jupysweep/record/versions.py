@@ -14,7 +14,7 @@ class Version:
     Attributes:
         family: It and the versions that are joined to it. They all hold the same set.
         objective: As it was last defined. None for code that was merged in, or that changed under a trial.
-        files: Those that its trials have loaded, each with a hash of its meaning.
+        files: Those that its trials have loaded, each with a hash of its meaning; or, for data, a digest.
     """
 
     family: set[str]

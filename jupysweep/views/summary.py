@@ -219,6 +219,12 @@ class Summary:
             for text in state.notices.values()
             if text
         ]
+        if state.code_changes and state.edited and len(state.current) < len(state.trials):
+            problems.append(
+                f"{', '.join(state.edited)} changed while the sweep ran, so earlier trials no longer count, and the "
+                "budget started again. If that does not change results, keep them with keep_results(), or "
+                "`jupysweep keep`."
+            )
         problems += filter(None, [self.death_notice])
         problems += [text for driver in self.live.values() for text in driver.problems.values() if text]
         failed = [trial for trial in state.failed_since_start[-1:] if trial.state == "failed"]

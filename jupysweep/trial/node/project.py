@@ -2,6 +2,7 @@
 
 import contextlib
 import fnmatch
+import functools
 import itertools
 import json
 import os
@@ -13,7 +14,7 @@ from jupysweep.spec.code.meaning import meaning
 from jupysweep.trial.protocol import MAX_LISTED, Code, Outcome, Script, Used
 from jupysweep.trial.site.digests import of_file
 from jupysweep.trial.site.evidence import USES
-from jupysweep.trial.site.frozen import Manifest
+from jupysweep.trial.site.frozen import MAX_DATA, Manifest
 from jupysweep.trial.site.kinds import OPTIONAL, shape
 
 
@@ -46,6 +47,7 @@ class ProjectUse:
         self._written: set[str] = set()
         self._foreign: set[str] = set()
         self._missed: dict[str, None] = {}
+        self._data: set[str] = set()
 
     def frozen(self, path: Path) -> bytes | None:
         manifest = Manifest(self._root, self._code["snapshot"])
@@ -78,6 +80,8 @@ class ProjectUse:
                         used["loaded"][key] = meaning(
                             key, Path(f"{address}.{detail}").read_bytes() if detail else None
                         )
+                elif kind == "data":
+                    used["loaded"] |= self._digest(key)
                 else:
                     used["files"].append(
                         ["reread" if kind == "read" and key in self._written else kind, key, detail]
@@ -117,6 +121,14 @@ class ProjectUse:
                 found[f"{key}/{pattern or '*'}"] = os.listdir(path)[:MAX_LISTED]
         return {"missed": found} if found else {}
 
+    def _digest(self, key: str) -> dict[str, str]:
+        """Of the first few data files that the attempt reads, in all its processes."""
+        if key in self._data or len(self._data) == MAX_DATA:
+            return {}
+        self._data.add(key)
+        digest = _digest_of(*stamp[0]) if (stamp := _stamp(Path(self._root, key))) else ""
+        return {key: digest} if digest else {}
+
     def _lines(self, address: str, ended: bool) -> list[Any]:
         try:
             with open(address + USES, "rb", buffering=0) as file:
@@ -154,8 +166,13 @@ def unsent_among(
     return found[:10]
 
 
-def _stamp(path: Path) -> list[object]:
-    found: list[object] = []
+@functools.lru_cache(256)
+def _digest_of(path: Path, *stamp: int) -> str:
+    return of_file(str(path))
+
+
+def _stamp(path: Path) -> list[tuple[Path, int, int]]:
+    found = []
     with contextlib.suppress(OSError):
         for each in itertools.islice(path.rglob("*"), 200) if path.is_dir() else [path]:
             found.append((each, each.stat().st_mtime_ns, each.stat().st_size))

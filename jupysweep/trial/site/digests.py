@@ -23,3 +23,8 @@ def of_file(path: str) -> str:
         return ""
     finally:
         os.close(descriptor)
+
+
+def is_digest(text: str) -> bool:
+    """Whether it came from `of_file`. In a version, that tells a data file from code."""
+    return ":" in text

@@ -21,6 +21,11 @@ SETTINGS = (
 )
 MAYBE_DATA = (".json", ".txt")
 CONFIGS = SETTINGS + MAYBE_DATA
+DATA = (
+    ".csv", ".tsv", ".jsonl", ".parquet", ".feather", ".arrow", ".xlsx", ".svm", ".libsvm", ".npy", ".npz", ".mat",
+    ".h5", ".hdf5", ".pt", ".pth", ".ckpt", ".safetensors", ".bin", ".pkl", ".pickle", ".joblib", ".gz", ".zip",
+    *MAYBE_DATA,
+)  # fmt: skip
 
 INSTALLED = (os.path.dirname(os.__file__) + "/", __file__.rpartition("/trial/site/")[0] + "/")
 
