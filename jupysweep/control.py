@@ -75,7 +75,8 @@ class Control:
         except SweepError:
             with self.view.reading() as state:
                 is_new = not (state.drivers or state.trials) and time.time() < state.created + 60
-            tidying.delete(self._store.folder) if is_new and not self._store.folder.mirror else None
+            if is_new and not self._store.folder.mirror:
+                tidying.delete(self._store.folder)
             raise
 
     def last_place(self) -> Place | None:
@@ -214,7 +215,8 @@ class Control:
         summary = self.view.summary()
         if summary.live or summary.status == "running" or self.view.array.queued():
             raise SweepError(f"sweep {self.name!r} is running. Stop it first.")
-        self._on_cluster("delete") if self._store.folder.mirror else None
+        if self._store.folder.mirror:
+            self._on_cluster("delete")
         tidying.delete(self._store.folder)
 
     def fetch(self, top: int = 3) -> None:

@@ -54,4 +54,7 @@ def is_on_disk_of(folder: str, path: str | None) -> bool:
 
 def write_sparsely(file: IO[bytes], block: bytes) -> None:
     """Zeros become a hole."""
-    file.write(block) if block.strip(b"\0") else file.truncate(file.seek(len(block), os.SEEK_CUR))
+    if block.strip(b"\0"):
+        file.write(block)
+    else:
+        file.truncate(file.seek(len(block), os.SEEK_CUR))

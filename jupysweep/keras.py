@@ -29,9 +29,8 @@ _MEMORY = (
     "stopped_epoch",
     "cooldown_counter",
 )
-_last_adapter: list[
-    Any
-] = []  # What was last made to feed a model. It may shuffle by its own count of epochs.
+# What was last made to feed a model. It may shuffle by its own count of epochs.
+_last_adapter: list[Any] = []
 
 
 class Report(Reporting, keras.callbacks.Callback):  # type: ignore[misc]
@@ -67,7 +66,8 @@ class Report(Reporting, keras.callbacks.Callback):  # type: ignore[misc]
 
     def _end_epoch(self, callbacks: list[Any], epoch: int, logs: Json) -> None:
         if not (self._fit and self._fit.saves):
-            self._fit.report(logs, epoch + 1) if self._fit else None
+            if self._fit:
+                self._fit.report(logs, epoch + 1)
             return
         memory = {
             name: {key: value for key, value in vars(callback).items() if key in _MEMORY}
@@ -108,12 +108,14 @@ def _named(callbacks: list[Any]) -> Json:
 
 def _begun(listed: Any, logs: Any = None) -> None:
     for each in listed.callbacks:
-        each._begin(listed.callbacks) if isinstance(each, Report) else None
+        if isinstance(each, Report):
+            each._begin(listed.callbacks)
 
 
 def _epoch_ended(listed: Any, epoch: int, logs: Any = None) -> None:
     for each in listed.callbacks:
-        each._end_epoch(listed.callbacks, epoch, scalars(logs or {})) if isinstance(each, Report) else None
+        if isinstance(each, Report):
+            each._end_epoch(listed.callbacks, epoch, scalars(logs or {}))
 
 
 def _fed(iterator: Any, *args: Any, **kwargs: Any) -> None:

@@ -83,9 +83,8 @@ def _set_predictor(original: Any, dataset: Any, predictor: Any) -> Any:
     skips = can_go_on and rounds.skips(is_random)
     _training = _Training(rounds, skips)
     for each in datasets if skips else ():
-        each.free_raw_data = (
-            False  # LightGBM needs that to take the checkpoint's scores out again, for a later fit.
-        )
+        # LightGBM needs that to take the checkpoint's scores out again, for a later fit.
+        each.free_raw_data = False
     return original(
         dataset, lightgbm.basic._InnerPredictor.from_booster(rounds.restored, {}) if skips else predictor
     )

@@ -112,20 +112,21 @@ class _Reporter(Checkpoint):
         self._epoch_random = at_start if count else now
         fits.set_random_states(self._epoch_random)
         if not (restored["ended"] and count) and not fetcher.combined_loader._state_dicts():
-            iter(
-                fetcher
-            ) if trainer.current_epoch else None  # The first epoch's is made before any restoring.
+            if trainer.current_epoch:  # The first epoch's is made before any restoring.
+                iter(fetcher)
             for _ in range(count):
                 next(fetcher)
             fetcher.fetched -= count
-        fits.set_random_states(now) if count else None
+        if count:
+            fits.set_random_states(now)
         start(fetcher)
 
     def on_train_batch_end(self, trainer: Any, *args: Any, **kwargs: Any) -> None:
         loop = trainer.fit_loop.epoch_loop
         if self._every and trainer.global_step % self._every == 0 and not loop._should_accumulate():
             validates = loop._should_check_val_fx(trainer.fit_loop._data_fetcher)
-            self._report(trainer, ended=False) if not (validates or trainer.is_last_batch) else None
+            if not (validates or trainer.is_last_batch):
+                self._report(trainer, ended=False)
 
     def on_validation_end(self, trainer: Any, pl_module: Any) -> None:
         self._validated = not trainer.sanity_checking

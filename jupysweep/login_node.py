@@ -128,9 +128,8 @@ class _Sweep:
         for driver in state.drivers:
             with contextlib.suppress(FileNotFoundError), view.folder.facts(driver).open("rb") as log:
                 log.seek(logs.get(driver, 0))
-                data = (log.read(room) + log.readline()).partition(b"\0")[
-                    0
-                ]  # NFS may show zeros for a while.
+                # NFS may show zeros for a while.
+                data = (log.read(room) + log.readline()).partition(b"\0")[0]
                 reply["logs"] |= {driver: parcels.encoded(data)} if data else {}
                 if (room := room - len(data)) <= 0:
                     return reply
@@ -171,7 +170,8 @@ class _Sweep:
     def put(self, to: str, parcel: Any, contents: Any) -> Json:
         for name, *_ in parcel:  # What was a file or a link may now be a folder.
             for parent in (self._root(to) / each for each in reversed(Path(name).parents[:-1])):
-                parent.unlink() if parent.is_symlink() or parent.is_file() else None
+                if parent.is_symlink() or parent.is_file():
+                    parent.unlink()
         return {"changed": parcels.unpack(self._root(to), parcel, contents)}
 
     def _root(self, to: str) -> Path:
@@ -225,7 +225,8 @@ def _answer(op: str, sweep: Json | None = None, **request: Any) -> Json:
             asked: Any = _Cluster(*(request.pop(name) for name in ("place", "resources", "workdir")))
         else:
             asked = _sweep(**sweep)
-            asked.check_is_there() if op != "make" else None
+            if op != "make":
+                asked.check_is_there()
         return dict(getattr(asked, op)(**request))
     except OSError as error:
         return {"error": f"{error.strerror}: {error.filename}."}

@@ -24,9 +24,8 @@ _FOLD, _SPACE = "fold", "space"
 _TIMES = ("fit_time", "score_time")
 _OURS = ("on", "sampler", "resources", "name", "root")
 
-Fit = tuple[
-    Any, tuple[Any, ...], Json
-]  # scikit-learn's function that fits and scores one split, and its arguments.
+# scikit-learn's function that fits and scores one split, and its arguments.
+Fit = tuple[Any, tuple[Any, ...], Json]
 
 
 class SweepSearchCV(RandomizedSearchCV):  # type: ignore[misc]

@@ -278,7 +278,10 @@ class Sweep(Control):
     def _ipython_display_(self) -> None:
         from jupysweep.notebook.showing import show
 
-        show(self) if in_notebook() else print(repr(self))
+        if in_notebook():
+            show(self)
+        else:
+            print(repr(self))
 
 
 def open(name_or_path: str | os.PathLike[str]) -> Sweep:

@@ -63,9 +63,8 @@ class _Training:
                 resumed = {"restore_callback_states_from_checkpoint": True, "eval_on_start": False}
                 stack.enter_context(mock.patch.multiple(trainer.args, **resumed))  # type: ignore[call-overload]
             if self._before.get("stopped") and self._before["params"] == self._fit.context["params"]:
-                instead(
-                    "set_initial_training_values", lambda own, *a, **k: (0, *own(*a, **k)[1:])
-                )  # No epochs.
+                # It had stopped early, so it gets no more epochs.
+                instead("set_initial_training_values", lambda own, *a, **k: (0, *own(*a, **k)[1:]))
             result = original(
                 trainer, str(self.saved) if self.saved else resume_from_checkpoint, *args, **kwargs
             )

@@ -17,9 +17,8 @@ class Report(Reporting, xgboost.callback.TrainingCallback):  # type: ignore[misc
     """After each round, report its scores, under names such as "validation_0-logloss". Outside a sweep, nothing."""
 
     _rounds: Rounds | None = None
-    _log: Any = (
-        None  # Early stopping may keep `after_iteration` from being called, so the scores are read later.
-    )
+    # Early stopping may keep `after_iteration` from being called, so the scores are read later.
+    _log: Any = None
 
     def before_training(self, model: Any) -> Any:
         fit = self.begin()

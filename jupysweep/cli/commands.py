@@ -168,7 +168,10 @@ def logs(name: str, trial: str, follow: bool, stack: bool) -> None:
     from jupysweep.cli.showing import print_log
 
     number = trial_number(sweep := js.open(name), trial)
-    print(sweep.stack(number)) if stack else print_log(sweep, number, follow)
+    if stack:
+        print(sweep.stack(number))
+    else:
+        print_log(sweep, number, follow)
 
 
 @command(NAME, click.Argument(["folders"], nargs=-1, required=True))

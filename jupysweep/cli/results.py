@@ -99,7 +99,8 @@ def debug(name: str, trial: str) -> None:
         raise
     except Exception as error:
         traceback.print_exc()
-        pdb.post_mortem(error.__traceback__) if sys.stdin.isatty() else None
+        if sys.stdin.isatty():
+            pdb.post_mortem(error.__traceback__)
         sys.exit(1)
     print(f"Trial {number} ended well" + (f", and returned {result!r}." if result is not None else "."))
 
@@ -119,7 +120,8 @@ def compare(
     found = js.compare(*names, by=by, metrics=metrics)
     print(getattr(found, form)() if form else f"{found}\n", end="")
     try:
-        found.plot().savefig(plot) if plot else None
+        if plot:
+            found.plot().savefig(plot)
     except (OSError, ValueError) as error:
         raise BadInput(f"cannot write {plot}: {error}.") from None
 

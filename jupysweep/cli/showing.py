@@ -90,7 +90,8 @@ def print_status(sweep: Sweep, as_json: bool) -> None:
         print(json_text(about | results | {"jobs": sweep.jobs, "usage": dict(sweep.usage)}))
         return
     print(one_line(f"{sweep.name}: {summary.line}"))
-    print(printable(sweep.note)) if sweep.note else None
+    if sweep.note:
+        print(printable(sweep.note))
     for problem in summary.problems:
         print(f"\n{printable(problem)}")
     for each in sweep.advice:

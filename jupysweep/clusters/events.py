@@ -11,9 +11,8 @@ class Demand:
     trials: int = 0  # Running now, or able to start.
     busy: dict[str, int] = field(default_factory=dict)  # Running trials, by job.
     closed: frozenset[str] = frozenset()  # Jobs on which it will start nothing more.
-    aside: tuple[
-        tuple[str, str], ...
-    ] = ()  # The job and the host of each slot that it holds and will not use.
+    # The job and the host of each slot that it holds and will not use.
+    aside: tuple[tuple[str, str], ...] = ()
     sizing: int = 0  # See `State.sizing`.
     outdated: dict[str, int] = field(default_factory=dict)  # Running trials of an earlier sizing, by job.
 

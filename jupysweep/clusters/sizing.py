@@ -62,7 +62,8 @@ def fit(
         resources = dataclasses.replace(resources, gpus=1)
     if not (by_gpus := resources.trials_on(len(gpus))):
         raise resources.too_many_gpus("this Slurm job" if "SLURM_JOB_ID" in os.environ else where, len(gpus))
-    check_gpu_ids(gpus, where) if resources.gpus else None
+    if resources.gpus:
+        check_gpu_ids(gpus, where)
     # A GPU that waits for a spare core is the greater waste.
     room = int(by_gpus) if resources.gpus else allowance.cores() // resources.cores
     if resources.memory_bytes:

@@ -53,9 +53,8 @@ def run_agent(
     if joined := [
         each.join["time"] for each in store.state.drivers.values() if array and each.array == array
     ]:
-        scope = dataclasses.replace(
-            scope, late_s=time.time() - joined[0]
-        )  # A requeue does not restart `timeout`.
+        # A requeue does not restart `timeout`.
+        scope = dataclasses.replace(scope, late_s=time.time() - joined[0])
     check_before_start(store)
     ran = 0
     while True:

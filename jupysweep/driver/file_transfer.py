@@ -65,7 +65,8 @@ class FileServer:
         if op == "prepare":
             Files(order, root).prepare()
             self._folder.hosts.mkdir(exist_ok=True)
-            make_private(path) if is_secret else None
+            if is_secret:
+                make_private(path)
         match op:
             case "prepare" | "list":
                 files = trees.tree(root, relative)
@@ -78,7 +79,8 @@ class FileServer:
             case "write":
                 with open(os.open(path, os.O_WRONLY | os.O_CREAT, 0o666), "wb") as log:
                     log.truncate(log.seek(request["offset"]))
-                    make_private(log.fileno()) if is_secret else None
+                    if is_secret:
+                        make_private(log.fileno())
                     log.write(request["data"])
             # Of a checkpoint's files, the first node's count.
             case "put" if not (
@@ -88,7 +90,10 @@ class FileServer:
                 trees.put(path, request["entry"], f"{order['trial']}-{gang['node']}", *chunk)
             case "remove":
                 with contextlib.suppress(OSError):  # A folder may still hold what another node has sent.
-                    path.rmdir() if path.is_dir() and not path.is_symlink() else path.unlink()
+                    if path.is_dir() and not path.is_symlink():
+                        path.rmdir()
+                    else:
+                        path.unlink()
             case "commit":
                 named = path.parent.rename(f"{path.parent}{measure(path)}")
                 return {"op": "file", "path": self._folder.relative(named / path.name)}

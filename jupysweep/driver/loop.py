@@ -86,9 +86,8 @@ class Driver:
         return policy_for(state, folder.id, folder.load_code, self._scope.shard)
 
     def _drive(self) -> None:
-        for _ in range(
-            2
-        ):  # After one failure it winds down. After a second it leaves its attempts to the executor.
+        # After one failure it winds down. After a second it leaves its attempts to the executor.
+        for _ in range(2):
             try:
                 while not self._closing:
                     self._turn()

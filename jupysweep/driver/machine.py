@@ -208,7 +208,10 @@ class Machine:
             or self._set_aside()
             or self._end_and_start(now)
         ):
-            self._wind_down(now) if self.departure is not None else self._assess(now)
+            if self.departure is not None:
+                self._wind_down(now)
+            else:
+                self._assess(now)
 
     def _append(self, what: _Append, entries: list[Entry], sync: bool = False) -> bool:
         self._appending = what
@@ -317,7 +320,10 @@ class Machine:
         for attempt in done.ends if won else ():
             self._ended(attempt, now)
         for claim, gang in done.claims:
-            self._launch(claim, gang, now) if won else self.slots.put_back(gang, now)
+            if won:
+                self._launch(claim, gang, now)
+            else:
+                self.slots.put_back(gang, now)
         if done.claims:
             self.starter.settle(self._policy, [claim for claim, _ in done.claims if won])
         if won and done.enqueues:

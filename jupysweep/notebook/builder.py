@@ -179,9 +179,8 @@ class Builder:
             space = self._editor.space()
         with contextlib.suppress(BadInput):
             arguments, place = self._form.read(self._more)
-            if (
-                arguments.get("pruner") == "none" and not self._outline.trial
-            ):  # Only there is it not the default.
+            # Only for an Optuna objective is that not the default.
+            if arguments.get("pruner") == "none" and not self._outline.trial:
                 del arguments["pruner"]
             if space is not None:
                 plan = self._plan(space, self._check(space, arguments), arguments.get("name"))

@@ -103,7 +103,10 @@ def _run(shell: Any, line: str, cell: str | None) -> None:
         arguments = {"objective": _cell_function(shell, cell, space.names), "space": space}
         arguments |= options.sweep_arguments(values)
     elif not words and not options.words(line):
-        display(HTML(_listing())) if in_notebook() else print_list(as_json=False)
+        if in_notebook():
+            display(HTML(_listing()))
+        else:
+            print_list(as_json=False)
         return
     elif not words or "=" in words[0].split(" ")[0]:
         raise BadInput("name the function first, as in %sweep train lr=0.1,0.01; or use %%sweep for a cell.")
@@ -122,7 +125,10 @@ def _run(shell: Any, line: str, cell: str | None) -> None:
     sweep = Sweep(**{"name": ANY_EQUAL} | arguments)
     sweep.launch_or_vanish(place, values["detach"])
     shell.user_ns[variable] = sweep
-    display(sweep) if in_notebook() else print(f"{variable} = {sweep!r}")
+    if in_notebook():
+        display(sweep)
+    else:
+        print(f"{variable} = {sweep!r}")
 
 
 def _show_builder(function: Callable[..., Any], values: Json) -> bool:

@@ -293,10 +293,12 @@ class Panel:
         )
         if loads == self._loads:
             self._listing.say(listing)
-            self._plot.show(*drawn) if drawn else None
+            if drawn:
+                self._plot.show(*drawn)
         with self.sweep.view.reading(refresh=False) as state:
             tips = self._plot.untold(state)
-        self._plot.send(tips) if tips else None
+        if tips:
+            self._plot.send(tips)
         if chosen is not None:
             curve, marks = self._picture("curves", summary, metric, chosen)
             widgets.say(self._detail.curve, curve if marks and chosen == self._table.chosen else "")

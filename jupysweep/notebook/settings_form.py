@@ -222,7 +222,8 @@ def _values(texts: dict[str, str], more: Json) -> Json:
     values |= (
         {"warm_start": list(map(str.strip, texts["warm_start"].split(",")))} if "warm_start" in texts else {}
     )
-    values.pop("score") if texts["score"] == "last" else None
+    if texts["score"] == "last":
+        values.pop("score")
     if "metric" in values and not more.keys() & {"minimize", "maximize"}:
         names = [name.strip().strip("'\"") for name in values["metric"].split(",")]
         values[texts["direction"]] = names if len(names) > 1 else names[0]

@@ -25,9 +25,8 @@ from jupysweep.spec.space import Space
 from jupysweep.spec.values import Json, canonical, path_text, plural
 from jupysweep.trial.site.digests import is_digest
 
-ANY_EQUAL: Any = (
-    object()
-)  # As a name: reopen an equal sweep even if it is finished. Running a notebook again is free.
+# As a name: reopen an equal sweep even if it is finished. Running a notebook again is free.
+ANY_EQUAL: Any = object()
 MAX_COMPARED = 100
 
 
@@ -114,9 +113,8 @@ def _entries(state: State, given: Json, snapshot: Snapshot, name: str) -> list[E
         return [{"op": "define", "given": given, "set": given | {"entropy": settings.entropy()}}]
     changes = {key: value for key, value in given.items() if not _same(value, _as_given(state, key))}
     if given["objective"] != state.settings["objective"]:
-        changes["objective"] = given[
-            "objective"
-        ]  # The same code may have moved, or have other files beside it.
+        # The same code may have moved, or have other files beside it.
+        changes["objective"] = given["objective"]
     if "objects" in changes:
         changes["objects"] = objects.joined(
             state.definition.objects, given["objects"], Space.from_json(given["space"])

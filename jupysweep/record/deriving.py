@@ -53,9 +53,8 @@ def best_of(state: State, top: int, by: str | None) -> list[TrialRecord]:
         if t.state == "pruned" and t.first is t and is_number(t.metrics.get(name, ""))
     )
     for trial in sorted(pruned, key=lambda t: (-t.length, sign * t.metrics[name])):
-        if (
-            key := canonical(space.flatten(trial.point).get(by))
-        ) not in had:  # A slow starter has its turn too.
+        # A slow starter has its turn too.
+        if (key := canonical(space.flatten(trial.point).get(by))) not in had:
             groups.setdefault(key, []).append(trial)
     return [trial for group in groups.values() for trial in group[: whole(top, "top", 1)]]
 

@@ -200,9 +200,8 @@ class End(_Entry):
     code: NotRequired[str]  # The version that it turned out to run, if that is not its claim's.
     edited: NotRequired[list[str]]  # Some of the files by which it did.
     afresh: NotRequired[bool]  # The next attempt takes nothing over.
-    used: NotRequired[
-        list[list[str]]
-    ]  # Its facts about the shared files that it wrote, for those who read no log.
+    # Its facts about the shared files that it wrote, for those who read no log.
+    used: NotRequired[list[list[str]]]
 
 
 Entry = (

@@ -110,7 +110,8 @@ def _make_parts(path: Path) -> None:
     there = os.listdir(path) if path.is_dir() else []
     for part in (each for each in _PARTS if each not in there):
         (path / part).mkdir(parents=True, exist_ok=True)
-        make_private(path / part) if part in _PRIVATE else None
+        if part in _PRIVATE:
+            make_private(path / part)
     hide_from_git(path)
 
 
@@ -251,9 +252,8 @@ class Folder:
         """Seconds since a file here was last written; None if there is none."""
         now = self.now()  # First, so that a stall in between makes it seem younger.
         try:
-            with contextlib.suppress(
-                PermissionError
-            ):  # On NFS only opening a file refreshes its cached times.
+            # On NFS only opening a file refreshes its cached times.
+            with contextlib.suppress(PermissionError):
                 os.close(os.open(path, os.O_RDONLY))
             return max(0.0, now - path.stat().st_mtime)
         except FileNotFoundError:

@@ -62,7 +62,8 @@ class Link:
                 raise Offline(self._failure)
             for is_last in (self._process is None, True):
                 try:
-                    self._connect() if self._process is None else None
+                    if self._process is None:
+                        self._connect()
                     reply: Json = json.loads(self._exchange(data, b"{", SILENCE_S))
                     break
                 except (OSError, EOFError, ValueError) as error:
@@ -107,11 +108,13 @@ class Link:
         os.set_blocking(writing, False)
         waiter = select.poll()
         waiter.register(reading, select.POLLIN)
-        waiter.register(writing, select.POLLOUT) if rest else None
+        if rest:
+            waiter.register(writing, select.POLLOUT)
         while ready := dict(waiter.poll(1000 * silence_s)):
             if writing in ready:
                 rest = rest[os.write(writing, rest) :]
-                waiter.unregister(writing) if not rest else None
+                if not rest:
+                    waiter.unregister(writing)
             if reading in ready:
                 self._unread += (piece := os.read(reading, 1 << 20))
                 self.moved += len(piece)

@@ -194,7 +194,8 @@ class Mirror:
         """False if somebody else has steered meanwhile. `objective` is the one that these entries bring in."""
         try:
             self.send_code()
-            self.send_project(objective) if objective else None
+            if objective:
+                self.send_project(objective)
             is_won: bool = self.ask("publish", number=number, data=parcels.encoded(data))["is_won"]
         except SweepError as error:
             raise SweepError(f"the cluster has not confirmed the change. {error}") from None

@@ -17,9 +17,8 @@ def record_place(folder: Folder, place: Place) -> Json | None:
     public = place.public()
     if whole == public:
         return public
-    folder.keep_code(
-        {"key": os.urandom(32)}
-    )  # A plain hash in the ledger would let others test their guesses.
+    # A plain hash in the ledger would let others test their guesses.
+    folder.keep_code({"key": os.urandom(32)})
     data = canonical(whole).encode()
     name = hmac.new((folder.code / "key").read_bytes(), data, "sha256").hexdigest()[:16] + ".json"
     folder.keep_code({name: data})

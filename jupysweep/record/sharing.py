@@ -53,9 +53,8 @@ class SharedFile:
         if len({number for number, _, _ in writers} | self.mixers) < 2 or not writers:
             return None
         at_once = max(began for _, began, _ in writers) < min(ended for _, _, ended in writers)
-        if (
-            at_once and not self.mixers and len(set(self.writers.values())) == 1
-        ):  # A cache, which they raced to fill.
+        # A cache, which they raced to fill.
+        if at_once and not self.mixers and len(set(self.writers.values())) == 1:
             return None
         found = set()
         for (number, attempt), foreign in self.readers.items():

@@ -51,9 +51,8 @@ class State:
         self.edited: list[str] = []  # The files that the last of them found changed.
         self.retried: set[int] = set()  # Trials that have failed, and have not ended since they were retried.
         self.shared: dict[str, SharedFile] = {}
-        self.contested: set[str] = (
-            set()
-        )  # Those with news that may spoil a result; whoever judges empties it.
+        # Those with news that may spoil a result; whoever judges empties it.
+        self.contested: set[str] = set()
         self.outputs: list[str] = []  # Those that each trial has been given to itself.
         self.redone: set[int] = set()
         self.counts: Counter[str] = Counter()

@@ -72,6 +72,10 @@ def delete(folder: Folder) -> None:
     """Its record goes last, so that what is cut short can be deleted again."""
     real = folder.path.resolve()
     for part in sorted(real.iterdir(), key=lambda each: (each.name == "sweep.json", each.name == "ledger")):
-        shutil.rmtree(part) if part.is_dir() and not part.is_symlink() else part.unlink()
+        if part.is_dir() and not part.is_symlink():
+            shutil.rmtree(part)
+        else:
+            part.unlink()
     real.rmdir()
-    folder.path.unlink() if folder.path.is_symlink() else None
+    if folder.path.is_symlink():
+        folder.path.unlink()

@@ -112,9 +112,8 @@ class TrialRecord:
     must_stop: bool = False
     goal: Goal = field(default_factory=Goal)
     repeat: Json = field(default_factory=dict)  # Its own seed, say.
-    repeats: list[TrialRecord] = field(
-        default_factory=list, repr=False
-    )  # Its candidate's, if that has repeats.
+    # Its candidate's, if that has repeats.
+    repeats: list[TrialRecord] = field(default_factory=list, repr=False)
     inherited: Start | None = None  # What it was enqueued to go on from.
     folds: dict[object, Any] = field(default_factory=dict, repr=False)  # For whoever keeps one here.
 

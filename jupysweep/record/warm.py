@@ -23,9 +23,8 @@ class Result(TypedDict):
     source: int
     point: Json  # By label.
     place: float  # Among its own sweep's, from 0 for the best to 1.
-    scores: NotRequired[
-        list[float]
-    ]  # Signed, so that lower is better. One that was pruned or failed has none.
+    # Signed, so that lower is better. One that was pruned or failed has none.
+    scores: NotRequired[list[float]]
 
 
 def results_of(state: State, source: int) -> list[Result]:

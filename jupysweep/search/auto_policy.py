@@ -35,9 +35,8 @@ MODELLED = 80  # Trials: the best half of these, and an even sample of the rest.
 LATEST = 1000  # Of those before, only the best are looked at.
 CANDIDATES = 120
 TRUST = 0.5  # The deviation of a trend's weight.
-AWAY = (
-    0.02  # For each result since the best, how much farther a point may have to lie from all that were tried.
-)
+# For each result since the best, how much farther a point may have to lie from all that were tried.
+AWAY = 0.02
 NEAR = 0.25  # How far from the defaults is still near, on each axis.
 
 Trend = Callable[[Array], Array]  # Lower where results should be better, with a deviation of about 1.
@@ -125,9 +124,8 @@ class AutoPolicy(Policy):
             return math.inf
         if (curve := self._curves.of(trial)).reports:
             return curve.best
-        last = (
-            trial.metrics.get(state.goal.name, "") if trial.state == "pruned" else ""
-        )  # Its log is not read yet.
+        # Its log is not read yet.
+        last = trial.metrics.get(state.goal.name, "") if trial.state == "pruned" else ""
         return state.goal.sign * float(last) if is_number(last) else None
 
     def _row(self, point: Json) -> Array | None:

@@ -74,9 +74,8 @@ class Study:
         self._study.spent_key = f"jupysweep:spent:{state.epoch}:{state.definition.objective.version}"
         # These count the points that they have given, so an enqueued trial must not take one.
         self.is_exhaustive = isinstance(sampler, samplers.GridSampler | samplers.BruteForceSampler)
-        self.is_independent = isinstance(
-            sampler, samplers.TPESampler | samplers.GPSampler
-        )  # Of trials' numbers.
+        # Of trials' numbers.
+        self.is_independent = isinstance(sampler, samplers.TPESampler | samplers.GPSampler)
         self._open: dict[int, optuna.Trial] = {}
         self._own_draws = 0
 

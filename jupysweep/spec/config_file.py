@@ -129,9 +129,8 @@ def _is_anchored_at(key: Node | None, scalar: ScalarNode) -> bool:
     marks = key and key.start_mark, scalar.start_mark
     if not (marks[0] and marks[1]) or marks[0].line != marks[1].line or marks[0].index > marks[1].index:
         return False
-    return bool(
-        scalar.end_mark.index - marks[1].index > len(scalar.value) + 2
-    )  # The anchor is part of its span.
+    # The anchor is part of its span.
+    return bool(scalar.end_mark.index - marks[1].index > len(scalar.value) + 2)
 
 
 def _children(node: MappingNode) -> Json:

@@ -47,18 +47,15 @@ class Objective:
     imports: list[str] = field(default_factory=list)  # Slow libraries that its body imports.
     modules: list[str] = field(default_factory=list)  # All that it imports.
     packages: list[str] = field(default_factory=list)  # The installed ones that it needs.
-    libraries: list[str] = field(
-        default_factory=list
-    )  # The top modules that its code may import, at any depth.
+    # The top modules that its code may import, at any depth.
+    libraries: list[str] = field(default_factory=list)
     accepts: list[str] | None = None  # None when it takes any name.
     required: list[str] = field(default_factory=list)
     defaults: Json = field(default_factory=dict)  # Those of its arguments' that are plain values.
-    trial: str | None = (
-        None  # The argument that gets an Optuna trial, if it is not simply a required `trial`.
-    )
-    returns: list[str] | None = (
-        None  # What a returned tuple holds; empty if unclear. By default, minimized first.
-    )
+    # The argument that gets an Optuna trial, if it is not simply a required `trial`.
+    trial: str | None = None
+    # What a returned tuple holds; empty if unclear. By default, minimized first.
+    returns: list[str] | None = None
 
     @property
     def top(self) -> str:

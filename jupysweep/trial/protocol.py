@@ -11,9 +11,8 @@ Entry = list[int] | str | None  # A file's size, time in ns and mode; a link's t
 MAX_LISTED = 100_000  # Names of one folder that are compared with those at home.
 PROJECT = "project"  # In a `FileRequest`, where the project's own files seem to lie.
 
-Source = Literal[
-    "report", "trainer", "wandb", "tensorboard"
-]  # Of a metric. The first that gives a name has it.
+# Of a metric. The first that gives a name has it.
+Source = Literal["report", "trainer", "wandb", "tensorboard"]
 
 
 class Code(TypedDict):
@@ -28,9 +27,8 @@ class Code(TypedDict):
     root: str
     cwd: str
     home: NotRequired[str | None]  # The root on the driver's machine, where this is a copy.
-    moves: NotRequired[
-        list[tuple[str, str]]
-    ]  # Other names of the sweep's folder, each with where it is here.
+    # Other names of the sweep's folder, each with where it is here.
+    moves: NotRequired[list[tuple[str, str]]]
     import_path: list[str]
     imports: list[str]
     variables: dict[str, str]
@@ -157,9 +155,8 @@ class Outcome(TypedDict):
     mistake: NotRequired[bool]
     usage: NotRequired[Json]  # See `node.usage`.
     spoiled: NotRequired[bool]  # Nothing that it has reported stands.
-    missed: NotRequired[
-        dict[str, list[str]]
-    ]  # What it never found in a copy of the project, and what it listed.
+    # What it never found in a copy of the project, and what it listed.
+    missed: NotRequired[dict[str, list[str]]]
     printed: NotRequired[list[str]]  # Some names in its output, if that was all there was to go by.
 
 

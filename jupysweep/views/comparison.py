@@ -84,7 +84,8 @@ def _standing(state: State, trial: TrialRecord) -> tuple[float, ...]:
 def _enter(entrant: Entrant, view: SweepView, state: State, trials: list[TrialRecord], is_all: bool) -> None:
     own, best = set(trials), candidates.ranked(state, trials)[:1]
     if best and (rank := _standing(state, best[0])) < entrant.rank:
-        warn(words) if (words := candidates.unvaried(state, best[0])) else None
+        if words := candidates.unvaried(state, best[0]):
+            warn(words)
         entrant.rank, entrant.values = rank, {}
         for trial in candidates.results(state, best[0]):
             for metric, value in trial.metrics.items():

@@ -50,9 +50,8 @@ class SweepView:
         """Call this while reading."""
         state = self._store.state
         live = presence.live_drivers(self.folder, state)
-        if (
-            self.folder.hosts.exists()
-        ):  # A result or a checkpoint may hold a path that a trial was given there.
+        # A result or a checkpoint may hold a path that a trial was given there.
+        if self.folder.hosts.exists():
             alias_for(self.folder.id, str(self.folder.path), replace=True)
         return [Trial(self.folder, state, record, live) for record in records]
 

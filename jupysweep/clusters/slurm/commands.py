@@ -8,12 +8,12 @@ import subprocess
 import time
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from typing import Protocol
 
 from jupysweep.clusters.slurm.reasons import reason_for
 from jupysweep.errors import BadInput, SweepError
+from jupysweep.spec.places import Slurm
 from jupysweep.spec.resources import Resources
-from jupysweep.spec.values import Json, clock_s
+from jupysweep.spec.values import clock_s
 
 TIMEOUT_S = 60
 
@@ -36,19 +36,6 @@ _OUTRANKS = {
     "MEM_PER_GPU": "--mem", "MEM_PER_NODE": "--mem", "PARTITION": "-p|--partition", "QOS": "-q|--qos",
     "EXPORT": "--export", "RESERVATION": "--reservation", "TIMELIMIT": "-t|--time[= ]",
 }  # fmt: skip
-
-
-class SlurmOptions(Protocol):
-    """What a job is made from. `js.Slurm` has these, and asks this package for its script."""
-
-    partition: str | None
-    walltime: str | None
-    account: str | None
-    slots: int
-    gpu_type: str | None
-    prologue: Sequence[str]
-    directives: Sequence[str]
-    options: Json
 
 
 class SlurmError(SweepError):
@@ -98,7 +85,7 @@ def asks_for_gpus(directive: str) -> bool:
     return bool(re.match(r"--gres[= ](.*,)?(gpu|shard|mps)|--gpus|-G", directive))
 
 
-def check(place: SlurmOptions, resources: Resources) -> None:
+def check(place: Slurm, resources: Resources) -> None:
     if not resources.gpus and (line := next(filter(asks_for_gpus, place.directives), None)):
         raise BadInput(
             f"with {line} each job would hold GPUs that no trial sees. "

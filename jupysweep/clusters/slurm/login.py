@@ -101,5 +101,6 @@ def call(store: Store, action: str, **arguments: Any) -> Any:
     reply = mirror.ask("call", action=action, arguments=arguments, variables=own, defaults=defaults)
     for words in reply["warnings"]:
         warn(f"{mirror.place.login}: {words}")
-    mirror.pull() if action != "delete" else None
+    if action != "delete":
+        mirror.pull()
     return reply["result"]

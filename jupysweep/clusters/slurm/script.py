@@ -9,9 +9,10 @@ from typing import Any
 
 import dask
 
-from jupysweep.clusters.slurm.commands import SlurmOptions, asks_for_gpus, gives_whole_nodes
+from jupysweep.clusters.slurm.commands import asks_for_gpus, gives_whole_nodes
 from jupysweep.clusters.slurm.jobqueue import SLURMJob, slurm_format_bytes_ceil
 from jupysweep.errors import BadInput, brief
+from jupysweep.spec.places import Slurm
 from jupysweep.spec.resources import Resources
 from jupysweep.spec.values import Json
 
@@ -21,7 +22,7 @@ WORKER = ("-m", "jupysweep.clusters.dask.worker")
 class JobScript:
     """Unless it `asks` Slurm, it cannot know of a partition that gives whole nodes."""
 
-    def __init__(self, place: SlurmOptions, resources: Resources, asks: bool = False) -> None:
+    def __init__(self, place: Slurm, resources: Resources, asks: bool = False) -> None:
         self._place, self._resources = place, resources
         self._whole_nodes = asks and bool(resources.memory) and gives_whole_nodes(place.partition)
         self._section = f"jobqueue.{place.options.get('config_name', 'slurm')}"

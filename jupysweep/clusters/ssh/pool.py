@@ -67,9 +67,8 @@ class SSHPool(Pool):
         """The other hosts go on."""
 
     async def explain_loss(self, hello: Json) -> tuple[str, str]:
-        asyncio.get_running_loop().call_later(
-            2, self._hosts[hello["host"]].connection.abort
-        )  # After its last words.
+        # Hang up, once its last words have had time to come.
+        asyncio.get_running_loop().call_later(2, self._hosts[hello["host"]].connection.abort)
         return await super().explain_loss(hello)
 
     async def close(self) -> None:

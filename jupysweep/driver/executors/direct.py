@@ -43,7 +43,10 @@ class DirectExecutor:
 
     def want(self, demand: Demand) -> None:
         is_wanted = demand.startable > 0 and not demand.closed and demand.sizing == self._sizing
-        self._wanted.set() if is_wanted else self._wanted.clear()
+        if is_wanted:
+            self._wanted.set()
+        else:
+            self._wanted.clear()
 
     def send(self, slot: str, message: ToRunner) -> None:
         if not (self._step and self._step.send(slot, message)):
@@ -85,7 +88,8 @@ class DirectExecutor:
             if time.monotonic() >= ask_at:
                 try:
                     job, ask_at = slurm.queue().get(self._job), math.inf
-                    self._set_deadline(job.left_s) if job and job.left_s is not None else None
+                    if job and job.left_s is not None:
+                        self._set_deadline(job.left_s)
                 except slurm.SlurmError:
                     pause_s, ask_at = min(2 * pause_s, 60), time.monotonic() + pause_s
             before = time.monotonic()

@@ -98,9 +98,8 @@ class Fingerprint:
             holder, digest, rest = stack[-1]
             for item in rest:
                 if type(item) in _PLAIN:
-                    item = (
-                        item.removeprefix(self._root) if type(item) is str else item
-                    )  # The project may move.
+                    # The project may move.
+                    item = item.removeprefix(self._root) if type(item) is str else item
                     text = (
                         item
                         if type(item) is bytes

@@ -155,14 +155,16 @@ class Snapshot:
     def _take_all(self, sources: list[str]) -> None:
         root, walk = self._objective.top, self._walk
         for folder in dict.fromkeys([root, self._objective.cwd]):
-            walk.add(folder) if folder not in walk.whole else None
+            if folder not in walk.whole:
+                walk.add(folder)
         self._take([*sources, *walk.files, *project.tracked(root)])
         outside = project.importable_outside_site()
         while used := {name: path for name, path in outside.items() if self._imports(name, path)}:
             self._packages |= used
             outside = {name: path for name, path in outside.items() if name not in used}
             for path in used.values():
-                walk.add(path) if os.path.isdir(path) and path not in walk.whole else None
+                if os.path.isdir(path) and path not in walk.whole:
+                    walk.add(path)
             self._take([*walk.files, *(path for path in used.values() if path.endswith(".py"))])
 
     def _imports(self, name: str, path: str) -> bool:

@@ -102,9 +102,8 @@ def _as_slurm_task(gang: Gang, local_rank: int) -> Json:
     values |= dict.fromkeys(("NODELIST", "JOB_NODELIST"), ",".join(gang["hosts"]))
     values |= {"NTASKS_PER_NODE": ranks, "TASKS_PER_NODE": f"{ranks}(x{nodes})" if nodes > 1 else ranks}
     values |= {"CPUS_PER_TASK": threads(gang), "GTIDS": ",".join(str(node * ranks + n) for n in range(ranks))}
-    values["JOB_NAME"] = (
-        "interactive"  # Under any other, Lightning would requeue the job and launch no ranks.
-    )
+    # Under any other, Lightning would requeue the job and launch no ranks.
+    values["JOB_NAME"] = "interactive"
     return {f"SLURM_{name}": value for name, value in values.items()}
 
 

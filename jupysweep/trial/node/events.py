@@ -33,9 +33,8 @@ class EventLoop:
         soonest = min((when for when, _ in self._timers.values()), default=math.inf)
         wait_s, began = min(max(soonest - time.monotonic(), 0), 60), time.monotonic()
         ready = self._selector.select(wait_s)
-        if (
-            frozen_s := time.monotonic() - began - wait_s
-        ) > 2:  # Its job was suspended, and its trial with it.
+        # If its job was suspended, so was its trial.
+        if (frozen_s := time.monotonic() - began - wait_s) > 2:
             self._timers = {name: (when + frozen_s, action) for name, (when, action) in self._timers.items()}
         for key, _ in ready:
             if self._selector.get_map().get(key.fd) is key:

@@ -82,9 +82,8 @@ class Launcher:
                 os.killpg(self.trial_pid, signal.SIGKILL)
         with contextlib.suppress(subprocess.TimeoutExpired):
             self._process.wait(5 if self.ready else 0.2)
-        with contextlib.suppress(
-            ProcessLookupError, PermissionError
-        ):  # With any helper that an import started.
+        # The group has any helper that an import started.
+        with contextlib.suppress(ProcessLookupError, PermissionError):
             os.killpg(self._process.pid, signal.SIGKILL)
         shutil.rmtree(self.scratch, ignore_errors=True)
         return self._process.wait()

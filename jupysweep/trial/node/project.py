@@ -135,7 +135,8 @@ class ProjectUse:
                 file.seek(self._offsets.get(address, 0))
                 data = file.read().rpartition(b"\n")[0]
             self._offsets[address] = self._offsets.get(address, 0) + len(data) + bool(data)
-            os.unlink(address + USES) if ended else None
+            if ended:
+                os.unlink(address + USES)
         except FileNotFoundError:
             return []
         return [json.loads(line) for line in data.splitlines()]

@@ -27,8 +27,9 @@ def alias_for(sweep_id: str, folder: str, replace: bool) -> str | None:
     """The path by which trials know a sweep's files on every host, and at home. It is a link, made if need be."""
     alias = f"/tmp/jupysweep-{sweep_id}"
     with contextlib.suppress(OSError):
-        if os.path.islink(alias) and (os.readlink(alias) != folder if replace else not os.path.exists(alias)):
-            os.unlink(alias) if os.lstat(alias).st_uid == os.getuid() else None
+        is_ours = os.path.islink(alias) and os.lstat(alias).st_uid == os.getuid()
+        if is_ours and (os.readlink(alias) != folder if replace else not os.path.exists(alias)):
+            os.unlink(alias)
         with contextlib.suppress(FileExistsError):
             os.symlink(folder, alias)
         if os.lstat(alias).st_uid == os.getuid():
@@ -48,7 +49,10 @@ def refresh(copy: Path, wanted: dict[str, Entry], bring: Callable[[str, Entry, P
     for name in sorted(before.keys() - wanted.keys(), reverse=True):
         if now.get(name, "") == before[name][1]:
             with contextlib.suppress(OSError):  # A folder that still holds something.
-                (copy / name).rmdir() if now[name] is None else (copy / name).unlink()
+                if now[name] is None:
+                    (copy / name).rmdir()
+                else:
+                    (copy / name).unlink()
     after = {}
     for name, entry in wanted.items():
         if name not in now or name not in before or before[name][0] != entry:
@@ -65,7 +69,8 @@ def copy_sent(sent: Path, name: str, entry: Entry, target: Path) -> None:
     target.parent.mkdir(parents=True, exist_ok=True)
     trees.remove(target)
     with contextlib.suppress(OSError):
-        os.link(sent / name, target) if entry[0] > _LINKED_BYTES else None
+        if entry[0] > _LINKED_BYTES:
+            os.link(sent / name, target)
     if not target.exists():
         shutil.copy2(sent / name, target)
 

@@ -253,7 +253,8 @@ class _Runner:
         self._outbox += self._project.news([rank.address for rank in self._ranks], ended)
         for rank in () if ended else self._ranks:  # A log's age says how long its trial has been silent.
             rank.log.flush(touch=self._is_heard and rank is self._ranks[0])
-        self._files.keep_up() if not ended else None
+        if not ended:
+            self._files.keep_up()
         self._is_heard = False
         self._loop.after("uses", 1, self._send_uses)
 

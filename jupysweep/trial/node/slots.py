@@ -58,7 +58,8 @@ class NodeSlots:
                         order = message["order"]
                         outcome = self._run(slot, order, taken.ids, mailbox)
             finally:
-                self._gpus.give_back(taken) if taken else None
+                if taken:
+                    self._gpus.give_back(taken)
                 if self._closing and outcome["state"] == "terminated":
                     outcome = {"state": "evicted"}
                 self._send(slot, [{"op": "exited", "outcome": outcome}])

@@ -77,9 +77,8 @@ class TransferredFiles(Files):
         self._sync()
         name = self._name(step)
         self.gather(draft, f"{name}/{os.path.basename(draft)}")
-        if source and source.startswith(
-            self._order["code"]["root"] + "/"
-        ):  # Each node has its own copy of that.
+        # Each node has its own copy of the project.
+        if source and source.startswith(self._order["code"]["root"] + "/"):
             source = os.path.relpath(source, self._order["code"]["cwd"])
         item = self._ask({"op": "commit", "path": f"{name}/{os.path.basename(draft)}", "source": source})[
             "path"
@@ -89,7 +88,8 @@ class TransferredFiles(Files):
 
     def gather(self, source: str | None, into: str) -> None:
         """Send this node's part of a checkpoint."""
-        self._sync() if self._order["gang"]["node"] else None
+        if self._order["gang"]["node"]:
+            self._sync()
         parent, item = os.path.split(os.path.join(self._order["code"]["cwd"], source or ""))
         for name, entry in trees.tree(parent, item).items() if source else ():
             send(self._ask, f"{parent}/{name}", entry, into + name[len(item) :])

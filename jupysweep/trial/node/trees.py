@@ -46,7 +46,8 @@ def put(path: Path, entry: Entry, sender: str, offset: int = 0, data: bytes = b"
     path.parent.mkdir(parents=True, exist_ok=True)
     draft = path.with_name(f"{DRAFT}-{sender}")
     if entry is None:
-        remove(path) if path.is_symlink() or not path.is_dir() else None
+        if path.is_symlink() or not path.is_dir():
+            remove(path)
         path.mkdir(exist_ok=True)
         return
     if offset == 0:
@@ -59,14 +60,17 @@ def put(path: Path, entry: Entry, sender: str, offset: int = 0, data: bytes = b"
             write_sparsely(file, data)
             file.flush()
             if last:
-                os.utime(
-                    file.fileno(), ns=(entry[1], entry[1])
-                )  # Scripts take the newest checkpoint by its time.
+                # Scripts take the newest checkpoint by its time.
+                os.utime(file.fileno(), ns=(entry[1], entry[1]))
                 os.fsync(file.fileno())
     if last:
-        remove(path) if path.is_dir() else None
+        if path.is_dir():
+            remove(path)
         draft.replace(path)
 
 
 def remove(path: Path) -> None:
-    shutil.rmtree(path) if path.is_dir() and not path.is_symlink() else path.unlink(missing_ok=True)
+    if path.is_dir() and not path.is_symlink():
+        shutil.rmtree(path)
+    else:
+        path.unlink(missing_ok=True)

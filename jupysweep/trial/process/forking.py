@@ -63,7 +63,8 @@ class _Generators:
 
         if self._is_loading:
             after(module, "seed", lambda *a, **k: self._on_purpose.update([module.__name__] * bool(a or k)))
-            around(module.bit_generator, "randbits", draw) if module is not random else None
+            if module is not random:
+                around(module.bit_generator, "randbits", draw)
 
     def _made(self, generator: random.Random, a: Any = None, *args: Any, **kwargs: Any) -> None:
         self._unseeded = [each for each in self._unseeded if each is not generator]
@@ -81,7 +82,8 @@ class Preloaded:
         self._generators = _Generators(setup["seed"])
         try:
             with self._generators.loading():
-                settings.apply(setup["settings"]) if setup["settings"] else None
+                if setup["settings"]:
+                    settings.apply(setup["settings"])
                 self._objective = call.load(setup["file"] or "")
                 for module in setup["imports"] if many else ():
                     with contextlib.suppress(ImportError):

@@ -37,12 +37,14 @@ def _change(path: list[str], data: bytes, module: Any) -> None:
             f"{module.__name__}.{'.'.join(path)} cannot be given the value that it had"
         ) from error
     old: Any = vars(owner).get(path[-1])
-    is_like = type(old) is type(
-        value
-    )  # Then it is changed in place: the module may hold it under other names too.
+    # One like it is changed in place: the module may hold it under other names too.
+    is_like = type(old) is type(value)
     if is_like and type(value) in (dict, set, list):
         old.clear()
-        old.extend(value) if type(value) is list else old.update(value)
+        if type(value) is list:
+            old.extend(value)
+        else:
+            old.update(value)
     elif is_like and (type(value).__name__.endswith("Namespace") or dataclasses.is_dataclass(type(value))):
         vars(old).update(vars(value))
     else:

@@ -57,9 +57,8 @@ def watch_outermost() -> None:
         return
 
     def ended(original: Any = None, *args: Any) -> None:
-        if os.getpid() == pid and not hasattr(
-            sys, "last_value"
-        ):  # That is an exception which nothing caught.
+        # `last_value` is an exception that nothing caught.
+        if os.getpid() == pid and not hasattr(sys, "last_value"):
             note("ended", pid)
         if original:
             original(*args)

@@ -95,11 +95,11 @@ def _open(paths: Paths, original: Any, file: Any, mode: str = "r", *args: Any, *
     real = (
         os.path.realpath(file) if how == "change" and actual is file and not isinstance(file, int) else None
     )
-    if (shared and "+" in mode) or (
-        real and paths.has_written(real)
-    ):  # What it will hold cannot be followed.
+    # What it will hold cannot be followed.
+    if (shared and "+" in mode) or (real and paths.has_written(real)):
         paths.note("wrote", shared or real or "", os.urandom(4).hex())
-        paths.note("read", shared) if shared else None
+        if shared:
+            paths.note("read", shared)
     if how != "read":
         left_open.add(opened)
     if shared and how == "write":

@@ -110,7 +110,8 @@ def _hear_lightning(module: Any) -> None:
                 then.callback(setattr, line, "hears_logs", True)
             then.callback(original, connector, metrics, step)
             if trainer.state.fn != "fit":
-                summarize(metrics) if metrics else None
+                if metrics:
+                    summarize(metrics)
             elif metrics:
                 log("trainer", metrics, trainer.global_step)
 
@@ -140,7 +141,10 @@ def hear_transformers(
         row = {f"other_{name}" if name in taken[-1] else name: value for name, value in logs.items()}
         try:
             if is_heard(trainer):
-                in_training(trainer, row) if trainer.is_in_train else summarize(row)
+                if trainer.is_in_train:
+                    in_training(trainer, row)
+                else:
+                    summarize(row)
         finally:
             original(trainer, logs, *args, **kwargs)
 

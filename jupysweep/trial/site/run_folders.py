@@ -55,9 +55,8 @@ def for_lightning(lightning: Any) -> None:
             return pattern.sub(lambda _: own, value) if isinstance(value, str) else value
 
         original(callback, renamed(state))
-        if os.path.islink(
-            callback.last_model_path
-        ):  # Else it saves the last model through that, over the best.
+        # Else it saves the last model through that, over the best.
+        if os.path.islink(callback.last_model_path):
             callback._last_checkpoint_saved = os.path.realpath(callback.last_model_path)
 
     around(lightning.callbacks.ModelCheckpoint, "load_state_dict", load_state_dict)

@@ -13,9 +13,8 @@ _NEXT_IN_LIST = re.compile(rf"['\")]*(?:, *| +)(?:{_WRAPPER}|['\"])?({_PLAIN})")
 _BESIDE = re.compile(
     rf"%?(?: *\( *(?:[a-z]+[:=]? *)?| */ *| *[|│] *|,| +)({_DECIMAL})(?![\w/]|\.\d|%? ?[|│]?[█━])"
 )
-_LEADS_TO = re.compile(
-    rf"%? *(?:-+>|=+>|→|(?:[-+*/] +{_PLAIN} *)+=) *(?={_PLAIN})"
-)  # An old value, or a sum's terms.
+# An old value, or a sum's terms.
+_LEADS_TO = re.compile(rf"%? *(?:-+>|=+>|→|(?:[-+*/] +{_PLAIN} *)+=) *(?={_PLAIN})")
 _MORE_TIME = re.compile(r" ?(?:d|h|m|min) ?\d[\d.]* ?(?:h|m|min|s|sec)\b")
 _OUT_OF = re.compile(r"/(\d+)(?: \((\d+\.?\d*)%\))?")
 # The rest of a time, a date, a version, a file's name, a progress bar or a line of arithmetic.

@@ -135,9 +135,8 @@ class Reader:
                 labelled = extra or not any(map(str.isdigit, cells[0][:1]))
                 label = f"{cells[0]} " if (labelled and not numbers[0]) or extra else ""
                 label = "" if label.strip().lower() in _WHOLE else label
-                if (
-                    len(cells) == 2 and label and not extra
-                ):  # A name and its value, under headings that say so.
+                # A name and its value, under headings that say so.
+                if len(cells) == 2 and label and not extra:
                     return [Reading(cells[0], numbers[1])] if numbers[1] else []
                 pairs = zip(self.header, numbers[extra:], strict=True)
                 return [Reading(name, value, phase=label) for name, value in pairs if value]

@@ -11,9 +11,8 @@ from jupysweep.trial.node.printed.readings import Reader, Reading
 from jupysweep.trial.node.steps import COUNTERS
 
 FLOOD_ROWS = 10_000
-FLOOD_BYTES = (
-    1 << 19
-)  # In one piece: eight times what a pipe holds, so no stall of the reader gathers as much.
+# In one piece: eight times what a pipe holds, so no stall of the reader gathers as much.
+FLOOD_BYTES = 1 << 19
 MAX_NAMES = 64
 _KEPT_ROWS = 10_000  # Of each source, in case it is chosen later.
 
@@ -75,12 +74,10 @@ class Scraper:
         self._chosen: _Source | None = None
         self._offset = 0  # Rows before those of the chosen source.
         self._position: Json = {}
-        self._full_bar: tuple[Line, list[Reading], Json] | None = (
-            None  # It may yet be drawn again, or erased.
-        )
-        self._last_drawn: Line | None = (
-            None  # The latest drawing with the objective, unless that was a full bar.
-        )
+        # It may yet be drawn again, or erased.
+        self._full_bar: tuple[Line, list[Reading], Json] | None = None
+        # The latest drawing with the objective, unless that was a full bar.
+        self._last_drawn: Line | None = None
         self._previous: Line | None = None
         self._erased = self._flooded = False
         self._others: Json = {}
