@@ -12,7 +12,7 @@ import sys
 import time
 from dataclasses import dataclass
 
-SLEEP_S, REPORTS, EPOCHS, ACCURACY = 0.5, 200, 27, 0.98
+SLEEP_S, REPORTS, EPOCHS, ACCURACY, TRAININGS = 0.5, 200, 27, 0.98, 30
 
 # Each range is sampled on a log scale, and each list is a choice.
 PLAIN = dict.fromkeys("xyz", (0.1, 1.0))
@@ -53,6 +53,8 @@ class Job:
 
 
 class Digits(Job):
+    """It is done when a trial reaches an accuracy."""
+
     learns, space = True, DIGITS
 
     def trial(self, params, report):
@@ -70,12 +72,28 @@ class Digits(Job):
         }
         model = MLPClassifier((params["width"],), random_state=0, **options)
         for epoch in range(1, EPOCHS + 1):
-            accuracy = model.partial_fit(x, y, classes=range(10)).score(x_val, y_val)
-            self.mark("epochs")
-            if accuracy >= ACCURACY:
-                self.mark("done")
-            report(epoch, 1 - accuracy)
+            loss = self.loss(model.partial_fit(x, y, classes=range(10)), x_val, y_val)
+            report(epoch, loss)
+        return loss
+
+    def loss(self, model, x, y):
+        if (accuracy := model.score(x, y)) >= ACCURACY:
+            self.mark("done")
         return 1 - accuracy
+
+
+class Epochs(Digits):
+    """It notes each epoch's cross-entropy, and is done when they add up to so many full trainings."""
+
+    def loss(self, model, x, y):
+        import numpy
+
+        loss = float(-numpy.log(model.predict_proba(x)[range(len(y)), y].clip(1e-12)).mean())
+        with open(f"{self.scratch}/losses", "a") as file:
+            size = file.write(f"{loss:12.8f}\n")
+            if file.tell() >= TRAININGS * EPOCHS * size:
+                self.mark("done")
+        return loss
 
 
 def run_jupysweep(job, agent, sampler="tpe", pruner="asha"):
@@ -208,4 +226,5 @@ if __name__ == "__main__":
     if [name for _, name in socket.if_nameindex()] != ["lo"]:
         sys.exit("Run this in a network that has only loopback.")
     tuner, workload, *numbers = sys.argv[1:]
-    TUNERS[tuner]((Digits if workload == "digits" else Job)(workload, *map(int, numbers), os.getcwd()))
+    kind = {"digits": Digits, "epochs": Epochs}.get(workload, Job)
+    TUNERS[tuner](kind(workload, *map(int, numbers), os.getcwd()))

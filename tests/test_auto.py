@@ -98,8 +98,16 @@ def test_slow_starters_that_win_are_found_and_sound_rungs_still_cut():
 
     assert best("auto") > 0.75 > best("asha")
     state = trained(lambda x, step: x + 1 / step, 150, sampler="random", pruner="auto", seed=0)
-    assert sum(trial.length for trial in state.trials) < 150 * 20 / 4
+    assert sum(trial.length for trial in state.trials) < 150 * 20 / 3
     assert state.best.params["x"] == min(trial.params["x"] for trial in state.trials)
+
+
+def test_a_trial_that_passed_a_rung_for_want_of_rivals_ends_when_they_come():
+    sweep = Replay({"x": js.uniform(0, 9)}, sampler="random", pruner="auto")
+    early, rival = (sweep.begin({"x": x}).number for x in (5, 1))
+    assert all(sweep.report(early, step, 5, False, 0) for step in range(1, 11))
+    assert all(sweep.report(rival, step, 1, False, 0) for step in range(1, 10))
+    assert not sweep.report(early, 11, 5, False, 0)
 
 
 @pytest.mark.parametrize("restores", [True, False])

@@ -33,8 +33,9 @@ if TYPE_CHECKING:
 STARTUP = 5  # Results before the model leads, where it has no trend to go by.
 MODELLED = 80  # Trials: the best half of these, and an even sample of the rest.
 LATEST = 1000  # Of those before, only the best are looked at.
-CANDIDATES = 120
-TRUST = 0.5  # The deviation of a trend's weight.
+CANDIDATES = 300
+DOUBT = 0.5  # The variance of a rank that rests on one report. It falls with the root of their number.
+TRUST = 0.25  # The deviation of a trend's weight.
 # For each result since the best, how much farther a point may have to lie from all that were tried.
 AWAY = 0.02
 NEAR = 0.25  # How far from the defaults is still near, on each axis.
@@ -100,13 +101,14 @@ class AutoPolicy(Policy):
         trials = [t for t in dict.fromkeys([*older, *state.current[-LATEST:]]) if t.attempts and t.first is t]
         points = {t.number: self._space.flatten(t.point) for t in trials if t.number not in self._rows}
         values = {t.number: value for t in trials if (value := self._value(t)) is not None}
+        doubts = {t.number: self._doubt(t) for t in trials if t.number in values}
         blind = [t.number for t in trials if t.number not in values and t.state in ("running", "waiting")]
 
         def choose(fixed: Json, seen: set[str]) -> Json | None:
             rng = numpy.random.default_rng(int(unit(self._seed, number) * 2**53))
             with self._threads.limit(limits=1):
                 self._rows |= {n: self._row(point) for n, point in points.items()}
-                places = self._best_first(values, blind, fixed, rng)
+                places = self._best_first(values, doubts, blind, fixed, rng)
             for drawn in map(self._cube.point, places):
                 point = self._space.point(lambda k, p, own=drawn | fixed: own.get(k, p.at(rng.random())))  # type: ignore[misc]
                 if canonical(point) not in seen and self.where.allows(point):
@@ -128,6 +130,11 @@ class AutoPolicy(Policy):
         last = trial.metrics.get(state.goal.name, "") if trial.state == "pruned" else ""
         return state.goal.sign * float(last) if is_number(last) else None
 
+    def _doubt(self, trial: TrialRecord) -> float:
+        if trial.state in ("complete", "failed"):
+            return 0
+        return DOUBT / math.sqrt(max(1, self._curves.of(trial).reports))
+
     def _row(self, point: Json) -> Array | None:
         """None for a point of an earlier, wider space."""
         is_inside = all(
@@ -139,7 +146,12 @@ class AutoPolicy(Policy):
         return numpy.column_stack([places, *(TRUST * trend(places) for trend in self._trends)])
 
     def _best_first(
-        self, values: dict[int, float], blind: list[int], fixed: Json, rng: numpy.random.Generator
+        self,
+        values: dict[int, float],
+        doubts: dict[int, float],
+        blind: list[int],
+        fixed: Json,
+        rng: numpy.random.Generator,
     ) -> Array:
         axes = len(self._cube.axes)
         order = sorted((n for n in values if self._rows[n] is not None), key=values.__getitem__)
@@ -157,11 +169,12 @@ class AutoPolicy(Policy):
         if len(order) < 2:
             return places
         scores = normal_scores(numpy.array([values[n] for n in order]))[kept]
+        doubt = numpy.array([doubts[order[n]] for n in kept] + [0] * len(trying))
         if len(order) >= max(STARTUP, 1.3 * self._fitted_at):
-            self._model.fit(rows[: len(kept)], scores)
+            self._model.fit(rows[: len(kept)], scores, doubt[: len(kept)])
             self._fitted_at = len(order)
         asked = self._with_trends(self._cube.snapped(places))
-        mean, deviation = self._model.predict(rows, scores, asked)
+        mean, deviation = self._model.predict(rows, scores, asked, doubt)
         gain = expected_improvement(mean, deviation, scores[0])
         # Ranks make much of the least differences, so that the model alone would keep to one spot for ever.
         stall = sum(number > order[0] for number in order)

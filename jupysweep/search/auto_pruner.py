@@ -1,7 +1,9 @@
 """`pruner="auto"`: successive halving that cuts only as hard as its rungs have proved to predict the end.
 
-A rung keeps its best third; and, once several trials have finished, all that stand as well as the winner did there.
-A share of the compute goes to trials that are spared the cuts. It grows with each of them among the best finishers.
+A rung keeps its best half, third or quarter; and, once several trials have finished, all that stand as well as the
+winner did there. A trial that has passed a rung still answers to it, so one that got by for want of rivals ends when
+they come. A share of the compute goes to trials that are spared the cuts. It grows as the sweep goes on, and with each
+of them among the best finishers.
 """
 
 import bisect
@@ -13,11 +15,12 @@ from typing import Any
 from jupysweep.record.state import State
 from jupysweep.record.trials import TrialRecord
 from jupysweep.search.curves import Curves
-from jupysweep.spec.policies import ETA
 
 SPARED = "jupysweep:spared"  # A note.
 PODIUM = 3  # The best finishers, by which the rungs are judged.
-SHARE, BONUS = 0.1, 0.2  # Of the compute, for spared trials; and more for each of them on the podium.
+KEPT = (2, 3, 4)  # One in so many, at the first rung, the second, and all later ones.
+SHARE, GROWN_AT = 0.5, 100  # Of the compute, for spared trials, once it comes to so many full trainings.
+BONUS = 0.2  # More of it, for each of them on the podium.
 PROOF = 8  # Finishers, before the best of them is taken for a winner.
 HOPELESS = 0.9  # From the third rung on, a trial that stands below this many others is not spared.
 LATEST = 1000  # Trials that a rung goes by.
@@ -31,7 +34,7 @@ class AutoPruner:
 
     def should_prune(self, trial: TrialRecord) -> bool:
         curve = self._curves.of(trial)
-        if not curve.is_at_rung:
+        if not curve.is_due:
             return False
         field, rung = _Field(self._state, self._curves), len(curve.rungs) - 1
         if field.keeps(rung, curve.best):
@@ -55,7 +58,7 @@ class AutoPruner:
             (-len(curve.rungs), curve.best, trial.number)
             for trial, curve in field.trials
             if trial.state == "pruned"
-            and curve.is_at_rung
+            and curve.rungs
             and field.keeps(len(curve.rungs) - 1, curve.best)
             and _can_go_on(trial)
         )
@@ -75,7 +78,8 @@ class AutoPruner:
             is_spared = self._is_spared(trial)
             cost = max(curve.reports, length) if is_spared and trial.state == "running" else curve.reports
             spent, spared = spent + cost, spared + cost * is_spared
-        return spared < (SHARE + BONUS * winners) * spent
+        share = SHARE * min(1, spent / max(1, length) / GROWN_AT)
+        return spared < (share + BONUS * winners) * spent
 
 
 class _Field:
@@ -104,7 +108,8 @@ class _Field:
     def keeps(self, rung: int, value: float) -> bool:
         values = self._at(rung) or [value]
         winner = self.finishers[0][1].rungs[rung : rung + 1] if len(self.finishers) >= PROOF else []
-        return value <= max([values[max(len(values) // ETA - 1, 0)], *winner]) and value < math.inf
+        count = max(1, len(values) // KEPT[min(rung, len(KEPT) - 1)])
+        return value <= max([values[count - 1], *winner]) and value < math.inf
 
 
 def _can_go_on(trial: TrialRecord) -> bool:

@@ -7,7 +7,7 @@ from jupysweep.record.facts import Row
 from jupysweep.record.scoring import Fold, Goal
 from jupysweep.record.state import State
 from jupysweep.record.trials import TrialRecord
-from jupysweep.spec.policies import ETA
+from jupysweep.spec.policies import is_rung
 from jupysweep.spec.values import is_number
 
 
@@ -21,14 +21,16 @@ class Curve(Fold):
     rungs: list[float] = field(default_factory=list)
 
     @property
-    def is_at_rung(self) -> bool:
-        return bool(self.rungs) and self.reports == ETA ** (len(self.rungs) - 1)
+    def is_due(self) -> bool:
+        """Whether to judge it now: at each rung, at each of its first 16 reports, and then at 8 in each doubling."""
+        stride = 1 << max(0, self.reports.bit_length() - 4)
+        return bool(self.rungs) and (self.reports % stride == 0 or is_rung(self.reports))
 
     def add(self, report: Row) -> None:
         if is_number(value := report["row"].get(self.goal.name, "")):
             self.reports += 1
             self.best = min(self.best, self.goal.sign * value)  # Which passes over NaN.
-            if self.reports == ETA ** len(self.rungs):
+            if is_rung(self.reports):
                 self.rungs.append(self.best)
 
 
@@ -46,6 +48,6 @@ class Curves:
         if curve and attempt.end and self._settled.get(trial.number) is attempt.end:
             return curve
         self._curves[trial.number] = curve = trial.caught_up(curve, lambda: Curve(self._state.goal))
-        if attempt.end and attempt.end.get("reports") == attempt.counted() and len(trial.attempts) == 1:
+        if all(each.end and each.end.get("reports") == each.counted() for each in trial.attempts):
             self._settled[trial.number] = attempt.end
         return curve

@@ -27,7 +27,8 @@ def expected_improvement(mean: Array, deviation: Array, best: float) -> Array:
 class GP:
     """A row has a place on each axis, and then *trends*: known functions of the place, in which it is also linear.
 
-    Each trend's weight has a deviation of 1, and there is a constant among them.
+    Each trend's weight has a deviation of 1, and there is a constant among them. A row's *doubt* adds to the noise's
+    variance.
     """
 
     def __init__(self, unordered: Array) -> None:
@@ -56,13 +57,15 @@ class GP:
         gaps = self._gaps(rows, asked) * (lengths.min() / lengths)[:, None, None] ** 2
         return numpy.sqrt(gaps.max(0).min(0))  # type: ignore[no-any-return]
 
-    def fit(self, rows: Array, values: Array) -> None:
+    def fit(self, rows: Array, values: Array, doubts: Array | float = 0) -> None:
         """Take a few steps towards the likeliest lengths and variances."""
         gaps, linear, eye = self._gaps(rows, rows), self._linear(rows, rows), numpy.eye(len(rows))
 
         def loss(logs: Array) -> tuple[float, Array]:
             smooth, slope = self._smooth(logs, gaps)
-            lower = linalg.cho_factor(smooth + linear + (numpy.exp(logs[-1]) + 1e-4) * eye, lower=True)
+            lower = linalg.cho_factor(
+                smooth + linear + (numpy.exp(logs[-1]) + 1e-4 + doubts) * eye, lower=True
+            )
             inverse = linalg.cho_solve(lower, eye)
             weights, off = inverse @ values, (logs - self._expected) / _DOUBT
             by_kernel = inverse - numpy.outer(weights, weights)
@@ -74,12 +77,15 @@ class GP:
         bounds = [(each - 6, each + 4) for each in self._expected]
         self._logs = optimize.minimize(loss, self._logs, jac=True, bounds=bounds, options={"maxiter": 8}).x
 
-    def predict(self, rows: Array, values: Array, asked: Array) -> tuple[Array, Array]:
+    def predict(
+        self, rows: Array, values: Array, asked: Array, doubts: Array | float = 0
+    ) -> tuple[Array, Array]:
         """The mean and deviation at each. Rows past the values are being tried: they only lessen the deviation."""
         both = numpy.concatenate([rows, asked])
         kernel = self._smooth(self._logs, self._gaps(rows, both))[0] + self._linear(rows, both)
         own, count = kernel[:, : len(rows)], len(values)
-        lower = linalg.cholesky(own + (numpy.exp(self._logs[-1]) + 1e-4) * numpy.eye(len(rows)), lower=True)
+        noise = numpy.exp(self._logs[-1]) + 1e-4 + doubts
+        lower = linalg.cholesky(own + noise * numpy.eye(len(rows)), lower=True)
         whitened = linalg.solve_triangular(lower, kernel[:, len(rows) :], lower=True, check_finite=False)
         mean = linalg.solve_triangular(lower[:count, :count], values, lower=True) @ whitened[:count]
         prior = numpy.exp(self._logs[-2:]).sum() + 1 + (asked[:, self._axes :] ** 2).sum(1)

@@ -5,7 +5,10 @@ from dataclasses import dataclass
 from jupysweep.errors import BadInput
 from jupysweep.spec.values import whole
 
-ETA = 3  # The automatic pruner's rungs are at 1, 3, 9… reports of the objective.
+
+def is_rung(reports: int) -> bool:
+    """The automatic pruner's rungs are at 1, 3, 9… reports of the objective."""
+    return reports > 0 and 3**40 % reports == 0  # Only a power of three divides another.
 
 
 @dataclass(frozen=True)

@@ -8,7 +8,7 @@ import math
 import time
 from typing import Any
 
-from jupysweep.spec.policies import ETA
+from jupysweep.spec.policies import is_rung
 from jupysweep.spec.values import Json
 from jupysweep.trial.process import checkpoints
 from jupysweep.trial.process.fits import Fit
@@ -34,7 +34,7 @@ class Rounds:
         self.scores: list[Any] = self._before.get("scores", [])
         self.done = len(self.scores)
         self._began = time.monotonic() - self._before.get("seconds", 0)
-        self._save_at, self._rung = time.monotonic() + SAVE_EVERY_S, 1
+        self._save_at = time.monotonic() + SAVE_EVERY_S
         self._held: Json | None = None
         self._best = self._before.get("best", math.inf)
 
@@ -56,9 +56,7 @@ class Rounds:
         context = self._fit.context
         value = context["signs"][0] * row.get(context["metrics"][0], math.nan)
         is_best, self._best = value < self._best and context["score"] == "best", min(self._best, value)
-        while self._rung < step:
-            self._rung *= ETA
-        may_pause = (context["pruning"] and step == self._rung) or step >= (context["until"] or math.inf)
+        may_pause = (context["pruning"] and is_rung(step)) or step >= (context["until"] or math.inf)
         if not (self._saves and (is_last or is_best or may_pause or time.monotonic() > self._save_at)):
             self._fit.report(row, step)
             return
