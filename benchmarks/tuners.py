@@ -85,6 +85,8 @@ class Digits(Job):
 class Epochs(Digits):
     """It notes each epoch's cross-entropy, and is done when they add up to so many full trainings."""
 
+    space = DIGITS | {"batch": [64, 128, 256]}
+
     def loss(self, model, x, y):
         import numpy
 
