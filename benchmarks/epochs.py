@@ -19,8 +19,8 @@ def best_so_far(tuner, seed):
     with contextlib.chdir(tempfile.mkdtemp(prefix="", dir=".")):
         measure(tuner, "epochs", 2000, WORKERS, seed, limit_s=600)
         losses = numpy.loadtxt(next(Path().glob("*/losses")), max_rows=TRAININGS * EPOCHS)
-    print(tuner, seed, numpy.fmin.accumulate(losses)[EPOCHS - 1 :: EPOCHS].round(4).tolist(), flush=True)
-    return numpy.fmin.accumulate(losses)
+    print(f"{tuner}, seed {seed}: {losses[: 10 * EPOCHS].min():.4f} {losses.min():.4f}", flush=True)
+    return numpy.minimum.accumulate(losses)
 
 
 def needed(runs, goal):

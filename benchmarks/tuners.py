@@ -17,6 +17,8 @@ SLEEP_S, REPORTS, EPOCHS, ACCURACY, TRAININGS = 0.5, 200, 27, 0.98, 30
 # Each range is sampled on a log scale, and each list is a choice.
 PLAIN = dict.fromkeys("xyz", (0.1, 1.0))
 DIGITS = {"lr": (1e-5, 1.0), "alpha": (1e-6, 10.0), "width": [16, 32, 64, 128, 256], "batch": [16, 64, 256]}
+NETWORK = {"lr": (1e-4, 10.0), "friction": (1e-3, 1.0), "decay": (1e-6, 0.1), "dropout": (0.01, 0.8)}
+NETWORK |= {"noise": (0.01, 1.0), "scale": (0.01, 10.0), "width": [32, 64, 128, 256]}
 
 
 @dataclass(frozen=True)
@@ -52,19 +54,24 @@ class Job:
         self.mark("done")
 
 
+def digits():
+    from sklearn.datasets import load_digits
+    from sklearn.model_selection import train_test_split
+
+    images, labels = load_digits(return_X_y=True)
+    return train_test_split(images / 16, labels, random_state=0)
+
+
 class Digits(Job):
-    """It is done when a trial reaches an accuracy."""
+    """scikit-learn's network. It is done when a trial reaches an accuracy."""
 
     learns, space = True, DIGITS
 
     def trial(self, params, report):
         self.mark("starts")
-        from sklearn.datasets import load_digits
-        from sklearn.model_selection import train_test_split
         from sklearn.neural_network import MLPClassifier
 
-        images, labels = load_digits(return_X_y=True)
-        x, x_val, y, y_val = train_test_split(images / 16, labels, random_state=0)
+        x, x_val, y, y_val = digits()
         options = {
             "alpha": params["alpha"],
             "batch_size": params["batch"],
@@ -72,30 +79,57 @@ class Digits(Job):
         }
         model = MLPClassifier((params["width"],), random_state=0, **options)
         for epoch in range(1, EPOCHS + 1):
-            loss = self.loss(model.partial_fit(x, y, classes=range(10)), x_val, y_val)
-            report(epoch, loss)
-        return loss
-
-    def loss(self, model, x, y):
-        if (accuracy := model.score(x, y)) >= ACCURACY:
-            self.mark("done")
+            accuracy = model.partial_fit(x, y, classes=range(10)).score(x_val, y_val)
+            if accuracy >= ACCURACY:
+                self.mark("done")
+            report(epoch, 1 - accuracy)
         return 1 - accuracy
 
 
-class Epochs(Digits):
-    """It notes each epoch's cross-entropy, and is done when they add up to so many full trainings."""
+class Epochs(Job):
+    """A network with seven parameters to tune. It is done when all trials' epochs come to so many full trainings."""
 
-    space = DIGITS | {"batch": [64, 128, 256]}
+    learns, space = True, NETWORK
 
-    def loss(self, model, x, y):
-        import numpy
+    def trial(self, params, report):
+        self.mark("starts")
+        best = 99.0
+        for epoch, loss in enumerate(losses(**params), 1):
+            best = min(best, loss)  # Which passes over NaN. The recorded curves are the best so far too.
+            with open(f"{self.scratch}/losses", "a") as file:
+                size = file.write(f"{best:12.8f}\n")
+                if file.tell() >= TRAININGS * EPOCHS * size:
+                    self.mark("done")
+            report(epoch, best)
+        return best
 
-        loss = float(-numpy.log(model.predict_proba(x)[range(len(y)), y].clip(1e-12)).mean())
-        with open(f"{self.scratch}/losses", "a") as file:
-            size = file.write(f"{loss:12.8f}\n")
-            if file.tell() >= TRAININGS * EPOCHS * size:
-                self.mark("done")
-        return loss
+
+def losses(lr, friction, decay, dropout, noise, scale, width):
+    """The validation cross-entropy after each epoch of SGD with momentum, whose rate falls to zero."""
+    import numpy
+
+    def softmax(logits):
+        odds = numpy.exp(logits - logits.max(1, keepdims=True))
+        return odds / odds.sum(1, keepdims=True)
+
+    numpy.seterr(all="ignore")
+    rng, (x, x_val, y, y_val) = numpy.random.default_rng(0), digits()
+    first, second = rng.normal(0, scale / 8, (64, width)), rng.normal(0, scale / width**0.5, (width, 10))
+    weights = first, second, (bias := numpy.zeros(width))
+    speeds = [numpy.zeros_like(each) for each in weights]
+    for epoch in range(EPOCHS):
+        for batch in numpy.array_split(rng.permutation(len(x)), 20):
+            given = x[batch] + noise * rng.standard_normal(x[batch].shape)
+            sums = given @ first + bias
+            gate = (sums > 0) * (rng.random(sums.shape) > dropout) / (1 - dropout)
+            error = (softmax((hidden := sums * gate) @ second) - numpy.eye(10)[y[batch]]) / len(batch)
+            back = error @ second.T * gate
+            slopes = given.T @ back, hidden.T @ error, back.sum(0)
+            for weight, speed, slope in zip(weights, speeds, slopes, strict=True):
+                speed += slope + decay * weight - friction * speed
+                weight -= lr * (1 - epoch / EPOCHS) * speed
+        chances = softmax((x_val @ first + bias).clip(0) @ second)
+        yield float(-numpy.log(chances[range(len(y_val)), y_val]).mean())
 
 
 def run_jupysweep(job, agent, sampler="tpe", pruner="asha"):

@@ -27,18 +27,23 @@ def only(sweep):
 
 
 def test_usage_counts_every_process_and_rank():
-    burn = "import time; held = b'x' * (100 << 20)\nwhile time.process_time() < 0.4: pass\ntime.sleep(2.5)"
+    burn = (
+        "import os, sys, time; held = b'x' * (100 << 20)\nwhile time.process_time() < 0.4: pass\n"
+        "while not os.path.exists(sys.argv[1]): time.sleep(0.2)"
+    )
 
     def train():
-        for child in [subprocess.Popen([sys.executable, "-c", burn]) for _ in range(2)]:
+        command = [sys.executable, "-c", burn, f"seen-{js.current().number}"]
+        for child in [subprocess.Popen(command) for _ in range(2)]:
             child.wait()
         return 0
 
-    sweep = js.Sweep(train, trials=2, concurrency=1, resources=js.Resources(ranks=2)).run()
-    for usage in (trial.usage for trial in sweep.trials):
-        assert (
-            1.6 <= usage.cpu_seconds < 3.2 and usage.seconds > 2.5 and 400 * MB < usage.peak_memory < 700 * MB
-        )
+    sweep = js.Sweep(train, trials=2, concurrency=1, resources=js.Resources(ranks=2)).start()
+    for n in range(2):
+        until(lambda n=n: any((each.usage.peak_memory or 0) > 400 * MB for each in sweep.trials[n:]))
+        Path(f"seen-{n}").touch()
+    for usage in (trial.usage for trial in sweep.wait().trials):
+        assert 1.6 <= usage.cpu_seconds < 3.2 and usage.seconds > 5 and usage.peak_memory < 700 * MB
         assert (usage.gpu_utilisation, usage.peak_gpu_memory) == (None, None)
     assert sweep.to_dataframe().peak_memory[1] == usage.peak_memory
     assert json.loads(cli("status", sweep.name, "--json").stdout)["trials"][1]["usage"] == dict(usage)
@@ -60,7 +65,7 @@ def test_an_idle_gpu_is_shared_at_a_word(gpu, monkeypatch):
     monkeypatch.setenv(
         "PYTHONPATH", f"{write('.lib/pynvml.py', NVML).parent.resolve()}:{os.environ.get('PYTHONPATH', '')}"
     )
-    sweep = js.Sweep(lambda: time.sleep(1.5) or 0, trials=3, resources=js.Resources(gpus=1)).run(
+    sweep = js.Sweep(lambda: time.sleep(2.5) or 0, trials=3, resources=js.Resources(gpus=1)).run(
         js.Local(gpu_ids=[gpu])
     )
     usage = sweep.best.usage

@@ -102,6 +102,17 @@ def test_slow_starters_that_win_are_found_and_sound_rungs_still_cut():
     assert state.best.params["x"] == min(trial.params["x"] for trial in state.trials)
 
 
+@pytest.mark.parametrize(("score", "favoured"), [("last", 0.75), ("best", 0.25)])
+def test_the_sampler_ranks_a_pruned_trial_as_it_would_a_finished_one(score, favoured):
+    sweep = Replay({"x": js.uniform(0, 1)}, sampler="auto", score=score, seed=0)
+    for n in range(20):
+        trial = sweep.begin({"x": (x := n / 19)})
+        for step, value in enumerate((abs(x - 0.25), 1 + abs(x - 0.75)), 1):
+            sweep.report(trial.number, step, value, False, 0)
+        sweep.end(trial, "pruned", value)
+    assert sweep.propose()["x"] == pytest.approx(favoured, abs=0.15)
+
+
 def test_a_trial_that_passed_a_rung_for_want_of_rivals_ends_when_they_come():
     sweep = Replay({"x": js.uniform(0, 9)}, sampler="random", pruner="auto")
     early, rival = (sweep.begin({"x": x}).number for x in (5, 1))

@@ -118,14 +118,14 @@ class AutoPolicy(Policy):
         return choose
 
     def _value(self, trial: TrialRecord) -> float | None:
-        """Its result, or the best that it has reported. A failure is the worst."""
+        """Its result, or what that would be if it ended now. A failure is the worst."""
         state = self._state
         if trial.state == "complete":
             return candidates.rank(state, trial)[1] if state.is_sound(trial) else math.inf
         if trial.state == "failed":
             return math.inf
         if (curve := self._curves.of(trial)).reports:
-            return curve.best
+            return curve.best if trial.scores_best else curve.last
         # Its log is not read yet.
         last = trial.metrics.get(state.goal.name, "") if trial.state == "pruned" else ""
         return state.goal.sign * float(last) if is_number(last) else None

@@ -18,6 +18,7 @@ class Curve(Fold):
     goal: Goal
     reports: int = 0
     best: float = math.inf
+    last: float = math.inf
     rungs: list[float] = field(default_factory=list)
 
     @property
@@ -29,7 +30,8 @@ class Curve(Fold):
     def add(self, report: Row) -> None:
         if is_number(value := report["row"].get(self.goal.name, "")):
             self.reports += 1
-            self.best = min(self.best, self.goal.sign * value)  # Which passes over NaN.
+            self.last = math.inf if math.isnan(value) else self.goal.sign * value
+            self.best = min(self.best, self.last)
             if is_rung(self.reports):
                 self.rungs.append(self.best)
 
