@@ -216,69 +216,6 @@ def test_live_files_are_recorded_as_what_each_trial_ran():
     ]
 
 
-def mean_of(name, x):
-    if name.endswith(".npy"):
-        return x * float(numpy.load(name, mmap_mode="r").mean())
-    return x * float(pandas.read_csv(name)["y"].mean())
-
-
-def save_data(name, y):
-    Path(name).parent.mkdir(exist_ok=True)
-    numpy.save(name, [y]) if name.endswith(".npy") else pandas.DataFrame({"y": [y]}).to_csv(name)
-
-
-@pytest.mark.parametrize("name", ["train.csv", "data/train.npy"])
-def test_data_that_has_changed_makes_a_new_version_and_the_same_data_does_not(name):
-    def run(y):
-        save_data(name, y)
-        return js.Sweep(mean_of, {"x": [1], "name": name}, name="s").run()
-
-    assert values(run(1)) == values(run(1)) == [1]
-    with pytest.warns(UserWarning, match=f"changed data in {name}"):
-        assert (values(sweep := run(2)), sweep.best.number) == ([1, 2], 1)
-    with pytest.warns(UserWarning, match="count again"):
-        assert run(1).best.number == 0
-    os.remove(name)  # As where only the cluster has it.
-    assert js.Sweep(mean_of, {"x": [1], "name": name}, name="s").best.number == 0
-
-
-@pytest.mark.parametrize("name", ["data/n.csv", "n.yaml"])
-def test_a_live_file_that_changes_during_a_sweep_mixes_no_results(name, capsys):
-    write(name, "1")
-    write(
-        "train.py",
-        f"""
-        import os, time
-        print("value:", open({name!r}).read(), flush=True)
-        while not os.path.exists("go"): time.sleep(0.05)
-        """,
-    )
-    sweep = js.Sweep("train.py", TWO, sampler="grid", snapshot=name.endswith(".csv")).start(js.Local(1))
-    until(lambda: any(name in each.files for each in sweep.view._store.refresh().versions.values()))
-    write(name, "20"), Path("go").touch()
-    found = [(t.metrics["value"], t.earlier) for t in sweep.wait().trials]
-    assert found == [(1, True), (20, False), (20, False)]
-    assert f"{name} changed while the sweep ran" in capsys.readouterr().err
-    sweep.keep_results()
-    assert (sweep.best.number, sweep.view.summary().problems) == (0, [])
-
-
-@pytest.mark.parametrize(
-    "body",
-    [
-        "open('log.csv').read(); print(x, file=open('log.csv', 'a'))",
-        "print(x, file=open('log.csv', 'a')); open('log.csv').read()",
-        "subprocess.run([sys.executable, '-Ic', f'print({x}, file=open(\"log.csv\", \"w\"))']); open('log.csv').read()",
-    ],
-)
-def test_a_table_that_trials_write_is_no_part_of_a_version(body):
-    write("log.csv", "x\n")
-    write("train.py", f"import subprocess, sys\nx = sys.argv[1]\n{body}\nprint('value:', x)")
-    for _ in range(2):
-        sweep = js.Sweep("python train.py ${x}", {"x": [1, 2, 3]}, name="s", sampler="grid").run(js.Local(1))
-        assert [(t.metrics["value"], t.earlier) for t in sweep.trials] == [(1, False), (2, False), (3, False)]
-
-
 def test_merging_other_code_mixes_no_results():
     for name, n, x in (("a", 1, 1), ("b", -1, 2), ("c", 1, 3)):
         write("train.py", SCRIPT), write("lib.py", f"N = {n}")

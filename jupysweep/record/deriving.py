@@ -14,7 +14,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from jupysweep.errors import BadInput, brief, did_you_mean
-from jupysweep.record import candidates, steering, warm
+from jupysweep.record import candidates, edits, steering, warm
 from jupysweep.record.defining import next_numbered
 from jupysweep.record.entries import Entry, Start
 from jupysweep.record.folder import Folder, check_name, is_sweep
@@ -243,6 +243,7 @@ def _derive(
 ) -> Store:
     """Made again in the same way, it is the same sweep."""
     state, source = store.state, store.folder
+    edits.warn_of_changed_data(store)
     said = {"how": how, "sweep": source.name, "id": (state.definition.origin or {}).get("id", source.id)}
     salt = canonical([how, (state.definition.origin or {}).get("salt"), essence(changes), queued])
     origin = said | {"seeds": _seeds_used(state), "salt": version_name(salt)} | (origin or {})

@@ -18,7 +18,7 @@ from jupysweep.spec.code.snapshot import Snapshot, read_live
 from jupysweep.spec.objective import Objective, read_objective
 from jupysweep.spec.values import Json
 from jupysweep.trial.node.files import damaged_code
-from jupysweep.trial.site.digests import is_digest, of_file
+from jupysweep.trial.site.digests import is_digest, of_data
 from jupysweep.trial.site.frozen import Manifest
 
 
@@ -38,10 +38,22 @@ def changes(state: State, version: Version, snapshot: Snapshot) -> list[str]:
 
 
 def _hash_now(snapshot: Snapshot, key: str, before: str) -> str:
+    return _data_now(snapshot.objective, key, before) if is_digest(before) else snapshot.meaning(key)
+
+
+def _data_now(objective: Objective, key: str, before: str) -> str:
     """Data that is not here may be on the trials' hosts, and they will tell."""
-    if is_digest(before):
-        return of_file(os.path.join(snapshot.objective.top, key)) or before
-    return snapshot.meaning(key)
+    return of_data(os.path.join(objective.top, key)) or before
+
+
+def warn_of_changed_data(store: Store) -> None:
+    state, objective = store.state, store.state.definition.objective
+    files = state.inputs(state.versions[objective.version].files)
+    if changed := [k for k, v in files.items() if is_digest(v) and _data_now(objective, k, v) != v]:
+        warn(
+            f"the results of sweep {store.folder.name!r} are from before {', '.join(changed[:5])} changed. To search "
+            "on the new data, define it again under its name, with js.Sweep(…) or `jupysweep run`."
+        )
 
 
 def _differing(one: Json, other: Json) -> list[str]:
@@ -103,6 +115,7 @@ def check_before_start(store: Store) -> None:
         raise SweepError(error)
     if objective.parts is None:
         return
+    warn_of_changed_data(store)
     version = state.versions[objective.version]
     now = {
         key: read_live(objective, key)

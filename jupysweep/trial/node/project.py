@@ -12,9 +12,10 @@ from typing import Any
 
 from jupysweep.spec.code.meaning import meaning
 from jupysweep.trial.protocol import MAX_LISTED, Code, Outcome, Script, Used
-from jupysweep.trial.site.digests import of_file
+from jupysweep.trial.site.data import MAX_DATA
+from jupysweep.trial.site.digests import of_data, of_file
 from jupysweep.trial.site.evidence import USES
-from jupysweep.trial.site.frozen import MAX_DATA, Manifest
+from jupysweep.trial.site.frozen import Manifest
 from jupysweep.trial.site.kinds import OPTIONAL, shape
 
 
@@ -48,6 +49,7 @@ class ProjectUse:
         self._foreign: set[str] = set()
         self._missed: dict[str, None] = {}
         self._data: set[str] = set()
+        self._updating: dict[str, int] = {}  # Opened to read and write, each with its `mtime` then.
 
     def frozen(self, path: Path) -> bytes | None:
         manifest = Manifest(self._root, self._code["snapshot"])
@@ -80,6 +82,8 @@ class ProjectUse:
                         used["loaded"][key] = meaning(
                             key, Path(f"{address}.{detail}").read_bytes() if detail else None
                         )
+                elif kind == "updating":
+                    self._updating.setdefault(key, int(detail))
                 elif kind == "data":
                     used["loaded"] |= self._digest(key)
                 else:
@@ -97,6 +101,9 @@ class ProjectUse:
         for key, stamp in self._rewritten.items() if ended else ():
             if _stamp(Path(self._root, key)) != stamp:
                 used["files"].append(["rewrote", key, os.urandom(4).hex()])
+        for key, time in self._updating.items() if ended else ():
+            if [each[1] for each in _stamp(Path(self._root, key))] != [time]:
+                used["files"] += [["wrote", key, os.urandom(4).hex()], ["reread", key, ""]]
         return [used] if used["files"] or used["loaded"] or used["packages"] else []
 
     def missed(self) -> Any:
@@ -126,8 +133,12 @@ class ProjectUse:
         if key in self._data or len(self._data) == MAX_DATA:
             return {}
         self._data.add(key)
-        digest = _digest_of(*stamp[0]) if (stamp := _stamp(Path(self._root, key))) else ""
-        return {key: digest} if digest else {}
+        path = Path(self._root, key)
+        with contextlib.suppress(OSError):
+            about = (path.parent if path.name.startswith("*.") else path).stat()
+            if digest := _digest_of(str(path), about.st_ino, about.st_ctime_ns, about.st_size):
+                return {key: digest}
+        return {}
 
     def _lines(self, address: str, ended: bool) -> list[Any]:
         try:
@@ -168,8 +179,8 @@ def unsent_among(
 
 
 @functools.lru_cache(256)
-def _digest_of(path: Path, *stamp: int) -> str:
-    return of_file(str(path))
+def _digest_of(path: str, *stamp: int) -> str:
+    return of_data(path)
 
 
 def _stamp(path: Path) -> list[tuple[Path, int, int]]:

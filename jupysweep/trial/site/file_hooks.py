@@ -92,6 +92,10 @@ def _open(paths: Paths, original: Any, file: Any, mode: str = "r", *args: Any, *
     if shared and "r" in mode:
         paths.note("read", shared)
     opened = original(file, mode, *args, **kwargs)
+    if shared and "r" in mode and "+" in mode and not paths.has_written(shared):
+        # That is how NumPy maps a dataset, which may never be written.
+        paths.note("updating", shared, str(os.fstat(opened.fileno()).st_mtime_ns))
+        shared = None
     real = (
         os.path.realpath(file) if how == "change" and actual is file and not isinstance(file, int) else None
     )

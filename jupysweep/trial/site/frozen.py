@@ -11,7 +11,7 @@ import zlib
 from typing import Any
 
 from . import evidence
-from .kinds import CONFIGS, DATA, MAYBE_DATA, SETTINGS, settings_among
+from .kinds import CONFIGS, MAYBE_DATA, SETTINGS, settings_among
 
 # In a manifest, a file that is not frozen is "left out", or "watched": live, but part of a version.
 FOLDER, LEFT_OUT, WATCHED = "folder", "left out", "watched"
@@ -20,8 +20,6 @@ BEGAN_VARIABLE = "JUPYSWEEP_BEGAN"
 _RESULT = re.compile(r"(?i)metric|result|score|eval|out|pred|log|model|stat|hist")
 _CODE = (".py", *SETTINGS)
 _MAX_WATCHED_BYTES = 1 << 20
-_MIN_TEXT_BYTES = 4096  # A shorter JSON or text file is more likely a token or a flag than data.
-MAX_DATA = 16  # Data files that are followed for each attempt.
 
 
 class Manifest:
@@ -66,7 +64,6 @@ class Frozen(Manifest):
         self._address = address
         self._noted: set[str] = set()
         self._own: set[str] = set()
-        self._data: set[str] = set()
 
     def locate(self, path: str, is_used: bool) -> str | None:
         """What stands in for a path, if anything does.
@@ -91,10 +88,10 @@ class Frozen(Manifest):
                 data = file.read(_MAX_WATCHED_BYTES if path.endswith(CONFIGS) else -1)
                 self._copy(name := f"{len(data)}-{zlib.crc32(data):x}", lambda: data)
                 self._note(path, name, len(data) != _MAX_WATCHED_BYTES)
-        elif is_used and path.endswith(DATA) and len(self._data) < MAX_DATA:
-            with contextlib.suppress(OSError):
-                self._note_data(path)
         return None
+
+    def has_noted(self, path: str) -> bool:
+        return path in self._noted
 
     def listing(self, folder: str, names: list[str]) -> list[str]:
         """What a folder that has these names now had then."""
@@ -112,8 +109,6 @@ class Frozen(Manifest):
 
     def thaw(self, path: str) -> None:
         """The trial changes this file, so its processes get the live one from now on."""
-        if path in self._data:
-            evidence.note_use(self._address, "changed", self.key(path), "")
         if (
             path.endswith((".py", *CONFIGS))
             and path not in self._own
@@ -134,7 +129,7 @@ class Frozen(Manifest):
         if entry:
             return bool(entry == WATCHED or (path.endswith(".py") and entry == LEFT_OUT))
         key = self.key(path)
-        if _is_scratch(key):
+        if is_scratch(key):
             return False
         is_config = path.endswith(SETTINGS) or (path.endswith(".json") and "conf" in key)
         return path.endswith(".py") or (self.live and is_config and key != path)
@@ -152,7 +147,7 @@ class Frozen(Manifest):
             and "conf" not in name
         ):
             with contextlib.suppress(OSError):
-                if _is_new(path):
+                if is_new(os.path.realpath(path)):
                     self.thaw(path)
         return path in self._own
 
@@ -177,20 +172,11 @@ class Frozen(Manifest):
             self._noted.add(path)
             evidence.note_use(self._address, "loaded", self.key(path), copy)
 
-    def _note_data(self, path: str) -> None:
-        """The runner hashes it. One that is newer than the attempt may be the work of a program that no hook sees."""
-        key = self.key(path)
-        if path in self._data or path in self._noted or _is_scratch(key) or "cache" in key.lower():
-            return
-        if not path.endswith(MAYBE_DATA) or os.path.getsize(path) >= _MIN_TEXT_BYTES:
-            evidence.note_use(self._address, "changed" if _is_new(path) else "data", key, "")
-            self._data.add(path)
 
-
-def _is_scratch(key: str) -> bool:
+def is_scratch(key: str) -> bool:
     return "/." in f"/{key}" or key.startswith(("/tmp/", os.environ.get("TMPDIR", "/tmp") + "/"))
 
 
-def _is_new(path: str) -> bool:
-    """Whether it has been written since the attempt began."""
-    return os.stat(path).st_mtime > float(os.environ.get(BEGAN_VARIABLE, "inf")) - 0.01
+def is_new(path: str) -> bool:
+    """Whether it has been made or changed since the attempt began. Unpacking a file gives it an old `mtime`."""
+    return os.lstat(path).st_ctime > float(os.environ.get(BEGAN_VARIABLE, "inf")) - 0.01

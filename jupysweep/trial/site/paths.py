@@ -13,6 +13,7 @@ import threading
 from typing import Any
 
 from . import evidence
+from .data import DataFiles
 from .frozen import Frozen
 from .kinds import OPTIONAL, is_installed, shape
 from .run_folders import DIR_VARIABLE
@@ -54,6 +55,7 @@ class Paths:
         self._address, self._cwd, self._since = address, setup["cwd"], setup["since"]
         self._ours = (address, setup["folder"] + "/")
         self.frozen = Frozen(setup["root"], setup["snapshot"], address)
+        self._data = DataFiles(self.frozen, address)
         self._home, self._moves = setup.get("home"), setup.get("moves", [])
         self._missed: set[str] = set()
         self._outputs = set(map(self.frozen.path, setup["outputs"]))
@@ -76,8 +78,10 @@ class Paths:
         return names if result is None else result
 
     def is_listed(self, given: Any) -> None:
-        if self._home:
+        if self._home:  # A copy's folder may have fewer names than the user's own.
             self._unhooked(self._miss, given, _pattern_sought())
+        else:
+            self._unhooked(lambda path, _: self._data.listed.add(self._real_folder(path)), given, None)
 
     def may_differ(self, given: Any) -> bool:
         """Whether `listing` may change a folder's names."""
@@ -152,10 +156,13 @@ class Paths:
             return None
         if mode in ("write", "change"):
             self.frozen.thaw(real)
+            self._data.written(real)
         elif mode in ("read", "look") and (copy := self.frozen.locate(real, mode == "read")):
             return copy, None
         elif mode in ("read", "look") and self._home:
             self._miss(real if real.startswith(self.frozen.root + "/") else path, None)
+        if mode == "read" and not self.frozen.has_noted(real):
+            self._data.read(os.path.normpath(path) if ".." not in path else real, real)
         return (
             None
             if mode not in ("read", "write") or _NOBODYS_RESULT.search(self.frozen.key(real))
