@@ -46,6 +46,7 @@ def main():
     if not network.isolate():
         sys.exit("The benchmarks run in a network of their own, which needs root on Linux.")
     os.environ["PATH"] = f"{os.path.dirname(sys.executable)}{os.pathsep}{os.environ['PATH']}"
+    os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # Or each new process would time the compiler.
     page = REPOSITORY / "docs/benchmarks.md"
     for name in names:
         with tempfile.TemporaryDirectory(prefix="") as scratch, contextlib.chdir(scratch):

@@ -29,13 +29,13 @@ def task_of(name):
     return simulate.Task(CURVES / f"{name}.npz")
 
 
-def replay(name, seed, budget, settings, goal=-math.inf, has_defaults=False, earlier=None):
+def replay(name, seed, budget, settings, goal=-math.inf, default=None, earlier=None):
     """Rows of compute and regret, and the sweep. It ends once the goal is reached."""
     import simulate
 
     task = task_of(name)
     space = {f"x{n}": js.uniform(0, 1) for n in range(task.dim)}
-    defaults = dict(zip(space, task.default.clip(0, 1).tolist(), strict=True)) if has_defaults else None
+    defaults = dict(zip(space, default, strict=True)) if default else None
     sweep = Replay(space, defaults, earlier, seed=seed, **settings)
     report, limit = sweep.report, Budget(budget)
 
@@ -62,8 +62,15 @@ def theirs(name, seed):
     return trace, sweep.results()
 
 
-def ours(name, seed, goal, has_defaults=False, earlier=None):
-    return replay(name, seed, 100, AUTO, goal, has_defaults, earlier)[0]
+def ours(name, seed, goal, default=None, earlier=None):
+    return replay(name, seed, 100, AUTO, goal, default, earlier)[0]
+
+
+def poor_defaults(name):
+    """One for each seed, from the worst quarter of the recorded runs."""
+    task = task_of(name)
+    worst = numpy.argsort([curve[-1] for curve in task.curves])[-len(task.curves) // 4 :]
+    return task.X[numpy.random.default_rng(0).choice(worst, SEEDS)].clip(0, 1).tolist()
 
 
 def curves(pool):
@@ -85,19 +92,22 @@ def curves(pool):
         ] * SEEDS
         cold = each(ours, name, [0] * SEEDS)
         stranger = baseline[TASKS[(TASKS.index(name) + 2) % len(TASKS)]][1]
+        defaults = [task_of(name).default.clip(0, 1).tolist()] * SEEDS
         runs = [
             cold,
-            each(ours, name, goal, [False] * SEEDS, stranger),
-            each(ours, name, goal, [True] * SEEDS),
+            each(ours, name, goal, [None] * SEEDS, stranger),
+            each(ours, name, goal, poor_defaults(name)),
+            each(ours, name, goal, defaults),
         ]
-        runs += [each(ours, name, goal, [True] * SEEDS, baseline[earlier[name]][1])] if earlier[name] else []
-        speed_ups = [simulate.speed_up(traces, found) for found in runs] + [None] * (4 - len(runs))
+        if earlier[name]:
+            runs.append(each(ours, name, goal, defaults, baseline[earlier[name]][1]))
+        speed_ups = [simulate.speed_up(traces, found) for found in runs] + [None] * (5 - len(runs))
         rows.append(
             [name, *speed_ups, statistics.median(simulate.regret_at(trace, 100) for trace in cold), goal[0]]
         )
         print(rows[-1], flush=True)
     columns = [[each for each in column if each is not None] for column in list(zip(*rows, strict=True))[1:]]
-    means = [*map(statistics.geometric_mean, columns[:4]), *map(statistics.fmean, columns[4:])]
+    means = [*map(statistics.geometric_mean, columns[:5]), *map(statistics.fmean, columns[5:])]
     cells = (
         [row[0], *("" if each is None else f"{each:.2f}" for each in row[1:])]
         for row in [*rows, ["All", *means]]
@@ -106,7 +116,8 @@ def curves(pool):
         "",
         "speed-up, cold",
         "after an unrelated sweep",
-        "with defaults",
+        "with poor defaults",
+        "with the usual defaults",
         "and warm",
         "regret at 100 trainings",
         "TPE and ASHA's, at 30",
