@@ -16,9 +16,8 @@ class Replay:
     """Takes `Sweep`'s settings. Its objective restores, and saves at each report."""
 
     def __init__(self, space, defaults=None, earlier=None, **settings):
-        files = {}
-        settings["warm"] = warm.stored(earlier, files) if earlier else None
-        given = read_definition(lambda **_: 0, space=space, snapshot=False, **settings)[0]
+        settings["warm"] = earlier and (lambda _, files: warm.stored(earlier, files))
+        given, files = read_definition(lambda **_: 0, space=space, snapshot=False, **settings)
         given["objective"]["defaults"] = defaults or {}
         self._start, self.state = {}, State()
         state = self.state

@@ -120,7 +120,6 @@ class Sweep(Control):
             raise BadInput(
                 "the objective's module makes a Sweep as it is imported. Put that in another file."
             )
-        learnt: dict[str, bytes] = {}
         given, pickles = read_definition(
             objective,
             space=space,
@@ -144,9 +143,9 @@ class Sweep(Control):
             cpu_hours=cpu_hours,
             note=note,
             notify=notify,
-            warm=_warm(warm_start, root, space, learnt),
+            warm=_warm(warm_start, root),
         )
-        super().__init__(define(default_root(root), name, given, pickles | learnt), objective)
+        super().__init__(define(default_root(root), name, given, pickles), objective)
 
     # Running
 
@@ -289,7 +288,7 @@ def open(name_or_path: str | os.PathLike[str]) -> Sweep:
     return Sweep._of(open_store(name_or_path))
 
 
-def _warm(given: Any, root: Any, space: Any, files: dict[str, bytes]) -> Json | None:
+def _warm(given: Any, root: Any) -> Callable[..., Json] | None:
     listed = [] if given is None else given if isinstance(given, list | tuple) else [given]
     if len(listed) > warm.MAX_SWEEPS or not all(
         isinstance(each, Sweep | str | os.PathLike) for each in listed
@@ -301,7 +300,12 @@ def _warm(given: Any, root: Any, space: Any, files: dict[str, bytes]) -> Json | 
     beside = (
         default_root(root) / each if root and is_sweep(default_root(root) / each) else each for each in paths
     )
-    return warm.copied([open_store(each) for each in beside], Space.of(space), files) if listed else None
+    try:
+        return functools.partial(warm.copied, list(map(open_store, beside))) if listed else None
+    except BadInput as error:
+        raise BadInput(
+            f"warm_start: {error} If that is deleted, leave it out; or go on with js.open(), which needs only the copy."
+        ) from None
 
 
 def compare(

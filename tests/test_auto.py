@@ -137,6 +137,59 @@ def test_only_an_objective_that_restores_is_paused_and_promoted(restores):
     assert len(sweep.trials) == 8 and set(states(sweep)) == {"complete", "pruned"}
 
 
+@pytest.mark.parametrize("gives_steps", [True, False])
+def test_a_trial_that_restores_its_model_and_not_its_step_trains_no_longer_than_others(gives_steps):
+    def train(x):
+        trained = js.restore() or 0
+        for step in range(1, 4):
+            js.report(
+                value=x + 1 / (trained + step), step=step if gives_steps else None, checkpoint=trained + step
+            )
+
+    sweep = js.Sweep(train, {"x": js.uniform(0, 99)}, trials=9, sampler="auto", pruner="auto")
+    for x in (1.5, 1, 1.6, 9, 8, 7, 6, 5, 4):
+        sweep.enqueue({"x": x})
+    sweep.update(trials=40)
+    finished = [trial for trial in sweep.run(js.Local(1)).trials if trial.state == "complete"]
+    assert all(trial.metrics["value"] == trial.params["x"] + 1 / 3 for trial in finished)
+    assert [trial.attempts for trial in sweep.trials].count(3) == 1
+    assert "ran all its steps once more" in sweep.problems[0]
+
+
+def test_a_paused_trial_outside_a_narrowed_space_stays_so():
+    sweep = Replay({"x": js.uniform(0, 9)}, sampler="random", pruner="auto")
+    for x in (1, 2, 9, 8, 7):
+        sweep.propose()
+        sweep.report(sweep.begin({"x": x}).number, 1, x, False, 0)
+    assert sweep.policy.promoted().params == {"x": 2}
+    sweep.state.apply({"op": "update", "set": {"space": Space.of({"x": js.uniform(3, 9)}).to_json()}})
+    assert sweep.policy.promoted() is None
+
+
+def test_a_trial_that_reports_more_often_is_not_judged_by_those_that_have_trained_longer():
+    sweep = Replay({"x": js.uniform(0, 9)}, sampler="random", pruner="auto")
+
+    def goes_on(step, value):
+        return sweep.report(sweep.begin({"x": 0}).number, step, value, False, 0)
+
+    assert goes_on(8000, 1) and goes_on(500, 4)
+    assert not goes_on(500, 5) and not goes_on(8000, 4.5)
+
+
+def test_a_best_point_on_a_bound_is_the_bound_and_is_tried_once():
+    sweeps = [searched(lambda x, y: x - y, SQUARE, 40, seed=seed) for seed in range(3)]
+    assert all(len({str(trial.params) for trial in each.state.trials}) == 40 for each in sweeps)
+    assert all(each.state.best.params == {"x": 0, "y": 1} for each in sweeps)
+
+
+@pytest.mark.parametrize("sampler", ["auto", "tpe"])
+def test_a_warm_start_from_a_sweep_that_sought_the_other_way_begins_with_its_worst(sampler):
+    js.Sweep(lambda x: x, {"x": [0.1, 0.5, 0.9]}, name="low", minimize="value").run()
+    space = {"x": js.uniform(0, 1)}
+    sweep = js.Sweep(lambda x: x, space, maximize="value", warm_start="low", sampler=sampler, trials=1)
+    assert sweep.run().best.params == {"x": 0.9}
+
+
 def test_agents_begin_with_the_defaults_and_learn_from_another_space():
     write("model.py", "def train(x=0.25, y=0.5, kind='a'):\n    return (x - 0.8) ** 2 + y + (kind == 'b')")
     cli("run", "model:train", "x=uniform(0,2)", "--name=coarse", "--trials=12", "--sampler=auto", "--seed=0")
@@ -171,6 +224,8 @@ def test_tpe_stands_in_where_there_is_no_one_objective_or_no_space():
 
 
 def test_a_warm_start_that_can_teach_nothing_is_refused():
+    with pytest.raises(js.SweepError, match="warm_start: there is no sweep 'earlier'"):
+        js.Sweep(bowl, SQUARE, warm_start="earlier")
     earlier = js.Sweep(lambda z: z, {"z": [1]}, name="earlier")
     with pytest.raises(js.SweepError, match="no result"):
         js.Sweep(bowl, SQUARE, warm_start="earlier")

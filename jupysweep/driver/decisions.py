@@ -7,6 +7,7 @@ from typing import Any
 
 from jupysweep.driver.events import Slot
 from jupysweep.errors import did_you_mean
+from jupysweep.record import resuming
 from jupysweep.record.entries import Departure, End, Entry, Redo, TrialState, leave
 from jupysweep.record.sharing import output_for
 from jupysweep.record.state import State
@@ -128,6 +129,8 @@ def ending(
         return failure(f"The trial cannot go on from its parent: {outcome['words']}", how)
     if how == "damaged":
         return end("waiting", how) | {"afresh": True, "words": outcome["words"]}
+    if how == "complete" and resuming.began_anew(state, trial):
+        return end("waiting", "miscounted") | {"afresh": True, "words": resuming.MISCOUNTED}
     if how in ("complete", "pruned", "stretch"):
         for name, sign in zip(definition.metrics, definition.signs, strict=True):
             if is_number(value := metrics.get(name, "")) and not sign * value > -math.inf:

@@ -95,7 +95,7 @@ class State:
         self.changed: set[int] = set()  # Trials that changed; whoever mirrors them empties it.
         self.revision = self._entries = 0
         self.damage: dict[str, str] = {}  # What to say of each log that has lost some of its facts.
-        self.restarts: list[entries.End] = []  # Of attempts that found their checkpoint damaged.
+        self.restarts: list[entries.End] = []  # Of attempts that could not go on from their checkpoint.
         # By driver too: a copy of a running sweep may have facts of an attempt whose number is then given again.
         self._attempts: dict[tuple[str, int, int], Attempt] = {}
 
@@ -365,7 +365,9 @@ class State:
         trial = self.trials[entry["trial"]]
         attempt = trial.attempts[entry["attempt"]]
         self._used(entry, entry.get("used", []))
-        self.restarts += [entry] * (entry["cause"] == "damaged" and entry["state"] == "waiting")
+        self.restarts += [entry] * (
+            entry["cause"] in ("damaged", "miscounted") and entry["state"] == "waiting"
+        )
         attempt.end, attempt.ended = entry, self._entries
         self.hardware.ended(attempt.claim, entry)
         self.drivers[attempt.claim["driver"]].add_end(attempt.claim, entry)

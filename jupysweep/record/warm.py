@@ -11,6 +11,7 @@ from jupysweep.record import candidates
 from jupysweep.record.state import State
 from jupysweep.record.store import Store
 from jupysweep.record.trials import TrialRecord
+from jupysweep.spec.definition import Definition
 from jupysweep.spec.params import Integer, Param, Uniform
 from jupysweep.spec.space import Space
 from jupysweep.spec.values import Json, canonical, is_number
@@ -27,9 +28,12 @@ class Result(TypedDict):
     scores: NotRequired[list[float]]
 
 
-def results_of(state: State, source: int) -> list[Result]:
+def results_of(state: State, source: int, wanted: dict[str, int] | None = None) -> list[Result]:
+    """`wanted` has the sign of each objective of the sweep that is to learn, which may seek the other way."""
     definition, name = state.definition, state.definition.metrics[0]
-    whole = candidates.ranked(state)
+    signs = dict(zip(definition.metrics, definition.signs, strict=True))
+    signs = {each: (wanted or {}).get(each, sign) for each, sign in signs.items()}
+    whole = candidates.ranked(state)[:: signs[name] * definition.signs[0]]
     rest = [
         t
         for t in state.current
@@ -41,7 +45,7 @@ def results_of(state: State, source: int) -> list[Result]:
         return (
             trial.state == "failed",
             -trial.end.get("reports", 0) if trial.end else 0,
-            definition.signs[0] * value if value == value else math.inf,
+            signs[name] * value if value == value else math.inf,
         )
 
     ordered, found = whole + sorted(rest, key=progress), list[Result]()
@@ -54,8 +58,7 @@ def results_of(state: State, source: int) -> list[Result]:
                 )
             )
             if n < len(whole):
-                pairs = zip(definition.signs, definition.metrics, strict=True)
-                found[-1]["scores"] = [sign * candidates.mean(state, trial, each) for sign, each in pairs]
+                found[-1]["scores"] = [sign * candidates.mean(state, trial, k) for k, sign in signs.items()]
     return found
 
 
@@ -66,11 +69,12 @@ def stored(results: list[Result], pickles: dict[str, bytes]) -> Json:
     return {"file": name}
 
 
-def copied(stores: list[Store], space: Space, files: dict[str, bytes]) -> Json:
+def copied(stores: list[Store], learner: Definition, files: dict[str, bytes]) -> Json:
     """As `stored`. Its version names the sweeps, so it stays the same setting as they go on."""
     results: list[Result] = []
+    space, signs = learner.space, dict(zip(learner.metrics, learner.signs, strict=True))
     for source, store in enumerate(stores):
-        own = results_of(store.state, source)
+        own = results_of(store.state, source, signs)
         if not any("scores" in each for each in own):
             raise BadInput(f"warm_start: {store.folder.name!r} has no result to learn from. Run it first.")
         if space.params and not any(each["point"].keys() & space.params.keys() for each in own):

@@ -179,7 +179,8 @@ class AutoPolicy(Policy):
         # Ranks make much of the least differences, so that the model alone would keep to one spot for ever.
         stall = sum(number > order[0] for number in order)
         reach = min(AWAY * stall, 2 * NEAR) * rng.random()
-        return places[numpy.lexsort((-gain, self._model.distances(rows, asked) < reach))]
+        distances = self._model.distances(rows, asked)
+        return places[numpy.lexsort((-gain, distances < reach, distances < 1e-6))]
 
     def _lean_on_defaults(self, defaults: Json) -> None:
         centre, known = self._cube.place(defaults), [label in defaults for label in self._cube.axes]

@@ -12,9 +12,10 @@ import math
 import statistics
 from typing import Any
 
+from jupysweep.record import resuming
 from jupysweep.record.state import State
 from jupysweep.record.trials import TrialRecord
-from jupysweep.search.curves import Curves
+from jupysweep.search.curves import Curve, Curves
 
 SPARED = "jupysweep:spared"  # A note.
 PODIUM = 3  # The best finishers, by which the rungs are judged.
@@ -36,10 +37,10 @@ class AutoPruner:
         curve = self._curves.of(trial)
         if not curve.is_due:
             return False
-        field, rung = _Field(self._state, self._curves), len(curve.rungs) - 1
-        if field.keeps(rung, curve.best):
+        field = _Field(self._state, self._curves)
+        if field.keeps(curve):
             return False
-        if (rung > 1 and field.standing(rung, curve.best) >= HOPELESS) or curve.best == math.inf:
+        if (len(curve.rungs) > 2 and field.standing(curve) >= HOPELESS) or curve.best == math.inf:
             return True
         if self._is_spared(trial):
             return False
@@ -51,19 +52,23 @@ class AutoPruner:
 
     def promoted(self) -> TrialRecord | None:
         """A trial that was pruned at a checkpoint which it can go on from, and that its rung would now keep."""
-        if not self._state.restores:
+        state = self._state
+        if not state.restores or resuming.has_miscounted(state):
             return None
-        field = _Field(self._state, self._curves)
+        field, space = _Field(state, self._curves), state.definition.space
         paused = (
             (-len(curve.rungs), curve.best, trial.number)
             for trial, curve in field.trials
             if trial.state == "pruned"
             and curve.rungs
-            and field.keeps(len(curve.rungs) - 1, curve.best)
+            and field.keeps(curve)
             and _can_go_on(trial)
+            and (
+                not trial.is_drawn or space.key(trial.given) is not None
+            )  # The space may have been narrowed.
         )
         found = min(paused, default=None)
-        return self._state.trials[found[-1]] if found else None
+        return state.trials[found[-1]] if found else None
 
     def _is_spared(self, trial: TrialRecord) -> bool:
         return trial.number in self._spared or SPARED in trial.notes("system")
@@ -92,21 +97,22 @@ class _Field:
         self.trials = [(each, curves.of(each)) for each in latest if each.attempts and each.first is each]
         complete = (pair for pair in self.trials if pair[0].state == "complete" and state.is_sound(pair[0]))
         self.finishers = sorted(complete, key=lambda pair: state.score(pair[0]))
-        self._values: dict[int, list[float]] = {}
+        self._values: dict[tuple[int, int], list[float]] = {}
 
-    def _at(self, rung: int) -> list[float]:
-        if rung not in self._values:
-            self._values[rung] = sorted(
-                curve.rungs[rung] for _, curve in self.trials if len(curve.rungs) > rung
-            )
-        return self._values[rung]
+    def _rivals(self, curve: Curve) -> list[float]:
+        """The values at its last rung. One that reports more seldom has trained far longer by then, and is no rival."""
+        rung, depth = key = len(curve.rungs) - 1, curve.depths[-1]
+        if key not in self._values:
+            there = (each for _, each in self.trials if len(each.rungs) > rung)
+            self._values[key] = sorted(each.rungs[rung] for each in there if each.depths[rung] <= depth)
+        return self._values[key] or [curve.best]
 
-    def standing(self, rung: int, value: float) -> float:
+    def standing(self, curve: Curve) -> float:
         """The share that did better."""
-        return bisect.bisect_left(self._at(rung), value) / max(1, len(self._at(rung)))
+        return bisect.bisect_left(self._rivals(curve), curve.best) / len(self._rivals(curve))
 
-    def keeps(self, rung: int, value: float) -> bool:
-        values = self._at(rung) or [value]
+    def keeps(self, curve: Curve) -> bool:
+        rung, value, values = len(curve.rungs) - 1, curve.best, self._rivals(curve)
         winner = self.finishers[0][1].rungs[rung : rung + 1] if len(self.finishers) >= PROOF else []
         count = max(1, len(values) // KEPT[min(rung, len(KEPT) - 1)])
         return value <= max([values[count - 1], *winner]) and value < math.inf

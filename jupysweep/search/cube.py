@@ -36,7 +36,7 @@ class Cube:
 
     def point(self, place: Array) -> Json:
         quantiles = dict(zip(self.axes, place.tolist(), strict=True))
-        return self._space.point(lambda label, param: param.at(min(quantiles.get(label, 0), 1 - 1e-12)))
+        return self._space.point(lambda label, param: _value(param, quantiles.get(label, 0)))
 
     def snapped(self, places: Array) -> Array:
         """Where the points that these stand for lie."""
@@ -65,6 +65,11 @@ class Cube:
             return quantile
         index = min(int(edges.searchsorted(quantile, "right")) - 1, len(edges) - 2)
         return float(edges[index] + edges[index + 1]) / 2
+
+
+def _value(param: Param, quantile: float) -> Any:
+    is_top = quantile >= 1 and isinstance(param, Uniform) and param.step is None
+    return param.high if is_top else param.at(min(quantile, 1 - 1e-12))  # type: ignore[attr-defined]
 
 
 def _quantile(param: Param, value: float) -> float:

@@ -13,13 +13,14 @@ from jupysweep.spec.values import is_number
 
 @dataclass(slots=True)
 class Curve(Fold):
-    """`rungs` has its best value so far at each that it has reached."""
+    """At each rung that it has reached, `rungs` has its best value so far, and `depths` its step's bit length."""
 
     goal: Goal
     reports: int = 0
     best: float = math.inf
     last: float = math.inf
     rungs: list[float] = field(default_factory=list)
+    depths: list[int] = field(default_factory=list)
 
     @property
     def is_due(self) -> bool:
@@ -34,6 +35,7 @@ class Curve(Fold):
             self.best = min(self.best, self.last)
             if is_rung(self.reports):
                 self.rungs.append(self.best)
+                self.depths.append(max(1, report["row"]["step"]).bit_length())
 
 
 class Curves:

@@ -1,18 +1,15 @@
 """Whether a report may be a trial's last. Pruning it there would save nothing, and lose its result."""
 
-import re
-
+from jupysweep.record.resuming import LENGTH
 from jupysweep.record.state import State
 from jupysweep.record.trials import TrialRecord
-
-_LENGTH = re.compile(r"(?i)epoch|steps|iter|rounds|estimators")
 
 
 def is_likely_last(state: State, trial: TrialRecord, step: int) -> bool:
     """Another trial ended there, or a parameter of its own says so."""
     params = state.definition.space.flatten(trial.params)
     return step in state.last_steps or any(
-        _LENGTH.search(label) and value in (step, trial.length) for label, value in params.items()
+        LENGTH.search(label) and value in (step, trial.length) for label, value in params.items()
     )
 
 

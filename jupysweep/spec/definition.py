@@ -228,7 +228,8 @@ _DEFAULTS |= {"sampler": "tpe", "retries": 0, "snapshot": True, "score": "last"}
 def read_definition(objective: Any, **given: Any) -> tuple[Json, dict[str, bytes]]:
     """Check the arguments of `Sweep`, less its name and root. Returns them as JSON, and the pickles that it names.
 
-    The order of `minimize` and `maximize` in `given` is the order in which the user wrote them.
+    The order of `minimize` and `maximize` in `given` is the order in which the user wrote them. `warm` is a
+    function of the definition and the pickles.
     """
     settings = {name: given.get(name, default) for name, default in _DEFAULTS.items()}
     settings["space"] = space = Space.of(settings["space"])
@@ -261,9 +262,8 @@ def read_definition(objective: Any, **given: Any) -> tuple[Json, dict[str, bytes
         "outputs": _outputs(settings.pop("outputs"), described.cwd),
         **read_settings(settings),
     }
-    data |= _settled(data, is_optuna or (space.size or 2) < 2) | (
-        {"warm": given["warm"]} if given.get("warm") else {}
-    )
+    data |= _settled(data, is_optuna or (space.size or 2) < 2)
+    data |= {"warm": given["warm"](Definition.from_json(data), pickles)} if given.get("warm") else {}
     definition = Definition.from_json(data)
     definition.check()
     definition.space.point(lambda _, param: param.at(0.5))  # Drawing may need a package that is missing.

@@ -106,7 +106,8 @@ class _Reader:
         with self._at(top, "method") as method:
             if sampler is None and str(method).lower() not in _METHODS:
                 raise BadInput(
-                    f"method must be grid, random or bayes, not {method!r}.{did_you_mean(method, _METHODS)}"
+                    f"method must be grid, random or bayes, not {method!r}."
+                    + (did_you_mean(method, _METHODS) or " For another, add --sampler to the command.")
                 )
             sampler = sampler or _METHODS[method.lower()]
         with self._at(top, "parameters") as group:

@@ -50,6 +50,8 @@ def damage(item: Path) -> str | None:
     _, *now = measure(item).split("_")
     if now == made or (not made and now[0] != "0"):
         return None
+    if not item.parent.parent.exists():
+        return "its checkpoints have been removed, as clean() does."
     had = f", of {made[0]} and {int(made[1]):,}" if made else ""
     return f"its checkpoint {item} is damaged: it has {now[0]} file(s) and {int(now[1]):,} bytes left{had}."
 
