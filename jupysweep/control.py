@@ -215,8 +215,8 @@ class Control:
         summary = self.view.summary()
         if summary.live or summary.status == "running" or self.view.array.queued():
             raise SweepError(f"sweep {self.name!r} is running. Stop it first.")
-        if self._store.folder.mirror:
-            self._on_cluster("delete")
+        if mirror := self._store.folder.mirror:
+            mirror.ask("delete")
         tidying.delete(self._store.folder)
 
     def fetch(self, top: int = 3) -> None:

@@ -18,6 +18,7 @@ import sys
 import threading
 import time
 import warnings
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 from unittest import mock
@@ -36,6 +37,10 @@ from jupysweep.spec.resources import Resources
 from jupysweep.spec.values import Json
 from jupysweep.trial.node import remote, trees
 from jupysweep.trial.protocol import Entry
+from jupysweep.trial.site.borrowed import link_target
+from jupysweep.trial.site.data import MIN_TEXT_BYTES
+from jupysweep.trial.site.digests import of_data
+from jupysweep.trial.site.kinds import MAYBE_DATA
 from jupysweep.version import __version__
 
 BEAT_S = 3.0
@@ -76,8 +81,11 @@ class _Cluster:
         """Another sweep may have the name."""
         path = self._workdir / "sweeps" / check_name(name)
         is_taken = path.exists() and any(path.iterdir()) and not (is_sweep(path) and Folder(path).id == id)
-        other = path.with_name(f"{name}-{id}")
-        return {"path": str(other if is_taken or other.exists() else path)}
+        other, running = path.with_name(f"{name}-{id}"), None
+        with contextlib.suppress(SweepError):
+            if is_taken and is_sweep(path) and Control(Store(Folder(path))).status in ("running", "paused"):
+                running = str(path)
+        return {"path": str(other if is_taken or other.exists() else path), "running": running}
 
     def partitions(self) -> Json:
         return {"partitions": list(map(dataclasses.asdict, slurm.partitions()))}
@@ -93,9 +101,17 @@ class _Sweep:
         self._workdir = self._path.parents[1]
         self._sent, self._copy = (self._workdir / ".jupysweep" / name for name in (f"sent-{project}", id))
 
+        self._left: tuple[object, list[str]] = None, []
+
+    def _is_there(self) -> bool:
+        return is_sweep(self._path) and Folder(self._path).id == self._id
+
     def check_is_there(self) -> None:
-        if not is_sweep(self._path) or Folder(self._path).id != self._id:
-            raise SweepError(f"the sweep is no longer in {self._path}. Only what was fetched is left of it.")
+        if not self._is_there():
+            raise SweepError(
+                f"the sweep is no longer in {self._path}. Only what was fetched is left of it. again() makes it anew, "
+                "and delete() or `jupysweep rm` frees its name."
+            )
 
     @functools.cached_property
     def _store(self) -> Store:
@@ -123,6 +139,9 @@ class _Sweep:
         }
         standing: Json = {"live": list(summary.live), "notice": summary.death_notice, "silences": silences}
         standing |= {"queued": view.array.known, "was_cancelled": view.array.was_cancelled}
+        if not summary.live and self._left[0] != (stamp := (self._store.length, int(time.time()) // 60)):
+            self._left = stamp, [f"{self._copy}/{name}" for name in sorted(remote.written_in(self._copy))[:4]]
+        standing["left"] = self._left[1]
         reply: Json = {"logs": {}, "ledger": {}, "standing": standing, "more": True}
         room = parcels.MAX_BYTES
         for driver in state.drivers:
@@ -177,19 +196,48 @@ class _Sweep:
     def _root(self, to: str) -> Path:
         return self._path if to == "folder" else self._sent
 
-    def copy(self, files: dict[str, Entry], unsent: Any, cwd: str) -> Json:
-        """Nothing of the user's in the workdir is written over. The copy links to what only that has, such as data."""
+    def digests(self, keys: Iterable[str]) -> Json:
+        """Of those data files that are the cluster's own, and were not sent."""
+        own = (key for key in keys if not (self._copy / key).resolve().is_relative_to(self._copy.resolve()))
+        return {"digests": {key: of_data(str(self._copy / key)) for key in own}}
+
+    def _compare(self, data: Iterable[str], files: dict[str, Entry]) -> Iterator[str]:
+        """Refuse data that the workdir has otherwise. Yields what would be seen among others of its kind there."""
+        kinds = {}
+        for name in data:
+            own, sent = self._workdir / name, self._sent / name
+            if not own.is_file():
+                kinds[own.parent, own.suffix] = name
+            elif not (name.endswith(MAYBE_DATA) and own.stat().st_size < MIN_TEXT_BYTES) and of_data(
+                str(own)
+            ) != of_data(str(sent)):
+                raise BadInput(
+                    f"the project's {name} differs from {own}, and trials could read either. For the project's, name "
+                    "it in include= or --include. For the cluster's, have git ignore it and no longer track it."
+                )
+        for (folder, suffix), name in kinds.items():
+            others = (each.relative_to(self._workdir) for each in folder.glob(f"*{suffix}"))
+            if folder != self._workdir and any(str(each) not in files for each in others):
+                yield name
+
+    def copy(self, files: dict[str, Entry], unsent: Any, cwd: str, data: Iterable[str]) -> Json:
+        """Nothing of the user's in the workdir is written over. The copy links to what only that has.
+
+        Args:
+            data: The files that are neither frozen nor named by `include`, and that trials may read as data.
+        """
+        mixed = [*self._compare(data, files)]
         wanted = {k: v for k, v in files.items() if not isinstance(v, str) or os.path.exists(self._sent / k)}
         folders = {str(parent) for name in wanted for parent in Path(name).parents} | {".", cwd}
         for folder in sorted(folders):
             for path in (self._workdir / folder).iterdir() if (self._workdir / folder).is_dir() else ():
                 name = os.path.normpath(f"{folder}/{path.name}")
                 if name not in folders and name not in (".git", ".jupysweep", "sweeps", "__pycache__"):
-                    wanted.setdefault(name, str(path))
+                    wanted.setdefault(name, link_target(str(self._workdir), name))
         remote.refresh(self._copy, wanted, functools.partial(remote.copy_sent, self._sent))
         (self._copy / cwd).mkdir(parents=True, exist_ok=True)
         (self._path / "code" / layout.UNSENT).write_text(json.dumps(unsent))
-        return {}
+        return {"mixed": mixed[:3]}
 
     def call(self, action: str, arguments: Json, variables: Json, defaults: Json) -> Json:
         actions: dict[str, Any] = {
@@ -197,7 +245,6 @@ class _Sweep:
             "resume": self._control.resume,
             "stop": functools.partial(self._control.stop, wait=False),
             "clean": self._control.clean,
-            "delete": self._delete,
         }
         with (
             mock.patch.dict(os.environ, defaults | dict(os.environ) | variables),
@@ -211,9 +258,11 @@ class _Sweep:
         launch.start(self._store, place_from_json(place), detach=True)
         self._control.view.array.forget()
 
-    def _delete(self) -> None:
-        self._control.delete()
+    def delete(self) -> Json:
+        if self._is_there():
+            self._control.delete()
         shutil.rmtree(self._copy, ignore_errors=True)
+        return {}
 
 
 _sweep = functools.lru_cache(32)(_Sweep)
@@ -225,7 +274,7 @@ def _answer(op: str, sweep: Json | None = None, **request: Any) -> Json:
             asked: Any = _Cluster(*(request.pop(name) for name in ("place", "resources", "workdir")))
         else:
             asked = _sweep(**sweep)
-            if op != "make":
+            if op not in ("make", "delete"):
                 asked.check_is_there()
         return dict(getattr(asked, op)(**request))
     except OSError as error:

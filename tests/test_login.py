@@ -7,6 +7,7 @@ import shutil
 import signal
 import subprocess
 import sys
+import time
 from pathlib import Path
 
 import pytest
@@ -232,6 +233,57 @@ def test_a_file_that_was_not_sent_stops_the_sweep(hpc):
     with pytest.raises(js.SweepError, match=r"looked for weights\.bin"):
         sweep.run(js.Slurm(**hpc.options))
     assert sweep.run(js.Slurm(**hpc.options, include="weights.bin")).best.metrics == {"value": 1}
+
+
+@on_a_cluster
+@pytest.mark.filterwarnings("error::UserWarning")
+def test_data_that_the_cluster_has_is_read_whole_and_is_what_a_version_goes_by(hpc):
+    def train():
+        Path("note.txt").write_text(" ".join(os.listdir()))
+        walked = sum(name.endswith(".jpg") for _, _, names in os.walk("data") for name in names)
+        scale = int(Path("data/scale.csv").read_text()) + int(Path("site.yaml").read_text())
+        return {"value": scale, "images": walked + len(list(Path().rglob("*.jpg")))}
+
+    def run():
+        return js.Sweep(train, name="s", trials=1).run(js.Slurm(**hpc.options))
+
+    for name, text in {"data/README": "", "data/scale.csv": "1"}.items():
+        write(name, text)
+    for name, text in {
+        "data/scale.csv": "20",
+        "site.yaml": "3",
+        "data/cats/1.jpg": "",
+        "dogs/2.jpg": "",
+    }.items():
+        write(hpc.workdir / name, text)
+    with pytest.raises(js.SweepError, match=r"data/scale\.csv differs from .* include="):
+        run()
+    write(".gitignore", "*.csv")
+    assert run().best.metrics == {"value": 23, "images": 3}
+    sweep = run()
+    assert len(sweep.trials) == 1
+    until(lambda: "note.txt on hpc, outside their own folders" in " ".join(sweep.problems))
+    write(hpc.workdir / "data/scale.csv", "40")
+    write(hpc.workdir / "site.yaml", "5")
+    with pytest.warns(UserWarning, match="changed data in data/scale.csv, site.yaml"):
+        assert run().best.metrics["value"] == 45
+    write("data/sample.npy", "")
+    write(hpc.workdir / "data/shard.npy", "")
+    with pytest.warns(UserWarning, match="data/sample.npy among other such files"):
+        sweep.again().run()
+    shutil.rmtree(hpc.workdir / "sweeps")
+    js.open("s").delete()
+    assert not sweep.path.exists()
+
+
+@on_a_cluster
+def test_a_sweep_that_runs_on_after_its_mirror_is_gone_is_named(hpc):
+    def start():
+        return js.Sweep(lambda: time.sleep(999), name="s", trials=1).start(js.Slurm(**hpc.options))
+
+    start().path.rename("sweeps/moved")
+    with pytest.warns(UserWarning, match="another sweep of this name is running on hpc"):
+        start()
 
 
 @pytest.mark.browser

@@ -52,24 +52,26 @@ def define(root: Path, name: str | None, given: Json, pickles: dict[str, bytes])
         is_unnamed = name is None or name is ANY_EQUAL
         path = _unnamed(root, given, snapshot, name is ANY_EQUAL) if is_unnamed else root / check_name(name)
     store = Store(Folder.create(path))
-    before = store.state.given
+    before, there = store.state.given, edits.data_there(store)
     old = store.state.definition.objective if before else None
-    _entries(store.state, given, snapshot, path.name)  # Refuse before writing anything.
+    _entries(store.state, given, snapshot, there, path.name)  # Refuse before writing anything.
     store.folder.keep_code(pickles)
     given = given | {"objective": dataclasses.asdict(edits.freeze(store.folder, snapshot))}
-    store.publish(lambda state: _entries(state, given, snapshot, path.name))
+    store.publish(lambda state: _entries(state, given, snapshot, there, path.name))
     if old and store.state.trials:
-        _say_what_changed(store.state, old, before, snapshot, path.name)
+        _say_what_changed(store.state, old, before, snapshot, there, path.name)
     _drop_twin_pickle(store, old)
     return store
 
 
-def _say_what_changed(state: State, old: Objective, before: Json, snapshot: Snapshot, name: str) -> None:
+def _say_what_changed(
+    state: State, old: Objective, before: Json, snapshot: Snapshot, there: Json, name: str
+) -> None:
     parts = {"space": "space", "objects": "values"}
     changed = [word for key, word in parts.items() if not _same(before.get(key, {}), state.given[key])]
     earlier = [trial for trial in state.trials if trial.code in state.versions[old.version].family]
     if old.version not in state.family and earlier:
-        edited = edits.changes(state, state.versions[old.version], snapshot)
+        edited = edits.changes(state, state.versions[old.version], snapshot, there)
         failed = sum(trial.state == "failed" for trial in earlier)
         files = state.versions[old.version].files
         kind = "data" if edited and all(is_digest(files.get(each, "")) for each in edited) else "code"
@@ -107,8 +109,8 @@ def _same(one: object, other: object) -> bool:
     return canonical(essence(one)) == canonical(essence(other))
 
 
-def _entries(state: State, given: Json, snapshot: Snapshot, name: str) -> list[Entry]:
-    given = given | {"objective": given["objective"] | {"version": edits.version_of(state, snapshot)}}
+def _entries(state: State, given: Json, snapshot: Snapshot, there: Json, name: str) -> list[Entry]:
+    given = given | {"objective": given["objective"] | {"version": edits.version_of(state, snapshot, there)}}
     if not state.given:
         return [{"op": "define", "given": given, "set": given | {"entropy": settings.entropy()}}]
     changes = {key: value for key, value in given.items() if not _same(value, _as_given(state, key))}
@@ -198,7 +200,9 @@ def equal_sweep(
                 _same(given[key], _as_given(state, key)) for key in keys
             ):
                 is_over = status(state, bool(live_drivers(store.folder, state))) in ("finished", "failed")
-                if (finished_too or not is_over) and edits.version_of(state, snapshot()) in state.family:
+                if is_over and not finished_too:
+                    continue
+                if edits.version_of(state, snapshot(), edits.data_there(store)) in state.family:
                     return store
     return None
 

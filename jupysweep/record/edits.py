@@ -22,14 +22,26 @@ from jupysweep.trial.site.digests import is_digest, of_data
 from jupysweep.trial.site.frozen import Manifest
 
 
-def changes(state: State, version: Version, snapshot: Snapshot) -> list[str]:
+def data_there(store: Store) -> dict[str, str]:
+    """The digests of the data that trials read from their cluster's own disk. With no link, none has changed."""
+    versions = store.state.versions.values()
+    known = {k: v for version in versions for k, v in version.files.items() if is_digest(v)}
+    if not (store.folder.mirror and known):
+        return {}
+    try:
+        return dict(store.folder.mirror.ask("digests", False, keys=list(known))["digests"])
+    except SweepError:
+        return dict.fromkeys(known, "")
+
+
+def changes(state: State, version: Version, snapshot: Snapshot, there: dict[str, str]) -> list[str]:
     """The names of the code, data, files and variables in which a snapshot differs from a version."""
     old, new = version.objective, snapshot.objective
     if old is None or old.parts is None:
         return ["the code"]
     files = state.inputs(version.files)
     found = _differing(old.parts, new.parts or {})
-    found += [key for key, each in files.items() if _hash_now(snapshot, key, each) != each]
+    found += [key for key, each in files.items() if _hash_now(snapshot, there, key, each) != each]
     found += [key for key in _differing(old.guarded, new.guarded) if key not in new.sources]
     names = _differing(variables.hashes(old.variables), variables.hashes(new.variables))
     code = (key for key, each in files.items() if names and not is_digest(each))
@@ -37,19 +49,19 @@ def changes(state: State, version: Version, snapshot: Snapshot) -> list[str]:
     return list(dict.fromkeys(found + [f"${name}" for name in names if name in read]))
 
 
-def _hash_now(snapshot: Snapshot, key: str, before: str) -> str:
-    return _data_now(snapshot.objective, key, before) if is_digest(before) else snapshot.meaning(key)
+def _hash_now(snapshot: Snapshot, there: dict[str, str], key: str, before: str) -> str:
+    return _data_now(snapshot.objective, there, key, before) if is_digest(before) else snapshot.meaning(key)
 
 
-def _data_now(objective: Objective, key: str, before: str) -> str:
+def _data_now(objective: Objective, there: dict[str, str], key: str, before: str) -> str:
     """Data that is not here may be on the trials' hosts, and they will tell."""
-    return of_data(os.path.join(objective.top, key)) or before
+    return (there[key] if key in there else of_data(os.path.join(objective.top, key))) or before
 
 
 def warn_of_changed_data(store: Store) -> None:
     state, objective = store.state, store.state.definition.objective
-    files = state.inputs(state.versions[objective.version].files)
-    if changed := [k for k, v in files.items() if is_digest(v) and _data_now(objective, k, v) != v]:
+    files, there = state.inputs(state.versions[objective.version].files), data_there(store)
+    if changed := [k for k, v in files.items() if is_digest(v) and _data_now(objective, there, k, v) != v]:
         warn(
             f"the results of sweep {store.folder.name!r} are from before {', '.join(changed[:5])} changed. To search "
             "on the new data, define it again under its name, with js.Sweep(…) or `jupysweep run`."
@@ -60,17 +72,17 @@ def _differing(one: Json, other: Json) -> list[str]:
     return [name for name in one | other if one.get(name) != other.get(name)]
 
 
-def version_of(state: State, snapshot: Snapshot) -> str:
+def version_of(state: State, snapshot: Snapshot, there: dict[str, str]) -> str:
     """The version that the sweep has for this code, or the name of a new one."""
     current = [state.definition.objective.version] if state.settings else []
     for name in dict.fromkeys([*current, *reversed(state.versions)]):
-        if not changes(state, state.versions[name], snapshot):
+        if not changes(state, state.versions[name], snapshot, there):
             return name
     new = snapshot.objective
     name = version_name(new.parts, new.sources)
     while name in state.versions:
         files = state.versions[name].files
-        name = version_name(name, {key: _hash_now(snapshot, key, each) for key, each in files.items()})
+        name = version_name(name, {key: _hash_now(snapshot, there, key, each) for key, each in files.items()})
     return name
 
 
@@ -90,11 +102,11 @@ def take_edits(store: Store, given: Any) -> None:
         objective = dataclasses.replace(anew, live=objective.live, returns=objective.returns)
         objective.check(definition.space)
         store.folder.keep_code(pickles)
-    snapshot = Snapshot(objective)
+    snapshot, there = Snapshot(objective), data_there(store)
     frozen = dataclasses.asdict(freeze(store.folder, snapshot))
 
     def entries(state: State) -> list[Entry]:
-        objective = frozen | {"version": version_of(state, snapshot)}
+        objective = frozen | {"version": version_of(state, snapshot, there)}
         return (
             []
             if objective == state.settings["objective"]

@@ -19,15 +19,17 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from jupysweep.errors import SweepError, brief
+from jupysweep.errors import SweepError, brief, warn
 from jupysweep.record import layout, parcels
 from jupysweep.record.link import link_to
-from jupysweep.spec.code.sending import left_out, listing
+from jupysweep.spec.code.sending import included, left_out, listing
 from jupysweep.spec.objective import Objective
 from jupysweep.spec.places import Slurm, place_from_json
 from jupysweep.spec.values import Json
 from jupysweep.trial.node import trees
 from jupysweep.trial.protocol import Entry
+from jupysweep.trial.site.frozen import Manifest
+from jupysweep.trial.site.kinds import DATA
 
 FRESH_S, FRESH_AT_REST_S = 0.5, 5.0  # How old what a reader sees may be.
 PATIENCE_S = 3.0  # How long a reader waits for news, before it makes do with what there is.
@@ -210,9 +212,24 @@ class Mirror:
             self._code = set(files)
 
     def send_project(self, objective: Objective) -> None:
-        files = listing(objective.top, self.place.include, objective.cwd)
-        self.send("project", Path(objective.top), files)
-        self.ask("copy", files=files, unsent=left_out(objective.top, files), cwd=objective.key(objective.cwd))
+        top, include = objective.top, self.place.include
+        files = listing(top, include, objective.cwd)
+        self.send("project", Path(top), files)
+        frozen = Manifest(top, objective.snapshot and str(self._path / layout.code(objective.snapshot)))
+        named = set(included(top, objective.cwd, include))
+        data = [
+            name
+            for name, entry in files.items()
+            if name.endswith(DATA) and isinstance(entry, list) and Path(top, name) not in named
+            if not isinstance(frozen.entry(frozen.path(name)), list)
+        ]
+        unsent = [name for name in left_out(top, files) if not self._path.is_relative_to(Path(top, name))]
+        reply = self.ask("copy", files=files, unsent=unsent, cwd=objective.key(objective.cwd), data=data)
+        if reply["mixed"]:
+            warn(
+                f"trials will see the project's {', '.join(reply['mixed'])} among other such files, which only "
+                f"{self.place.login} has. If that is right, name it in include=; else have git ignore it."
+            )
 
     def send(self, to: str, root: Path, files: dict[str, Entry]) -> None:
         with self._transferring():

@@ -225,6 +225,12 @@ class Summary:
                 "budget started again. If that does not change results, keep them with keep_results(), or "
                 "`jupysweep keep`."
             )
+        if folder.mirror and (left := folder.mirror.standing.get("left")):
+            names = ", ".join(left[:3]) + " and more" * (len(left) > 3)
+            problems.append(
+                f"Trials wrote {names} on {folder.mirror.place.login}, outside their own folders. That is not "
+                "fetched, and is deleted with the sweep. What they write under js.current().dir comes home."
+            )
         problems += filter(None, [self.death_notice])
         problems += [text for driver in self.live.values() for text in driver.problems.values() if text]
         failed = [trial for trial in state.failed_since_start[-1:] if trial.state == "failed"]

@@ -4,6 +4,7 @@ import dataclasses
 import hashlib
 import os
 import platform
+import shlex
 import time
 from typing import Any
 
@@ -73,6 +74,11 @@ def _send_away(store: Store, place: Slurm) -> Mirror:
     """Until the last step the sweep is still this folder's own, so a send that is cut short is just done again."""
     folder, top = store.folder, store.state.definition.objective.top
     home = ask(place, "home", Resources(), name=folder.name, id=folder.id)
+    if home["running"]:
+        warn(
+            f"another sweep of this name is running on {place.login}, and goes on. To end it, run "
+            f"`jupysweep stop {shlex.quote(home['running'])}` there."
+        )
     project = hashlib.sha256(f"{platform.node()}:{top}".encode()).hexdigest()[:12]
     there = {"path": home["path"], "id": folder.id, "project": project}
     standing = {
@@ -101,6 +107,5 @@ def call(store: Store, action: str, **arguments: Any) -> Any:
     reply = mirror.ask("call", action=action, arguments=arguments, variables=own, defaults=defaults)
     for words in reply["warnings"]:
         warn(f"{mirror.place.login}: {words}")
-    if action != "delete":
-        mirror.pull()
+    mirror.pull()
     return reply["result"]

@@ -97,7 +97,7 @@ def _link(path: Path, root: str) -> str:
     return os.path.relpath(target, path.parent) if f"{target}/".startswith(f"{root}/") else target
 
 
-def _included(root: str, cwd: str, patterns: Sequence[str]) -> Iterator[Path]:
+def included(root: str, cwd: str, patterns: Sequence[str]) -> Iterator[Path]:
     for pattern in patterns:
         places = (os.path.join(each, os.path.expanduser(pattern)) for each in (cwd, root))
         found = next(
@@ -130,7 +130,7 @@ def listing(root: str, include: Sequence[str] = (), cwd: str | None = None) -> L
                     f"{root} is copied to each host, and has over {MAX_FILES:,} files or {MAX_BYTES >> 30} GB, "
                     f"counting {name}. List the data in .gitignore."
                 )
-        for path in _included(root, cwd or root, include):
+        for path in included(root, cwd or root, include):
             for parent in path.relative_to(root).parents:
                 found.pop(str(parent), None)  # A link to what is sent itself.
             found[str(path.relative_to(root))] = _file(path)

@@ -18,6 +18,7 @@ from jupysweep.trial.node.files import Files
 from jupysweep.trial.node.project import lacking
 from jupysweep.trial.node.transfers import Ask, TransferredFiles
 from jupysweep.trial.protocol import PROJECT, Entry, Order, Outcome
+from jupysweep.trial.site.borrowed import link_target
 
 _MANIFEST = ".jupysweep-manifest"
 _LINKED_BYTES = 1 << 20  # A larger file is a hard link to the one that was sent.
@@ -75,15 +76,23 @@ def copy_sent(sent: Path, name: str, entry: Entry, target: Path) -> None:
         shutil.copy2(sent / name, target)
 
 
+def written_in(copy: Path) -> list[str]:
+    """The files of a copy that trials have made or changed."""
+    manifest = _read_manifest(copy)
+    return [
+        name
+        for name, entry in trees.tree(str(copy)).items()
+        if isinstance(entry, list) and name != _MANIFEST and "__pycache__" not in name
+        if name not in manifest or manifest[name][1] != entry
+    ]
+
+
 def left_in(base: str) -> dict[str, str]:
     """The files that only this node has: each one's path here, by the name that it gets at home."""
     found = {}
     for copy in sorted(Path(base).glob("project-*"), key=os.path.getmtime):
-        manifest = _read_manifest(copy)
-        for name, entry in trees.tree(str(copy)).items():
-            is_new = name not in manifest or manifest[name][1] != entry
-            if is_new and isinstance(entry, list) and name != _MANIFEST and "__pycache__" not in name:
-                found[f"{copy.name}/{name}" if name in found else name] = f"{copy}/{name}"
+        for name in written_in(copy):
+            found[f"{copy.name}/{name}" if name in found else name] = f"{copy}/{name}"
     for name, entry in trees.tree(f"{base}/folder", "trials").items():
         found |= {name: f"{base}/folder/{name}"} if isinstance(entry, list) else {}
     return found
@@ -148,7 +157,7 @@ class Remote:
             wanted = trees.tree(self._sent)
             wanted.pop(_MANIFEST, None)
         else:  # What its worker's own folder holds is the data that the cluster has.
-            own = {name: os.path.abspath(name) for name in os.listdir()}
+            own = {name: link_target(os.getcwd(), name) for name in os.listdir()}
             wanted = ask({"op": "list", "path": PROJECT})["files"]
             tops = {name.partition("/")[0] for name in wanted}
             wanted |= {name: path for name, path in own.items() if name not in tops}

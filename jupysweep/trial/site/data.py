@@ -7,11 +7,12 @@ import contextlib
 import os
 
 from . import evidence
+from .borrowed import is_borrowed
 from .frozen import Manifest, is_new, is_scratch
-from .kinds import DATA, MAYBE_DATA
+from .kinds import DATA, MAYBE_DATA, SETTINGS
 
 MAX_DATA, MAX_ALIKE = 16, 8  # For each attempt; and in one folder, with one suffix.
-_MIN_TEXT_BYTES = 4096  # A shorter JSON or text file is more likely a token or a flag than data.
+MIN_TEXT_BYTES = 4096  # A shorter JSON or text file is more likely a token or a flag than data.
 
 
 class DataFiles:
@@ -24,7 +25,8 @@ class DataFiles:
         self.listed: set[str] = set()  # Real folders.
 
     def read(self, path: str, real: str) -> None:
-        if not real.endswith(DATA) or real in self._keys or len(self._keys) >= MAX_DATA:
+        is_data = real.endswith(DATA) or (real.endswith(SETTINGS) and is_borrowed(real))
+        if not is_data or real in self._keys or len(self._keys) >= MAX_DATA:
             return
         root, alike = self._manifest.root, _alike(real)
         path = path if path.startswith(root + "/") else real
@@ -32,7 +34,7 @@ class DataFiles:
         if self._counts[alike] == MAX_ALIKE or is_scratch(key) or "cache" in key.lower():
             return
         with contextlib.suppress(OSError):
-            is_flag = real.endswith(MAYBE_DATA) and os.path.getsize(real) < _MIN_TEXT_BYTES
+            is_flag = real.endswith(MAYBE_DATA) and os.path.getsize(real) < MIN_TEXT_BYTES
             if is_flag or self._may_be_own(path):
                 return
             self._counts[alike] += 1
@@ -50,11 +52,15 @@ class DataFiles:
         way = [path]
         while (folder := os.path.dirname(way[-1])).startswith(self._manifest.root + "/"):
             way.append(folder)
-        return any(map(is_new, [os.path.realpath(path), *filter(os.path.islink, way)]))
+        return any(map(is_new, [os.path.realpath(path), *filter(_is_users_link, way)]))
 
     def _note(self, real: str, key: str) -> None:
         self._keys[real] = key
         evidence.note_use(self._address, "data", key, "")
+
+
+def _is_users_link(path: str) -> bool:
+    return os.path.islink(path) and not is_borrowed(path)
 
 
 def _alike(path: str) -> str:

@@ -15,6 +15,7 @@ import zlib
 from collections.abc import Callable, Iterator
 from typing import Any
 
+from .borrowed import is_borrowed, is_link
 from .digests import of_file
 from .paths import Paths
 
@@ -63,6 +64,8 @@ def install(paths: Paths) -> None:
             os.supports_effective_ids,
         ):
             able.update([getattr(os, name)] * (original in able))
+    if paths.is_copy:
+        os.path.islink = is_link  # type: ignore[assignment]
     original = io.open
     builtins.open = io.open = _Hook(original, functools.partial(_open, paths))
     io.open_code = _Hook(io.open_code, lambda _, path: _open(paths, original, path, "rb"))
@@ -181,7 +184,10 @@ def _scandir(paths: Paths, original: Any, path: Any = ".") -> Any:
     with original(actual) as entries:
         real = {entry.name: entry for entry in entries}
     names = paths.listing(path, list(real))
-    return _Entries(real[n] if n in real and actual is path else _Entry(os.path.join(path, n)) for n in names)
+    plain = {n: each for n, each in real.items() if not (each.is_symlink() and is_borrowed(each))}
+    return _Entries(
+        plain[n] if n in plain and actual is path else _Entry(os.path.join(path, n)) for n in names
+    )
 
 
 class _Entries(contextlib.nullcontext):  # type: ignore[type-arg]

@@ -11,6 +11,7 @@ import zlib
 from typing import Any
 
 from . import evidence
+from .borrowed import is_borrowed
 from .kinds import CONFIGS, MAYBE_DATA, SETTINGS, settings_among
 
 # In a manifest, a file that is not frozen is "left out", or "watched": live, but part of a version.
@@ -79,9 +80,11 @@ class Frozen(Manifest):
             copy = self._copy(name, lambda: self.read(entry), like=path)
             self._note(path, name, is_used)
             return copy
+        if path.endswith(SETTINGS) and is_borrowed(path):  # The cluster's own, which counts as data.
+            return None
         if self._is_hidden(path):
             self._note(path, "", path.endswith(SETTINGS))
-            late = "It was made after the sweep's project was frozen" if os.path.exists(path) else ""
+            late = "It was not in the sweep's project when that was frozen" if os.path.exists(path) else ""
             raise FileNotFoundError(errno.ENOENT, late or os.strerror(errno.ENOENT), path)
         if is_used and path not in self._noted and self._is_watched(path, entry) and not self._is_own(path):
             with contextlib.suppress(OSError), open(path, "rb") as file:

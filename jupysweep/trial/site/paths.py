@@ -57,6 +57,7 @@ class Paths:
         self.frozen = Frozen(setup["root"], setup["snapshot"], address)
         self._data = DataFiles(self.frozen, address)
         self._home, self._moves = setup.get("home"), setup.get("moves", [])
+        self.is_copy = bool(self._home)
         self._missed: set[str] = set()
         self._outputs = set(map(self.frozen.path, setup["outputs"]))
         self._inside = tuple(each + "/" for each in self._outputs)
@@ -84,13 +85,15 @@ class Paths:
             self._unhooked(lambda path, _: self._data.listed.add(self._real_folder(path)), given, None)
 
     def may_differ(self, given: Any) -> bool:
-        """Whether `listing` may change a folder's names."""
+        """Whether a folder's entries may not be those that the trial should see."""
         known = (self.frozen.folders, self.frozen.whole, self._parents)
-        return bool(
-            self._unhooked(
-                lambda path, _: any(self._real_folder(path) in each for each in known), given, None
-            )
-        )
+
+        def differs(path: str, _: None) -> bool:
+            folder = self._real_folder(path)
+            is_copied = self.is_copy and f"{folder}/".startswith(f"{self.frozen.root}/")
+            return is_copied or any(folder in each for each in known)
+
+        return bool(self._unhooked(differs, given, None))
 
     def note(self, kind: str, path: str, digest: str = "") -> None:
         """Say that the trial "read" or "wrote" a file that others see. One older than the sweep is no trial's."""
