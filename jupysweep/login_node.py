@@ -38,9 +38,8 @@ from jupysweep.spec.values import Json
 from jupysweep.trial.node import remote, trees
 from jupysweep.trial.protocol import Entry
 from jupysweep.trial.site.borrowed import link_target
-from jupysweep.trial.site.data import MIN_TEXT_BYTES
+from jupysweep.trial.site.data import is_flag
 from jupysweep.trial.site.digests import of_data
-from jupysweep.trial.site.kinds import MAYBE_DATA
 from jupysweep.version import __version__
 
 BEAT_S = 3.0
@@ -100,7 +99,6 @@ class _Sweep:
         self._path, self._id = Path(path), id
         self._workdir = self._path.parents[1]
         self._sent, self._copy = (self._workdir / ".jupysweep" / name for name in (f"sent-{project}", id))
-
         self._left: tuple[object, list[str]] = None, []
 
     def _is_there(self) -> bool:
@@ -208,9 +206,7 @@ class _Sweep:
             own, sent = self._workdir / name, self._sent / name
             if not own.is_file():
                 kinds[own.parent, own.suffix] = name
-            elif not (name.endswith(MAYBE_DATA) and own.stat().st_size < MIN_TEXT_BYTES) and of_data(
-                str(own)
-            ) != of_data(str(sent)):
+            elif not is_flag(str(own)) and of_data(str(own)) != of_data(str(sent)):
                 raise BadInput(
                     f"the project's {name} differs from {own}, and trials could read either. For the project's, name "
                     "it in include= or --include. For the cluster's, have git ignore it and no longer track it."

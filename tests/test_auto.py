@@ -146,10 +146,9 @@ def test_a_trial_that_restores_its_model_and_not_its_step_trains_no_longer_than_
                 value=x + 1 / (trained + step), step=step if gives_steps else None, checkpoint=trained + step
             )
 
-    sweep = js.Sweep(train, {"x": js.uniform(0, 99)}, trials=9, sampler="auto", pruner="auto")
+    sweep = js.Sweep(train, {"x": js.uniform(0, 99)}, trials=40, sampler="auto", pruner="auto", seed=0)
     for x in (1.5, 1, 1.6, 9, 8, 7, 6, 5, 4):
         sweep.enqueue({"x": x})
-    sweep.update(trials=40)
     finished = [trial for trial in sweep.run(js.Local(1)).trials if trial.state == "complete"]
     assert all(trial.metrics["value"] == trial.params["x"] + 1 / 3 for trial in finished)
     assert [trial.attempts for trial in sweep.trials].count(3) == 1

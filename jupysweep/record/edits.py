@@ -24,14 +24,14 @@ from jupysweep.trial.site.frozen import Manifest
 
 def data_there(store: Store) -> dict[str, str]:
     """The digests of the data that trials read from their cluster's own disk. With no link, none has changed."""
-    versions = store.state.versions.values()
-    known = {k: v for version in versions for k, v in version.files.items() if is_digest(v)}
-    if not (store.folder.mirror and known):
+    if not (mirror := store.folder.mirror):
         return {}
+    versions = store.state.versions.values()
+    keys = sorted({key for version in versions for key, each in version.files.items() if is_digest(each)})
     try:
-        return dict(store.folder.mirror.ask("digests", False, keys=list(known))["digests"])
+        return dict(mirror.ask("digests", False, keys=keys)["digests"]) if keys else {}
     except SweepError:
-        return dict.fromkeys(known, "")
+        return dict.fromkeys(keys, "")
 
 
 def changes(state: State, version: Version, snapshot: Snapshot, there: dict[str, str]) -> list[str]:

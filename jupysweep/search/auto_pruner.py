@@ -55,17 +55,11 @@ class AutoPruner:
         state = self._state
         if not state.restores or resuming.has_miscounted(state):
             return None
-        field, space = _Field(state, self._curves), state.definition.space
+        field = _Field(state, self._curves)
         paused = (
             (-len(curve.rungs), curve.best, trial.number)
             for trial, curve in field.trials
-            if trial.state == "pruned"
-            and curve.rungs
-            and field.keeps(curve)
-            and _can_go_on(trial)
-            and (
-                not trial.is_drawn or space.key(trial.given) is not None
-            )  # The space may have been narrowed.
+            if trial.state == "pruned" and curve.rungs and field.keeps(curve) and _can_go_on(state, trial)
         )
         found = min(paused, default=None)
         return state.trials[found[-1]] if found else None
@@ -118,8 +112,8 @@ class _Field:
         return value <= max([values[count - 1], *winner]) and value < math.inf
 
 
-def _can_go_on(trial: TrialRecord) -> bool:
-    """With no report made twice. One that pruned itself would do so again."""
+def _can_go_on(state: State, trial: TrialRecord) -> bool:
+    """With no report made twice, and in the space as it is now. One that pruned itself would do so again."""
     attempt = trial.attempts[-1]
     saved = attempt.last_checkpoint()
     return (
@@ -128,4 +122,5 @@ def _can_go_on(trial: TrialRecord) -> bool:
         and saved is not None
         and saved[0] == attempt.counted()
         and "restores" in trial.notes("run")
+        and (not trial.is_drawn or state.definition.space.key(trial.given) is not None)
     )

@@ -12,7 +12,12 @@ from .frozen import Manifest, is_new, is_scratch
 from .kinds import DATA, MAYBE_DATA, SETTINGS
 
 MAX_DATA, MAX_ALIKE = 16, 8  # For each attempt; and in one folder, with one suffix.
-MIN_TEXT_BYTES = 4096  # A shorter JSON or text file is more likely a token or a flag than data.
+_MIN_TEXT_BYTES = 4096
+
+
+def is_flag(path: str) -> bool:
+    """A short JSON or text file is more likely a token or a flag than data."""
+    return path.endswith(MAYBE_DATA) and os.path.getsize(path) < _MIN_TEXT_BYTES
 
 
 class DataFiles:
@@ -34,8 +39,7 @@ class DataFiles:
         if self._counts[alike] == MAX_ALIKE or is_scratch(key) or "cache" in key.lower():
             return
         with contextlib.suppress(OSError):
-            is_flag = real.endswith(MAYBE_DATA) and os.path.getsize(real) < MIN_TEXT_BYTES
-            if is_flag or self._may_be_own(path):
+            if is_flag(real) or self._may_be_own(path):
                 return
             self._counts[alike] += 1
             self._note(real, key)
