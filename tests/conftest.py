@@ -1,6 +1,7 @@
 import importlib.util
 import os
 import shutil
+import signal
 import subprocess
 import sys
 from pathlib import Path
@@ -28,6 +29,10 @@ os.environ["OMP_WAIT_POLICY"] = "passive"
 os.environ.update(KERAS_BACKEND="torch", HF_HUB_OFFLINE="1")
 for name in [name for name in os.environ if name.startswith(("SLURM", "JUPYSWEEP_", "WANDB_"))]:
     del os.environ[name]
+# A shell starts a background job with SIGINT ignored, and every process that a test starts would inherit that.
+signal.signal(signal.SIGINT, signal.default_int_handler)
+
+MARKERS_OF_FIXTURES = {"hosts": ["ssh"], "slurm_lab": ["slurm"], "hpc": ["ssh", "slurm"], "site": ["site"]}
 
 
 def _has_model():
@@ -64,6 +69,12 @@ def _missing(marker):
     if marker == "root" and not ISOLATED:
         return "root on Linux"
     return None
+
+
+def pytest_itemcollected(item):
+    for fixture in item.fixturenames:
+        for marker in MARKERS_OF_FIXTURES.get(fixture, ()):
+            item.add_marker(marker)
 
 
 def pytest_collection_modifyitems(items):

@@ -34,10 +34,6 @@ def hpc(workdir):
                 js.open(path.parent).stop()
 
 
-def on_a_cluster(test):
-    return pytest.mark.slurm(pytest.mark.ssh(test))
-
-
 @contextlib.contextmanager
 def kernel():
     manager, client = start_new_kernel(cwd=os.getcwd())
@@ -71,7 +67,6 @@ sweep = js.Sweep(train, {"x": [1, 2, 3]}, name="fine", sampler="grid")
 """
 
 
-@on_a_cluster
 def test_a_sweep_outlives_its_kernel_and_its_link(hpc):
     write("helper.py", "def loss(x): return x * int(open('data/scale').read())")
     for name, text in {"data/scale": "6", "gates/.keep": "", "helper.py": "the user's own"}.items():
@@ -114,7 +109,6 @@ def test_a_sweep_outlives_its_kernel_and_its_link(hpc):
 SCRIPT = "import sys, json; print('loss:', json.load(open('config.json'))['k'] * float(sys.argv[1]) + {})"
 
 
-@on_a_cluster
 def test_a_script_its_second_version_and_a_confirmation_go_as_an_array(hpc):
     write("config.json", '{"k": 2}')
     write("train.py", SCRIPT.format(0))
@@ -145,7 +139,6 @@ def test_a_script_its_second_version_and_a_confirmation_go_as_an_array(hpc):
     assert [each.name for each in hpc.workdir.glob("sweeps/*")] == ["s"]
 
 
-@on_a_cluster
 def test_a_cut_at_any_point_of_a_transfer_costs_nothing(hpc):
     Path("data.bin").write_bytes(data := os.urandom(9 << 20))
 
@@ -170,7 +163,6 @@ def test_a_cut_at_any_point_of_a_transfer_costs_nothing(hpc):
     assert trial.attempts == 1 and in_spite_of_cuts(trial.restore).read_bytes() == data
 
 
-@on_a_cluster
 def test_a_silent_link_a_killed_driver_and_steering_a_busy_sweep(hpc, monkeypatch):
     monkeypatch.setattr(link, "SILENCE_S", 5)
     sweep = js.Sweep(lambda x: x, {"x": js.uniform(0, 1)}, sampler="random").start(
@@ -195,7 +187,6 @@ def test_a_silent_link_a_killed_driver_and_steering_a_busy_sweep(hpc, monkeypatc
     assert states(sweep.run()) == ["complete"] * (count + 2)
 
 
-@on_a_cluster
 def test_what_is_wrong_is_one_line_before_any_job(hpc):
     def said(**changed):
         lines = cli(
@@ -225,7 +216,6 @@ def test_what_is_wrong_is_one_line_before_any_job(hpc):
     assert not list(hpc.workdir.glob("sweeps/*"))
 
 
-@on_a_cluster
 def test_a_file_that_was_not_sent_stops_the_sweep(hpc):
     write(".gitignore", "weights.bin")
     write("weights.bin", "")
@@ -235,7 +225,6 @@ def test_a_file_that_was_not_sent_stops_the_sweep(hpc):
     assert sweep.run(js.Slurm(**hpc.options, include="weights.bin")).best.metrics == {"value": 1}
 
 
-@on_a_cluster
 @pytest.mark.filterwarnings("error::UserWarning")
 def test_data_that_the_cluster_has_is_read_whole_and_is_what_a_version_goes_by(hpc):
     def train():
@@ -276,7 +265,6 @@ def test_data_that_the_cluster_has_is_read_whole_and_is_what_a_version_goes_by(h
     assert not sweep.path.exists()
 
 
-@on_a_cluster
 def test_a_sweep_that_runs_on_after_its_mirror_is_gone_is_named(hpc):
     def start():
         return js.Sweep(lambda: time.sleep(999), name="s", trials=1).start(js.Slurm(**hpc.options))
@@ -287,7 +275,6 @@ def test_a_sweep_that_runs_on_after_its_mirror_is_gone_is_named(hpc):
 
 
 @pytest.mark.browser
-@on_a_cluster
 def test_the_builder_lists_that_clusters_partitions_and_the_panel_follows(hpc):
     options = " ".join(f"--{k} {v}" for k, v in hpc.options.items() if k != "login")
     with Notebook(f"%sweep train --login nowhere {options} --trials 2 --name s", gate=9) as lab:

@@ -30,7 +30,6 @@ import jupysweep as js
 from jupysweep.spec.code.sending import listing
 from jupysweep.trial.node import trees
 
-ssh = pytest.mark.ssh
 TRAIN = """
     import os, sys, time
     from pathlib import Path
@@ -83,7 +82,6 @@ def on_hosts(hosts, name, text=""):
         write(hosts.folder(host) / "home" / name, text)
 
 
-@ssh
 @pytest.mark.torch
 def test_a_real_project_gives_the_same_metrics_and_files_through_a_stop_and_a_cut_link(hosts, monkeypatch):
     files = {
@@ -143,7 +141,6 @@ def test_a_real_project_gives_the_same_metrics_and_files_through_a_stop_and_a_cu
     assert not [path for name in NAMES for path in hosts.folder(name).rglob(".env")]
 
 
-@ssh
 def test_files_come_home_while_a_trial_runs_and_follow_it_to_another_host(hosts):
     def train():
         own = js.current().dir
@@ -166,7 +163,6 @@ def test_files_come_home_while_a_trial_runs_and_follow_it_to_another_host(hosts)
     assert Path((trial.dir / "path").read_text(), "best/weights").read_text() == "ckpt-5"
 
 
-@ssh
 @pytest.mark.torch
 def test_a_sharded_checkpoint_comes_home_whole(hosts):
     def train():
@@ -187,7 +183,6 @@ def test_a_sharded_checkpoint_comes_home_whole(hosts):
     assert subprocess.check_output([sys.executable, "-c", program, trial.restore()], text=True) == "5 6\n"
 
 
-@ssh
 def test_each_sweep_has_its_own_copy_and_what_is_left_there_is_named_and_fetched(hosts, workdir):
     def train(x):
         cache = Path("cache.pkl")
@@ -206,7 +201,6 @@ def test_each_sweep_has_its_own_copy_and_what_is_left_there_is_named_and_fetched
     assert pickle.loads((sweep.path / "hosts/h1/cache.pkl").read_bytes()) == 20
 
 
-@ssh
 def test_a_trial_that_misses_what_was_not_sent_gives_no_result(hosts):
     write(".gitignore", "*.pt\n*.csv")
     write("pretrained.pt", ""), write("data/.gitkeep", ""), write("data/rows.csv", "")
@@ -224,7 +218,6 @@ def test_a_trial_that_misses_what_was_not_sent_gives_no_result(hosts):
     )
 
 
-@ssh
 @pytest.mark.parametrize("pattern", ["../shards/*", "../**/*.csv", "../../outside/*"])
 def test_a_listing_that_lacks_what_was_not_sent_gives_no_result(hosts, pattern):
     for name in ("p/shards/a.csv", "p/shards/b.npy", "p/extra/c.csv", "p/exp/notes.txt", "outside/d.txt"):
@@ -236,7 +229,6 @@ def test_a_listing_that_lacks_what_was_not_sent_gives_no_result(hosts, pattern):
         sweep.run(js.SSH("h1"))
 
 
-@ssh
 def test_hosts_differ_and_another_version_of_a_library_is_said(hosts, monkeypatch):
     home = hosts.folder("h2") / "home"
     subprocess.run([sys.executable, "-m", "venv", "--without-pip", home / "env"], check=True)
@@ -282,7 +274,6 @@ def test_hosts_differ_and_another_version_of_a_library_is_said(hosts, monkeypatc
         sweep.stop(), other.stop()
 
 
-@ssh
 @pytest.mark.parametrize("fault", ["frozen", "cut off"])
 def test_a_driver_that_is_silent_for_a_while_costs_no_trial(hosts, fault):
     def train():
@@ -342,7 +333,7 @@ def test_options_by_host_need_a_host():
 
 
 @pytest.mark.root
-def test_a_dask_cluster_with_no_shared_disk_follows_the_same_rules(workdir):
+def test_a_dask_cluster_with_no_shared_disk_follows_the_same_rules(workdir, tmp_path_factory):
     from distributed import Client, LocalCluster
 
     def train():
@@ -350,13 +341,14 @@ def test_a_dask_cluster_with_no_shared_disk_follows_the_same_rules(workdir):
         Path("fig.png").write_text("drawn")
         return int(Path("rows.csv").read_text())
 
-    write("rows.csv", "7")
+    write("project/rows.csv", "7")
+    os.chdir("project")
     with (
         LocalCluster(n_workers=0, dashboard_address="127.0.0.1:0", host="127.0.0.1") as cluster,
         Client(cluster) as client,
     ):
-        line = f"mount -t tmpfs tmpfs /tmp; cd /tmp; exec dask worker {cluster.scheduler_address} --no-nanny"
-        with running("unshare", "--mount", "sh", "-ec", line):
+        line = f"mount -t tmpfs tmpfs {workdir}; exec dask worker {cluster.scheduler_address} --no-nanny"
+        with running("unshare", "--mount", "sh", "-ec", line, cwd=tmp_path_factory.mktemp("worker")):
             sweep = js.Sweep(train, trials=1).run(client)
     assert sweep.best.metrics["value"] == 7
     assert os.readlink(sweep.best.dir / "best") == "nowhere"
