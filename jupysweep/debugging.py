@@ -70,7 +70,7 @@ def debug(folder: Folder, state: State, trial: TrialRecord) -> Any:
     if not trial.attempts:
         raise BadInput(f"trial {trial.number} has not run.")
     outputs = [Path(objective.cwd, each) for each in definition.outputs]
-    outputs += [Path(objective.top, each) for each in state.outputs]
+    outputs += [Path(objective.top, each) for each in [*state.files.outputs, *state.files.inherited]]
     for path in filter(os.path.lexists, outputs):
         raise BadInput(
             f"the trial had its own {path}, and here it would write over yours. Move that, or use rerun()."

@@ -18,7 +18,6 @@ import sys
 import threading
 import time
 import warnings
-from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 from unittest import mock
@@ -28,6 +27,7 @@ from jupysweep.clusters.slurm import commands as slurm
 from jupysweep.control import Control
 from jupysweep.driver import launch
 from jupysweep.errors import BadInput, SweepError, explain
+from jupysweep.login_project import ClusterProject, Sent
 from jupysweep.record import layout, parcels
 from jupysweep.record.folder import FORMAT, Folder, check_name, hide_from_git, is_sweep, publish
 from jupysweep.record.link import GREETING
@@ -35,11 +35,8 @@ from jupysweep.record.store import Store
 from jupysweep.spec.places import Slurm, place_from_json
 from jupysweep.spec.resources import Resources
 from jupysweep.spec.values import Json
-from jupysweep.trial.node import remote, trees
+from jupysweep.trial.node import host_copy, trees
 from jupysweep.trial.protocol import Entry
-from jupysweep.trial.site.borrowed import link_target
-from jupysweep.trial.site.data import is_flag
-from jupysweep.trial.site.digests import of_data
 from jupysweep.version import __version__
 
 BEAT_S = 3.0
@@ -50,6 +47,7 @@ _ROUTINE = {
     "end",
     "join",
     "leave",
+    "files",
 }  # No steering depends on these, and a busy sweep would win every race.
 
 
@@ -99,6 +97,7 @@ class _Sweep:
         self._path, self._id = Path(path), id
         self._workdir = self._path.parents[1]
         self._sent, self._copy = (self._workdir / ".jupysweep" / name for name in (f"sent-{project}", id))
+        self._project = ClusterProject(self._workdir, self._sent, self._copy, self._path)
         self._left: tuple[object, list[str]] = None, []
 
     def _is_there(self) -> bool:
@@ -138,7 +137,10 @@ class _Sweep:
         standing: Json = {"live": list(summary.live), "notice": summary.death_notice, "silences": silences}
         standing |= {"queued": view.array.known, "was_cancelled": view.array.was_cancelled}
         if not summary.live and self._left[0] != (stamp := (self._store.length, int(time.time()) // 60)):
-            self._left = stamp, [f"{self._copy}/{name}" for name in sorted(remote.written_in(self._copy))[:4]]
+            self._left = (
+                stamp,
+                [f"{self._copy}/{name}" for name in sorted(host_copy.written_in(self._copy))[:4]],
+            )
         standing["left"] = self._left[1]
         reply: Json = {"logs": {}, "ledger": {}, "standing": standing, "more": True}
         room = parcels.MAX_BYTES
@@ -194,46 +196,16 @@ class _Sweep:
     def _root(self, to: str) -> Path:
         return self._path if to == "folder" else self._sent
 
-    def digests(self, keys: Iterable[str]) -> Json:
-        """Of those data files that are the cluster's own, and were not sent."""
-        own = (key for key in keys if not (self._copy / key).resolve().is_relative_to(self._copy.resolve()))
-        return {"digests": {key: of_data(str(self._copy / key)) for key in own}}
+    def digests(self, keys: dict[str, str]) -> Json:
+        return {"digests": self._project.digests(keys, self._store.refresh().files.is_made)}
 
-    def _compare(self, data: Iterable[str], files: dict[str, Entry]) -> Iterator[str]:
-        """Refuse data that the workdir has otherwise. Yields what would be seen among others of its kind there."""
-        kinds = {}
-        for name in data:
-            own, sent = self._workdir / name, self._sent / name
-            if not own.is_file():
-                kinds[own.parent, own.suffix] = name
-            elif not is_flag(str(own)) and of_data(str(own)) != of_data(str(sent)):
-                raise BadInput(
-                    f"the project's {name} differs from {own}, and trials could read either. For the project's, name "
-                    "it in include= or --include. For the cluster's, have git ignore it and no longer track it."
-                )
-        for (folder, suffix), name in kinds.items():
-            others = (each.relative_to(self._workdir) for each in folder.glob(f"*{suffix}"))
-            if folder != self._workdir and any(str(each) not in files for each in others):
-                yield name
+    def compare(self, sent: Json) -> Json:
+        return {"folders": self._project.mixed_folders(Sent(**sent))}
 
-    def copy(self, files: dict[str, Entry], unsent: Any, cwd: str, data: Iterable[str]) -> Json:
-        """Nothing of the user's in the workdir is written over. The copy links to what only that has.
-
-        Args:
-            data: The files that are neither frozen nor named by `include`, and that trials may read as data.
-        """
-        mixed = [*self._compare(data, files)]
-        wanted = {k: v for k, v in files.items() if not isinstance(v, str) or os.path.exists(self._sent / k)}
-        folders = {str(parent) for name in wanted for parent in Path(name).parents} | {".", cwd}
-        for folder in sorted(folders):
-            for path in (self._workdir / folder).iterdir() if (self._workdir / folder).is_dir() else ():
-                name = os.path.normpath(f"{folder}/{path.name}")
-                if name not in folders and name not in (".git", ".jupysweep", "sweeps", "__pycache__"):
-                    wanted.setdefault(name, link_target(str(self._workdir), name))
-        remote.refresh(self._copy, wanted, functools.partial(remote.copy_sent, self._sent))
+    def copy(self, sent: Json, unsent: Any, cwd: str) -> Json:
+        self._project.refresh(Sent(**sent), unsent)
         (self._copy / cwd).mkdir(parents=True, exist_ok=True)
-        (self._path / "code" / layout.UNSENT).write_text(json.dumps(unsent))
-        return {"mixed": mixed[:3]}
+        return {}
 
     def call(self, action: str, arguments: Json, variables: Json, defaults: Json) -> Json:
         actions: dict[str, Any] = {

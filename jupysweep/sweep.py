@@ -73,7 +73,8 @@ class Sweep(Control):
         retries: More tries for a trial that fails.
         trial_timeout: An attempt that takes longer fails.
         warm_start: Sweeps to learn from, or their names or folders. What is needed of them is copied.
-        outputs: Paths under the working directory that each trial has to itself, in its own folder.
+        outputs: Files or folders that each trial has to itself. Trials then run in folders of their own.
+        shared: Files or folders that trials are meant to share, such as a record of results or a cache.
         snapshot: Whether trials run the project's code and configs as they are now, whatever is edited later.
         score: Whether a trial's result is its "last" report, or its "best".
         repeats: Values to run each point with, as in `{"fold": range(5)}`. A number is that many seeds.
@@ -106,6 +107,7 @@ class Sweep(Control):
         retries: int = 0,
         trial_timeout: float | str | None = None,
         outputs: Sequence[str | os.PathLike[str]] | str | None = None,
+        shared: Sequence[str | os.PathLike[str]] | str | None = None,
         snapshot: bool = True,
         score: str = "last",
         repeats: int | Mapping[str, Sequence[Any]] | None = None,
@@ -135,6 +137,7 @@ class Sweep(Control):
             retries=retries,
             trial_timeout=trial_timeout,
             outputs=outputs,
+            shared=shared,
             snapshot=snapshot,
             score=score,
             repeats=repeats,

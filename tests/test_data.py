@@ -11,7 +11,7 @@ import pytest
 from support import until, values, write
 
 import jupysweep as js
-from jupysweep.trial.site.digests import of_data
+from jupysweep.spec.code.digests import of_data
 
 pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("error:sweep .* has changed")]
 

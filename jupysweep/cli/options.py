@@ -58,6 +58,7 @@ SWEEP = [
         "--notify", "COMMAND", "Run this when the sweep finishes or fails, with the summary as its input."
     ),
     _option("--outputs", "PATH", "A file or folder that each trial has to itself. Repeat it.", multiple=True),
+    _option("--shared", "PATH", "A file or folder that trials are meant to share. Repeat it.", multiple=True),
     _option("--no-snapshot", None, "Run the project's live files, and not a frozen copy."),
 ]
 RESOURCES = [

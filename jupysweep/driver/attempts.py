@@ -5,6 +5,7 @@ from collections.abc import Callable
 from typing import Any
 
 from jupysweep.driver import decisions
+from jupysweep.driver.attempt_files import AttemptFiles
 from jupysweep.driver.events import Heard, Judged, Slot, Suggested
 from jupysweep.driver.instructions import DeleteCheckpoints, Judge, Outbox, Send, ServeFile, ServeStudy
 from jupysweep.driver.slots import Slots
@@ -12,15 +13,11 @@ from jupysweep.record import facts
 from jupysweep.record.entries import End, Entry
 from jupysweep.record.state import State
 from jupysweep.record.trials import TrialRecord
-from jupysweep.record.versions import differing, version_name
 from jupysweep.search.policy import Policy
 from jupysweep.trial import protocol
 from jupysweep.trial.node.usage import noted, of_nodes
 from jupysweep.trial.protocol import Answer, Order, Outcome, ToRunner
-from jupysweep.trial.site.digests import is_digest
 
-MAX_USES = 50  # In an end. The rest are only in the log.
-MAX_DATA_FILES = 100  # In a version. Each is hashed when the sweep is defined again.
 MAX_CODE_CHANGES = 20  # In one start, under running trials. Each starts the budget again.
 
 
@@ -61,8 +58,7 @@ class RunningAttempt:
         self._committing: protocol.FileRequest | None = None
         self._gathering: set[str] = set()  # The nodes whose part of it has yet to come.
         self._objective = state.definition.objective
-        self._loaded: dict[str, str] = {}
-        self._files: dict[tuple[str, str], str] = {}
+        self.files = AttemptFiles(state, out, self._about, orders[0]["files"], now)
         for slot in gang:
             out.add(Send(slot.name, {"op": "run", "order": self._orders[slot.name]}))
 
@@ -152,7 +148,7 @@ class RunningAttempt:
             case "gathered":
                 self._gathering.discard(slot)
                 self._commit()
-            case "prepare" | "list" | "read" | "write" | "put" | "remove" | "commit" | "which":
+            case "prepare" | "list" | "read" | "write" | "put" | "remove" | "commit" | "which" | "unsent":
                 self._serve(slot, message)
 
     # Reports
@@ -286,39 +282,12 @@ class RunningAttempt:
         packages = message["packages"]
         if packages and packages != state.drivers[self._record.claim["driver"]].versions.get(host):
             self._out.log({"op": "versions", "host": host, "versions": packages})
-        if message["files"]:
-            self._out.log({"op": "used", **self._about, "files": message["files"]})
-            self._files |= {(kind, path): digest for kind, path, digest in message["files"]}
-        self._loaded |= message["loaded"]
-        code = self._code()
-        known = state.versions[code].files
-        has_room = sum(map(is_digest, known.values())) < MAX_DATA_FILES
-        if new := {
-            k: v for k, v in self._loaded.items() if k not in known and (has_room or not is_digest(v))
-        }:
-            self._out.log({"op": "loaded", "code": code, "files": new})
-
-    def _edited(self) -> list[str]:
-        """The files that it has found to differ from those of its claim's version."""
-        return differing(
-            self._state.inputs(self._loaded), self._state.versions[self._objective.version].files
-        )
-
-    def _code(self) -> str:
-        """The version that it runs: another than its claim's, if a file that was not frozen has changed."""
-        versions, claimed = self._state.versions, self._objective
-        loaded, changed = self._state.inputs(self._loaded), self._edited()
-        if not changed or claimed.parts is None:
-            return claimed.version
-        for name, version in versions.items():
-            is_like = version.objective and version.objective.parts == claimed.parts
-            if is_like and version.files.keys() >= set(changed) and not differing(loaded, version.files):
-                return name
-        return version_name(claimed.version, {path: loaded[path] for path in changed})
+        if self.is_ours:
+            self.files.heard(message)
 
     def new_version(self) -> list[Entry]:
         """The entry that makes what it has run the current code, if it has run an edit."""
-        code, now = self._code(), self._state.definition.objective
+        code, now = self.files.version(), self._state.definition.objective
         if code == now.version or (now.version, now.snapshot) != (
             self._objective.version,
             self._objective.snapshot,
@@ -334,8 +303,8 @@ class RunningAttempt:
             return decisions.disk_full(outcome["error"])
         if self._state.code_changes >= MAX_CODE_CHANGES and self.new_version():
             return (
-                f"{self._edited()[0]} keeps changing under the trials. If they write it, name it in outputs=. "
-                "If each host has a copy, make those the same."
+                f"{self.files.changed_inputs()[0]} keeps changing under the trials. If they write it, name it in "
+                "outputs=. If each host has a copy, make those the same."
             )
         if outcome["state"] == "limited" and self._slots.busy.total() == 1 == self._slots.limit:
             return f"Not even one trial can run. {outcome['error']}"
@@ -381,13 +350,9 @@ class RunningAttempt:
         end["usage"] = of_nodes(usages or noted(self._record.notes.get("run", {}))) | {
             "seconds": round(now - self._began_at, 3)
         }
-        written = {path for kind, path in self._files if kind in ("wrote", "rewrote", "changed")}
-        if used := [[kind, path, digest] for (kind, path), digest in self._files.items() if path in written]:
-            # It may have failed because another trial removed or overwrote one.
-            blamed = [["reread", path, ""] for path in sorted(written) if end["state"] == "failed"]
-            end["used"] = used[:MAX_USES] + blamed[:MAX_USES]
-        if (code := self._code()) != self._objective.version:
-            end.update({"code": code, "edited": self._edited()[:3]})
+        self.files.add_to(end)
+        if (code := self.files.version()) != self._objective.version:
+            end.update({"code": code, "edited": self.files.changed_inputs()[:3]})
             if self._record.claim.get("checkpoint"):  # That is the other version's.
                 end.update({"state": "waiting", "cause": "redone", "afresh": True})
         return end | {"halts": True} if self._halts else end

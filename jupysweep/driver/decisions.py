@@ -8,13 +8,11 @@ from typing import Any
 from jupysweep.driver.events import Slot
 from jupysweep.errors import did_you_mean
 from jupysweep.record import resuming
-from jupysweep.record.entries import Departure, End, Entry, Redo, TrialState, leave
-from jupysweep.record.sharing import output_for
+from jupysweep.record.entries import Departure, End, Entry, TrialState, leave
 from jupysweep.record.state import State
 from jupysweep.record.trials import TrialRecord
 from jupysweep.spec.values import is_number
 from jupysweep.trial.node.deaths import MORE_MEMORY, first_cause, with_advice
-from jupysweep.trial.node.project import cannot_keep_apart
 from jupysweep.trial.protocol import Outcome
 
 MAX_LOSSES = 3
@@ -124,7 +122,8 @@ def ending(
         return end("waiting" if again else "failed", why) | {"error": error}
 
     if trial.starts_afresh or outcome.get("spoiled"):
-        return end("waiting", "redone") | {"afresh": True}
+        again = end("waiting", "redone") | {"afresh": True}
+        return again | {"words": outcome["words"]} if "words" in outcome else again
     if how == "damaged" and attempt.claim.get("checkpoint") == trial.attempts[0].claim.get("checkpoint"):
         return failure(f"The trial cannot go on from its parent: {outcome['words']}", how)
     if how == "damaged":
@@ -159,23 +158,6 @@ def ending(
         error = f"The trial lost its worker {MAX_LOSSES} times with no new checkpoint, and may be the cause. Last,"
         return failure(f"{error} {words}", cause)
     return end("waiting", cause) | {"words": words} if words else end("waiting", cause)
-
-
-def redo(state: State) -> tuple[Redo | None, str | None]:
-    """What the files that trials share call for; and why the sweep cannot go on, if they cannot be kept apart."""
-    judged = {path: state.shared[path].spoiled(state.trials) for path in sorted(state.contested)}
-    spoiled = {path: numbers for path, numbers in judged.items() if numbers is not None}
-    trials = sorted({number for numbers in spoiled.values() for number in numbers})
-    owned = {path: output_for(path, state.shared[path]) for path in spoiled}
-    cwd = state.definition.objective.key(state.definition.objective.cwd)
-    stuck = [
-        p
-        for p, each in owned.items()
-        if state.shared[p].by_shell or not each or f"{cwd}/".startswith(f"{each}/")
-    ]
-    outputs = sorted({each for path, each in owned.items() if path not in stuck} - set(state.outputs))
-    entry = Redo(op="redo", trials=trials, outputs=outputs) if trials or outputs else None
-    return entry, cannot_keep_apart(stuck[0]) if stuck else None
 
 
 def death_entries(state: State, name: str, departure: Departure | None = None) -> list[Entry]:

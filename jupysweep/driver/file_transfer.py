@@ -1,18 +1,17 @@
 """Serve the folder's files to a runner that does not see them, and take in those that it sends."""
 
 import contextlib
-import functools
 import os
 import re
 from pathlib import Path
 
 from jupysweep.permissions import make_private
 from jupysweep.record.folder import Folder
-from jupysweep.spec.code.sending import listing
+from jupysweep.spec.code.sending import listing, unsent_of
 from jupysweep.spec.command import variables_of
+from jupysweep.spec.objective import Objective
 from jupysweep.trial.node import trees
 from jupysweep.trial.node.files import Files, code_files
-from jupysweep.trial.node.project import unsent_among
 from jupysweep.trial.process.checkpoints import measure
 from jupysweep.trial.protocol import PROJECT, Entry, FileAnswer, FileRequest, Order
 
@@ -29,33 +28,32 @@ class FileServer:
         self._folder = folder
         self._project: dict[str, Entry] = {}
 
-    def answer(self, order: Order, request: FileRequest) -> FileAnswer:
+    def answer(self, order: Order, request: FileRequest, objective: Objective) -> FileAnswer:
         try:
             if request["path"].partition("/")[0] == PROJECT:
-                return self._of_project(order["code"]["root"], request)
+                return self._of_project(objective, request)
             return self._of_folder(order, request)
         except OSError as error:
             return {"op": "file", "errno": error.errno, "error": f"{error.strerror}: {request['path']}"}
 
-    def _of_project(self, root: str, request: FileRequest) -> FileAnswer:
-        name = request["path"].partition("/")[2]
+    def _of_project(self, objective: Objective, request: FileRequest) -> FileAnswer:
+        root, name = objective.top, request["path"].partition("/")[2]
         if request["op"] == "which":
-            exists, names_in = (
-                (lambda key: os.path.exists(f"{root}/{key}")),
-                functools.partial(self._names_in, root),
-            )
-            return {"op": "file", "names": unsent_among(request["seen"], exists, names_in)}
+            return {
+                "op": "file",
+                "names": [key for key in request["names"] if os.path.exists(f"{root}/{key}")],
+            }
+        if request["op"] == "unsent":
+            return {
+                "op": "file",
+                "names": unsent_of(objective, self._folder.code, dict.fromkeys(request["names"])),
+            }
         if request["op"] == "list":
             self._project = listing(root)
             return {"op": "file", "files": self._project}
         if request["op"] != "read" or not isinstance(self._project.get(name), list):
             raise PermissionError(13, "It is not among the files to send")
         return _read(Path(root, name), request["offset"])
-
-    def _names_in(self, root: str, key: str) -> list[str]:
-        path = os.path.normpath(f"{root}/{key}")
-        names = os.listdir(path) if os.path.isdir(path) else []
-        return [name for name in names if not self._folder.path.is_relative_to(f"{path}/{name}")]
 
     def _of_folder(self, order: Order, request: FileRequest) -> FileAnswer:
         root, op, gang = str(self._folder.path), request["op"], order["gang"]

@@ -23,7 +23,7 @@ from jupysweep.driver.machine import Machine
 from jupysweep.driver.notifying import notify
 from jupysweep.driver.orders import Home
 from jupysweep.driver.starting import AgentScope
-from jupysweep.record import checkpoints, layout, presence
+from jupysweep.record import checkpoints, presence
 from jupysweep.record.entries import Departure
 from jupysweep.record.state import State
 from jupysweep.record.store import Store
@@ -63,8 +63,7 @@ class Driver:
         try:
             # Room to write down why it stopped, should the disk fill.
             patient(self._reserve.write_bytes)(os.urandom(_RESERVE_BYTES))
-            unsent = frozenset(folder.load_code(layout.UNSENT)) if folder.project else None
-            home = Home(str(folder.path), folder.id, dict(os.environ), unsent)
+            home = Home(str(folder.path), folder.id, dict(os.environ), has_copy=bool(folder.project))
             self._machine = Machine(
                 store.state, self._name, home, self._scope, self._policy_for, time.monotonic()
             )
@@ -185,7 +184,9 @@ class Driver:
             case do.SetDemand(demand):
                 self._executor.want(demand)
             case do.ServeFile(slot, order, request):
-                self._executor.send(slot, self._files.answer(order, request))
+                self._executor.send(
+                    slot, self._files.answer(order, request, self._store.state.definition.objective)
+                )
             case do.ServeStudy(slot, id_):
                 from jupysweep.views.study import to_study
 

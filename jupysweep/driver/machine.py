@@ -14,7 +14,7 @@ from jupysweep.driver.orders import Home, orders_for
 from jupysweep.driver.slots import Slots
 from jupysweep.driver.starting import AgentScope, Starter
 from jupysweep.errors import SweepError
-from jupysweep.record import budget, steering
+from jupysweep.record import budget, sharing, steering
 from jupysweep.record.entries import Claim, Departure, Entry, leave
 from jupysweep.record.state import State
 from jupysweep.search.policy import Policy
@@ -22,6 +22,13 @@ from jupysweep.trial.protocol import Enqueue
 
 WIND_DOWN_S = 12.0
 GANG_PATIENCE_S = 10.0
+_HEEDED = {
+    "halts",
+    "code",
+    "releases",
+    "files",
+    "probed",
+}  # An end with any of these may change what starts next.
 RESIZED = "the resources changed"
 LINGER_S = 0.005  # How long an end waits for its slot to be offered again, so as to share a write with the next claim.
 
@@ -34,6 +41,7 @@ class _Append:
     claims: list[tuple[Claim, list[ev.Slot]]] = field(default_factory=list)
     dead: str | None = None
     enqueues: bool = False
+    files: list[RunningAttempt] = field(default_factory=list)
 
 
 class Machine:
@@ -75,6 +83,7 @@ class Machine:
         self._generation, self._looked_at = state.generation, -1
         self._demands = Demands(state, self._out, self.slots)
         self._stacks_asked = len(state.stack_requests)
+        self._judged = 0  # How much of the news about files has been acted on.
         self._informed = self._thorough = False  # What has been read since the last tick.
         self.departure: Departure | None = None
         self._give_up_at = 0.0
@@ -136,7 +145,7 @@ class Machine:
         if isinstance(event, ev.Heard) and event.message["op"] == "enqueue":
             self._enqueues.append((slot, event.message))
         elif isinstance(event, ev.Heard) and event.message["op"] == "exited":
-            attempt.exited(slot, self._home.reviewed(event.message["outcome"]))
+            attempt.exited(slot, event.message["outcome"])
         elif isinstance(event, ev.Heard):
             attempt.hear(event, self._policy, now)
         elif isinstance(event, ev.Judged):
@@ -205,6 +214,7 @@ class Machine:
             self._declare_a_death()
             or self._enqueue()
             or self._redo(now)
+            or self._share_news(now)
             or self._set_aside()
             or self._end_and_start(now)
         ):
@@ -243,15 +253,22 @@ class Machine:
 
     def _redo(self, now: float) -> bool:
         """Set aside the results that a shared file has spoiled."""
-        if not self._state.contested or self._name not in self._state.present:
+        news = self._state.files.news
+        if self._judged == len(news) or self._name not in self._state.present:
             return False
-        entry, error = decisions.redo(self._state)
-        if error:
-            self._leave({"outcome": "failed", "error": error}, now)
-        if entry:
+        verdict = sharing.judge(self._state, news[self._judged :])
+        if verdict.error:
+            self._leave({"outcome": "failed", "error": verdict.error}, now)
+        if entry := verdict.entry():
             return self._append(_Append(), [entry])
-        self._state.contested.clear()
+        self._judged = len(news)
         return False
+
+    def _share_news(self, now: float) -> bool:
+        """Put in the ledger what running attempts have done with files, so that a clash is found early."""
+        due = [each for each in dict.fromkeys(self.attempts.values()) if each.files.is_due(now)]
+        due = [each for each in due if each.is_ours and not each.is_over]
+        return bool(due) and self._append(_Append(files=due), [each.files.entry() for each in due])
 
     def _set_aside(self) -> bool:
         state = self._state
@@ -278,8 +295,7 @@ class Machine:
             or definition.cpu_hours
         )
         ends_first = any(
-            heeded or end["state"] not in ("complete", "pruned") or end.keys() & {"halts", "code", "releases"}
-            for end in ends
+            heeded or end["state"] not in ("complete", "pruned") or end.keys() & _HEEDED for end in ends
         )
         claims = []
         if not ends_first and self.departure is None and self._policy.is_current:
@@ -319,6 +335,8 @@ class Machine:
         done, self._appending = self._appending, _Append()
         for attempt in done.ends if won else ():
             self._ended(attempt, now)
+        for attempt in done.files if won else ():
+            attempt.files.published(now)
         for claim, gang in done.claims:
             if won:
                 self._launch(claim, gang, now)
@@ -395,7 +413,14 @@ class Machine:
             is_last = not state.running or state.failed_since_start
             self._out.add(do.Refresh(thorough=True, logs="all" if is_last else "none"))
         elif not state.running and (verdict := self._verdict(now)):
-            self._leave(verdict, now)
+            if (
+                verdict["outcome"] == "finished"
+                and self.starter.may_run_one_more(now)
+                and (last := sharing.at_rest(state))
+            ):
+                self._append(_Append(), [last])
+            else:
+                self._leave(verdict, now)
         elif self._scope.agent and not (self._suspects and state.running):
             self._leave({"why": "idle"}, now)
 

@@ -1,9 +1,10 @@
 """The order that tells a node how to run a trial's last attempt."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 from jupysweep.driver.events import Slot
+from jupysweep.driver.file_rules import rules_for
 from jupysweep.record import layout
 from jupysweep.record.state import State
 from jupysweep.record.trials import TrialRecord
@@ -12,36 +13,22 @@ from jupysweep.spec import command, objects
 from jupysweep.spec.code import variables
 from jupysweep.spec.definition import Definition
 from jupysweep.spec.values import Json
-from jupysweep.trial.node.project import lacking, unsent_among
+from jupysweep.trial.node.remote import in_copy
 from jupysweep.trial.node.steps import position_of
-from jupysweep.trial.protocol import Call, Code, History, Order, Outcome, Script
+from jupysweep.trial.protocol import Call, Code, History, Order, Script
 
 
 @dataclass(frozen=True)
 class Home:
     """The sweep's folder as the driver sees it, the sweep's id, and the driver's environment.
 
-    A sweep that came through a login node has what was `unsent` of its project.
+    A sweep that came through a login node `has_copy` of its project.
     """
 
     root: str
     id: str
     environ: Mapping[str, str] = field(default_factory=dict)
-    unsent: frozenset[str] | None = None
-
-    def reviewed(self, outcome: Outcome) -> Outcome:
-        """Given what its attempt looked for in vain."""
-        unsent = self.unsent or frozenset()
-
-        def names_in(folder: str) -> Iterator[str]:
-            parts = (each.rpartition("/") for each in unsent)
-            return (name for parent, _, name in parts if (parent or ".") == folder)
-
-        return (
-            lacking(outcome, unsent_among(outcome["missed"], unsent.__contains__, names_in))
-            if "missed" in outcome
-            else outcome
-        )
+    has_copy: bool = False
 
 
 def orders_for(home: Home, state: State, trial: TrialRecord, gang: list[Slot], judged: bool) -> list[Order]:
@@ -49,15 +36,11 @@ def orders_for(home: Home, state: State, trial: TrialRecord, gang: list[Slot], j
     definition = state.definition
     claim, resources = trial.attempts[-1].claim, definition.resources
     number, attempt = trial.number, claim["attempt"]
+    rules = rules_for(state, trial)
     code, call, script = _code(state, home), call_of(definition, trial, judged), _script(definition, trial)
-    if home.unsent is not None:  # Paths on the user's own machine lead to the copy.
-        code["home"] = first = state.settings["objective"]["root"]
-
-        def moved(text: str) -> str:
-            return code["root"] + text[len(first) :] if f"{text}/".startswith(f"{first}/") else text
-
-        code["variables"] = {name: moved(value) for name, value in code["variables"].items()}
-        script = script and script | {"command": list(map(moved, script["command"]))}
+    if home.has_copy:  # Paths on the user's own machine lead to the copy.
+        code["home"] = state.settings["objective"]["root"]
+        code, call, script = in_copy(code, call, script)
     return [
         {
             "trial": number,
@@ -69,11 +52,13 @@ def orders_for(home: Home, state: State, trial: TrialRecord, gang: list[Slot], j
             "code": code,
             "call": call,
             "script": script,
+            "files": rules,
             "history": _history(trial),
             "paths": {
                 "root": home.root,
                 "marker": layout.facts(claim["driver"]),
                 "dir": layout.trial_dir(number),
+                "own": layout.own_folder(number),
                 "checkpoints": layout.checkpoints(number),
                 "outputs": [
                     layout.output(number, attempt, node * resources.ranks + n) for n in range(resources.ranks)
@@ -114,7 +99,6 @@ def _seed(*key: object) -> int:
 def _code(state: State, home: Home) -> Code:
     definition, objective = state.definition, state.definition.objective
     takes_trial = "trial" in objective.special(definition.space)
-    named = [objective.key(f"{objective.cwd}/{each}") for each in definition.outputs]
     return {
         "file": objective.file and layout.code(objective.file),
         "settings": objective.settings and layout.code(objective.settings),
@@ -128,8 +112,12 @@ def _code(state: State, home: Home) -> Code:
         "imports": objective.imports + ["jupysweep.trial.process.optuna_trial"] * takes_trial,
         "variables": variables.for_trials(objective.variables, home.environ, is_set=True),
         "defaults": variables.for_trials(objective.variables, home.environ, is_set=False),
-        "outputs": named + state.outputs,
-        "named": len(named),
+        "home": None,
+        "aliases": [],
+        "shared": definition.keys_of(definition.shared),
+        "packages": objective.packages,
+        "has_modules": bool(objective.sources),
+        "is_for_own": False,
         "seed": _seed(definition.seeded_by(home.id)),
         "is_seeded": definition.seed is not None or definition.entropy is not None,
     }
@@ -172,8 +160,7 @@ def _script(definition: Definition, trial: TrialRecord) -> Script | None:
             items, [label for label in space.flatten(trial.given | trial.repeat) if label not in fixed]
         ),
         "needs_metric": definition.needs_metric,
-        "guarded": definition.objective.guarded,
-        "rewritten": definition.objective.rewritten,
+        "named": definition.objective.named,
     }
 
 

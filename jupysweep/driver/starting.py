@@ -59,6 +59,12 @@ class Starter:
     def timed_out(self, now: float) -> bool:
         return now - self._began_at >= (self._state.definition.timeout or math.inf)
 
+    def may_run_one_more(self, now: float) -> bool:
+        """Whether a trial that has ended would run, if it were made to wait again."""
+        state, scope = self._state, self._scope
+        is_spent = self.timed_out(now) or budget.is_out_of_hours(state) or state.halted or state.paused
+        return not (is_spent or (self._slots.closed and scope.agent) or scope.count or scope.tag is not None)
+
     def startable(self, policy: Policy, now: float) -> int:
         """How many trials this driver could start, given slots."""
         return int(min(self._room(now), self._wanted(policy)))

@@ -23,6 +23,7 @@ _FIELDS = {name: {o.name: o for o in (kind.flag, *kind.offered) if o.form} for n
 _OF_PLACES = dict(
     reversed({o.name: o for own in reversed(_FIELDS.values()) for o in reversed(own.values())}.items())
 )
+_LISTS = ("warm_start", "outputs", "shared")  # Typed with commas.
 _NUMBERS = (
     "trials",
     "gpu_hours",
@@ -69,6 +70,8 @@ class SettingsForm:
             "repeats": ("Repeats", widgets.entry("repeats", "", "1"), 70),
             "where": ("Only where", widgets.entry("where", "", "anywhere"), 150),
             "warm_start": ("Learn from", widgets.entry("warm-start", "", "no sweep"), 130),
+            "outputs": ("Each trial's own files", widgets.entry("outputs", "", "automatic"), 150),
+            "shared": ("Shared files", widgets.entry("shared", "", "automatic"), 130),
             "gpu_hours": ("GPU-hours", widgets.entry("gpu-hours", "", "no limit"), 80),
             "cpu_hours": ("CPU-hours", widgets.entry("cpu-hours", "", "no limit"), 80),
             "notify": ("At the end, run", widgets.entry("notify", "", "nothing"), 200),
@@ -155,7 +158,7 @@ class SettingsForm:
         rest = {name: value for name, value in rest.items() if name not in _PLACES or name in _OF_PLACES}
         rest |= {"repeats": " ".join(rest["repeats"])} if "repeats" in rest else {}
         rest |= {"include": ",".join(rest["include"])} if "include" in rest else {}
-        rest |= {"warm_start": ", ".join(rest["warm_start"])} if "warm_start" in rest else {}
+        rest |= {name: ", ".join(rest[name]) for name in _LISTS if name in rest}
         goals = [verb for verb in ("minimize", "maximize") if verb in rest]
         if len(goals) == 1:
             texts |= {"direction": goals[0], "metric": ", ".join(rest.pop(goals[0]))}
@@ -219,9 +222,7 @@ class SettingsForm:
 def _values(texts: dict[str, str], more: Json) -> Json:
     """What is typed, as the values of the command line's options."""
     values: Json = {name: read_value(text) if name in _NUMBERS else text for name, text in texts.items()}
-    values |= (
-        {"warm_start": list(map(str.strip, texts["warm_start"].split(",")))} if "warm_start" in texts else {}
-    )
+    values |= {name: list(map(str.strip, texts[name].split(","))) for name in _LISTS if name in texts}
     if texts["score"] == "last":
         values.pop("score")
     if "metric" in values and not more.keys() & {"minimize", "maximize"}:

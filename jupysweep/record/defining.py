@@ -18,12 +18,12 @@ from jupysweep.record.state import State
 from jupysweep.record.store import Store
 from jupysweep.spec import objects
 from jupysweep.spec.code import settings
+from jupysweep.spec.code.digests import is_digest
 from jupysweep.spec.code.snapshot import Snapshot
 from jupysweep.spec.definition import Definition, Label, essence
 from jupysweep.spec.objective import Objective
 from jupysweep.spec.space import Space
 from jupysweep.spec.values import Json, canonical, path_text, plural
-from jupysweep.trial.site.digests import is_digest
 
 # As a name: reopen an equal sweep even if it is finished. Running a notebook again is free.
 ANY_EQUAL: Any = object()

@@ -12,13 +12,13 @@ from jupysweep.record.state import State
 from jupysweep.record.store import Store
 from jupysweep.record.versions import Version, version_name
 from jupysweep.spec.code import variables
+from jupysweep.spec.code.digests import differ, is_digest, of_key
 from jupysweep.spec.code.inspection import as_it_is_now
 from jupysweep.spec.code.meaning import meaning
 from jupysweep.spec.code.snapshot import Snapshot, read_live
 from jupysweep.spec.objective import Objective, read_objective
 from jupysweep.spec.values import Json
 from jupysweep.trial.node.files import damaged_code
-from jupysweep.trial.site.digests import is_digest, of_data
 from jupysweep.trial.site.frozen import Manifest
 
 
@@ -27,7 +27,7 @@ def data_there(store: Store) -> dict[str, str]:
     if not (mirror := store.folder.mirror):
         return {}
     versions = store.state.versions.values()
-    keys = sorted({key for version in versions for key, each in version.files.items() if is_digest(each)})
+    keys = {key: each for version in versions for key, each in version.files.items() if is_digest(each)}
     try:
         return dict(mirror.ask("digests", False, keys=keys)["digests"]) if keys else {}
     except SweepError:
@@ -41,27 +41,42 @@ def changes(state: State, version: Version, snapshot: Snapshot, there: dict[str,
         return ["the code"]
     files = state.inputs(version.files)
     found = _differing(old.parts, new.parts or {})
-    found += [key for key, each in files.items() if _hash_now(snapshot, there, key, each) != each]
-    found += [key for key in _differing(old.guarded, new.guarded) if key not in new.sources]
+    found += [
+        key for key, each in files.items() if differ(_hash_now(state, snapshot, there, key, each), each)
+    ]
+    if old.mentioned is not None:
+        named = set(old.mentioned).symmetric_difference(new.mentioned or ())
+        found += [key for key in sorted(named) if not found and not state.files.is_made(key)]
     names = _differing(variables.hashes(old.variables), variables.hashes(new.variables))
     code = (key for key, each in files.items() if names and not is_digest(each))
     read = {name for key in code for name in variables.named_in(snapshot.read(key) or b"")}
     return list(dict.fromkeys(found + [f"${name}" for name in names if name in read]))
 
 
-def _hash_now(snapshot: Snapshot, there: dict[str, str], key: str, before: str) -> str:
-    return _data_now(snapshot.objective, there, key, before) if is_digest(before) else snapshot.meaning(key)
+def _hash_now(state: State, snapshot: Snapshot, there: dict[str, str], key: str, before: str) -> str:
+    if is_digest(before):
+        return _data_now(state, snapshot.objective, there, key, before)
+    return snapshot.meaning(key)
 
 
-def _data_now(objective: Objective, there: dict[str, str], key: str, before: str) -> str:
+def _data_now(state: State, objective: Objective, there: dict[str, str], key: str, before: str) -> str:
     """Data that is not here may be on the trials' hosts, and they will tell."""
-    return (there[key] if key in there else of_data(os.path.join(objective.top, key))) or before
+    if key in there:
+        return there[key] or before
+    sweeps = objective.key(os.path.dirname(state.definition.objective.home or ""))
+
+    def is_left_out(name: str) -> bool:
+        return state.files.is_made(name) or f"{name}/".startswith(f"{sweeps}/")
+
+    return of_key(objective.top, key, before, is_left_out) or before
 
 
 def warn_of_changed_data(store: Store) -> None:
     state, objective = store.state, store.state.definition.objective
     files, there = state.inputs(state.versions[objective.version].files), data_there(store)
-    if changed := [k for k, v in files.items() if is_digest(v) and _data_now(objective, there, k, v) != v]:
+    if changed := [
+        k for k, v in files.items() if is_digest(v) and differ(_data_now(state, objective, there, k, v), v)
+    ]:
         warn(
             f"the results of sweep {store.folder.name!r} are from before {', '.join(changed[:5])} changed. To search "
             "on the new data, define it again under its name, with js.Sweep(…) or `jupysweep run`."
@@ -82,7 +97,9 @@ def version_of(state: State, snapshot: Snapshot, there: dict[str, str]) -> str:
     name = version_name(new.parts, new.sources)
     while name in state.versions:
         files = state.versions[name].files
-        name = version_name(name, {key: _hash_now(snapshot, there, key, each) for key, each in files.items()})
+        name = version_name(
+            name, {key: _hash_now(state, snapshot, there, key, each) for key, each in files.items()}
+        )
     return name
 
 
@@ -152,13 +169,11 @@ def check_before_start(store: Store) -> None:
 
 
 def _changed_since_frozen(folder: Folder, objective: Objective) -> list[str]:
-    manifest = Manifest(objective.top, str(file := folder.code / (objective.snapshot or "")))
-    frozen_at = file.stat().st_mtime - 1
-    entries = ((f"{k}/{name}", entry) for k, v in manifest.folders.items() for name, entry in v.items())
+    manifest = Manifest(objective.top, str(folder.code / (objective.snapshot or "")))
     return [
         manifest.key(path)
-        for path, entry in entries
-        if isinstance(entry, list) and (not os.path.exists(path) or os.path.getmtime(path) > frozen_at)
-        if (now := read_live(objective, path)) != (then := manifest.read(entry))
+        for path in manifest.files()
+        if not os.path.exists(path) or os.stat(path).st_mtime_ns > manifest.frozen_at - 10**9
+        if (now := read_live(objective, path)) != (then := manifest.read(path))
         and meaning(path, now) != meaning(path, then)
     ]

@@ -3,6 +3,7 @@
 from typing import Literal, NotRequired, TypedDict, cast, get_args, get_type_hints
 
 from jupysweep.spec.values import Json
+from jupysweep.trial.protocol import FileUse
 
 TrialState = Literal["waiting", "running", "complete", "pruned", "stopped", "failed"]
 Outcome = Literal["finished", "failed", "stopped"]  # Why a sweep came to rest.
@@ -57,12 +58,25 @@ class Keep(_Entry):
     versions: list[str]
 
 
+class Files(_Entry):
+    """What a running attempt has done with files that other trials see. Its `end` has the rest."""
+
+    op: Literal["files"]
+    trial: int
+    attempt: int
+    files: dict[str, FileUse]
+
+
 class Redo(_Entry):
     """These trials' results do not stand, so they start afresh. Each trial now has `outputs` to itself."""
 
     op: Literal["redo"]
     trials: list[int]
     outputs: list[str]
+    suspects: NotRequired[dict[str, int]]  # See `SharedFiles`.
+    edited: NotRequired[list[str]]  # Frozen files in which trials have met an edit.
+    # What the sweep that this one was made from wrote in the project. If it kept an original, whether trials read that.
+    inherited: NotRequired[dict[str, bool | None]]
 
 
 class SetAside(_Entry):
@@ -200,8 +214,8 @@ class End(_Entry):
     code: NotRequired[str]  # The version that it turned out to run, if that is not its claim's.
     edited: NotRequired[list[str]]  # Some of the files by which it did.
     afresh: NotRequired[bool]  # The next attempt takes nothing over.
-    # Its facts about the shared files that it wrote, for those who read no log.
-    used: NotRequired[list[list[str]]]
+    files: NotRequired[dict[str, FileUse]]
+    probed: NotRequired[list[str]]  # The suspects that it had copies of, in its own folder.
 
 
 Entry = (
@@ -212,6 +226,7 @@ Entry = (
     | Enqueue
     | Retry
     | Keep
+    | Files
     | Redo
     | SetAside
     | Join

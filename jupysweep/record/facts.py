@@ -45,7 +45,7 @@ class Stack(About):
 
 
 class Used(About):
-    """Files that other trials may use too: each is a `sharing.Use`'s kind, a path, and a digest of what was written."""
+    """Only in format 2. See `upgrade.written_in_format_2`."""
 
     op: Literal["used"]
     files: list[list[str]]

@@ -21,7 +21,7 @@ from jupysweep.spec.values import path_text
 if TYPE_CHECKING:
     from jupysweep.record.mirror import Mirror
 
-FORMAT = 2
+FORMAT = 3
 
 _MARKER = "sweep.json"
 _PARTS = ("ledger", "drivers", "code", "trials", "output", "checkpoints", "jobs")

@@ -1,6 +1,5 @@
 """Where things lie, as paths within a sweep's folder."""
 
-UNSENT = "unsent.json"  # In code/ on a cluster: the paths in the project that were not sent there.
 MIRROR = "mirror.json"  # Only in a mirror.
 PACK = 1000  # Ledger files to a pack: a copy of them in one file, since each open is slow on a shared disk.
 
@@ -19,6 +18,10 @@ def run_id(sweep_id: str, trial: int) -> str:
 
 def trial_dir(trial: int) -> str:
     return f"trials/{trial}"
+
+
+def own_folder(trial: int) -> str:
+    return f"work/{trial}"
 
 
 def checkpoints(trial: int) -> str:

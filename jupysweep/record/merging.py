@@ -121,7 +121,7 @@ def _as_one_attempt(
     claim.update({"checkpoint": checkpoint, "origin": _origin(trial)})
     end.update({"trial": number, "attempt": 0, "state": trial.state, "metrics": trial.metrics})
     end["reports"] = trial.length
-    end.pop("code", None)
+    end.pop("code", None), end.pop("files", None), end.pop("probed", None)
     return claim, end
 
 

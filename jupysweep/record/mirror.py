@@ -19,17 +19,16 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from jupysweep.errors import SweepError, brief, warn
+from jupysweep.errors import BadInput, SweepError, brief
 from jupysweep.record import layout, parcels
 from jupysweep.record.link import link_to
-from jupysweep.spec.code.sending import included, left_out, listing
-from jupysweep.spec.objective import Objective
+from jupysweep.spec.code.ignored import matching_rules
+from jupysweep.spec.code.sending import listing, named_by, unsent_of
+from jupysweep.spec.definition import Definition
 from jupysweep.spec.places import Slurm, place_from_json
 from jupysweep.spec.values import Json
 from jupysweep.trial.node import trees
 from jupysweep.trial.protocol import Entry
-from jupysweep.trial.site.frozen import Manifest
-from jupysweep.trial.site.kinds import DATA
 
 FRESH_S, FRESH_AT_REST_S = 0.5, 5.0  # How old what a reader sees may be.
 PATIENCE_S = 3.0  # How long a reader waits for news, before it makes do with what there is.
@@ -192,12 +191,12 @@ class Mirror:
 
     # Writing
 
-    def append(self, number: int, data: bytes, objective: Objective | None) -> bool:
-        """False if somebody else has steered meanwhile. `objective` is the one that these entries bring in."""
+    def append(self, number: int, data: bytes, definition: Definition | None) -> bool:
+        """False if somebody else has steered meanwhile. `definition` has the code that these entries bring in."""
         try:
             self.send_code()
-            if objective:
-                self.send_project(objective)
+            if definition:
+                self.send_project(definition)
             is_won: bool = self.ask("publish", number=number, data=parcels.encoded(data))["is_won"]
         except SweepError as error:
             raise SweepError(f"the cluster has not confirmed the change. {error}") from None
@@ -211,25 +210,17 @@ class Mirror:
             self.send("folder", self._path, {k: v for k, v in files.items() if k != "code/key"})
             self._code = set(files)
 
-    def send_project(self, objective: Objective) -> None:
+    def send_project(self, definition: Definition) -> None:
+        objective, shared = definition.objective, definition.keys_of(definition.shared)
         top, include = objective.top, self.place.include
         files = listing(top, include, objective.cwd)
         self.send("project", Path(top), files)
-        frozen = Manifest(top, objective.snapshot and str(self._path / layout.code(objective.snapshot)))
-        named = set(included(top, objective.cwd, include))
-        data = [
-            name
-            for name, entry in files.items()
-            if name.endswith(DATA) and isinstance(entry, list) and Path(top, name) not in named
-            if not isinstance(frozen.entry(frozen.path(name)), list)
-        ]
-        unsent = [name for name in left_out(top, files) if not self._path.is_relative_to(Path(top, name))]
-        reply = self.ask("copy", files=files, unsent=unsent, cwd=objective.key(objective.cwd), data=data)
-        if reply["mixed"]:
-            warn(
-                f"trials will see the project's {', '.join(reply['mixed'])} among other such files, which only "
-                f"{self.place.login} has. If that is right, name it in include=; else have git ignore it."
-            )
+        named = [str(path.relative_to(top)) for path in named_by(top, objective.cwd, include)]
+        snapshot = objective.snapshot and layout.code(objective.snapshot)
+        about = {"files": files, "snapshot": snapshot, "included": named, "shared": shared}
+        _refuse_mixed_data(top, self.ask("compare", sent=about)["folders"], self.place.login)
+        unsent = unsent_of(objective, self._path / "code", files)
+        self.ask("copy", sent=about, unsent=unsent, cwd=objective.key(objective.cwd))
 
     def send(self, to: str, root: Path, files: dict[str, Entry]) -> None:
         with self._transferring():
@@ -253,3 +244,21 @@ def _checked(name: Any, form: str | re.Pattern[str]) -> str:
             f"the cluster named {brief(name)}, which is no part of a sweep. Nothing was written there."
         )
     return name
+
+
+def _refuse_mixed_data(root: str, folders: dict[str, dict[str, list[str]]], login: str | None) -> None:
+    """Each of these folders has files that only this machine has, and others that only the cluster has."""
+    for folder, sides in folders.items():
+        ignored = set(matching_rules(root, sides["there"]))
+        suffixes = {os.path.splitext(name)[1] for name in sides["here"] if not name.endswith("/")}
+        theirs = [
+            name
+            for name in sides["there"]
+            if name not in ignored or os.path.splitext(name)[1] in suffixes - {""}
+        ]
+        if theirs:
+            raise BadInput(
+                f"the folder {folder} has {sides['here'][0]} only here, and {theirs[0]} only on {login}, so trials "
+                f'would read a mixture. For this machine\'s, give include=["{folder}"] or --include {folder}. For the '
+                f"cluster's, add {folder} to .gitignore, and have git no longer track what is in it."
+            )

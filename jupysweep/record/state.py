@@ -15,11 +15,12 @@ from jupysweep.record import candidates, entries, facts
 from jupysweep.record.drivers import DriverRecord
 from jupysweep.record.entries import Entry, Outcome, TrialState
 from jupysweep.record.facts import About, Fact
+from jupysweep.record.file_use import SharedFiles
 from jupysweep.record.hardware import Hardware
 from jupysweep.record.reports import HELD, Block
 from jupysweep.record.scoring import Goal
-from jupysweep.record.sharing import SharedFile
 from jupysweep.record.trials import Attempt, TrialRecord
+from jupysweep.record.upgrade import written_in_format_2
 from jupysweep.record.versions import Versions
 from jupysweep.spec.definition import Definition, essence
 from jupysweep.spec.objective import Objective
@@ -50,11 +51,7 @@ class State:
         self.code_changes = 0  # Attempts since the last start that came upon an edit.
         self.edited: list[str] = []  # The files that the last of them found changed.
         self.retried: set[int] = set()  # Trials that have failed, and have not ended since they were retried.
-        self.shared: dict[str, SharedFile] = {}
-        # Those with news that may spoil a result; whoever judges empties it.
-        self.contested: set[str] = set()
-        self.outputs: list[str] = []  # Those that each trial has been given to itself.
-        self.redone: set[int] = set()
+        self.files = SharedFiles()
         self.counts: Counter[str] = Counter()
         self.waiting: set[int] = set()
         self.running: set[int] = set()
@@ -101,7 +98,7 @@ class State:
 
     def apply(self, entry: Entry) -> None:
         self._entries += 1
-        if entry["op"] not in ("claim", "ask_stack", "notify") and (
+        if entry["op"] not in ("claim", "ask_stack", "notify", "files") and (
             entry["op"] != "end" or entry["state"] not in ("complete", "pruned")
         ):
             self.events.append(entry)
@@ -127,6 +124,8 @@ class State:
             case "keep":
                 self.versions.join(entry["versions"])
                 self._recount()
+            case "files":
+                self.files.used((entry["trial"], entry["attempt"]), entry["files"])
             case "redo":
                 self._redo(entry)
             case "set_aside":
@@ -160,7 +159,7 @@ class State:
             case "note":
                 self._note(driver, fact)
             case "used":
-                self._used(fact, fact["files"])
+                self.files.used((fact["trial"], fact["attempt"]), written_in_format_2(fact["files"]))
             case "loaded":
                 self.versions[fact["code"]].files = fact["files"] | self.versions[fact["code"]].files
             case "study_attr":
@@ -255,21 +254,13 @@ class State:
             self._more_work()
 
     def _redo(self, entry: entries.Redo) -> None:
-        self.outputs = list(dict.fromkeys(self.outputs + entry["outputs"]))
-        self.redone.update(entry["trials"])
+        self.files.decided(entry, self.definition.objective.snapshot)
         for trial in (self.trials[number] for number in entry["trials"]):
             trial.fresh_from, trial.error, trial.failures = len(trial.attempts), None, 0
             if trial.state != "running" and not trial.must_stop:
                 self._move(trial, "waiting")
                 self._more_work()
         self._recount()
-
-    def _used(self, about: About, files: list[list[str]]) -> None:
-        for kind, path, digest in files:
-            file = self.shared.setdefault(path, SharedFile())
-            file.add((about["trial"], about["attempt"]), kind, digest)
-            if file.readers and len(file.writers) + len(file.mixers) > 1:
-                self.contested.add(path)
 
     def _enqueue(self, entry: entries.Enqueue) -> None:
         trial = self._add(entry["params"])
@@ -364,7 +355,8 @@ class State:
     def _end(self, entry: entries.End) -> None:
         trial = self.trials[entry["trial"]]
         attempt = trial.attempts[entry["attempt"]]
-        self._used(entry, entry.get("used", []))
+        self.files.used((entry["trial"], entry["attempt"]), entry.get("files", {}))
+        self.files.probed(entry["trial"], entry.get("probed", []))
         self.restarts += [entry] * (
             entry["cause"] in ("damaged", "miscounted") and entry["state"] == "waiting"
         )
@@ -431,8 +423,10 @@ class State:
         self.changed.add(fact["trial"])
 
     def inputs(self, files: dict[str, str]) -> dict[str, str]:
-        """Those that no trial has changed."""
-        return {k: v for k, v in files.items() if k not in self.shared or not self.shared[k].is_changed}
+        """Those that trials do not make or change."""
+        return (
+            {key: each for key, each in files.items() if not self.files.is_made(key)} if self.files else files
+        )
 
     def is_news(self, error: str | None) -> bool:
         """Whether the user has yet to be notified that it has finished, or failed with this error."""

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import dataclasses
 import functools
 import gc
 import itertools
@@ -24,7 +25,9 @@ from jupysweep.record.folder import Folder, publish
 from jupysweep.record.layout import PACK
 from jupysweep.record.logs import LogReader, LogWriter
 from jupysweep.record.state import State
-from jupysweep.spec.objective import Objective, located
+from jupysweep.record.upgrade import upgraded
+from jupysweep.spec.definition import Definition
+from jupysweep.spec.objective import located
 
 CROWD = 6  # Drivers, past which the latest files are copied into one too. Else each would open them all.
 
@@ -123,10 +126,7 @@ class Store:
             stamped[0]["logged"] = [self._writer, self.log.synced]
         data = json.dumps(stamped).encode()
         if not self._writer and (mirror := self.folder.find_mirror()):
-            new = next(
-                (each["set"]["objective"] for each in stamped if "objective" in each.get("set", ())), None
-            )
-            is_won = mirror.append(self._next, data, new and located(Objective(**new), str(self.folder.path)))
+            is_won = mirror.append(self._next, data, self._with_new_code(stamped))
             self.refresh()
             return is_won
         if not publish(self._entry_path(), data):
@@ -194,6 +194,14 @@ class Store:
         self._fold_file(data)
         return True
 
+    def _with_new_code(self, entries: list[Any]) -> Definition | None:
+        """The definition after these entries, if they change the code or what a copy of the project links to."""
+        changes = {key: value for entry in entries for key, value in entry.get("set", {}).items()}
+        if not changes.keys() & {"objective", "shared"}:
+            return None
+        definition = Definition.from_json(self.state.settings | changes)
+        return dataclasses.replace(definition, objective=located(definition.objective, str(self.folder.path)))
+
     def _fold_file(self, data: bytes) -> None:
         try:
             entries = json.loads(data)
@@ -207,7 +215,7 @@ class Store:
         if self._next % PACK == 0:
             self._unpacked = []
         self._unpacked.append(data)
-        self._fold(entries)
+        self._fold(list(map(upgraded, entries)))
 
     def _fold(self, entries: list[Entry]) -> None:
         for entry in entries:

@@ -5,7 +5,7 @@ import os
 import shutil
 from pathlib import Path
 
-from jupysweep.record import budget, candidates
+from jupysweep.record import budget, candidates, layout
 from jupysweep.record.folder import Folder
 from jupysweep.record.state import State
 from jupysweep.record.trials import FINAL, TrialRecord
@@ -61,7 +61,8 @@ def clean(folder: Folder, state: State, keep_top: int, front: list[TrialRecord],
     """Returns the bytes freed. `front` has the best trials by several objectives."""
     needed, freed, root = _needed(state, keep_top, front), 0, folder.path.resolve()
     for number in (trial.number for trial in state.trials if trial.number not in needed):
-        for path in (folder.checkpoints(number), *[folder.trial_dir(number)] * files):
+        own = [folder.trial_dir(number), folder.path / layout.own_folder(number)] if files else []
+        for path in (folder.checkpoints(number), *own):
             if path.is_dir() and not path.is_symlink() and path.resolve().is_relative_to(root):
                 freed += size_of(path)
                 shutil.rmtree(path)

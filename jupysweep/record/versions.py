@@ -4,6 +4,7 @@ import hashlib
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 
+from jupysweep.spec.code.digests import differ
 from jupysweep.spec.objective import Objective
 from jupysweep.spec.values import canonical
 
@@ -43,4 +44,4 @@ def version_name(*what: object) -> str:
 
 def differing(one: Mapping[str, str], other: Mapping[str, str]) -> list[str]:
     """The names that both have, with different values."""
-    return [name for name, value in one.items() if other.get(name, value) != value]
+    return [name for name, value in one.items() if differ(value, other.get(name, value))]

@@ -14,6 +14,7 @@ from typing import Any
 from jupysweep.errors import BadInput, NewerFormat, brief, did_you_mean, require, warn
 from jupysweep.spec import command, objects, where
 from jupysweep.spec.code import inspection
+from jupysweep.spec.code.paths import is_among
 from jupysweep.spec.objective import Objective, read_objective
 from jupysweep.spec.params import Choice
 from jupysweep.spec.policies import PBT, Rungs
@@ -81,7 +82,10 @@ class Definition:
     trial_timeout: float | None
     target: float | None
     objects: Json = dataclasses.field(default_factory=dict)  # See `spec.objects`.
-    outputs: list[str] = dataclasses.field(default_factory=list)
+    outputs: list[str] = dataclasses.field(
+        default_factory=list
+    )  # From the working directory, as is `shared`.
+    shared: list[str] = dataclasses.field(default_factory=list)
     entropy: int | None = None  # From the generators of whoever first made it, if they were seeded.
     unsized: bool = False  # No `resources` were given.
     score: str = "last"
@@ -107,6 +111,11 @@ class Definition:
             "resources": Resources(**data["resources"]),
         }
         return cls(**data | parts)
+
+    def keys_of(self, paths: list[str]) -> list[str]:
+        """Turn paths from the working directory into keys, which start at the project's root or are absolute."""
+        cwd, top = self.objective.cwd, self.objective.top
+        return [each if os.path.isabs(each) else os.path.relpath(f"{cwd}/{each}", top) for each in paths]
 
     @property
     def metrics(self) -> list[str]:
@@ -259,7 +268,7 @@ def read_definition(objective: Any, **given: Any) -> tuple[Json, dict[str, bytes
         "where": where.describe(condition := settings.pop("where"), pickles),
         "note": read_note(settings.pop("note")),
         "notify": _notify(settings.pop("notify"), pickles),
-        "outputs": _outputs(settings.pop("outputs"), described.cwd),
+        **_paths(settings.pop("outputs"), settings.pop("shared"), described),
         **read_settings(settings),
     }
     data |= _settled(data, is_optuna or (space.size or 2) < 2)
@@ -369,15 +378,38 @@ def essence(value: Any) -> Any:
     return value["version"] if "version" in value else {key: essence(item) for key, item in value.items()}
 
 
-def _outputs(given: Any, cwd: str) -> list[str]:
-    listed = [] if given is None else list(given)[:1001] if isinstance(given, list | tuple | set) else [given]
-    paths = [os.path.relpath(os.path.join(cwd, path_text(each, "each of outputs")), cwd) for each in listed]
-    for path in paths:
-        if path == "." or path.partition("/")[0] == ".." or len(paths) > 1000 or "*" in path:
+def _paths(outputs: Any, shared: Any, objective: Objective) -> Json:
+    found = {
+        "outputs": _named_paths("outputs", outputs, objective),
+        "shared": _named_paths("shared", shared, objective),
+    }
+    for path in found["outputs"]:
+        if os.path.isabs(path):
             raise BadInput(
-                f'outputs takes up to 1,000 files or folders under {cwd}, such as ["model.pt", "checkpoints"], '
-                f"with no wildcard; not {path!r}."
+                f"outputs takes paths in the project, or beside it such as ../models, and not {path!r}. Have the trial "
+                "write that under js.current().dir, which is ${trial_dir} in a command."
             )
+        for other in (each for each in found["shared"] if is_among(path, [each])):
+            raise BadInput(
+                f"{path!r} is in outputs, and {other!r} in shared. Trials cannot both share it and have their own."
+            )
+    return found
+
+
+def _named_paths(argument: str, given: Any, objective: Objective) -> list[str]:
+    """From the working directory. An absolute path that is outside the project stays as it is."""
+    listed = [] if given is None else list(given)[:1001] if isinstance(given, list | tuple | set) else [given]
+    paths = []
+    for text in (os.path.expanduser(path_text(each, f"each of {argument}")) for each in listed):
+        whole = os.path.normpath(os.path.join(objective.cwd, text))
+        is_far = os.path.relpath(whole, objective.top).startswith("../../../")
+        is_outside = is_far or (os.path.isabs(text) and objective.key(whole) == whole)
+        if f"{objective.cwd}/".startswith(f"{whole.rstrip('/')}/") or len(listed) > 1000 or "*" in text:
+            raise BadInput(
+                f'{argument} takes up to 1,000 files or folders, such as ["model.pt", "checkpoints"], with no wildcard '
+                f"and without the working directory itself; not {text!r}."
+            )
+        paths.append(whole if is_outside else os.path.relpath(whole, objective.cwd))
     return sorted(set(paths))
 
 

@@ -41,11 +41,15 @@ class Objective:
     git: Json | None = None
     parts: dict[str, str] | None = None  # Its code and data by name, hashed. None in format 1.
     sources: dict[str, str] = field(default_factory=dict)  # The files that it is known to load, hashed.
-    guarded: dict[str, str] = field(default_factory=dict)  # Those that a program other than Python reads.
-    rewritten: list[str] = field(default_factory=list)  # Those that its shell script writes and reads.
+    named: list[str] = field(
+        default_factory=list
+    )  # The other files that its command or its shell scripts name.
+    mentioned: list[str] | None = None  # The frozen configs whose names are in its code.
     import_path: list[str] = field(default_factory=list)
     imports: list[str] = field(default_factory=list)  # Slow libraries that its body imports.
     modules: list[str] = field(default_factory=list)  # All that it imports.
+    imported: list[str] = field(default_factory=list)  # The names in its own `import` statements.
+    mentions: list[str] = field(default_factory=list)  # Its texts that may be the names of code or configs.
     packages: list[str] = field(default_factory=list)  # The installed ones that it needs.
     # The top modules that its code may import, at any depth.
     libraries: list[str] = field(default_factory=list)

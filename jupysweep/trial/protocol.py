@@ -8,7 +8,6 @@ from typing import Any, Literal, NotRequired, TypedDict
 from jupysweep.spec.values import Json
 
 Entry = list[int] | str | None  # A file's size, time in ns and mode; a link's target; or a folder.
-MAX_LISTED = 100_000  # Names of one folder that are compared with those at home.
 PROJECT = "project"  # In a `FileRequest`, where the project's own files seem to lie.
 
 # Of a metric. The first that gives a name has it.
@@ -26,15 +25,16 @@ class Code(TypedDict):
     version: str
     root: str
     cwd: str
-    home: NotRequired[str | None]  # The root on the driver's machine, where this is a copy.
-    # Other names of the sweep's folder, each with where it is here.
-    moves: NotRequired[list[tuple[str, str]]]
+    home: str | None  # The root on the user's machine, if `root` is a host's copy.
+    aliases: list[str]  # Other names that trials know the sweep's folder by.
     import_path: list[str]
     imports: list[str]
     variables: dict[str, str]
     defaults: dict[str, str]  # Variables for a node that lacks them.
-    outputs: list[str]  # From the root.
-    named: int  # How many of those, from the first, the user has named.
+    shared: list[str]  # The keys of the paths that the user has named as shared.
+    packages: list[str]
+    has_modules: bool  # Whether loading the objective imports any of the project's own.
+    is_for_own: bool  # Whether the trials run in folders of their own. The runner decides that.
     seed: int  # For what its modules draw as they are imported.
     is_seeded: bool  # By the user, so a trial's ranks draw alike, as those of a seeded script do.
 
@@ -61,8 +61,58 @@ class Script(TypedDict):
     optional: list[str]  # The parameters that some trials lack.
     unpassed: list[str]  # Those that the script must read for itself.
     needs_metric: bool
-    guarded: dict[str, str]
-    rewritten: list[str]
+    named: list[str]  # The keys of the files, other than Python's, that it or its shell scripts name.
+
+
+class FileRules(TypedDict):
+    """Where an attempt runs, and what the driver knows of the project's files. Paths are keys from the root.
+
+    A "probe" is an own folder that only shows who writes the `suspects`. If that is not the trial, whatever it makes
+    goes to the project.
+    """
+
+    folder: Literal["project", "own", "probe"]
+    outputs: list[str]
+    hidden: list[str]  # Files that other trials left in the project. An own folder lacks them.
+    originals: dict[str, bool]  # Those that the project had before, each with whether trials read it so.
+    copied: list[str]  # Files that an own folder has copies of, as they are now.
+    suspects: list[str]
+    shared: list[str]  # Files that trials append to, or use as databases.
+    made: list[str]
+    watched: list[str]  # Files that have changed with no writer seen.
+    made_before: dict[str, str]  # See `OwnFolder.names`.
+    resumes: bool
+    is_as_frozen: bool  # An own folder lacks the code and configs that the project has gained.
+    is_first: bool  # No trial has completed yet.
+    is_last: bool  # No trial is left to start.
+    is_quiet: bool  # No trial has changed a file.
+    compares_files: bool  # It gives the digests of large files that it builds.
+
+
+class FileUse(TypedDict, total=False):
+    """All that one attempt has done with one file so far. These names are on disk."""
+
+    wrote: int  # It was seen to replace the file: once, or 2 for more often.
+    unseen: list[
+        int
+    ]  # The file changed with no writer seen: its time before, which is 0 if it was absent, and after.
+    replaced: int  # How many of those changes did more than append.
+    age_s: int  # How long the attempt had run by then.
+    keeps: bool  # The file as it was before is kept anyway: it is frozen, or in a host's copy.
+    late: bool  # After the attempt's first report.
+    new: bool  # The file was not there.
+    gone: bool  # The file was not there at the end.
+    own: bool  # In the attempt's own folder.
+    escaped: bool  # In the project, although the attempt had its own folder.
+    clash: bool  # Another sweep has written it too.
+    host: str  # Whose file it is, if each host has its own.
+    shared: bool  # It was appended to, used as a database, or is named as shared.
+    folder: bool  # The attempt made this folder.
+    many: bool  # The path is a pattern, and the attempt wrote many such files.
+    read: Literal["first", "own"]  # Before it had written the file, or only after.
+    torn: bool  # The file changed after the attempt had read it.
+    edited: bool  # It is frozen, and the attempt read a file that differs.
+    built: str  # The digest of a large file that it made in its own folder.
 
 
 class Paths(TypedDict):
@@ -71,6 +121,7 @@ class Paths(TypedDict):
     root: str
     marker: str
     dir: str
+    own: str  # Its own folder, while it runs in one.
     checkpoints: str
     outputs: list[str]  # For each of this node's ranks.
     restore: str | None
@@ -110,6 +161,7 @@ class Order(TypedDict):
     code: Code
     call: Call
     script: Script | None
+    files: FileRules
     paths: Paths
     gang: Gang
     history: History
@@ -155,8 +207,7 @@ class Outcome(TypedDict):
     mistake: NotRequired[bool]
     usage: NotRequired[Json]  # See `node.usage`.
     spoiled: NotRequired[bool]  # Nothing that it has reported stands.
-    # What it never found in a copy of the project, and what it listed.
-    missed: NotRequired[dict[str, list[str]]]
+    missed: NotRequired[list[str]]  # Paths above a host's copy of the project that it looked for in vain.
     printed: NotRequired[list[str]]  # Some names in its output, if that was all there was to go by.
 
 
@@ -237,10 +288,10 @@ class Stack(TypedDict):
 
 
 class Used(TypedDict):
-    """What its processes have used since the last such message. See `record.facts.Used`, `Loaded` and `Versions`."""
+    """What its processes have used since the last such message. See `record.entries.Files`, and `facts.Loaded`."""
 
     op: Literal["used"]
-    files: list[list[str]]
+    files: dict[str, FileUse]
     loaded: dict[str, str]
     packages: dict[str, str]
 
@@ -256,14 +307,13 @@ class Meet(TypedDict):
 class FileRequest(TypedDict):
     """From a node that does not see the folder. See `driver.file_transfer`."""
 
-    op: Literal["prepare", "list", "read", "write", "put", "remove", "commit", "which", "left"]
+    op: Literal["prepare", "list", "read", "write", "put", "remove", "commit", "which", "unsent", "left"]
     path: str
     entry: NotRequired[Entry]
     offset: NotRequired[int]
     data: NotRequired[bytes]
     last: NotRequired[bool]
     source: NotRequired[str | None]
-    seen: NotRequired[dict[str, list[str]]]
     names: NotRequired[list[str]]
 
 
@@ -389,6 +439,7 @@ class Fork(TypedDict):
     context: Context
     environment: dict[str, str]
     command: list[str] | None
+    cwd: str | None  # In its own folder.
 
 
 class Kill(TypedDict):

@@ -12,7 +12,7 @@ _CAUSES = {
     "stopped": "it was stopped by hand",
     "interrupted": "its driver was stopped",
     "moved": "it left at a checkpoint, since its job was near its walltime",
-    "redone": "it may have read another trial's file",
+    "redone": "it used a file that trials cannot share, or that was edited",
 }
 _STEERING = {
     "pause": "Paused.",
@@ -58,6 +58,8 @@ def sentence(entry: Entry) -> str:
             return "Parameters were enqueued."
         case "stop_trial":
             return f"Trial {entry['trial']} was told to stop."
+        case "redo" if not entry["trials"]:
+            return "Trials run in folders of their own."
         case "retry" | "redo":
             return f"{plural(len(entry['trials']), 'trial')} to run again."
         case "set_aside":

@@ -16,6 +16,7 @@ from jupysweep.record.hardware import device_text
 from jupysweep.record.state import State
 from jupysweep.record.trials import FINAL, TrialRecord
 from jupysweep.spec.values import ESCAPE_CODE, Json, duration_text, plural
+from jupysweep.views import file_notices
 from jupysweep.views.statistics import Estimate, spread_text
 
 TABS = {"timeline": "Cluster", "slices": "Parameters"}  # The plots whose tabs have other names.
@@ -252,12 +253,7 @@ class Summary:
                 f"The pruner has nothing to judge: trials give {state.goal.name!r} only at their end. Report it as "
                 f"they go, or make one of their reports the objective: {others}."
             )
-        if state.outputs:
-            again = f" {plural(len(state.redone), 'trial')} that may have read another's started again."
-            problems.append(
-                f"Trials wrote and read {', '.join(state.outputs[:3])}{'…' * (len(state.outputs) > 3)}, so each now "
-                f"has its own, in its folder.{again * bool(state.redone)} Name such files in outputs= to save that."
-            )
+        problems += file_notices.notices(state, is_over=self.status == "finished")
         for trial in (state.trials[number] for number in sorted(state.running)[:3]):
             age_s = folder.silent_s(trial.number, len(trial.attempts) - 1)
             if trial.owner in self.live and age_s > QUIET_S:

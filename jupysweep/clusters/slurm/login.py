@@ -66,7 +66,7 @@ def submit(store: Store, place: Slurm) -> None:
     mirror = mirror or _send_away(store, place)
     mirror.move_to(place)
     mirror.save()
-    mirror.send_project(objective)
+    mirror.send_project(definition)
     call(store, "launch", place=_as_seen_there(place))
 
 

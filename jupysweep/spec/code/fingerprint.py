@@ -17,7 +17,7 @@ from pathlib import PurePath
 from typing import Any
 
 from jupysweep.spec.code.project import root_of
-from jupysweep.trial.site.kinds import is_installed
+from jupysweep.trial.site.installed import is_installed
 from jupysweep.trial.site.seeds import is_unseeded
 
 _TORCH = ("lightning", "pytorch_lightning", "torch")
@@ -54,6 +54,8 @@ class Fingerprint:
         packages: Those that are installed, and that it has imported.
         source_files: The user's own modules that it needs, which its pickle names and does not hold.
         slow_imports: The slow libraries that its functions import as they run, which a template can load.
+        imported: The names in its `import` statements.
+        texts: The text constants in its code.
         names: Those in the code that its pickle holds, with its texts.
         copies_environment: Whether it holds a copy of `os.environ`.
     """
@@ -73,7 +75,7 @@ class Fingerprint:
         self.parts = {label: _hash(*sorted(digests)).hex()[:12] for label, digests in named.items()}
         self.version = _hash(repr(sorted(self.parts.items())).encode()).hex()[:12]
         modules = self._modules.values()
-        installed = (each for each in modules if "-packages/" in (vars(each).get("__file__") or ""))
+        installed = (each for each in modules if _is_library(each))
         self.packages = sorted({each.__name__.partition(".")[0] for each in installed})
         self.source_files = [
             file for each in modules if each.__name__ != "__main__" and (file := own_file(each))
@@ -89,6 +91,11 @@ class Fingerprint:
             if step.opname == "IMPORT_NAME"
         ]
         self.modules = sorted({n.partition(".")[0] for n in [*imports, *(each.__name__ for each in modules)]})
+        steps = (step for code in codes for step in dis.get_instructions(code))
+        self.imported = sorted(
+            {step.argval for step in steps if step.opname in ("IMPORT_NAME", "IMPORT_FROM")}
+        )
+        self.texts = {text for code in codes for text in texts_in(code)}
         self.slow_imports = _slow_imports(codes, imports, self.packages)
 
     def _digest(self, thing: Any) -> bytes:
@@ -275,6 +282,14 @@ def travels_by_value(code: Any) -> bool:
             getattr, code.__qualname__.split("."), sys.modules[code.__module__]
         ) is not code and (not isinstance(code, type) or code.__module__ != "builtins")
     return bool(code.__module__ != "builtins")
+
+
+def _is_library(module: types.ModuleType) -> bool:
+    top = module.__name__.partition(".")[0]
+    return is_installed(vars(module).get("__file__") or "") and top not in (
+        *sys.stdlib_module_names,
+        "jupysweep",
+    )
 
 
 def own_file(module: Any) -> str | None:

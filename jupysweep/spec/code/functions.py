@@ -9,10 +9,11 @@ from jupysweep.errors import BadInput, warn
 from jupysweep.spec.code import settings, statements, variables
 from jupysweep.spec.code.fingerprint import Fingerprint
 from jupysweep.spec.code.pickles import pickled
-from jupysweep.spec.code.project import own_import_path
+from jupysweep.spec.code.project import KINDS, own_import_path
 from jupysweep.spec.space import Space
 from jupysweep.spec.values import Json, pickle_name
 
+_PATH = re.compile(r"[\w./-]{1,200}")
 _READS_ARGUMENTS = r"\b(?:argv|parse_args|parse_known_args)\b"
 
 
@@ -60,6 +61,10 @@ def packed(function: Callable[..., Any], name: str, space: Space) -> tuple[Json,
         "imports": fingerprint.slow_imports,
         "modules": fingerprint.modules,
         "packages": fingerprint.packages,
+        "imported": fingerprint.imported,
+        "mentions": sorted(
+            text for text in fingerprint.texts if text.endswith(KINDS) and _PATH.fullmatch(text)
+        ),
     }, {pickle_name(each): each for each in (code, made_pickle)}
 
 

@@ -13,6 +13,8 @@ from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any
 
+from jupysweep.trial.site.installed import is_installed
+
 MAX_FOLLOWED = 500  # Functions, or files.
 
 
@@ -43,7 +45,7 @@ def names_used(function: Any) -> set[str]:
         seen.add(id(item))
         if isinstance(item, types.FunctionType):
             pending += filter(None, [vars(item).get("__wrapped__")])
-            if "-packages/" in item.__code__.co_filename and item is not function:
+            if is_installed(item.__code__.co_filename) and item is not function:
                 continue
             own = _names_in(item.__code__)
             names |= own
@@ -114,7 +116,7 @@ def may_read_params(script: str) -> bool:
             spec = importlib.machinery.PathFinder.find_spec(name, [str(Path(script).parent), *sys.path])
             if spec is None:
                 return True
-            if "-packages/" not in (spec.origin or ""):
+            if not is_installed(spec.origin or ""):
                 folders = spec.submodule_search_locations or ()
                 pending += [each for f in folders for each in Path(f).rglob("*.py")] or [
                     Path(spec.origin or "")

@@ -10,7 +10,7 @@ import pickle
 import sys
 import threading
 import types
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from pathlib import Path
 from typing import IO, Any
 
@@ -169,13 +169,19 @@ def _blame(thing: Any, over_bytes: int | None) -> str:
     return f" because it uses {', which uses '.join(chain)} (a {type(thing).__name__})" if chain else ""
 
 
-def load_code(stream: IO[bytes]) -> Any:
-    """What `pickled` gave. What a notebook defined goes into `__main__`, where pickle looks for it."""
+def load_code(stream: IO[bytes], visit: Callable[[Any], None] | None = None) -> Any:
+    """What `pickled` gave. What a notebook defined goes into `__main__`, where pickle looks for it.
+
+    Args:
+        visit: Called with each container and object that the pickle has made.
+    """
     unpickler = Unpickler(stream)
     thing = unpickler.load()
     sources = stream.read()  # A sampler or a pruner has none.
     for name, lines in pickle.loads(sources).items() if sources else ():
         linecache.cache[name] = (0, None, lines, name)
+    for each in unpickler.memo.copy().values() if visit else ():
+        visit(each)  # type: ignore[misc]
     main = vars(sys.modules["__main__"])
     for each in unpickler.memo.copy().values():
         if isinstance(each, types.FunctionType | type) and each.__module__ == "__main__":

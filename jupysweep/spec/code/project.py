@@ -10,14 +10,29 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from jupysweep.spec.values import Json
-from jupysweep.trial.site.kinds import CONFIGS, MAYBE_DATA, SETTINGS, is_installed
+from jupysweep.trial.site.installed import is_installed
 
+SETTINGS = (
+    ".yaml",
+    ".yml",
+    ".toml",
+    ".ini",
+    ".cfg",
+    ".conf",
+    ".gin",
+    ".jsonnet",
+    ".libsonnet",
+    ".j2",
+    ".jinja",
+)
+MAYBE_DATA = (".json", ".txt")
+CONFIGS = SETTINGS + MAYBE_DATA
 SHELL = (".sh", ".bash", ".sbatch", ".slurm")
 KINDS = (".py", *SHELL, *CONFIGS)
 
 _BARREN = 2000  # Entries with no code among them, after which a folder is taken for data.
 _MANY = 200  # JSON and text files in one folder, past which they are data.
-_SKIPPED = re.compile(r"\..*|__pycache__|node_modules|.*-packages|.*\.egg-info|wandb|mlruns|lightning_logs")
+_SKIPPED = re.compile(r"\..*|__pycache__|node_modules|.*\.egg-info|wandb|mlruns|lightning_logs")
 _RESULTS = re.compile(r"(?i)data|datasets?|outputs?|multirun|runs|logs?|results?|checkpoints?")
 _LINKED = re.compile(r"(?i)co?nf|cfg|settings|params|prompts")
 _NOT_OURS = {"sweep.json", "pyvenv.cfg", "conda-meta"}
@@ -87,7 +102,7 @@ class Walk:
             return 0
         self._seen.add(folder)
         names, inner = self._list(folder, is_top)
-        if not is_top and _NOT_OURS.intersection(names + inner):
+        if not is_top and (_NOT_OURS.intersection(names + inner) or is_installed(f"{folder}/")):
             return 0
         has_code = is_top or any(name.endswith(".py") for name in names)
         barren, before = 0 if has_code else len(names) + len(inner), (len(self.files), len(self.whole))

@@ -2,6 +2,7 @@
 
 import collections
 import contextlib
+import functools
 import glob
 import itertools
 import os
@@ -10,15 +11,16 @@ import stat
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
-from pathspec import GitIgnoreSpec
-
 from jupysweep.errors import BadInput
-from jupysweep.spec.code.project import git
+from jupysweep.spec.code.ignored import Rules, ignored_by_git, is_ignored_by, outer_rules, rules_of
+from jupysweep.spec.code.paths import is_among
+from jupysweep.spec.code.project import CONFIGS
 from jupysweep.spec.code.snapshot import has_secret, is_credential
-from jupysweep.trial.site.kinds import CONFIGS
+from jupysweep.spec.objective import Objective
+from jupysweep.trial.site.frozen import Manifest
 
 MAX_FILES, MAX_BYTES = 100_000, 10 << 30  # What is included may be any size.
-MAX_LEFT_OUT = 20_000
+MAX_LEFT_OUT = 2000
 _NEVER = (".git", "__pycache__", ".ipynb_checkpoints")
 _NOT_OURS = ("pyvenv.cfg", "conda-meta", "ledger/0.json")
 _PRIVATE = re.compile(
@@ -27,26 +29,6 @@ _PRIVATE = re.compile(
 _PLURAL = re.compile(r"(?i).+[._-](tokens|keys)[._-].*|(tokens?|keys?)[_-].*")  # Such as a tokenizer has.
 
 Listing = dict[str, list[int] | str | None]
-_Rules = list[tuple[Path, GitIgnoreSpec]]  # The nearest first.
-
-
-def _rules(folder: Path) -> _Rules:
-    if not (folder / ".gitignore").is_file():
-        return []
-    text = (folder / ".gitignore").read_text(encoding="utf-8-sig", errors="surrogateescape")
-    return [(folder, GitIgnoreSpec.from_lines(text.splitlines()))]
-
-
-def _outer_rules(root: Path) -> _Rules:
-    """Those of the repository around `root`; none if they ignore `root` itself, which is wanted."""
-    top = next((each for each in (root, *root.parents) if (each / ".git").exists()), root)
-    rules = [rule for parent in root.parents if parent.is_relative_to(top) for rule in _rules(parent)]
-    return [] if _is_ignored(root, True, rules) else rules
-
-
-def _is_ignored(path: Path, is_folder: bool, rules: _Rules) -> bool:
-    verdicts = (spec.check_file(f"{path.relative_to(base)}{'/' * is_folder}").include for base, spec in rules)
-    return next((each for each in verdicts if each is not None), False)
 
 
 def _holds_secret(path: Path) -> bool:
@@ -60,12 +42,12 @@ def _holds_secret(path: Path) -> bool:
 
 
 def _walk(
-    folder: Path, is_ignored: Callable[[Path], bool] | None, rules: _Rules
+    folder: Path, is_ignored: Callable[[Path], bool] | None, rules: Rules
 ) -> Iterator[tuple[Path, bool]]:
     """Each path, and whether it goes as a link. In a repository, git says what it ignores."""
-    names = git(str(folder), "ls-files", "-z", "--others", "--ignored", "--exclude-standard", "--directory")
+    names = ignored_by_git(str(folder))
     is_ignored = is_ignored if names is None else {folder / name for name in names}.__contains__
-    rules = _rules(folder) + rules
+    rules = rules_of(folder) + rules
     for path in sorted(folder.iterdir()):
         is_folder = path.is_dir() and not path.is_symlink()
         if (
@@ -74,7 +56,7 @@ def _walk(
             or any(os.path.exists(path / each) for each in _NOT_OURS)
         ):
             continue
-        if is_ignored(path) if is_ignored else _is_ignored(path, is_folder, rules):
+        if is_ignored(path) if is_ignored else is_ignored_by(path, is_folder, rules):
             near = [path, *(itertools.islice(path.iterdir(), 200) if is_folder else ())]
             leads_out = (
                 each for each in near if each.is_symlink() and not each.resolve().is_relative_to(folder)
@@ -97,7 +79,8 @@ def _link(path: Path, root: str) -> str:
     return os.path.relpath(target, path.parent) if f"{target}/".startswith(f"{root}/") else target
 
 
-def included(root: str, cwd: str, patterns: Sequence[str]) -> Iterator[Path]:
+def named_by(root: str, cwd: str, patterns: Sequence[str]) -> Iterator[Path]:
+    """The files and folders that `include` names."""
     for pattern in patterns:
         places = (os.path.join(each, os.path.expanduser(pattern)) for each in (cwd, root))
         found = next(
@@ -108,11 +91,13 @@ def included(root: str, cwd: str, patterns: Sequence[str]) -> Iterator[Path]:
             raise BadInput(
                 f"include names {pattern!r}, which is not in the project {root}. Link to it from there."
             )
-        for path in paths:
-            inner = (
-                Path(folder, name) for folder, _, names in os.walk(path, followlinks=True) for name in names
-            )
-            yield from filter(Path.is_file, (path, *inner))
+        yield from paths
+
+
+def _included(root: str, cwd: str, patterns: Sequence[str]) -> Iterator[Path]:
+    for path in named_by(root, cwd, patterns):
+        inner = (Path(folder, name) for folder, _, names in os.walk(path, followlinks=True) for name in names)
+        yield from filter(Path.is_file, (path, *inner))
 
 
 def listing(root: str, include: Sequence[str] = (), cwd: str | None = None) -> Listing:
@@ -120,7 +105,7 @@ def listing(root: str, include: Sequence[str] = (), cwd: str | None = None) -> L
     found: Listing = {}
     total = 0
     try:
-        for path, is_link in _walk(Path(root), None, _outer_rules(Path(root))):
+        for path, is_link in _walk(Path(root), None, outer_rules(Path(root))):
             name = str(path.relative_to(root))
             if is_link or path.is_file():
                 found[name] = _link(path, root) if is_link else _file(path)
@@ -130,7 +115,7 @@ def listing(root: str, include: Sequence[str] = (), cwd: str | None = None) -> L
                     f"{root} is copied to each host, and has over {MAX_FILES:,} files or {MAX_BYTES >> 30} GB, "
                     f"counting {name}. List the data in .gitignore."
                 )
-        for path in included(root, cwd or root, include):
+        for path in _included(root, cwd or root, include):
             for parent in path.relative_to(root).parents:
                 found.pop(str(parent), None)  # A link to what is sent itself.
             found[str(path.relative_to(root))] = _file(path)
@@ -139,16 +124,56 @@ def listing(root: str, include: Sequence[str] = (), cwd: str | None = None) -> L
     return found
 
 
-def left_out(root: str, sent: Listing) -> list[str]:
-    """The paths that are not sent, those nearest the root first, so that a trial that misses one is told why."""
+def left_out(root: str, sent: Listing, is_named: Callable[[str], bool]) -> list[str]:
+    """The paths that are not sent, those nearest the root first. A folder's ends in a slash.
+
+    Even the name of a hidden file or of a credential stays here, unless the objective's code `is_named` it.
+    """
     folders = {str(parent) for name in sent for parent in Path(name).parents}
     found: list[str] = []
     pending = collections.deque([Path(root)])
     while pending and len(found) < MAX_LEFT_OUT:
         with contextlib.suppress(OSError):
             for path in itertools.islice(pending.popleft().iterdir(), MAX_LEFT_OUT // 10):
-                name = str(path.relative_to(root))
-                if path.name not in _NEVER and not any(os.path.exists(path / each) for each in _NOT_OURS):
-                    found += [name] * (name not in sent and name not in folders)
-                    pending += [path] * (path.is_dir() and not path.is_symlink())
+                name, is_folder = str(path.relative_to(root)), path.is_dir() and not path.is_symlink()
+                if (
+                    name in sent
+                    or path.name in _NEVER
+                    or any(os.path.exists(path / each) for each in _NOT_OURS)
+                ):
+                    continue
+                if (
+                    name not in folders
+                    and (path.name[0] == "." or is_credential(name))
+                    and not is_named(path.name)
+                ):
+                    continue
+                if name not in folders:
+                    found.append(f"{name}/" if is_folder else name)
+                if is_folder:
+                    pending.append(path)
     return found
+
+
+def unsent_of(objective: Objective, code: Path, sent: Listing) -> list[str]:
+    """What a host's copy has stand-ins for. `code` is the sweep's folder of that name."""
+    manifest = Manifest(objective.top, objective.snapshot and str(code / objective.snapshot))
+
+    @functools.cache
+    def texts() -> bytes:
+        parts = [manifest.read(path) for path in manifest.files() if manifest.key(path) in objective.sources]
+        parts += [(code / objective.file).read_bytes()] if objective.file else []
+        words = [
+            *(objective.command or ()),
+            *objective.named,
+            *[".env" for each in objective.libraries if each == "dotenv"],
+        ]
+        return b" ".join([*parts, *map(os.fsencode, words)])
+
+    def is_named(name: str) -> bool:
+        return bool(re.search(rb"(?<!\w)%b(?![A-Za-z])" % re.escape(os.fsencode(name)), texts()))
+
+    sweeps = objective.key(str(code.parents[1]))
+    return [
+        name for name in left_out(objective.top, sent, is_named) if not is_among(name.rstrip("/"), [sweeps])
+    ]

@@ -1,6 +1,5 @@
 """A project's code and configs as they are now, to be frozen in a sweep's folder."""
 
-import collections
 import contextlib
 import dataclasses
 import hashlib
@@ -14,18 +13,19 @@ from typing import Any
 
 from jupysweep.errors import BadInput
 from jupysweep.spec.code import project, variables
+from jupysweep.spec.code.ignored import ignored_among
 from jupysweep.spec.code.meaning import meaning
+from jupysweep.spec.code.reach import Reach
 from jupysweep.spec.objective import Objective
 from jupysweep.spec.values import Json
-from jupysweep.trial.site import kinds
-from jupysweep.trial.site.digests import of_file
-from jupysweep.trial.site.frozen import FOLDER, LEFT_OUT, WATCHED
+from jupysweep.trial.site import installed
+from jupysweep.trial.site.frozen import FOLDER, LEFT_OUT
+from jupysweep.trial.site.workplace import SYSTEM
 
 MAX_FILES, MAX_BYTES = 50_000, 200 << 20
 MAX_CONFIG_BYTES, MAX_TEXT_BYTES = 1 << 20, 256 << 10
+_MAX_NAMED = 100
 
-_PYTHON = re.compile(r"\$\{interpreter\}|python[\d.]*|torchrun|accelerate|deepspeed|.*\.py")
-_IMPORTS = re.compile(rb"(?m)(?:^[ \t]*(?:from|import)|; *import|\s-m|_target_:) +([\w., ]+)")
 _SECRET_NAME = re.compile(
     r"(?i)(?:.*[._-])?(?:secrets?|credentials?|creds|tokens?|passwords?|(?:api_?)?keys?|kaggle|service.?account)"
     r"(?:[._-].*)?\.(?!py$)\w+|(?:secrets?|credentials)\.py|\.env.*|.*\.(?:pem|key|p12|env)|\.netrc|id_[a-z\d]+"
@@ -47,7 +47,11 @@ def has_secret(config: bytes) -> bool:
 def read_live(objective: Objective, key: str) -> bytes | None:
     with contextlib.suppress(OSError):
         path = Path(objective.top, key)
-        return kinds.settings_among(os.listdir(path)) if key.endswith("/") else path.read_bytes()
+        if key.endswith("/"):  # How format 2 holds a folder of configs that trials listed.
+            names = (name for name in os.listdir(path) if name.endswith(project.SETTINGS) and name[0] != ".")
+            return os.fsencode("/".join(sorted(names)))
+        with path.open("rb") as file:
+            return file.read(MAX_BYTES)
     return None
 
 
@@ -62,36 +66,34 @@ class Snapshot:
         self._objective, self.files = objective, dict[str, bytes]()
         self._marks: dict[str, str] = {}  # The files that were seen and not taken.
         self._walk, self._packages, self._sizes = project.Walk(), dict[str, str](), dict[str, int]()
-        named = [path for word in objective.command or () for path in _files_in(word, objective.cwd)]
-        shell = [path for path in named if path.endswith(project.SHELL) or _is_shell_script(path)]
-        scripts = b"\n".join(Path(each).read_bytes() for each in shell).decode(errors="replace")
-        written = {
-            os.path.normpath(os.path.join(objective.cwd, each)): each for each in kinds.written_by(scripts)
-        }
+        named = _named_by_command(objective)
         sources = [os.path.join(objective.top, each) for each in objective.sources]
-        sources += [path for path in named if path.endswith(project.KINDS) and path not in written]
-        self._marks = dict.fromkeys(written, LEFT_OUT)
+        sources += [
+            path
+            for word in objective.command or ()
+            for path in _files_in(word, objective.cwd)
+            if path.endswith(project.KINDS)
+        ]
         if not objective.live:
-            self._take_all(sources)
-        programs = (
-            os.path.basename(w)
-            for w in objective.command or ()
-            if w not in ("env", "${env}") and "=" not in w
+            self._take_all([*sources, *(path for path in named if path.endswith(project.KINDS))])
+        candidates = {path: data for path in sources if (data := read_live(objective, path))} | self.files
+        ignored = ignored_among(objective.top, list(self.files))
+        texts = [" ".join([*(objective.command or ()), *objective.mentions]).encode(errors="replace")]
+        reach = Reach(
+            candidates, objective.top, sources, texts, objective.modules + objective.imported, ignored
         )
-        unserved = [] if _PYTHON.fullmatch(next(programs, "python")) or objective.live else named
-        inside = [each for each in unserved if not each.endswith(".py") and each not in written]
-        texts = (
-            self.files.values()
-            if self.files
-            else [Path(p).read_bytes() for p in sources if os.path.isfile(p)]
+        for path in ignored - reach.paths:  # It may be private, and the frozen copy goes to other machines.
+            del self.files[path]
+        configs = (
+            objective.key(path) for path in reach.named & self.files.keys() if path.endswith(project.CONFIGS)
         )
         self.objective = dataclasses.replace(
             objective,
             sources={objective.key(path): self.meaning(path) for path in sources},
-            guarded={key: of_file(path) for path in inside if not os.path.isabs(key := objective.key(path))},
-            rewritten=[objective.key(path) for path, word in written.items() if scripts.count(word) > 1],
-            libraries=self._libraries(sources),
-            variables=variables.described(objective.variables, texts),
+            named=[objective.key(path) for path in named if not path.endswith(".py")],
+            mentioned=sorted(configs),
+            libraries=reach.libraries,
+            variables=variables.described(objective.variables, (candidates[path] for path in reach.paths)),
             git=project.commit_of(
                 objective.top, (each for each in [*self.files, *sources] if each.endswith(".py"))
             ),
@@ -125,32 +127,13 @@ class Snapshot:
             "whole": sorted(map(key, self._walk.whole)),
             "modules": {name: key(os.path.dirname(path)) for name, path in self._packages.items()},
             "live": self._objective.live,
-            "packages": kinds.packages(),
+            "packages": installed.packages(),
         }
         data = json.dumps(manifest, sort_keys=True).encode()
         name = hashlib.sha256(data).hexdigest()[:16] + ".files"
         packs = sorted({places[sha][1] for sha in hashes.values()})
         files = ({pack: packed} if new else {}) | {name: data}
         return dataclasses.replace(self.objective, snapshot=name, packs=packs), files
-
-    def _libraries(self, sources: list[str]) -> list[str]:
-        """Follows imports by name through the project, where other files may use what the objective does not."""
-        by_name = collections.defaultdict(list)
-        for path in (each for each in self.files if each.endswith(".py")):
-            by_name[path.removesuffix(".py").removesuffix("/__init__").rpartition("/")[2]].append(path)
-        texts = [" ".join(self._objective.command or ()).encode(errors="replace")]
-        texts += [self.read(path) or b"" for path in sources]
-        names, seen = list(self._objective.modules), set[str]()
-        tops = set(names)
-        while texts or names:
-            for name in set(names) - seen:
-                seen.add(name)
-                texts += [self.files[path] for path in by_name.get(name, ())]
-            lines = _IMPORTS.findall(texts.pop()) if texts else ()
-            modules = (each for line in lines for each in line.partition(b" import")[0].split(b","))
-            tops.update(top[0].decode() for each in modules if (top := re.match(rb"\w+", each.strip())))
-            names = [name.decode() for line in lines for name in re.findall(rb"(?<!as )\b\w+", line)]
-        return sorted(tops - by_name.keys() - sys.stdlib_module_names)
 
     def _take_all(self, sources: list[str]) -> None:
         root, walk = self._objective.top, self._walk
@@ -185,7 +168,7 @@ class Snapshot:
         ):
             with contextlib.suppress(OSError):
                 size = os.stat(path).st_size
-                limit = MAX_TEXT_BYTES if path.endswith(kinds.MAYBE_DATA) else MAX_CONFIG_BYTES
+                limit = MAX_TEXT_BYTES if path.endswith(project.MAYBE_DATA) else MAX_CONFIG_BYTES
                 self._marks[path] = LEFT_OUT
                 if (
                     os.path.isfile(path)
@@ -199,9 +182,7 @@ class Snapshot:
         for path in sizes:
             with contextlib.suppress(OSError), open(path, "rb", buffering=0) as file:
                 data = file.read()
-                if not path.endswith(".py") and has_secret(data):
-                    self._marks[path] = WATCHED
-                else:
+                if path.endswith(".py") or not has_secret(data):
                     self.files[path] = data
 
     def _too_large(self) -> str:
@@ -215,9 +196,25 @@ class Snapshot:
         )
 
 
+def _named_by_command(objective: Objective) -> list[str]:
+    """The files that a command names, and those that its shell scripts name. The system's own are left out."""
+    found: dict[str, None] = {}
+    pending = list(objective.command or ())
+    while pending and len(found) < _MAX_NAMED:
+        for path in _files_in(pending.pop(), objective.cwd):
+            if path not in found and not path.startswith((*SYSTEM, f"{sys.prefix}/", f"{sys.base_prefix}/")):
+                found[path] = None
+                if path.endswith(project.SHELL) or _is_shell_script(path):
+                    lines = Path(path).read_bytes().decode(errors="replace").splitlines()
+                    pending += (line for line in lines if not line.lstrip().startswith("#"))
+    return sorted(found)
+
+
 def _files_in(word: str, cwd: str) -> list[str]:
     """Those that an item of a command names: itself, a flag's value, a `${config:}`, or a word of a shell's line."""
-    paths = (os.path.join(cwd, each) for each in {word, *re.split(r"[\s=;&|<>'\"}]|\$\{config:", word)[:200]})
+    paths = (
+        os.path.join(cwd, each) for each in {word, *re.split(r"\$\{config:|[\s=;&|<>'\"(){}]", word)[:200]}
+    )
     files = sorted(each for each in paths if len(each) < 4000 and os.path.isfile(each))
     return [os.path.join(os.path.realpath(os.path.dirname(each)), os.path.basename(each)) for each in files]
 

@@ -14,7 +14,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from jupysweep.spec.code.inspection import MAX_FOLLOWED, unbound
-from jupysweep.trial.site.kinds import is_installed
+from jupysweep.trial.site.installed import is_installed
 
 Namespace = Mapping[str, Any]
 

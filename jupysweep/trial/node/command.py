@@ -90,6 +90,10 @@ class Command:
     def is_scraped(self) -> bool:
         return not self._heard
 
+    @property
+    def printed_rows(self) -> int:
+        return self._scraper.count
+
     def expect_reports(self, is_promised: bool) -> None:
         """What it prints may turn out not to count, so a doubt about that waits. With a promise, so do its rows."""
         self._expected, self._promised = True, self._promised or is_promised

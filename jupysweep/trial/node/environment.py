@@ -4,7 +4,6 @@ import os
 import re
 import socket
 import sys
-import time
 
 import psutil
 
@@ -13,10 +12,9 @@ from jupysweep.trial import site
 from jupysweep.trial.node.devices import CUDA, HIP, ROCR, is_amd
 from jupysweep.trial.protocol import Gang, Order
 from jupysweep.trial.site.channel import ADDRESS_VARIABLE
-from jupysweep.trial.site.frozen import BEGAN_VARIABLE
 from jupysweep.trial.site.hooks import PYTHON_VARIABLE, WORLD_VARIABLE
 from jupysweep.trial.site.pinning import GPUS_VARIABLE
-from jupysweep.trial.site.run_folders import DIR_VARIABLE, RUN_VARIABLE
+from jupysweep.trial.site.run_folders import DIR_VARIABLE, RESUMED_VARIABLE, RUN_VARIABLE
 
 _THREADS = ("OMP", "MKL", "OPENBLAS", "NUMEXPR", "NUMBA", "BLIS")
 
@@ -25,7 +23,7 @@ _HIDDEN = re.compile(
     r"SLURM_(NTASKS.*|NPROCS|PROCID|LOCALID|NODEID|GTIDS|TASK.*|STEP.*)|(PMI|PMIX|OMPI_COMM|TORCHELASTIC|PET)_.*"
     rf"|MASTER_(ADDR|PORT)|((LOCAL|GROUP|NODE|ROLE)_)?(RANK|WORLD_SIZE)|WANDB_SERVICE|{ADDRESS_VARIABLE}"
     # A kernel's or a terminal's, by which libraries would draw on a file as on a screen, and cut long lines.
-    r"|GPU_DEVICE_ORDINAL|FORCE_COLOR|CLICOLOR_FORCE|LINES|COLUMNS|JUPYSWEEP_(OUTERMOST|PASSED|TRIAL_DIR)"
+    r"|GPU_DEVICE_ORDINAL|FORCE_COLOR|CLICOLOR_FORCE|LINES|COLUMNS|JUPYSWEEP_(OUTERMOST|PASSED|TRIAL_DIR|OWN_ROOT|REPORTED)"
 )
 
 
@@ -79,7 +77,8 @@ def for_attempt(order: Order, trial_dir: str, master: tuple[str, int]) -> dict[s
     """What is new with each attempt. The PET_ variables are the defaults of a command's own torchrun."""
     gang = order["gang"]
     values: Json = {"MASTER_ADDR": master[0], "MASTER_PORT": master[1]}
-    values |= {RUN_VARIABLE: order["run_id"], DIR_VARIABLE: trial_dir, BEGAN_VARIABLE: time.time()}
+    values |= {RUN_VARIABLE: order["run_id"], DIR_VARIABLE: trial_dir}
+    values[RESUMED_VARIABLE] = "1" if order["files"]["resumes"] else ""
     values["PYTHONPATH"] = os.pathsep.join(filter(None, [*site.__path__, os.environ.get("PYTHONPATH")]))
     values |= {"PET_MASTER_ADDR": master[0], "PET_MASTER_PORT": master[1]}
     values |= {"PET_RDZV_ENDPOINT": f"{master[0]}:{master[1]}", "PET_RDZV_ID": order["run_id"]}

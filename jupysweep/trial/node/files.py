@@ -8,8 +8,11 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from jupysweep.disk import patient, written_to
+from jupysweep.trial.node.own_folder import OwnFolder
 from jupysweep.trial.process.checkpoints import measure
-from jupysweep.trial.protocol import Code, Order
+from jupysweep.trial.protocol import Code, Order, ToDriver
+
+MADE_NOTE = "made"  # A trial's note of where the files of its own folder are kept. See `OwnFolder.names`.
 
 
 class Interrupted(Exception):
@@ -44,6 +47,8 @@ class Files:
     def __init__(self, order: Order, root: str) -> None:
         self._order, self._paths, self.root = order, order["paths"], root
         self._serial = itertools.count()
+        self.own: OwnFolder | None = None  # The trial's own folder, if it runs in one.
+        self._names: dict[str, str] = {}
         self._logs: dict[str, tuple[int, int]] = {}  # Each one's descriptor and size.
 
     def path(self, relative: str) -> str:
@@ -53,6 +58,21 @@ class Files:
     def dir(self) -> str:
         """The trial's own folder, as the trial is told of it."""
         return self.path(self._paths["dir"])
+
+    def own_folder(self, code: Code) -> OwnFolder:
+        """Not built yet. What an attempt that was killed has left there is moved to the trial's folder."""
+        top, attempt = os.path.realpath(self.root) + "/" + self._paths["own"], self._order["attempt"]
+        own = OwnFolder(top, self.path(self._paths["dir"]), code, self.root, attempt)
+        if attempt and not (self.shared and self._order["gang"]["node"]):
+            own.recover()
+        return own
+
+    def new_names(self) -> list[ToDriver]:
+        """A note for the trial's next attempt, if its own folder has files that it has not noted yet."""
+        if self.own is None or self.own.names == self._names:
+            return []
+        self._names = dict(self.own.names)
+        return [{"op": "note", "kind": "run", "key": MADE_NOTE, "value": self._names}]
 
     @patient
     def prepare(self) -> None:

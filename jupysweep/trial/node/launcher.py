@@ -11,12 +11,11 @@ import subprocess
 import sys
 import tempfile
 import threading
-import time
 
 from jupysweep.trial.node import environment
 from jupysweep.trial.protocol import Code, Fork, FromTemplate, Kill, Setup
-from jupysweep.trial.site.paths import SETUP
 from jupysweep.trial.site.wire import Wire
+from jupysweep.trial.site.workplace import SETUP
 
 
 class Launcher:
@@ -42,9 +41,12 @@ class Launcher:
         self.listener.bind(self.address)
         self.listener.listen(128)
         self.listener.setblocking(False)
-        since = os.path.getmtime(code["snapshot"]) if code["snapshot"] else time.time()
+        about = {key: code[key] for key in ("root", "home", "snapshot", "shared")}
         with open(self.address + SETUP, "w") as file:
-            json.dump({**code, "variables": {}, "defaults": {}, "folder": folder, "since": since - 5}, file)
+            json.dump(
+                about | {"folder": folder, "folders": [folder, os.path.realpath(folder), *code["aliases"]]},
+                file,
+            )
         ours, theirs = socket.socketpair()
         reading, writing = os.pipe()
         self.output, log = io.FileIO(reading), io.FileIO(writing, "w")

@@ -1,191 +1,425 @@
-"""An attempt's use of the project on its node: what it loads and shares, and what no hook can keep apart."""
+"""An attempt's project on its node: the folder that it runs in, and what it does with the files there."""
 
 import contextlib
-import fnmatch
 import functools
-import itertools
-import json
 import os
-from collections.abc import Callable, Iterable
+import socket
+import threading
 from pathlib import Path
-from typing import Any
 
-from jupysweep.spec.code.meaning import meaning
-from jupysweep.trial.protocol import MAX_LISTED, Code, Outcome, Script, Used
-from jupysweep.trial.site.data import MAX_DATA
-from jupysweep.trial.site.digests import of_data, of_file
-from jupysweep.trial.site.evidence import USES
+from jupysweep.spec.code import digests
+from jupysweep.spec.code.paths import is_among
+from jupysweep.trial.node import host_copy, other_sweeps
+from jupysweep.trial.node.files import Files
+from jupysweep.trial.node.inputs import Future, Hasher
+from jupysweep.trial.node.notes import Notes
+from jupysweep.trial.node.own_folder import OwnFolder
+from jupysweep.trial.node.scan import Growth, Scanner, Stamp, stamp_of
+from jupysweep.trial.node.unseen import UnseenChanges
+from jupysweep.trial.protocol import Code, FileUse, Order, Outcome, ToDriver, Used
 from jupysweep.trial.site.frozen import Manifest
-from jupysweep.trial.site.kinds import OPTIONAL, shape
+from jupysweep.trial.site.links import STAND_IN_TIME
+from jupysweep.trial.site.workplace import is_hidden, is_temporary
+
+LARGE_BYTES = 50 << 20  # The user is told if every trial builds the same file of this size.
+
+_MAX_CLASH_CHECKS = 20
 
 
-def cannot_keep_apart(path: str) -> str:
-    return (
-        f"Trials share {path}, and it is written in a way that jupysweep cannot give each of them its own. Have the "
-        "trial write it under $JUPYSWEEP_TRIAL_DIR, which is ${trial_dir} in a command, and run the sweep again."
-    )
+class _Project:
+    """What the attempts on one node share."""
+
+    def __init__(self, root: str, snapshot: str | None, sweep: str) -> None:
+        self.manifest = Manifest(root, snapshot)
+        self.scanner = Scanner(root, self.manifest.folders, sweep)
+        self.growth, self.hasher = Growth(root), Hasher(self.manifest)
+        keys = map(self.manifest.key, self.manifest.files())
+        self.configs = [key for key in keys if not key.endswith(".py") and not os.path.isabs(key)]
+        self.is_edited = functools.lru_cache(1024)(
+            lambda key, _: self.manifest.is_edited(self.manifest.path(key))
+        )
+
+
+_project = functools.lru_cache(4)(_Project)
+_lock = threading.Lock()
+
+
+class AttemptProject:
+    """
+    Attributes:
+        own: The trial's own folder, unless it runs in the project.
+    """
+
+    def __init__(self, order: Order, code: Code, files: Files) -> None:
+        self._order, self._code, self._rules, self._files = order, code, order["files"], files
+        with _lock:
+            self._project = _project(code["root"], code["snapshot"], files.root)
+        self._manifest = self._project.manifest
+        self.own: OwnFolder | None = None
+        self._notes = Notes(self._is_own_file)
+        self._unseen = UnseenChanges(code["root"], self._project.scanner, self._project.growth, self._rules)
+        self._extra: dict[str, FileUse] = {}
+        self._sent: dict[str, FileUse] = {}
+        self._hashing: dict[str, Future] = {}
+        self._hashed: set[str] = set()
+        self._checked: set[str] = set()
+        self._named_at_start: dict[str, Stamp | None] = {}
+        self._lifted_at_start: set[str] = set()
+
+    def frozen(self, path: Path) -> bytes | None:
+        real = str(path.parent.resolve() / path.name)
+        return self._manifest.read(real) if self._manifest.is_frozen(real) else None
+
+    # Starting
+
+    def enter(self, left: OwnFolder) -> None:
+        """Choose where the attempt runs. `left` is its own folder, from which what was left has been recovered."""
+        self._unseen.begin()
+        rules, is_builder = self._rules, not (self._order["gang"]["node"] and self._files.shared)
+        self._lifted_at_start = host_copy.lifted(self._code["root"]) if self._code["home"] else set()
+        if rules["folder"] == "project" and (edited := self._edited_before()):
+            self._extra |= {key: {"edited": True, "own": True} for key in edited[:3]}
+            rules = self._rules = rules | {"folder": "own", "is_as_frozen": True}
+        if rules["folder"] != "project":
+            self.own = left
+            left.build(self._manifest, rules) if is_builder else left.join()
+            self._unseen.only_through_links(left)
+        for key in self._order["script"]["named"] if self._order["script"] else ():
+            self._named_at_start[key] = stamp = stamp_of(self._manifest.path(key))
+            if stamp and (stamp.size, stamp.modified) == (0, STAND_IN_TIME * 10**9):
+                self._notes.stand_ins.add(key)
+            self._notes.named(key, stamp, self._manifest.is_frozen(self._manifest.path(key)))
+
+    def _edited_before(self) -> list[str]:
+        """Edits that no trial would be seen to meet: a config is gone, or the command names a file that is edited."""
+        made = {*self._rules["made"], *self._rules["shared"], *self._code["shared"]}
+        missing = (key for key in self._project.configs if key not in self._unseen.at_start)
+        gone = [
+            key for key in missing if not is_hidden(key) and not os.path.lexists(self._manifest.path(key))
+        ]
+        named = self._order["script"]["named"] if self._order["script"] else []
+        edited = [key for key in named if self._is_edited(key) and not os.path.isabs(key)]
+        return [key for key in (*gone, *edited) if not is_among(key, made)]
+
+    def _is_edited(self, key: str) -> bool:
+        stamp = stamp_of(path := self._manifest.path(key))
+        return self._manifest.is_frozen(path) and self._project.is_edited(key, stamp and stamp[:4])
+
+    def in_own(self, word: str) -> str:
+        """A word of the command. If it is the absolute path of a frozen file, that is the one in the own folder."""
+        key = self._manifest.key(word)
+        return self.own.path(key) if self.own and key != word and self._manifest.is_frozen(word) else word
+
+    def _is_own_file(self, key: str) -> bool:
+        """Whether a path in the trial's own folder leads to something that the trial has made or changed."""
+        if self.own is None or not self.own.is_private(key):
+            return False
+        return not self.own.is_as_placed(key) or key in self._rules["originals"]
+
+    # Running
+
+    def take_notes(self, addresses: list[str]) -> None:
+        for address in addresses:
+            self._notes.take(address)
+
+    @property
+    def has_reported(self) -> bool:
+        return self._notes.is_late
+
+    def reported(self) -> None:
+        """The trial has made a report. What it writes from its first one on is no cache."""
+        self._notes.is_late = True
+        self._unseen.reported()
+
+    def news(self, addresses: list[str], outcome: Outcome | None = None) -> list[ToDriver]:
+        """What is new since the last call. With an `outcome`, the trial's processes have ended."""
+        has_ended = outcome is not None
+        self.take_notes(addresses)
+        for address in addresses if has_ended else ():
+            self._notes.remove(address)
+        self._unseen.look(has_ended, self._notes.folders_in_use())
+        if self.own:
+            self.own.keep_shared()
+            self._note_own_writes(outcome)
+        uses = self._uses(outcome)
+        files = {key: use for key, use in uses.items() if _is_news(self._sent.get(key, {}), use, has_ended)}
+        self._sent |= files
+        used = Used(
+            op="used", files=files, loaded=self._loaded(uses, has_ended), packages=self._notes.packages
+        )
+        self._notes.packages = {}
+        return [used] if files or used["loaded"] or used["packages"] else []
+
+    def _uses(self, outcome: Outcome | None) -> dict[str, FileUse]:
+        notes, unseen = self._notes, self._unseen
+        uses: dict[str, FileUse] = {}
+        for key in {
+            *notes.writes,
+            *notes.reads,
+            *notes.folders,
+            *notes.shared,
+            *unseen.changes,
+            *self._extra,
+        }:
+            use = self._use(key, outcome)
+            if use:
+                uses[key] = use
+        uses |= {key: {"many": True} for key in notes.many}
+        return uses
+
+    def _use(self, key: str, outcome: Outcome | None) -> FileUse:
+        notes, unseen, path = self._notes, self._unseen, self._manifest.path(key)
+        use = self._written(key, outcome)
+        is_changed = "wrote" in use or "unseen" in use or key in notes.shared
+        if is_among(key, self._code["shared"]) or (key in notes.shared and "wrote" not in use):
+            return {"shared": True} if is_changed and key not in self._rules["shared"] else {}
+        if read := notes.reads.get(key):
+            is_as_at_start = (
+                read.stamp is None or key not in unseen.changes or unseen.was_at_start(key, read.stamp)
+            )
+            is_written = (
+                read.is_named and is_changed and not (unseen.was_read(key) and key in unseen.at_start)
+            )
+            use["read"] = "first" if read.is_first and is_as_at_start and not is_written else "own"
+            if outcome and "unseen" in use and read.stamp and read.stamp[:2] != (stamp_of(path) or ())[:2]:
+                use["torn"] = True
+        elif is_changed and unseen.was_read(key):
+            use["read"] = "first" if key in unseen.at_start else "own"
+        if self._has_met_edit(key, outcome is not None) and not is_among(key, self._rules["shared"]):
+            use["edited"] = True
+        if (
+            use
+            and self.own
+            and (use.get("edited") or ("wrote" in use and is_among(key, self._rules["outputs"])))
+        ):
+            use["escaped"] = True
+        if use and os.path.isabs(key) and (is_temporary(key) or not self._files.shared):
+            use["host"] = socket.gethostname()
+        return use | self._extra.get(key, {})
+
+    def _written(self, key: str, outcome: Outcome | None) -> FileUse:
+        notes, path = self._notes, self._manifest.path(key)
+        if folder := notes.folders.get(key):
+            return _made_folder(key, folder.was_there, folder.is_late, outcome)
+        write = notes.writes.get(key)
+        if write is None:
+            unseen = {} if key in notes.shared else self._unseen.use(key)
+            has_original = self._code["home"] or self._manifest.is_frozen(path)
+            return unseen | FileUse(keeps=True) if unseen and has_original else unseen
+        now = stamp_of(path)
+        is_unchanged = write.stamp is not None and now is not None and [*now[:2]] == write.stamp
+        if is_unchanged or (
+            now and now.size == 0 and key not in notes.reads
+        ):  # It was only opened, or is a flag.
+            return {}
+        use = FileUse(wrote=write.count)
+        if write.is_late:
+            use["late"] = True
+        if not write.was_there and key not in self._unseen.at_start:
+            use["new"] = True
+        if outcome and now is None:
+            use["gone"] = True
+        if self._clashes(key, use, is_last=outcome is not None):
+            self._extra.setdefault(key, {})["clash"] = True
+        return use
+
+    def _clashes(self, key: str, use: FileUse, is_last: bool) -> bool:
+        """Whether another sweep wrote the file before this trial did, or has written it since."""
+        is_first = key not in self._checked
+        if os.path.isabs(key) or self._code["home"] or not (is_first or is_last):
+            return False
+        if is_first and len(self._checked) >= _MAX_CLASH_CHECKS:
+            return False
+        self._checked.add(key)
+        sweep_id = self._order["run_id"].rpartition("-")[0]
+        other = other_sweeps.last_writer(self._files.root, self._manifest.path(key), sweep_id)
+        return other is not None and not (is_first and use.get("new"))
+
+    def _has_met_edit(self, key: str, has_ended: bool) -> bool:
+        if key in self._notes.edited:
+            return True
+        if key in self._named_at_start and not self.own and key not in self._notes.writes:
+            # A shell reads its script as it goes, so an edit at any moment may have reached it.
+            return has_ended and key in self._unseen.changes and self._is_edited(key)
+        imported = self._notes.imported.get(key)
+        return bool(imported and self._unseen.had_changed(key, imported) and self._is_edited(key))
+
+    def _note_own_writes(self, outcome: Outcome | None) -> None:
+        """Note which of the project's files the trial would have replaced, had it run there."""
+        own, rules = self.own, self._rules
+        assert own is not None
+        wrote = FileUse(wrote=1, own=True)
+        for key in rules["suspects"]:
+            if own.is_changed(key):
+                self._extra[key] = wrote
+        if outcome is None:
+            return
+        made = [key for key in own.made() if not is_hidden(key) and not is_among(key, self._code["shared"])]
+        clashing = [key for key in made if os.path.isfile(self._manifest.path(key)) or key in rules["hidden"]]
+        clashing = [key for key in clashing if not is_among(key, rules["outputs"]) and _size(own.path(key))]
+        self._extra |= dict.fromkeys(clashing[:50], wrote)
+        if rules["folder"] == "probe" and outcome["state"] == "complete" and not (clashing or self._extra):
+            for key in own.give_to_project(
+                [each for each in made if not os.path.lexists(self._manifest.path(each))]
+            ):
+                self._extra[key] = {"wrote": 1, "new": True, "late": self.has_reported}
+        elif rules["compares_files"]:
+            for key in [each for each in made if _size(own.path(each)) >= LARGE_BYTES][:3]:
+                built = digests.of_data(own.path(key)).partition("@")[0]
+                self._extra[key] = self._extra.get(key, {}) | FileUse(built=built)
+
+    def _loaded(self, uses: dict[str, FileUse], has_ended: bool) -> dict[str, str]:
+        """The hashes that are ready, of what the attempt depends on. At its end, all of them."""
+        notes, hasher, found = self._notes, self._project.hasher, {}
+        made = {key for key, use in uses.items() if use.keys() & {"wrote", "shared", "many", "folder"}}
+        made.update(self._rules["made"], self._rules["shared"], self._rules["outputs"])
+        for key, stamp in notes.inputs(has_ended):
+            if key in self._hashed or key in notes.writes or key in notes.shared:
+                continue
+            self._hashed.add(key)
+            if self._manifest.is_frozen(self._manifest.path(key)):
+                found[key] = hasher.of_frozen(key)
+            elif stamp is None:
+                found[key] = ""
+            elif not is_among(key, made):
+                self._hashing[key] = hasher.of_file(key, self._stamp_in_project(key, stamp))
+        made.update(key for key, use in uses.items() if use.get("new"))
+        made.add(self._manifest.key(os.path.dirname(self._files.root)))
+        for key in [each for each in notes.patterns if each not in self._hashed]:
+            self._hashed.add(key)
+            is_own = self.own and self._rules["is_as_frozen"] and not key.endswith(digests.CONTENTS)
+            root = self.own.root if self.own and is_own else self._code["root"]
+            self._hashing[key] = hasher.of_pattern(root, key, functools.partial(is_among, keys=made))
+        for key in [key for key, future in self._hashing.items() if has_ended or future.done()]:
+            if digest := self._hashing.pop(key).result():
+                found[key] = digest
+        return found
+
+    def _stamp_in_project(self, key: str, as_read: Stamp) -> Stamp:
+        """A copy in an own folder has the size and the time of the project's file."""
+        return (
+            as_read._replace(changed=self._unseen.at_start.get(key, as_read).changed) if self.own else as_read
+        )
+
+    # Ending
+
+    def must_start_again(self) -> bool:
+        """Whether it has read a stand-in, or one has gone from under it. The stand-in is removed."""
+        if not self._code["home"]:
+            return False
+        for key in self._notes.stand_ins:
+            if host_copy.is_disputed(self._code["root"], key):
+                self._notes.obstacles.append(("disputed", key))
+            else:
+                host_copy.lift(self._code["root"], key)
+        return bool(self._notes.stand_ins)
+
+    def reviewed(self, outcome: Outcome) -> Outcome:
+        """The attempt's outcome, unless its files show that it cannot be trusted."""
+        must_start_again = self.must_start_again()
+        if error := self._obstacle():
+            return {"state": "blocked", "error": error, "spoiled": True}
+        if not self._code["home"]:
+            return outcome
+        lifted = host_copy.lifted(self._code["root"])
+        if must_start_again or (lifted != self._lifted_at_start and outcome["state"] == "failed"):
+            return {"state": "terminated", "spoiled": True, "words": "it read a file that was not sent"}
+        if outcome["state"] not in ("complete", "failed"):
+            return outcome
+        where = self.own.path if self.own else self._manifest.path
+        if lacked := sorted(
+            key for key in lifted if not os.path.lexists(where(key)) and not self._is_made(key)
+        ):
+            return lacking(outcome, lacked)
+        climbed = [key for key in self._notes.absent if key.startswith("../")]
+        return outcome | {"missed": climbed[:20]} if climbed else outcome
+
+    def _is_made(self, key: str) -> bool:
+        return is_among(key, {*self._rules["made"], *self._rules["outputs"]})
+
+    def _obstacle(self) -> str | None:
+        notes, home = self._notes, self._code["home"]
+        for kind, key in notes.obstacles:
+            return _OBSTACLES[kind].format(key)
+        for key in notes.absent:
+            if home and f"{key}/".startswith(f"{home}/") and not is_hidden(key):
+                return _OBSTACLES["absolute"].format(key)
+        for key in self._unseen.changes if home else ():
+            source = host_copy.source_of(Path(self._code["root"]), key)
+            is_through = (
+                key in self._unseen.at_start and source and _is_same_file(source, self._manifest.path(key))
+            )
+            if is_through and not is_among(key, self._code["shared"]) and not self._is_made(key):
+                return _OBSTACLES["changed"].format(key)
+        return None
+
+    def close(self) -> None:
+        gang = self._order["gang"]
+        if self.own:
+            self.own.close(*((gang["node"], gang["nodes"]) if self._files.shared else (0, 1)))
+
+
+_OBSTACLES = {
+    "disputed": (
+        "The project's {0} differs from the cluster's, and trials could read either. For the project's, name it in "
+        "include= or --include. For the cluster's, have git ignore it and no longer track it."
+    ),
+    "refused": (
+        "The trial tried to change {0}, which is this host's own file, in a large folder. It was not changed. If each "
+        'trial should have its own, add it to outputs=. If trials may change it, give shared=["{0}"].'
+    ),
+    "changed": (
+        "{0} changed while a trial ran, and it is a large file that the project's copy on this host only links to. "
+        "Check that file. If each trial should have its own, add it to outputs=. If trials may change it, give "
+        'shared=["{0}"].'
+    ),
+    "walked": (
+        "The trial walks a folder that holds {0}, which has too many files to mirror, so the walk would skip it. "
+        "Walk {0} by its own name, or follow links, as os.walk(…, followlinks=True) and glob.glob do."
+    ),
+    "climbed": (
+        "The trial runs in a folder of its own, and {0} leads more than two folders above the project. Use an absolute "
+        "path, or a link in the project."
+    ),
+    "absolute": (
+        "The trial uses {0}, which is a path on your own machine. On this host the project is in another place. Use a "
+        "path that is relative to the working directory, or to __file__."
+    ),
+}
 
 
 def lacking(outcome: Outcome, unsent: list[str]) -> Outcome:
     """The outcome of an attempt that looked in vain for these paths, which the user's own machine has."""
     words = (
-        f"The trial looked for {', '.join(unsent[:3])}, which is here, but was not sent to its host: git "
-        "ignores it, it is outside the project, or it may hold a secret. "
-        "Name it in include= or --include; or put one on each host."
+        f"The trial looked for {', '.join(unsent[:3])}, which is here, but was not sent to its host: git ignores it, "
+        "it is outside the project, or it may hold a secret. Name it in include= or --include; or put one on each host."
     )
     if unsent and outcome["state"] == "complete":
         return {"state": "blocked", "error": words, "spoiled": True}
     return outcome | {"error": f"{outcome['error']}\n{words}"} if unsent and "error" in outcome else outcome
 
 
-class ProjectUse:
-    def __init__(self, code: Code, script: Script | None) -> None:
-        self._code, self._root = code, code["root"]
-        self._guarded, rewritten = (script["guarded"], script["rewritten"]) if script else ({}, [])
-        self._named = {key: _stamp(Path(self._root, key)) for key in code["outputs"][: code["named"]]}
-        self._rewritten = {key: _stamp(Path(self._root, key)) for key in rewritten}
-        self._offsets: dict[str, int] = {}
-        self._written: set[str] = set()
-        self._foreign: set[str] = set()
-        self._missed: dict[str, None] = {}
-        self._data: set[str] = set()
-        self._updating: dict[str, int] = {}  # Opened to read and write, each with its `mtime` then.
-
-    def frozen(self, path: Path) -> bytes | None:
-        manifest = Manifest(self._root, self._code["snapshot"])
-        entry = manifest.entry(str(path.parent.resolve() / path.name))
-        return manifest.read(entry) if isinstance(entry, list) else None
-
-    def obstacle(self) -> str | None:
-        """Why no result can be trusted. Ask before the attempt, and after it."""
-        for key, digest in self._guarded.items():
-            if of_file(os.path.join(self._root, key)) != digest:
-                return (
-                    f"{key} has changed, and a program that is not Python cannot be given the frozen one. Undo the "
-                    "edit and start the sweep, or define it again to take the edit. If trials write that file, have "
-                    "them write under ${trial_dir} instead."
-                )
-        changed = (key for key, stamp in self._named.items() if _stamp(Path(self._root, key)) != stamp)
-        return next(map(cannot_keep_apart, changed), None)
-
-    def news(self, addresses: list[str], ended: bool) -> list[Used]:
-        """What the processes behind these runner sockets have noted since the last call."""
-        used = Used(op="used", files=[], loaded={}, packages={})
-        for address in addresses:
-            for kind, key, detail in self._lines(address, ended):
-                if kind == "packages":
-                    used["packages"] = detail
-                elif kind == "missed":
-                    self._missed[key] = None
-                elif kind == "loaded":
-                    with contextlib.suppress(FileNotFoundError):
-                        used["loaded"][key] = meaning(
-                            key, Path(f"{address}.{detail}").read_bytes() if detail else None
-                        )
-                elif kind == "updating":
-                    self._updating.setdefault(key, int(detail))
-                elif kind == "data":
-                    used["loaded"] |= self._digest(key)
-                else:
-                    used["files"].append(
-                        ["reread" if kind == "read" and key in self._written else kind, key, detail]
-                    )
-                    self._written.update([key] * (kind == "wrote"))
-        self._foreign |= {
-            key for kind, key, _ in used["files"] if kind == "read" and "cache" not in key.lower()
-        }
-        shapes = set(map(shape, self._written)) if used["files"] else ()
-        for key in [key for key in self._foreign if shape(key) in shapes and key not in self._written]:
-            self._foreign.remove(key)
-            used["files"].append(["mixed", key, ""])
-        for key, stamp in self._rewritten.items() if ended else ():
-            if _stamp(Path(self._root, key)) != stamp:
-                used["files"].append(["rewrote", key, os.urandom(4).hex()])
-        for key, time in self._updating.items() if ended else ():
-            if [each[1] for each in _stamp(Path(self._root, key))] != [time]:
-                used["files"] += [["wrote", key, os.urandom(4).hex()], ["reread", key, ""]]
-        return [used] if used["files"] or used["loaded"] or used["packages"] else []
-
-    def missed(self) -> Any:
-        """For its outcome.
-
-        A folder that it listed is `folder//pattern`, and comes with the names that are there.
-        """
-        found: dict[str, list[str]] = {}
-        own = {os.path.normpath(each) for each in (self._root, self._code["cwd"], *self._code["import_path"])}
-        listed = {each.partition("//")[0].rstrip("/") + "/" for each in self._missed}
-        for each in self._missed:
-            key, _, pattern = each.partition("//")
-            key += "/" * bool(pattern)
-            path = os.path.normpath(os.path.join(self._root, key))
-            if not os.path.exists(path):
-                found[key] = []
-            elif (
-                key.endswith("/")
-                and os.path.isdir(path)
-                and (pattern or path not in own or _was_walked(key, path, listed))
-            ):
-                found[f"{key}/{pattern or '*'}"] = os.listdir(path)[:MAX_LISTED]
-        return {"missed": found} if found else {}
-
-    def _digest(self, key: str) -> dict[str, str]:
-        """Of the first few data files that the attempt reads, in all its processes."""
-        if key in self._data or len(self._data) == MAX_DATA:
-            return {}
-        self._data.add(key)
-        path = Path(self._root, key)
-        with contextlib.suppress(OSError):
-            about = (path.parent if path.name.startswith("*.") else path).stat()
-            if digest := _digest_of(str(path), about.st_ino, about.st_ctime_ns, about.st_size):
-                return {key: digest}
-        return {}
-
-    def _lines(self, address: str, ended: bool) -> list[Any]:
-        try:
-            with open(address + USES, "rb", buffering=0) as file:
-                file.seek(self._offsets.get(address, 0))
-                data = file.read().rpartition(b"\n")[0]
-            self._offsets[address] = self._offsets.get(address, 0) + len(data) + bool(data)
-            if ended:
-                os.unlink(address + USES)
-        except FileNotFoundError:
-            return []
-        return [json.loads(line) for line in data.splitlines()]
+def _made_folder(key: str, was_there: bool, is_late: bool, outcome: Outcome | None) -> FileUse:
+    if not was_there:
+        return {"folder": True, "late": True} if is_late else {"folder": True}
+    last_line = outcome.get("error", "").strip().rpartition("\n")[2] if outcome else ""
+    if last_line.startswith("FileExistsError") and last_line.rstrip("'/").endswith(os.path.basename(key)):
+        return {"wrote": 1, "read": "first"}  # It wanted the folder to itself.
+    return {}
 
 
-def _was_walked(key: str, path: str, listed: set[str]) -> bool:
-    """Libraries list the folders of the code for their own ends, but do not go on into all that are in them."""
-    inner = [each.name for each in os.scandir(path) if each.is_dir() and not OPTIONAL.search(each.name)]
-    return bool(inner) and all(f"{os.path.normpath(key + name)}/" in listed for name in inner)
+def _is_news(sent: FileUse, use: FileUse, has_ended: bool) -> bool:
+    """While a trial runs, a file that merely goes on changing is news only as the count of that doubles."""
+    if has_ended or sent.keys() != use.keys() or "unseen" not in use:
+        return sent != use
+    return use.get("replaced", 0) >= max(2 * sent.get("replaced", 0), 1)
 
 
-def unsent_among(
-    missed: dict[str, list[str]], exists: Callable[[str], bool], names_in: Callable[[str], Iterable[str]]
-) -> list[str]:
-    """The first few paths that an attempt would have found on the user's own machine. See `ProjectUse.missed`."""
-    found = []
-    for key, seen in missed.items():
-        folder, _, pattern = key.partition("//")
-        if not pattern:
-            found += [key] * exists(os.path.normpath(key))
-        elif len(seen) < MAX_LISTED:
-            names = fnmatch.filter(sorted(set(names_in(folder)).difference(seen)), pattern)
-            found += [
-                os.path.normpath(f"{folder}/{n}")
-                for n in names
-                if not (OPTIONAL.search(n) or n.startswith("README"))
-            ]
-    return found[:10]
+def _size(path: str) -> int:
+    return os.path.getsize(path) if os.path.isfile(path) else 0
 
 
-@functools.lru_cache(256)
-def _digest_of(path: str, *stamp: int) -> str:
-    return of_data(path)
-
-
-def _stamp(path: Path) -> list[tuple[Path, int, int]]:
-    found = []
+def _is_same_file(one: str, other: str) -> bool:
     with contextlib.suppress(OSError):
-        for each in itertools.islice(path.rglob("*"), 200) if path.is_dir() else [path]:
-            found.append((each, each.stat().st_mtime_ns, each.stat().st_size))
-    return found
+        return os.path.samefile(one, other)
+    return False

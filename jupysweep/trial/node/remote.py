@@ -10,18 +10,17 @@ import shutil
 import sys
 import threading
 import time
-from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
-from jupysweep.trial.node import transfers, trees
-from jupysweep.trial.node.files import Files
+from jupysweep.trial.node import host_copy, transfers, trees
+from jupysweep.trial.node.files import Files, code_files
 from jupysweep.trial.node.project import lacking
 from jupysweep.trial.node.transfers import Ask, TransferredFiles
-from jupysweep.trial.protocol import PROJECT, Entry, Order, Outcome
-from jupysweep.trial.site.borrowed import link_target
-
-_MANIFEST = ".jupysweep-manifest"
-_LINKED_BYTES = 1 << 20  # A larger file is a hard link to the one that was sent.
+from jupysweep.trial.process.relocation import moved
+from jupysweep.trial.protocol import PROJECT, Call, Code, Entry, Order, Outcome, Script
+from jupysweep.trial.site.frozen import Manifest
+from jupysweep.trial.site.writes import COPY_MANIFEST
 
 
 def alias_for(sweep_id: str, folder: str, replace: bool) -> str | None:
@@ -38,60 +37,40 @@ def alias_for(sweep_id: str, folder: str, replace: bool) -> str | None:
     return None
 
 
-def _read_manifest(copy: Path) -> dict[str, list[Entry]]:
-    """For each name, its entry where it came from and in the copy."""
-    return json.loads((copy / _MANIFEST).read_bytes()) if (copy / _MANIFEST).exists() else {}
+def in_copy(code: Code, call: Call, script: Script | None) -> tuple[Code, Call, Script | None]:
+    """With each path in the project on the user's machine, in a variable, a parameter or the command, in the copy."""
+
+    def convert(value: Any) -> Any:
+        if isinstance(value, dict):
+            return {name: convert(each) for name, each in value.items()}
+        if isinstance(value, list):
+            return list(map(convert, value))
+        if not isinstance(value, str):
+            return value
+        flag, equals, path = value.rpartition("=")
+        return flag + equals + moved(path, code["home"] or code["root"], code["root"])
+
+    code = code | {"variables": convert(code["variables"]), "defaults": convert(code["defaults"])}
+    return (
+        code,
+        call | {"params": convert(call["params"])},
+        script and script | {"command": convert(script["command"])},
+    )
 
 
-def refresh(copy: Path, wanted: dict[str, Entry], bring: Callable[[str, Entry, Path], None]) -> None:
-    """Bring a copy of the project up to date. What trials have written there stays, unless a new one has come."""
-    before, now = _read_manifest(copy), trees.tree(str(copy))
-    copy.mkdir(parents=True, exist_ok=True)
-    for name in sorted(before.keys() - wanted.keys(), reverse=True):
-        if now.get(name, "") == before[name][1]:
-            with contextlib.suppress(OSError):  # A folder that still holds something.
-                if now[name] is None:
-                    (copy / name).rmdir()
-                else:
-                    (copy / name).unlink()
-    after = {}
-    for name, entry in wanted.items():
-        if name not in now or name not in before or before[name][0] != entry:
-            bring(name, entry, copy / name)
-            before[name] = [entry, trees.entry_of(copy / name, [str(copy)])]
-        after[name] = before[name]
-    (copy / _MANIFEST).write_text(json.dumps(after))
-
-
-def copy_sent(sent: Path, name: str, entry: Entry, target: Path) -> None:
-    if not isinstance(entry, list):
-        trees.put(target, entry, "copy")
-        return
-    target.parent.mkdir(parents=True, exist_ok=True)
-    trees.remove(target)
-    with contextlib.suppress(OSError):
-        if entry[0] > _LINKED_BYTES:
-            os.link(sent / name, target)
-    if not target.exists():
-        shutil.copy2(sent / name, target)
-
-
-def written_in(copy: Path) -> list[str]:
-    """The files of a copy that trials have made or changed."""
-    manifest = _read_manifest(copy)
-    return [
-        name
-        for name, entry in trees.tree(str(copy)).items()
-        if isinstance(entry, list) and name != _MANIFEST and "__pycache__" not in name
-        if name not in manifest or manifest[name][1] != entry
-    ]
+def _fetch_project(ask: Ask, sent: Path) -> dict[str, Entry]:
+    files = ask({"op": "list", "path": PROJECT})["files"]
+    for name, entry in files.items():
+        if not os.path.lexists(sent / name) or trees.entry_of(sent / name) != entry:
+            transfers.fetch(ask, f"{PROJECT}/{name}", entry, sent / name, "copy")
+    return files
 
 
 def left_in(base: str) -> dict[str, str]:
     """The files that only this node has: each one's path here, by the name that it gets at home."""
     found = {}
     for copy in sorted(Path(base).glob("project-*"), key=os.path.getmtime):
-        for name in written_in(copy):
+        for name in host_copy.written_in(copy):
             found[f"{copy.name}/{name}" if name in found else name] = f"{copy}/{name}"
     for name, entry in trees.tree(f"{base}/folder", "trials").items():
         found |= {name: f"{base}/folder/{name}"} if isinstance(entry, list) else {}
@@ -107,7 +86,7 @@ class Remote:
     """
 
     def __init__(self, base: str, sent: str | None = None, env: dict[str, str] | None = None) -> None:
-        self._base, self._sent, self._env = base, sent, env or {}
+        self._base, self._sent, self._env = os.path.realpath(base), sent, env or {}
         self._copy: Path | None = None
         self._lock = threading.Lock()
         self._alias: str | None = None
@@ -120,7 +99,7 @@ class Remote:
             os.makedirs(store := f"{self._base}/folder", 0o700, exist_ok=True)
             self._alias = alias_for(order["run_id"].rpartition("-")[0], store, replace=False)
             if self._copy is None and (self._sent or not os.path.isdir(order["code"]["cwd"])):
-                self._copy = self._make_copy(order, ask)
+                self._copy = self._make_copy(order, ask, os.path.realpath(self._alias or store))
         store = os.path.realpath(self._alias or store)
         order = self._moved(order, store)
         if os.path.exists(f"{store}/{order['paths']['marker']}"):  # The host is the driver's own machine.
@@ -132,8 +111,8 @@ class Remote:
         if self._copy is None:
             return outcome
         self._name_what_is_left(ask)
-        missed = outcome.pop("missed", {})
-        unsent = ask({"op": "which", "path": PROJECT, "seen": missed})["names"] if missed else []
+        missed = outcome.pop("missed", [])
+        unsent = ask({"op": "which", "path": PROJECT, "names": missed})["names"] if missed else []
         return lacking(outcome, unsent)
 
     def close(self) -> None:
@@ -143,57 +122,38 @@ class Remote:
             if self._alias and os.path.islink(self._alias) and not os.path.exists(self._alias):
                 os.unlink(self._alias)
 
-    def _make_copy(self, order: Order, ask: Ask) -> Path:
+    def _make_copy(self, order: Order, ask: Ask, store: str) -> Path:
         """Each version has its own, so that no trial finds a cache that other code has filled."""
-        copy = Path(self._base, f"project-{order['code']['version']}")
-
-        def bring(name: str, entry: Entry, target: Path) -> None:
-            if self._sent:
-                copy_sent(Path(self._sent), name, entry, target)
-            else:
-                transfers.fetch(ask, f"{PROJECT}/{name}", entry, target, "copy")
-
-        if self._sent:
-            wanted = trees.tree(self._sent)
-            wanted.pop(_MANIFEST, None)
-        else:  # What its worker's own folder holds is the data that the cluster has.
-            own = {name: link_target(os.getcwd(), name) for name in os.listdir()}
-            wanted = ask({"op": "list", "path": PROJECT})["files"]
-            tops = {name.partition("/")[0] for name in wanted}
-            wanted |= {name: path for name, path in own.items() if name not in tops}
-        refresh(copy, wanted, bring)
+        code = order["code"]
+        copy, sent = Path(self._base, f"project-{code['version']}"), self._sent or f"{self._base}/sent"
+        for name in (each for each in code_files(order) if not os.path.exists(f"{store}/{each}")):
+            for path, entry in ask({"op": "list", "path": name})["files"].items():
+                transfers.fetch(ask, path, entry, Path(store, path), "copy")
+        files = trees.tree(sent) if self._sent else _fetch_project(ask, Path(sent))
+        files.pop(COPY_MANIFEST, None)
+        own = (
+            None if self._sent else os.getcwd()
+        )  # What a worker's own folder holds is the data that the cluster has.
+        manifest = Manifest(str(copy), code["snapshot"] and f"{store}/{code['snapshot']}")
+        unsent = ask({"op": "unsent", "path": PROJECT, "names": list(files)})["names"]
+        plan = host_copy.plan_for(sent, files, unsent, manifest, own, code["shared"])
+        host_copy.refresh(copy, plan, manifest, [sent, *filter(None, [own])])
         return copy
 
     def _moved(self, order: Order, store: str) -> Order:
-        code, script = order["code"], order["script"]
+        code = order["code"]
         old, new = code["root"], str(self._copy or code["root"])
-        moves = [(each, store) for each in (self._alias, order["paths"]["root"]) if each and each != store]
-
-        def moved(text: str) -> str:
-            there = new + text[len(old) :]
-            is_ours = f"{text}/".startswith(f"{old}/") and (
-                os.path.lexists(there) or not os.path.lexists(text)
-            )
-            return there if is_ours else text
-
         os.makedirs(cwd := new + code["cwd"][len(old) :], exist_ok=True)
         paths = [
             new + each[len(old) :] if f"{each}/".startswith(f"{old}/") else each
             for each in code["import_path"]
         ]
-        code = code | {
-            "root": new,
-            "cwd": cwd,
-            "import_path": paths,
-            "moves": moves,
-            "home": old if old != new else None,
-        }
-        code["variables"] = {name: moved(value) for name, value in code["variables"].items()} | self._env
-        code["defaults"] = {name: moved(value) for name, value in code["defaults"].items()}
-        return order | {
-            "code": code,
-            "script": script and script | {"command": list(map(moved, script["command"]))},
-        }
+        aliases = [each for each in (self._alias, store) if each]
+        code = code | {"root": new, "cwd": cwd, "import_path": paths, "aliases": aliases}
+        code["home"] = old if old != new else None
+        code, call, script = in_copy(code, order["call"], order["script"])
+        code["variables"] |= self._env
+        return order | {"code": code, "call": call, "script": script}
 
     def _name_what_is_left(self, ask: Ask) -> None:
         with self._lock:

@@ -6,6 +6,7 @@ import contextlib
 import functools
 import itertools
 import signal
+import time
 import traceback
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -19,7 +20,8 @@ from jupysweep.trial.node.files import Files, Interrupted, code_files, damaged_c
 from jupysweep.trial.node.launcher import Launcher, Launchers
 from jupysweep.trial.node.log import Log
 from jupysweep.trial.node.mailbox import Mailbox
-from jupysweep.trial.node.project import ProjectUse
+from jupysweep.trial.node.own_folder import OwnFolder
+from jupysweep.trial.node.project import AttemptProject
 from jupysweep.trial.node.reports import Mistake, Reports
 from jupysweep.trial.process import checkpoints
 from jupysweep.trial.protocol import (
@@ -37,6 +39,7 @@ from jupysweep.trial.protocol import (
 from jupysweep.trial.site.hooks import STACK_SIGNAL
 from jupysweep.trial.site.seeds import SEED_VARIABLE
 from jupysweep.trial.site.wire import Wire
+from jupysweep.trial.site.workplace import OWN_VARIABLE
 
 TERM_GRACE_S = 3.0  # From SIGTERM to SIGKILL.
 UNWIND_GRACE_S = 5.0  # For a trial whose report raised to run its `finally` blocks.
@@ -105,23 +108,43 @@ class _Runner:
         self._ending = self._evicted = False
         self._is_heard = order["attempt"] > 0
         self._command: Command | None = None
+        self._code = files.code()
+        self._began_at = time.monotonic()
         self._oom_kills = deaths.oom_kills()
         self._crowded_out: Outcome | None = None
         self.meter = usage.Meter(devices, self._gang["shares_gpu"])
 
     def run(self) -> Outcome:
         order, files = self._order, self._files
+        own = files.own_folder(self._code)
         files.prepare()
         if (restore := order["paths"]["restore"]) and (
             words := checkpoints.damage(Path(files.path(restore)))
         ):
             return {"state": "damaged", "words": words.replace(f"{files.root}/", "")}
-        self._code = files.code()
-        self._project = ProjectUse(self._code, order["script"])
-        if error := self._project.obstacle():
-            return {"state": "blocked", "error": error}
+        self._project = AttemptProject(order, self._code, files)
+        try:
+            outcome = self._run_in_project(own)
+        finally:
+            self._project.close()
+        self._outbox += files.new_names()
+        self._flush()
+        files.finish()
+        return self.explained(self._project.reviewed(outcome))
+
+    def _run_in_project(self, own: OwnFolder) -> Outcome:
+        order, files = self._order, self._files
+        if self._gang["node"]:  # The first node has built the folder by the time that it says where to meet.
+            master = self._meet()
+            self._project.enter(own)
+        else:
+            self._project.enter(own)
+            master = self._meet()
+        files.own = self._project.own
+        self._code["is_for_own"] = files.own is not None
         self._context = self._make_context()
-        self._variables = environment.for_attempt(order, self._context["dir"], self._meet())
+        self._variables = environment.for_attempt(order, self._context["dir"], master)
+        self._variables[OWN_VARIABLE] = files.own.root if files.own else ""
         if script := order["script"]:
             outputs = [files.path(each) for each in order["paths"]["outputs"]]
             self._command = Command(
@@ -138,17 +161,17 @@ class _Runner:
         self._arm_timeout()
         self._tick()
         self._watch_memory()
-        self._loop.after("uses", 0.2, self._send_uses)
+        self._loop.after("uses", 0.1, self._send_uses)
+        self._loop.after("keep up", 0.2, self._keep_up)
         self._loop.after("measure", 0.3, self._measure)
         while not all(rank.exited for rank in self._ranks) or self._loop.is_set("settle"):
             self._flush()
             self._loop.turn()
         self._read_output(ended=True)
-        self._send_uses(ended=True)
+        self._outbox += self._project.news(self._addresses(), self._outcome())
         self._flush()
         for rank in self._ranks:
             rank.log.flush()
-        files.finish()
         # The first node's last checkpoint may yet need what this one has.
         while (
             not files.shared
@@ -159,12 +182,7 @@ class _Runner:
             if (message := self._mailbox.wait_for("gather", "dismiss", "terminate"))["op"] != "gather":
                 break
             self._gather(message)
-        error = self._project.obstacle()
-        return (
-            {"state": "blocked", "error": error, "spoiled": True}
-            if error
-            else self.explained(self._outcome() | self._project.missed())
-        )
+        return self._outcome()
 
     def explained(self, outcome: Outcome, is_runners: bool = False) -> Outcome:
         if outcome["state"] == "failed" and (
@@ -242,30 +260,46 @@ class _Runner:
             self._loop.after("memory", memory.CHECK_S, self._watch_memory)
 
     def _hear_output(self, rank: _Rank, launcher: Launcher) -> bool:
+        # Until its first metric, what a script writes is put in order with what it prints.
+        awaits_metric = self._command is not None and not self._project.has_reported
+        if awaits_metric:
+            self._project.take_notes(self._addresses())
         data = launcher.output.read(1 << 16)
         if data:
             rank.log.add(data, is_urgent=self._files.shared)
-            if self._command and not rank.number and self._command.printed(data):
+            if self._command and not rank.number and (self._command.printed(data) or awaits_metric):
                 self._read_output(ended=False)
         return bool(data)
 
-    def _send_uses(self, ended: bool = False) -> None:
-        self._outbox += self._project.news([rank.address for rank in self._ranks], ended)
-        for rank in () if ended else self._ranks:  # A log's age says how long its trial has been silent.
+    def _addresses(self) -> list[str]:
+        return [rank.address for rank in self._ranks]
+
+    def _send_uses(self) -> None:
+        """Often at first, when a clash between trials is most likely to show."""
+        self._outbox += self._project.news(self._addresses())
+        if self._project.must_start_again():
+            self._terminate(0)
+        self._loop.after("uses", min(max(0.1, (time.monotonic() - self._began_at) / 10), 5), self._send_uses)
+
+    def _keep_up(self) -> None:
+        for rank in self._ranks:  # A log's age says how long its trial has been silent.
             rank.log.flush(touch=self._is_heard and rank is self._ranks[0])
-        if not ended:
-            self._files.keep_up()
+        self._files.keep_up()
+        self._outbox += self._files.new_names()
         self._is_heard = False
-        self._loop.after("uses", 1, self._send_uses)
+        self._loop.after("keep up", 1, self._keep_up)
 
     def _read_output(self, ended: bool) -> None:
         if not self._command or self._gang["node"] > 0 or any("mistake" in each for each in self._failures):
             return
         well = ended and all(rank.outcome and rank.outcome["state"] == "complete" for rank in self._ranks)
+        count = self._command.printed_rows
         try:
             self._outbox += self._reports.printed(self._ranks[0].address, ended, well)
         except Mistake as mistake:
             self._fail(mistake.outcome)
+        if self._command.printed_rows > count:
+            self._project.reported()
 
     # The templates
 
@@ -283,7 +317,7 @@ class _Runner:
     def _start(self, rank: _Rank, launcher: Launcher) -> None:
         launcher.ready = True
         evidence.clear(launcher.address)
-        argv = self._command.argv if self._command else None
+        argv = list(map(self._project.in_own, self._command.argv)) if self._command else None
         seed = (self._order["seed"] + (0 if self._code["is_seeded"] else rank.number)) % 2**32
         launcher.start(
             Fork(
@@ -291,6 +325,7 @@ class _Runner:
                 context=self._context,
                 environment=self._variables | {SEED_VARIABLE: str(seed)},
                 command=argv,
+                cwd=self._files.own.cwd if self._files.own else None,
             )
         )
         self._arm_timeout()  # Loading the objective once for many trials is not this trial's time.
@@ -385,8 +420,13 @@ class _Runner:
                     self._reports.summarized(message["row"])
                 case "metrics":
                     self._is_heard = True
+                    if "logged" not in message or self._context["metrics"][0] in message["row"]:
+                        if not self._project.has_reported:
+                            self._project.take_notes(self._addresses())
+                        self._project.reported()
                     try:
                         if report := self._reports.reported(message, self._ranks[0].address):
+                            self._outbox += self._files.new_names()
                             self._outbox.append(report)
                         elif "id" in message:
                             self._reply({"op": "reply", "id": message["id"]})

@@ -7,6 +7,7 @@ import time
 from collections.abc import Callable
 from pathlib import Path
 
+from jupysweep.spec.code.paths import way_to
 from jupysweep.trial.node import trees
 from jupysweep.trial.node.files import Files, code_files
 from jupysweep.trial.protocol import Entry, FileAnswer, FileRequest, Order
@@ -58,6 +59,10 @@ class TransferredFiles(Files):
     def dir(self) -> str:
         return f"{self._alias}/{self._paths['dir']}"
 
+    @property
+    def _cwd(self) -> str:
+        return self.own.cwd if self.own else self._order["code"]["cwd"]
+
     def prepare(self) -> None:
         own, attempt = Path(self.path(self._paths["dir"])), self._order["attempt"]
         last = self._owner.read_text() if self._owner.exists() else ""
@@ -78,8 +83,8 @@ class TransferredFiles(Files):
         name = self._name(step)
         self.gather(draft, f"{name}/{os.path.basename(draft)}")
         # Each node has its own copy of the project.
-        if source and source.startswith(self._order["code"]["root"] + "/"):
-            source = os.path.relpath(source, self._order["code"]["cwd"])
+        if source and source.startswith((self.own.root if self.own else self._order["code"]["root"]) + "/"):
+            source = os.path.relpath(source, self._cwd)
         item = self._ask({"op": "commit", "path": f"{name}/{os.path.basename(draft)}", "source": source})[
             "path"
         ]
@@ -90,7 +95,7 @@ class TransferredFiles(Files):
         """Send this node's part of a checkpoint."""
         if self._order["gang"]["node"]:
             self._sync()
-        parent, item = os.path.split(os.path.join(self._order["code"]["cwd"], source or ""))
+        parent, item = os.path.split(os.path.join(self._cwd, source or ""))
         for name, entry in trees.tree(parent, item).items() if source else ():
             send(self._ask, f"{parent}/{name}", entry, into + name[len(item) :])
 
@@ -115,6 +120,7 @@ class TransferredFiles(Files):
         shutil.rmtree(self.path(self._paths["checkpoints"]), ignore_errors=True)
         if self._is_home:
             shutil.rmtree(self.path(self._paths["dir"]), ignore_errors=True)
+            shutil.rmtree(self.path(self._paths["own"]), ignore_errors=True)
             self._owner.unlink(missing_ok=True)
 
     def _fetch(self, entries: dict[str, Entry]) -> dict[str, Entry]:
@@ -125,14 +131,28 @@ class TransferredFiles(Files):
                 entries[name] = trees.entry_of(self.path(name))
         return entries
 
+    def _made_in_own_folder(self, found: dict[str, Entry]) -> dict[str, str]:
+        """Add those files under the names that they will have. Returns where each is now."""
+        sources = {}
+        for key in self.own.made() if self.own and self.own.is_open else ():
+            assert self.own is not None
+            name = f"{self._paths['dir']}/{self.own.name_of(key)}"
+            with contextlib.suppress(FileNotFoundError):
+                found[name], sources[name] = trees.entry_of(self.own.path(key)), self.own.path(key)
+                found.update(
+                    dict.fromkeys(each for each in way_to(os.path.dirname(name)) if each.count("/") > 1)
+                )
+        return sources
+
     def _sync(self, settle_s: float = 0) -> bool:
         """Send what has changed, and then say what has gone. Returns whether the driver now has it all."""
         found, is_whole = trees.tree(self.root, self._paths["dir"], [self._alias]), True
+        sources = self._made_in_own_folder(found)
         for name, entry in found.items():
             if self._sent.get(name, "") == entry or "/.attempt-" in name:
                 continue
             is_young = isinstance(entry, list) and abs(time.time() - entry[1] / 1e9) < settle_s
-            if not is_young and send(self._ask, self.path(name), entry, name):
+            if not is_young and send(self._ask, sources.get(name, self.path(name)), entry, name):
                 self._sent[name] = entry
             else:
                 is_whole = False

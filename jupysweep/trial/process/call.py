@@ -24,7 +24,7 @@ from jupysweep.spec.objects import replaced
 from jupysweep.trial.process.metrics import read_result
 from jupysweep.trial.protocol import Outcome, Result
 from jupysweep.trial.site.channel import Channel, TrialEnded
-from jupysweep.trial.site.file_hooks import left_open
+from jupysweep.trial.site.watch import Watch
 
 LOADING_VARIABLE = "JUPYSWEEP_LOADING"
 
@@ -36,17 +36,17 @@ class Loaded(NamedTuple):
     declared: dict[str, inspect.Parameter]
 
 
-def unpickled(file: str) -> Any:
+def unpickled(file: str, visit: Callable[[Any], None] | None = None) -> Any:
     os.environ[LOADING_VARIABLE] = "1"
     try:
         with open(file, "rb") as stream:
-            return load_code(stream)
+            return load_code(stream, visit)
     finally:
         del os.environ[LOADING_VARIABLE]
 
 
-def load(file: str) -> Loaded:
-    function: Callable[..., Any] = unpickled(file)
+def load(file: str, visit: Callable[[Any], None] | None) -> Loaded:
+    function: Callable[..., Any] = unpickled(file, visit)
     ForkingPickler.reducer_override = _by_value  # type: ignore[method-assign]
     return loaded(function)
 
@@ -63,7 +63,7 @@ def _by_value(pickler: Any, thing: Any) -> Any:
     return NotImplemented
 
 
-def run(objective: Callable[[], Loaded], line: Channel) -> None:
+def run(objective: Callable[[], Loaded], line: Channel, watch: Watch) -> None:
     """Call the objective, send its result, and wind down as the interpreter would."""
     result: Result = {"op": "result", "outcome": {"state": "terminated"}}
     try:
@@ -80,7 +80,7 @@ def run(objective: Callable[[], Loaded], line: Channel) -> None:
     line.tell(result)
     threading._shutdown()  # type: ignore[attr-defined]
     atexit._run_exitfuncs()
-    if any(not each.closed for each in left_open):
+    if watch.writes.has_written:
         _close_files()
 
 

@@ -8,9 +8,9 @@ import sys
 from collections.abc import Iterator
 from typing import Any
 
-from jupysweep.trial.process import call, settings
+from jupysweep.trial.process import call, relocation, settings
 from jupysweep.trial.protocol import Setup
-from jupysweep.trial.site.kinds import is_installed
+from jupysweep.trial.site.installed import is_installed
 from jupysweep.trial.site.patching import after, around, when_imported
 from jupysweep.trial.site.seeds import SEED_VARIABLE, Seeds
 
@@ -72,24 +72,39 @@ class _Generators:
             self._unseeded.append(generator)
 
 
+def _import(libraries: list[str]) -> None:
+    for module in libraries:
+        with contextlib.suppress(ImportError):
+            __import__(module)
+
+
 class Preloaded:
-    """An objective, loaded for any number of trials; with its slow libraries, if there are to be `many`."""
+    """An objective, loaded for any number of trials; with its slow libraries, if there are to be `many`.
+
+    A trial in its own folder must import the project's modules there, so then only the libraries are loaded ahead.
+    """
 
     def __init__(self, setup: Setup, many: bool) -> None:
-        self._threads = setup["threads"] if many else 1
+        self._setup, self._threads = setup, setup["threads"] if many else 1
+        self._objective: call.Loaded | None = None
         openblas = os.environ.get("OPENBLAS_NUM_THREADS", str(setup["threads"]))
         os.environ["OPENBLAS_NUM_THREADS"] = "1" if many else openblas  # Else importing NumPy starts threads.
-        self._generators = _Generators(setup["seed"])
         try:
-            with self._generators.loading():
-                if setup["settings"]:
-                    settings.apply(setup["settings"])
-                self._objective = call.load(setup["file"] or "")
-                for module in setup["imports"] if many else ():
-                    with contextlib.suppress(ImportError):
-                        __import__(module)
+            if many and setup["is_for_own"] and setup["has_modules"]:
+                _import([*setup["packages"], *setup["imports"]])
+            else:
+                self._load(setup["imports"] if many else [])
         finally:
             os.environ["OPENBLAS_NUM_THREADS"] = openblas
+
+    def _load(self, libraries: list[str]) -> None:
+        setup = self._setup
+        self._generators = _Generators(setup["seed"])
+        with self._generators.loading():
+            if setup["settings"]:
+                settings.apply(setup["settings"])
+            self._objective = call.load(setup["file"] or "", relocation.to_copy(setup["home"], setup["root"]))
+            _import(libraries)
 
     @staticmethod
     def can_fork(control: int) -> bool:
@@ -113,6 +128,9 @@ class Preloaded:
         return True
 
     def for_trial(self) -> call.Loaded:
+        if self._objective is None:
+            self._load([])
+        assert self._objective is not None
         self._generators.for_trial(int(os.environ[SEED_VARIABLE]))
         return self._objective
 

@@ -21,11 +21,12 @@ import traceback
 from typing import NoReturn, cast
 
 from jupysweep.errors import is_full_disk
-from jupysweep.trial.process import call
+from jupysweep.trial.process import call, relocation
 from jupysweep.trial.process.forking import Preloaded
 from jupysweep.trial.protocol import Fork, FromTemplate, Kill, Setup
-from jupysweep.trial.site import evidence, hooks, kinds
+from jupysweep.trial.site import evidence, hooks, installed
 from jupysweep.trial.site.channel import ADDRESS_VARIABLE, channel
+from jupysweep.trial.site.watch import Watch
 from jupysweep.trial.site.wire import Wire
 
 _PR_SET_PDEATHSIG, _PR_SET_CHILD_SUBREAPER = 1, 36
@@ -41,17 +42,16 @@ def main() -> None:
     if setup is None:
         return
     os.chdir(setup["cwd"])
-    evidence.note_use(setup["address"], "packages", "", kinds.packages())
-    if setup["file"]:
-        sys.path[:] = dict.fromkeys([*setup["import_path"], *sys.path])
-        hooks.install_for_files(setup["address"])
+    sys.path[:] = dict.fromkeys([*setup["import_path"], *sys.path])
+    evidence.note_use(setup["address"], "packages", "", installed.packages())
+    watch = hooks.install_for_files(setup["address"]) if setup["file"] else None
     preloaded = _preload(control, setup) if setup["preload"] else None
     with contextlib.suppress(ConnectionError):
         control.send({"op": "loaded" if preloaded or not setup["preload"] else "unsafe"})
         if preloaded or not setup["preload"]:
             _prepare(setup)
             try:
-                _ForkServer(control, setup, preloaded).serve()
+                _ForkServer(control, setup, preloaded, watch).serve()
             finally:
                 shutil.rmtree(setup["scratch"], ignore_errors=True)
     os._exit(0)
@@ -82,8 +82,10 @@ def _prepare(setup: Setup) -> None:
 
 
 class _ForkServer:
-    def __init__(self, control: Control, setup: Setup, preloaded: Preloaded | None) -> None:
-        self._control, self._setup, self._preloaded = control, setup, preloaded
+    def __init__(
+        self, control: Control, setup: Setup, preloaded: Preloaded | None, watch: Watch | None
+    ) -> None:
+        self._control, self._setup, self._preloaded, self._watch = control, setup, preloaded, watch
         self._libc = ctypes.CDLL(None) if sys.platform == "linux" else None
         self._prctl(_PR_SET_CHILD_SUBREAPER, 1)
         self._wakeup, self._waker = socket.socketpair()
@@ -191,12 +193,17 @@ class _ForkServer:
             os.set_blocking(1, True)  # The last trial had the same pipe.
             for name, value in order["environment"].items():
                 os.environ[name] = value
+            if order["cwd"]:
+                os.chdir(order["cwd"])
+                os.environ["PWD"] = order["cwd"]
             if order["command"]:
                 _exec(order["command"])
+            assert self._watch is not None
+            self._watch.begin_trial()
             evidence.record_signals()
             line = channel(order["context"])
             assert line is not None
-            call.run(lambda: (self._preloaded or Preloaded(self._setup, many=False)).for_trial(), line)
+            call.run(self._objective, line, self._watch)
             code = 0
         except BaseException as error:
             if not isinstance(error, SystemExit) and not is_full_disk(error):
@@ -206,6 +213,13 @@ class _ForkServer:
                 sys.stdout.flush()
                 sys.stderr.flush()
             os._exit(code)
+
+    def _objective(self) -> call.Loaded:
+        assert self._watch is not None
+        loaded = (self._preloaded or Preloaded(self._setup, many=False)).for_trial()
+        if self._watch.workplace.own_root:
+            relocation.move_files_of_main(loaded.function, self._watch.workplace.in_own)
+        return loaded
 
     def _prctl(self, option: int, value: int) -> None:
         if self._libc:

@@ -14,6 +14,9 @@ if TYPE_CHECKING:
     from jupysweep.trial.protocol import Answer, Ask, Context, FromTrial, Metrics
 
 ADDRESS_VARIABLE = "JUPYSWEEP_RUNNER"
+REPORTED_VARIABLE = (
+    "JUPYSWEEP_REPORTED"  # Set from a trial's first report on. What it writes then is no cache.
+)
 
 # A trial that needs no verdicts still waits for one now and then, so that it cannot outrun the driver.
 _WINDOW = 2000
@@ -64,6 +67,8 @@ class Channel:
         """Send a report, and return the verdict if one is due. Other ranks only share rank 0's verdict."""
         with self._lock:
             self._reports += 1
+            if self._reports == 1:
+                os.environ[REPORTED_VARIABLE] = "1"
             wait = (judged and self.context["pruning"]) or "draft" in message or message["op"] == "judge"
             if self.rank != 0:
                 return self.ask({"op": "follow", "count": self._reports}) if wait else {}
@@ -72,6 +77,8 @@ class Channel:
     def log(self, message: Metrics) -> None:
         """Send what was logged to a library. Most scripts do that on rank 0 alone, so no other rank follows it."""
         if self.rank == 0 and self.hears_logs:
+            if self.context["metrics"][0] in message["row"]:
+                os.environ[REPORTED_VARIABLE] = "1"
             self._send(message, self.context["pruning"] and self.context["metrics"][0] in message["row"])
 
     def _send(self, message: Metrics | Ask, wait: bool) -> Answer:

@@ -7,26 +7,27 @@ import os
 import signal
 import sys
 
-from . import evidence, file_hooks, imports, library_files, logged, parsers, pinning, ranks, run_folders
+from . import c_files, evidence, imports, logged, parsers, pinning, ranks, run_folders
 from .channel import ADDRESS_VARIABLE, promise_reports
-from .kinds import packages
+from .installed import packages
 from .patching import when_imported
-from .paths import Paths
 from .seeds import SEED_VARIABLE, Seeds
 from .wandb_run import hear_wandb
+from .watch import Watch
+from .workplace import Workplace
 
 # Ignored by default, so it is safe to send to a whole process group.
 STACK_SIGNAL = signal.SIGURG
 WORLD_VARIABLE, PYTHON_VARIABLE = "JUPYSWEEP_WORLD", "JUPYSWEEP_PYTHON"
 
 
-def install_for_files(address: str) -> Paths:
+def install_for_files(address: str) -> Watch:
     pinning.install()
-    paths = Paths(address)
-    file_hooks.install(paths)
-    library_files.install(paths)
-    imports.install(paths)
-    return paths
+    watch = Watch(Workplace(address))
+    c_files.install(watch)
+    imports.install(watch)
+    watch.install()
+    return watch
 
 
 def install_for_function() -> None:
@@ -36,7 +37,7 @@ def install_for_function() -> None:
 def install_for_new_process() -> None:
     """A command's, or one that a function has started."""
     address = os.environ[ADDRESS_VARIABLE]
-    imports.take_over_script(install_for_files(address))
+    imports.serve_script(install_for_files(address))
     if parsers.PASSED_VARIABLE not in os.environ:
         return
     _install(function=False)

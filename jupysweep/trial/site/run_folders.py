@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import itertools
 import os
-import re
 import sys
 from typing import Any
 
 from .patching import around
 
 DIR_VARIABLE, RUN_VARIABLE = "JUPYSWEEP_TRIAL_DIR", "JUPYSWEEP_RUN_ID"
+RESUMED_VARIABLE = "JUPYSWEEP_RESUMED"  # Empty in a first attempt.
 
 _loggers = itertools.count(1)
 
@@ -34,33 +34,30 @@ def for_hydra(module: Any) -> None:
 
 
 def for_lightning(lightning: Any) -> None:
-    def init(original: Any, trainer: Any, *args: Any, **kwargs: Any) -> None:
-        if kwargs.get("default_root_dir") is None:
-            kwargs["default_root_dir"] = os.environ.get(DIR_VARIABLE)
-        original(trainer, *args, **kwargs)
-
     def configure_logger(original: Any, connector: Any, logger: Any) -> None:
         original(connector, logger)
         for each in connector.trainer.loggers if logger is True else ():
             each._version = None  # In a Slurm job it is the job's id.
 
     def load_state_dict(original: Any, callback: Any, state: Any) -> None:
-        """It forgets its best model if its folder has another name now: on another host, or in a moved sweep."""
-        own = os.path.realpath(os.environ.get(DIR_VARIABLE, "/"))
-        pattern = re.compile(rf"^.*/trials/{re.escape(os.path.basename(own))}(?=/|$)")
+        """A resumed trial would forget its best model if its folder has another name, as on another host."""
+        before, now = state.get("dirpath"), callback.dirpath
 
         def renamed(value: Any) -> Any:
             if isinstance(value, dict):
                 return {renamed(key): renamed(item) for key, item in value.items()}
-            return pattern.sub(lambda _: own, value) if isinstance(value, str) else value
+            is_inside = isinstance(value, str) and f"{value}/".startswith(f"{before}/")
+            return now + value[len(before) :] if is_inside else value
 
-        original(callback, renamed(state))
+        best = renamed(state).get("best_model_path") if before and now else None
+        if best and os.path.exists(best) and os.environ.get(RESUMED_VARIABLE):
+            state = renamed(state)
+        original(callback, state)
         # Else it saves the last model through that, over the best.
         if os.path.islink(callback.last_model_path):
             callback._last_checkpoint_saved = os.path.realpath(callback.last_model_path)
 
     around(lightning.callbacks.ModelCheckpoint, "load_state_dict", load_state_dict)
-    around(lightning.Trainer, "__init__", init)
     around(sys.modules[lightning.Trainer.__module__]._LoggerConnector, "configure_logger", configure_logger)
 
 
