@@ -17,6 +17,7 @@ NAMES = (
     "overhead",
     "costs",
     "freezing",
+    "watching",
     "digits",
     "epochs",
     "search",

@@ -106,7 +106,7 @@ def test_a_folder_of_format_1_goes_on(old):
     with pytest.warns(UserWarning, match="changed code"):
         sweep = js.Sweep(train, space, name="old", minimize="loss", sampler="grid", pruner="asha")
     assert states(sweep.run()) == ["complete", "pruned", "failed", "complete", "pruned"]
-    assert json.loads((old / "sweep.json").read_text())["format"] == 2
+    assert json.loads((old / "sweep.json").read_text())["format"] == 3
     assert ["resumed" in row for row in sweep.best.history] == [False, False, True, True]
 
 
@@ -180,7 +180,7 @@ def imports():
 
 def test_imports_point_one_way():
     layers = [
-        "__init__ notebook cli __main__ login_node lightning transformers keras xgboost lightgbm sklearn",
+        "__init__ notebook cli __main__ login_node login_project lightning transformers keras xgboost lightgbm sklearn",
         "sweep waiting control debugging",
         "driver views",
         "clusters search",

@@ -2,6 +2,7 @@
 
 import os
 import random
+import re
 import shutil
 import sys
 from pathlib import Path
@@ -13,7 +14,7 @@ import jupysweep as js
 
 pytestmark = pytest.mark.slow
 
-SEEDS = int(os.environ.get("JUPYSWEEP_TEST_PROGRAMS", "16"))
+SEEDS = int(os.environ.get("FILE_PROGRAMS", "16"))
 XS = [1, 2, 3]
 
 HELPERS = """
@@ -98,8 +99,11 @@ def test_a_random_program_gives_what_it_gives_by_hand(seed, workdir, monkeypatch
     try:
         sweep.run(js.Local(rng.choice([1, 2])))
     except js.SweepError as error:
-        # A file that C code replaces cannot be copied first.
-        assert "saw too late" in str(error) and ("in_c('start" in text or "in_shell('start" in text), text
+        # What C code replaces cannot be copied first. Outside the project, it is not known to be a trial's.
+        named = re.search(
+            r"Trials read (start.bin) and then replace it|(\S+/beside.pt) keeps changing", str(error)
+        )
+        assert named and re.search(rf"in_(c|shell)\('{named[1] or named[2]}", text), text[len(HELPERS) :]
         return
     current = sorted((each for each in sweep.trials if not each.earlier), key=lambda each: each.params["x"])
     assert [each.metrics.get("value", each.error) for each in current] == by_hand, text[len(HELPERS) :]

@@ -166,16 +166,14 @@ def test_what_a_trial_writes_is_what_it_reads():
     assert js.Sweep("train.py", ONE, name="s").best
 
 
-def test_a_changed_shell_script_stops_the_sweep():
+def test_a_shell_script_that_is_edited_during_a_sweep_runs_as_it_was_frozen():
     write("run.sh", "touch began; until [ -e go ]; do sleep 0.05; done; echo value: 1")
-    sweep = js.Sweep("sh run.sh ${args}", TWO, name="s").start(js.Local(1))
+    sweep = js.Sweep("sh run.sh ${args}", TWO, name="s", shared=["go"]).start(js.Local(1))
     until(Path("began").exists)
     with open("run.sh", "a") as file:
         file.write("\necho value: 2")
     Path("go").touch()
-    with pytest.raises(js.SweepError, match=r"run\.sh has changed.*define it again"):
-        sweep.wait()
-    assert sweep.best is None
+    assert values(sweep.wait()) == [1, 1] and "run.sh has changed" in sweep.problems[0]
     with pytest.warns(UserWarning, match=r"changed code in run\.sh"):
         assert js.Sweep("sh run.sh ${args}", TWO, name="s").run().best.metrics == {"value": 2}
 

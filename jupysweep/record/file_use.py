@@ -81,6 +81,11 @@ class SharedFile:
         """Whether a trial has read it before writing it."""
         return any(use["read"] == "first" for use in self.readers.values())
 
+    def first_witnesses(self) -> Uses:
+        """The attempts that saw its first change."""
+        beginning = min((use["unseen"][0] for use in self.witnesses.values()), default=0)
+        return {key: use for key, use in self.witnesses.items() if use["unseen"][0] == beginning}
+
     def foreign_readers(self) -> list[int]:
         """The trials that read it and did not write it."""
         writers = {number for number, _ in self.writers}

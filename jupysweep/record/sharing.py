@@ -2,6 +2,7 @@
 
 import math
 import os
+from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 
@@ -13,6 +14,7 @@ from jupysweep.trial.protocol import FileUse
 from jupysweep.trial.site.workplace import is_temporary
 
 CHEAP_S = 300.0  # A trial that took no longer is run again on a mere suspicion.
+MAX_REDOS = 4  # Of one trial.
 
 
 @dataclass
@@ -87,7 +89,12 @@ def _judge_output(state: State, verdict: Verdict, path: str, file: SharedFile) -
     spoiled = _spoiled(state, file)
     verdict.trials.update(number for number, _ in spoiled)
     is_stuck = os.path.isabs(path) or any(file.writers.get(key, {}).get("escaped") for key in spoiled)
-    if spoiled and is_stuck:
+    if any(_times_redone(state, key[0]) >= MAX_REDOS for key in spoiled):
+        verdict.error = (
+            f"Trials still reach each other's {path} from their own folders. Have them write it under "
+            f'js.current().dir, which is ${{trial_dir}} in a command. If they may share it, give shared=["{path}"].'
+        )
+    elif spoiled and is_stuck:
         verdict.error = (
             f"Trials write and read {path} by an absolute path, so one may get another's. Use a path that is relative "
             "to the working directory, or one under js.current().dir, which is ${trial_dir} in a command. If trials "
@@ -102,13 +109,20 @@ def _judge_output(state: State, verdict: Verdict, path: str, file: SharedFile) -
         verdict.trials.update(key[0] for key in _periodic_savers(state, file))
 
 
+def _times_redone(state: State, number: int) -> int:
+    return sum(1 for each in state.trials[number].attempts if each.end and each.end["cause"] == "redone")
+
+
 # What a file is
 
 
 def _is_output(state: State, path: str, file: SharedFile) -> bool:
     if file.own_writers:
         is_proven = len(file.own_writers) >= state.files.suspects.get(path, 2)
-        return is_proven or any(number not in file.own_writers for number, _ in file.writers)
+        if file.writers:
+            return is_proven or any(number not in file.own_writers for number, _ in file.writers)
+        suspected = {number for number, _ in file.first_witnesses()}
+        return is_proven or (bool(suspected) and not suspected.issuperset(file.own_writers))
     writers = file.writers
     if any(use.get("clash") for use in writers.values()):
         return True
@@ -122,12 +136,9 @@ def _is_output(state: State, path: str, file: SharedFile) -> bool:
             return True
         if any(_span(state, key)[0] > _span(state, first)[1] for key in later):
             return True
-    return (
-        bool(file.possible_writers)
-        and file.is_late
-        and not is_temporary(path)
-        and _has_foreign_read(state, file)
-    )
+    # An older file that has changed once, with no writer seen, is taken to be the user's edit.
+    is_written_late = bool(file.possible_writers) and file.is_made and file.is_late
+    return is_written_late and not is_temporary(path) and _has_foreign_read(state, file)
 
 
 def _has_foreign_read(state: State, file: SharedFile) -> bool:
@@ -140,8 +151,7 @@ def _is_replaced_later(state: State, file: SharedFile) -> bool:
     """Whether it was replaced, unseen, after all the trials that may first have written it had ended."""
     if file.writers or len(file.witnesses) < 2:
         return False
-    beginning = min(use["unseen"][0] for use in file.witnesses.values())
-    first = {key: use for key, use in file.witnesses.items() if use["unseen"][0] == beginning}
+    first = file.first_witnesses()
     if any(_span(state, key)[1] == math.inf for key in first):
         return False
     last_change, trials = max(use["unseen"][1] for use in first.values()), {number for number, _ in first}
@@ -158,9 +168,7 @@ def _is_original_lost(state: State, path: str, file: SharedFile) -> bool:
         state.definition.outputs
     ):
         return False
-    beginning = min((use["unseen"][0] for use in file.witnesses.values()), default=0)
-    first = (key for key, use in file.witnesses.items() if use["unseen"][0] == beginning)
-    readers = (key for key in first if file.readers.get(key, {}).get("read") == "first")
+    readers = (key for key in file.first_witnesses() if file.readers.get(key, {}).get("read") == "first")
     return any(state.trials[key[0]].attempts[key[1]].claim["code"] == objective.version for key in readers)
 
 
@@ -267,7 +275,9 @@ def open_questions(state: State) -> dict[str, SharedFile]:
     found, named = {}, _named(state)
     for path, file in state.files.items():
         writers = file.possible_writers
-        if path in state.files.outputs or file.is_for_all or is_among(path, named) or os.path.isabs(path):
+        if path in state.files.outputs or file.is_for_all or is_among(path, named):
+            continue
+        if os.path.isabs(path) and not _is_read_where_shared(file):
             continue
         if path in state.files.suspects:
             found[path] = file
@@ -282,6 +292,12 @@ def open_questions(state: State) -> dict[str, SharedFile]:
     ):
         return {path: file for path, file in found.items() if file.writers or path in state.files.suspects}
     return found
+
+
+def _is_read_where_shared(file: SharedFile) -> bool:
+    """Whether a trial has read it on a host where several wrote it."""
+    hosts = Counter(use.get("host") for use in file.writers.values())
+    return any(hosts[use.get("host")] > 1 for use in file.readers.values())
 
 
 def lost_outputs(state: State) -> list[str]:
@@ -308,14 +324,19 @@ def at_rest(state: State) -> Redo | None:
         return None
     if lost_outputs(state):
         return Redo(op="redo", trials=[state.best.number], outputs=[])
-    for file in (questions := open_questions(state)).values():
-        numbers = [key[0] for key in file.possible_writers if state.trials[key[0]].state == "complete"]
+    questions = open_questions(state)
+    in_project = [path for path in questions if not os.path.isabs(path)]
+    for path, file in questions.items():
+        keys = sorted(file.possible_writers, key=lambda key: -_span(state, key)[1])
+        numbers = [key[0] for key in keys if state.trials[key[0]].state == "complete"]
         untried = [n for n in numbers if n not in file.probes and not state.trials[n].is_earlier]
+        if os.path.isabs(path) and untried:  # No folder separates it, so the last writer simply runs again.
+            return Redo(op="redo", trials=untried[:1], outputs=[])
         if len(file.probes) < 2 and untried:
             number = state.best.number if state.best.number in untried else untried[0]
             end = state.trials[number].end
             is_cheap = end is not None and end.get("usage", {}).get("seconds", 0) <= CHEAP_S
             if file.writers or len(file.readers) > 1 or is_cheap:
-                needed = {path: state.files.suspects.get(path, 2) for path in list(questions)[:50]}
+                needed = {each: state.files.suspects.get(each, 2) for each in in_project[:50]}
                 return Redo(op="redo", trials=[number], outputs=[], suspects=needed)
     return None

@@ -54,7 +54,7 @@ class Hasher:
         except OSError:
             found = ""
         now = stamp_of(path)
-        if now and now[:2] == (size, modified):
+        if now and (now[:2] == (size, modified) or now.size == size == 0):
             return found
         return f"{modified:x}" if is_code else f"{size}:{modified:x}"
 

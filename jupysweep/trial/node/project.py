@@ -112,8 +112,10 @@ class AttemptProject:
 
     def _is_own_file(self, key: str) -> bool:
         """Whether a path in the trial's own folder leads to something that the trial has made or changed."""
-        if self.own is None or not self.own.is_private(key):
+        if self.own is None:
             return False
+        if not self.own.is_private(key):
+            return os.path.islink(self.own.path(key)) and self.own.is_changed(key)
         return not self.own.is_as_placed(key) or key in self._rules["originals"]
 
     # Running
