@@ -1,5 +1,6 @@
 """What it costs a trial that its files are watched, and that it has a folder of its own."""
 
+import itertools
 import json
 import os
 import statistics
@@ -64,7 +65,7 @@ def between_trials_ms(**options):
     """From one trial's function to the next one's, which covers building a folder and removing it."""
     sweep = js.Sweep(lambda x: time.time(), {"x": list(range(60))}, sampler="grid", **options)
     moments = sorted(each.metrics["value"] for each in sweep.run(js.Local(1)).trials)
-    gaps = (later - earlier for earlier, later in zip(moments, moments[1:], strict=False))
+    gaps = (later - earlier for earlier, later in itertools.pairwise(moments))
     left = [name for _, _, names in os.walk(sweep.path / "work") for name in names]
     return statistics.median(gaps) * 1000, len(left)
 

@@ -77,13 +77,16 @@ class ClusterProject:
     def digests(self, keys: dict[str, str], is_made: Callable[[str], bool]) -> dict[str, str]:
         """Of the data that is the cluster's own. Each key comes with the digest that it had. Empty means unknown."""
         found = {}
+        in_use = {each for key in host_copy.taken_from(self._copy, str(self._sent)) for each in way_to(key)}
         for key, before in keys.items():
             pattern = key.removesuffix(CONTENTS) if is_pattern(before) else glob.escape(key)
             own, sent = (
                 set(glob.iglob(pattern, root_dir=each, recursive=True))
                 for each in (self._workdir, self._sent)
             )
-            if os.path.isabs(key) or (own and not sent):
+            sent &= in_use  # Other sweeps, and earlier starts, have sent more.
+            is_at_top = is_pattern(before) and "/" not in pattern  # The copy's own names differ there.
+            if os.path.isabs(key) or (own and not sent and not is_at_top):
                 found[key] = of_key(str(self._workdir), key, before, is_made)
             elif own - sent:  # Only a trial sees the two sides together.
                 found[key] = ""

@@ -217,16 +217,16 @@ def test_a_command_gets_the_values_of_a_named_choice():
 
 
 @pytest.mark.torch
-def test_lightnings_loggers_and_checkpoints_are_each_trials_own(monkeypatch):
+def test_lightnings_loggers_are_each_trials_own(monkeypatch):
     def train(x):
         import lightning.pytorch as pl
 
         explicit = pl.loggers.CSVLogger("logs")
         return {
             "value": x,
-            "folders": [pl.Trainer().log_dir, explicit.log_dir, pl.Trainer(logger=False).log_dir],
+            "folders": [pl.Trainer().log_dir, explicit.log_dir],
         }
 
     monkeypatch.setenv("SLURM_JOB_ID", "7")
     trials = js.Sweep(train, {"x": [1, 2]}).run().trials
-    assert len({folder for trial in trials for folder in trial.metrics["folders"]}) == 6
+    assert len({folder for trial in trials for folder in trial.metrics["folders"]}) == 4

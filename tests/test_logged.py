@@ -2,6 +2,7 @@
 
 import json
 import urllib.request
+from pathlib import Path
 
 import optuna
 import pytest
@@ -129,7 +130,7 @@ def test_lightnings_logged_metrics():
     values = [row["val/loss"] for row in good.history if "val/loss" in row]
     assert values == pytest.approx([1 / 3, 4 / 3, 7 / 3], rel=1e-6) and good.metrics["test/loss"] == 0.25
     assert (poor.state, steps(poor)) == ("pruned", [1]) and "training in epoch 1" not in poor.log
-    assert own_events(next(good.dir.glob("lightning_logs/*")), "val/loss") == values
+    assert own_events(next(Path("lightning_logs").iterdir()), "val/loss") == values
 
 
 @pytest.mark.model

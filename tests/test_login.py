@@ -63,7 +63,7 @@ def train(x):
     (js.current().dir / "note.txt").write_text(os.environ["MY_TOKEN"])
 
 os.environ["MY_TOKEN"] = "2retnuh"[::-1]
-sweep = js.Sweep(train, {"x": [1, 2, 3]}, name="fine", sampler="grid")
+sweep = js.Sweep(train, {"x": [1, 2, 3]}, name="fine", sampler="grid", shared=["gates"])
 """
 
 
@@ -202,7 +202,10 @@ def test_what_is_wrong_is_one_line_before_any_job(hpc):
     assert "lacks jupysweep" in said(python=f"{sys.executable} -I -S")
     status = 2
     assert "/no/such is not a folder" in said(workdir="/no/such/folder")
-    write(".site/site-packages/only_here.py", "")
+    (
+        write(".site/site-packages/only_here.py", ""),
+        write(".site/site-packages/only_here-1.dist-info/RECORD", ""),
+    )
     sys.path.append(os.path.abspath(".site/site-packages"))
     module = __import__("only_here")
     with pytest.raises(js.SweepError, match="lacks only_here"):
@@ -218,8 +221,10 @@ def test_what_is_wrong_is_one_line_before_any_job(hpc):
 
 def test_a_file_that_was_not_sent_stops_the_sweep(hpc):
     write(".gitignore", "weights.bin")
-    write("weights.bin", "")
-    sweep = js.Sweep(lambda: float(os.path.exists("weights.bin")), trials=1)
+    write("weights.bin", "1")
+    sweep = js.Sweep(
+        lambda: int(Path("weights.bin").read_text()) if os.path.exists("weights.bin") else 0, trials=1
+    )
     with pytest.raises(js.SweepError, match=r"looked for weights\.bin"):
         sweep.run(js.Slurm(**hpc.options))
     assert sweep.run(js.Slurm(**hpc.options, include="weights.bin")).best.metrics == {"value": 1}
@@ -236,7 +241,7 @@ def test_data_that_the_cluster_has_is_read_whole_and_is_what_a_version_goes_by(h
     def run():
         return js.Sweep(train, name="s", trials=1).run(js.Slurm(**hpc.options))
 
-    for name, text in {"data/README": "", "data/scale.csv": "1"}.items():
+    for name, text in {"data/.gitkeep": "", "data/scale.csv": "1"}.items():
         write(name, text)
     for name, text in {
         "data/scale.csv": "20",
@@ -245,7 +250,7 @@ def test_data_that_the_cluster_has_is_read_whole_and_is_what_a_version_goes_by(h
         "dogs/2.jpg": "",
     }.items():
         write(hpc.workdir / name, text)
-    with pytest.raises(js.SweepError, match=r"data/scale\.csv differs from .* include="):
+    with pytest.raises(js.SweepError, match=r"data/scale\.csv differs from the cluster's.* include="):
         run()
     write(".gitignore", "*.csv")
     assert run().best.metrics == {"value": 23, "images": 3}
@@ -258,7 +263,7 @@ def test_data_that_the_cluster_has_is_read_whole_and_is_what_a_version_goes_by(h
         assert run().best.metrics["value"] == 45
     write("data/sample.npy", "")
     write(hpc.workdir / "data/shard.npy", "")
-    with pytest.warns(UserWarning, match="data/sample.npy among other such files"):
+    with pytest.raises(js.SweepError, match=r"data/sample.npy only here.*mixture.*include="):
         sweep.again().run()
     shutil.rmtree(hpc.workdir / "sweeps")
     js.open("s").delete()
@@ -338,3 +343,15 @@ def test_a_mirror_catches_up_across_packs_of_the_ledger(monkeypatch):
     mirror.pull()
     (path / "mirror.json").unlink()
     assert firsts == [1, 2, 3, 4, 8, 12, 13, 14] and Store(Folder(path)).state.definition.trials == 14
+
+
+def test_trials_do_not_overwrite_the_clusters_own_model(hpc):
+    def train(x):
+        before = Path("model.pt").read_text()
+        Path("model.pt").write_text(str(x))
+        return len(before)
+
+    write(hpc.workdir / "model.pt", "x" * 2**21)
+    sweep = js.Sweep(train, {"x": [1, 2]}).run(js.Slurm(max_jobs=1, **hpc.options))
+    assert [each.metrics["value"] for each in sweep.trials] == [2**21] * 2
+    assert (hpc.workdir / "model.pt").stat().st_size == 2**21

@@ -129,7 +129,7 @@ def test_a_real_project_gives_the_same_metrics_and_files_through_a_stop_and_a_cu
     assert [trial.attempts for trial in there.trials] == [3, 2, 2]
     for ours, theirs in zip(here.trials, there.trials, strict=True):
         assert os.path.relpath(Path(theirs.metrics.pop("path")).resolve(), theirs.dir) == os.path.relpath(
-            ours.metrics.pop("path"), ours.dir
+            Path(ours.metrics.pop("path")).resolve(), ours.dir
         )
         assert (theirs.metrics, theirs.history[:-1]) == (ours.metrics, ours.history[:-1])
         names = [
@@ -146,13 +146,13 @@ def test_files_come_home_while_a_trial_runs_and_follow_it_to_another_host(hosts)
         own = js.current().dir
         if js.current().attempt:
             seen = [(own / "best/weights").read_text(), os.readlink(own / "best"), (own / "ckpt-4").exists()]
-            return {"value": 0, "seen": seen, "same": (own / "path").read_text() == os.path.realpath(own)}
+            return {"value": 0, "seen": seen, "same": (own / "path").read_text() == str(own)}
         for name in ("ckpt-4", "ckpt-5"):
             (own / name).mkdir()
             (own / name / "weights").write_text(name)
             js.report(value=1, checkpoint=name)
         subprocess.run(f"cd {own}; rm -r ckpt-4; ln -s {own}/ckpt-5 best", shell=True, check=True)
-        (own / "path").write_text(os.path.realpath(own))
+        (own / "path").write_text(str(own))
         return time.sleep(1000)
 
     sweep = js.Sweep(train, trials=1).start(js.SSH("h1,h2", slots=1))
@@ -201,32 +201,32 @@ def test_each_sweep_has_its_own_copy_and_what_is_left_there_is_named_and_fetched
     assert pickle.loads((sweep.path / "hosts/h1/cache.pkl").read_bytes()) == 20
 
 
-def test_a_trial_that_misses_what_was_not_sent_gives_no_result(hosts):
+def test_a_trial_that_reads_what_was_not_sent_gives_no_result(hosts):
+    def train():
+        return sum(len(each.read_text()) for each in Path("data").glob("*.csv"))
+
     write(".gitignore", "*.pt\n*.csv")
-    write("pretrained.pt", ""), write("data/.gitkeep", ""), write("data/rows.csv", "")
-    sweep = js.Sweep(
-        lambda: os.path.exists("pretrained.pt") + len(list(Path("data").glob("*.csv"))), trials=1
-    )
-    with pytest.raises(js.SweepError, match=r"looked for pretrained.pt, data/rows.csv.*include="):
+    write("pretrained.pt", "1"), write("data/.gitkeep", ""), write("data/rows.csv", "12")
+    sweep = js.Sweep(train, trials=1)
+    with pytest.raises(js.SweepError, match=r"looked for data/rows.csv.*include="):
         sweep.run(js.SSH("h1"))
     assert values(sweep.run(js.SSH("h1", include=["*.pt", "data"]))) == [2]
-    assert (
-        "include="
-        in failed_trial(
-            js.Sweep(lambda: len(Path("pretrained.pt").read_text()), trials=1), js.SSH("h2")
-        ).error
-    )
+    reads = js.Sweep(lambda: len(Path("pretrained.pt").read_text()), trials=1)
+    assert "include=" in failed_trial(reads, js.SSH("h2")).error
 
 
 @pytest.mark.parametrize("pattern", ["../shards/*", "../**/*.csv", "../../outside/*"])
-def test_a_listing_that_lacks_what_was_not_sent_gives_no_result(hosts, pattern):
+def test_a_listing_has_the_names_that_it_has_at_home(hosts, pattern):
     for name in ("p/shards/a.csv", "p/shards/b.npy", "p/extra/c.csv", "p/exp/notes.txt", "outside/d.txt"):
         write(name, "")
     write("p/.gitignore", "*.npy\nextra")
     os.chdir("p"), commit(), os.chdir("exp")
     sweep = js.Sweep(lambda: len(glob.glob(pattern, recursive=True)), trials=1)
-    with pytest.raises(js.SweepError, match=r"looked for .*(b.npy|extra|outside).*include="):
-        sweep.run(js.SSH("h1"))
+    if "outside" in pattern:
+        with pytest.raises(js.SweepError, match=r"looked for .*outside.*include="):
+            sweep.run(js.SSH("h1"))
+    else:
+        assert values(sweep.run(js.SSH("h1"))) == [len(glob.glob(pattern, recursive=True))] == [2]
 
 
 def test_hosts_differ_and_another_version_of_a_library_is_said(hosts, monkeypatch):
@@ -355,15 +355,26 @@ def test_a_dask_cluster_with_no_shared_disk_follows_the_same_rules(workdir, tmp_
     assert [path.read_text() for path in sweep.path.glob("hosts/*/fig.png")] == ["drawn"]
 
 
-def test_a_pattern_in_the_working_directory_that_misses_an_unsent_file_stops_the_sweep(hosts):
-    for name, text in {".gitignore": "b.csv\n*.log", "a.csv": "", "b.csv": "", "old.log": ""}.items():
+def test_an_ignored_file_or_a_variable_goes_only_if_the_objectives_own_code_uses_it(hosts):
+    files = {".gitignore": "local_*.py", "local_used.py": "N = 2", "local_settings.py": "KEY = 'hunter2'"}
+    files |= {"deploy.sh": "echo $PROD_DB_PASSWORD"}
+    files |= {
+        "train.py": "import os, local_used\nprint('value:', local_used.N + sum('PROD' in k for k in os.environ))"
+    }
+    for name, text in files.items():
         write(name, text)
-
-    def count(pattern):
-        import glob
-
-        return len(glob.glob(pattern))
-
-    assert js.Sweep(count, {"pattern": "a.*"}).run(js.SSH("h1")).best.metrics == {"value": 1}
-    with pytest.raises(js.SweepError, match=r"looked for b\.csv, which"):
-        js.Sweep(count, {"pattern": "*.csv"}).run(js.SSH("h1"))
+    cli(
+        "run",
+        "train.py",
+        "--trials=1",
+        "--name=s",
+        "--ssh=h1",
+        env=os.environ | {"PROD_DB_PASSWORD": "hunter3"},
+    )
+    sweep = js.open("s")
+    sent = [
+        each.read_bytes()
+        for each in (*hosts.folder("h1").rglob("*"), *sweep.path.rglob("*"))
+        if each.is_file()
+    ]
+    assert values(sweep) == [2] and not any(b"hunter" in each for each in sent)

@@ -15,7 +15,7 @@ from jupysweep.trial.protocol import FileRules, FileUse, Used
 _MAX_IN_ENTRY = 300
 _FIRST_ENTRIES = 4  # After these, each wait is half as long as the attempt has run.
 _OF_A_READ = {"read", "torn", "edited", "escaped", "own"}
-_CHANGES = {"wrote", "unseen", "shared", "folder", "many"}
+_CHANGES = {"wrote", "unseen", "shared", "folder", "many", "flag"}
 
 
 class AttemptFiles:

@@ -1,6 +1,7 @@
 """What trials have done with the files that they share, as the fold has it. Paths are keys from the project's root."""
 
 import fnmatch
+import itertools
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 
@@ -32,6 +33,7 @@ class SharedFile:
     maker: tuple[AttemptKey, FileUse] | None = None  # If it is a folder, or a pattern for many files.
     built: dict[int, str] = field(default_factory=dict)  # The digest of a large file that each trial built.
     is_for_all: bool = False
+    is_flag: bool = False
     was_cleared: bool = False
     probes: list[int] = field(default_factory=list)
 
@@ -50,11 +52,12 @@ class SharedFile:
         if "built" in use:
             self.built[attempt[0]] = use["built"]
         self.is_for_all = self.is_for_all or "shared" in use
+        self.is_flag = self.is_flag or "flag" in use
 
     @property
     def is_made(self) -> bool:
         """Whether trials make or change it, so that it is no part of a version."""
-        if self.writers or self.own_writers or self.maker or self.is_for_all:
+        if self.writers or self.own_writers or self.maker or self.is_for_all or self.is_flag:
             return True
         changes = {use["unseen"][0] for use in self.witnesses.values()}
         return 0 in changes or len(changes) > 1
@@ -167,4 +170,4 @@ class SharedFiles(dict[str, SharedFile]):
     def has_made_match(self, key: str) -> bool:
         """Whether trials make a file that this pattern matches."""
         pattern = key.removesuffix(CONTENTS).replace("**/", "*")
-        return any(fnmatch.fnmatch(path, pattern) for path in (*self.made(), *self.outputs))
+        return any(fnmatch.fnmatch(path, pattern) for path in itertools.chain(self.outputs, self.made()))

@@ -107,6 +107,7 @@ class FileUse(TypedDict, total=False):
     clash: bool  # Another sweep has written it too.
     host: str  # Whose file it is, if each host has its own.
     shared: bool  # It was appended to, used as a database, or is named as shared.
+    flag: bool  # It is new and empty, as a flag or a lock is.
     folder: bool  # The attempt made this folder.
     many: bool  # The path is a pattern, and the attempt wrote many such files.
     read: Literal["first", "own"]  # Before it had written the file, or only after.

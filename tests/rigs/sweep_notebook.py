@@ -1,5 +1,7 @@
 """A notebook that has an objective, and the means to click through a panel."""
 
+import os
+
 import jupysweep as js
 from rigs.lab import Lab
 
@@ -13,7 +15,7 @@ def train(lr=1e-3, width=64, kind: Literal["adam", "sgd"] = "adam", epochs=3):
     for epoch in range(1, epochs + 1):
         print("epoch", epoch, "<i>of</i>", number)
         js.report(loss=lr + 1 / epoch, acc=epoch / width, pid=os.getpid())
-        while number >= int(open("gate").read() or 0):
+        while number >= os.path.getsize(".gate"):
             time.sleep(0.02)
     if os.path.exists(f"fail-{number}"):
         raise ValueError("<b>bad</b> luck")
@@ -25,7 +27,7 @@ class Notebook(Lab):
     """Cell 0 defines `train`, whose trials from number `gate` on wait after their first report."""
 
     def __init__(self, *cells, gate=0, viewport=(1280, 1800), **options):
-        super().__init__([SETUP, *cells], files={"gate": str(gate)}, viewport=viewport, **options)
+        super().__init__([SETUP, *cells], files={".gate": "x" * gate}, viewport=viewport, **options)
 
     def __enter__(self):
         super().__enter__().run(0)
@@ -38,7 +40,7 @@ class Notebook(Lab):
         super().__exit__(kind, *rest)
 
     def open_gate(self, number=999):
-        (self.root / "gate").write_text(str(number))
+        os.truncate(self.root / ".gate", number)
 
     def sweep(self, name="s"):
         self.wait_until(lambda: list(self.root.glob(f"sweeps/{name}/ledger/1.json")), "the sweep to start")

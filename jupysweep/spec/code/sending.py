@@ -137,7 +137,7 @@ def left_out(root: str, sent: Listing, is_named: Callable[[str], bool]) -> list[
             for path in itertools.islice(pending.popleft().iterdir(), MAX_LEFT_OUT // 10):
                 name, is_folder = str(path.relative_to(root)), path.is_dir() and not path.is_symlink()
                 if (
-                    name in sent
+                    (name in sent and not is_folder)
                     or path.name in _NEVER
                     or any(os.path.exists(path / each) for each in _NOT_OURS)
                 ):

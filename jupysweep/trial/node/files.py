@@ -8,6 +8,7 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from jupysweep.disk import patient, written_to
+from jupysweep.spec.values import Json
 from jupysweep.trial.node.own_folder import OwnFolder
 from jupysweep.trial.process.checkpoints import measure
 from jupysweep.trial.protocol import Code, Order, ToDriver
@@ -66,6 +67,10 @@ class Files:
         if attempt and not (self.shared and self._order["gang"]["node"]):
             own.recover()
         return own
+
+    def with_lasting_paths(self, row: Json) -> Json:
+        """Metrics in which the path of a file that the trial has made leads to that file at home too."""
+        return row
 
     def new_names(self) -> list[ToDriver]:
         """A note for the trial's next attempt, if its own folder has files that it has not noted yet."""

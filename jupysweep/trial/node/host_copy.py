@@ -135,6 +135,12 @@ def source_of(copy: Path, key: str) -> str | None:
     return None
 
 
+def taken_from(copy: Path, folder: str) -> set[str]:
+    """The keys of the files that a copy has from this folder."""
+    placed = _read(copy).get("placed", {})
+    return {key for key, (origin, _) in placed.items() if origin[1].startswith(f"{folder}/")}
+
+
 def is_disputed(copy: str, key: str) -> bool:
     return bool(_read(Path(copy)).get("placed", {}).get(key, [None])[0] == ["stand-in", DISPUTED])
 

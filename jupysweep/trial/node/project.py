@@ -167,6 +167,7 @@ class AttemptProject:
             if use:
                 uses[key] = use
         uses |= {key: {"many": True} for key in notes.many}
+        uses |= {key: {"flag": True} for key in unseen.flags if key not in uses}
         return uses
 
     def _use(self, key: str, outcome: Outcome | None) -> FileUse:
@@ -210,10 +211,10 @@ class AttemptProject:
             return unseen | FileUse(keeps=True) if unseen and has_original else unseen
         now = stamp_of(path)
         is_unchanged = write.stamp is not None and now is not None and [*now[:2]] == write.stamp
-        if is_unchanged or (
-            now and now.size == 0 and key not in notes.reads
-        ):  # It was only opened, or is a flag.
+        if is_unchanged:  # It was only opened.
             return {}
+        if now and now.size == 0 and key not in notes.reads:
+            return {} if write.was_there else {"flag": True}
         use = FileUse(wrote=write.count)
         if write.is_late:
             use["late"] = True
@@ -273,7 +274,9 @@ class AttemptProject:
     def _loaded(self, uses: dict[str, FileUse], has_ended: bool) -> dict[str, str]:
         """The hashes that are ready, of what the attempt depends on. At its end, all of them."""
         notes, hasher, found = self._notes, self._project.hasher, {}
-        made = {key for key, use in uses.items() if use.keys() & {"wrote", "shared", "many", "folder"}}
+        made = {
+            key for key, use in uses.items() if use.keys() & {"wrote", "shared", "many", "folder", "flag"}
+        }
         made.update(self._rules["made"], self._rules["shared"], self._rules["outputs"])
         for key, stamp in notes.inputs(has_ended):
             if key in self._hashed or key in notes.writes or key in notes.shared:

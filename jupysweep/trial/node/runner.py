@@ -420,6 +420,7 @@ class _Runner:
                     self._reports.summarized(message["row"])
                 case "metrics":
                     self._is_heard = True
+                    message["row"] = self._files.with_lasting_paths(message["row"])
                     if "logged" not in message or self._context["metrics"][0] in message["row"]:
                         if not self._project.has_reported:
                             self._project.take_notes(self._addresses())
@@ -542,4 +543,4 @@ class _Runner:
             return first | {"error": self._command.redacted(first["error"])} if self._command else first
         if states != {"complete"} or not self._ranks[0].outcome:
             return {"state": "pruned" if "pruned" in states else "terminated"}
-        return self._reports.completed(self._ranks[0].outcome["result"])
+        return self._reports.completed(self._files.with_lasting_paths(self._ranks[0].outcome["result"]))

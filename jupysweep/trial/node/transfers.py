@@ -8,6 +8,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 from jupysweep.spec.code.paths import way_to
+from jupysweep.spec.values import Json
 from jupysweep.trial.node import trees
 from jupysweep.trial.node.files import Files, code_files
 from jupysweep.trial.protocol import Entry, FileAnswer, FileRequest, Order
@@ -62,6 +63,17 @@ class TransferredFiles(Files):
     @property
     def _cwd(self) -> str:
         return self.own.cwd if self.own else self._order["code"]["cwd"]
+
+    def with_lasting_paths(self, row: Json) -> Json:
+        return {
+            name: self._lasting(value) if isinstance(value, str) else value for name, value in row.items()
+        }
+
+    def _lasting(self, text: str) -> str:
+        own, real = self.own, self.path(self._paths["dir"])
+        if own and text.startswith(f"{own.root}/") and own.is_changed(key := os.path.relpath(text, own.root)):
+            return f"{self.dir}/{own.name_of(key)}"
+        return self.dir + text[len(real) :] if text.startswith(f"{real}/") else text
 
     def prepare(self) -> None:
         own, attempt = Path(self.path(self._paths["dir"])), self._order["attempt"]

@@ -32,6 +32,7 @@ class UnseenChanges:
         self._root, self._scanner, self._growth, self._rules = root, scanner, growth, rules
         self.at_start: dict[str, Stamp] = {}
         self.changes: dict[str, Change] = {}
+        self.flags: set[str] = set()  # New, empty files.
         self._latest: dict[str, Stamp] = {}
         self._own: OwnFolder | None = None
         self._is_exact = self._is_late = self._is_due = False
@@ -80,6 +81,8 @@ class UnseenChanges:
                     change.replaced += 1
                     change.is_late = self._is_late
                 self._growth.remember([(key, stamp)])
+            elif stamp.size == 0 and before is None and len(self.flags) < _MAX_CHANGES:
+                self.flags.add(key)
             elif key in self.changes:
                 self.changes[key].now = stamp
         self._latest = now
