@@ -9,7 +9,7 @@ from jupysweep.clusters.slurm import arrays, login
 from jupysweep.driver import launch
 from jupysweep.driver.orders import seed_of
 from jupysweep.errors import BadInput, SweepError, brief, warn
-from jupysweep.record import deriving, edits, steering, tidying
+from jupysweep.record import deriving, edits, leftovers, steering, tidying
 from jupysweep.record.entries import Entry
 from jupysweep.record.places import record_place
 from jupysweep.record.state import State
@@ -217,6 +217,7 @@ class Control:
             raise SweepError(f"sweep {self.name!r} is running. Stop it first.")
         if mirror := self._store.folder.mirror:
             mirror.ask("delete")
+        leftovers.save_originals(self._store)
         tidying.delete(self._store.folder)
 
     def fetch(self, top: int = 3) -> None:

@@ -168,8 +168,7 @@ print("value:", open("cache.npy").read())
     sweep = both(body, {"x": [1, 2, 3]})
     assert [(t.metrics["value"], t.attempts) for t in sweep.trials] == [(5, 1)] * 3
     assert sorted(Path("all.csv").read_text()) == ["1", "2", "3"]
-    (told,) = sweep.problems
-    assert told.startswith("Trials read cache.npy, which trial")
+    assert sweep.problems[0].startswith("Trials read cache.npy, which trial")
 
 
 @pytest.mark.parametrize("outputs", [None, ["best.pt"]])
@@ -290,3 +289,39 @@ loop = [things[:3]]; loop.append(loop); twin = copy.deepcopy(loop)
 print("value:", int(list(map(copy.id, things)) == list(map(id, things)) and twin[1] is twin))
 """
     assert values(both(body)) == [1, 1]
+
+
+def test_a_second_sweep_does_not_resume_from_what_the_first_one_left():
+    body = "n = open('last').read() if os.path.exists('last') else open('last', 'w').write(x) and x\n"
+    body = f"print('value: 0', flush=True)\n{body}print('value:', n)"
+    assert by_x(both(body, slots=1, name="a")) == [1, 2]
+    assert by_x(both(body, {"x": [4, 5]}, slots=1, name="b")) == [4, 5]
+
+
+def test_deleting_a_sweep_keeps_the_users_file_that_its_trials_replaced():
+    write("model.pt", "by hand")
+    sweep = both("open('model.pt', 'w').write(x); print('value:', x)", slots=1)
+    with pytest.warns(UserWarning, match="replaced model.pt"):
+        sweep.delete()
+    assert [each.read_text() for each in Path("sweeps").glob("*.originals-*/model.pt")] == ["by hand"]
+
+
+def test_a_new_table_that_trials_append_to_from_their_own_folders_is_the_projects():
+    body = (
+        "os.makedirs('out'); open('all.csv', 'a').write(x); open('out/log', 'a').write(x); print('value:', x)"
+    )
+    os.mkdir("out")
+    sweep = both(body, outputs=["out"])
+    assert (sorted(Path("all.csv").read_text()), os.listdir("out")) == (["1", "2"], [])
+    assert (sweep.best.dir / "out/log").read_text() == "1"
+
+
+def test_a_shared_file_in_an_output_folder_that_the_project_lacks():
+    body = "os.makedirs('out', exist_ok=True); open('out/all.csv', 'a').write(x); print('value:', x)"
+    assert by_x(both(body, outputs=["out"], shared=["out/all.csv"])) == [1, 2]
+    assert sorted(Path("out/all.csv").read_text()) == ["1", "2"]
+
+
+def test_the_user_is_told_of_a_log_that_trials_append_to_and_read():
+    sweep = both("open('log', 'a').write(x); print('value:', min(open('log').read()))", slots=1)
+    assert "append to log and read it" in sweep.problems[0]

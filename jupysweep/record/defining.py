@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from jupysweep.errors import BadInput, SweepError, did_you_mean, warn
-from jupysweep.record import edits, steering
+from jupysweep.record import edits, leftovers, steering
 from jupysweep.record.entries import Entry
 from jupysweep.record.folder import Folder, check_name, default_root, is_sweep, sweeps_in
 from jupysweep.record.presence import live_drivers, status
@@ -58,6 +58,8 @@ def define(root: Path, name: str | None, given: Json, pickles: dict[str, bytes])
     store.folder.keep_code(pickles)
     given = given | {"objective": dataclasses.asdict(edits.freeze(store.folder, snapshot))}
     store.publish(lambda state: _entries(state, given, snapshot, there, path.name))
+    if not old and (inherited := leftovers.of_same_program(store.folder, given["objective"])):
+        store.publish(lambda state: inherited)
     if old and store.state.trials:
         _say_what_changed(store.state, old, before, snapshot, there, path.name)
     _drop_twin_pickle(store, old)

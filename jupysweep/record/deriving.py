@@ -14,7 +14,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from jupysweep.errors import BadInput, brief, did_you_mean
-from jupysweep.record import candidates, edits, steering, warm
+from jupysweep.record import candidates, edits, leftovers, steering, warm
 from jupysweep.record.defining import next_numbered
 from jupysweep.record.entries import Entry, Start
 from jupysweep.record.folder import Folder, check_name, is_sweep
@@ -29,7 +29,6 @@ from jupysweep.spec.distributions import param_from_optuna
 from jupysweep.spec.repeats import read_repeats
 from jupysweep.spec.space import Space
 from jupysweep.spec.values import Json, canonical, is_number, whole
-from jupysweep.trial.site.writes import ORIGINALS
 
 _SCRIPTS_FIRST_SEED = 100  # A script's own default is not known, and is hardly ever this.
 
@@ -287,11 +286,7 @@ def _create(
     settings = settings | {"objective": settings["objective"] | {"home": str(folder.path)}}
     place = record_place(folder, last) if (last := last_place(source, state.place)) else None
     define: Entry = {"op": "define", "given": settings, "set": settings, "place": place}
-    outputs: list[Entry] = []
-    if inherited := state.files.left_in_project():
-        outputs.append({"op": "redo", "trials": [], "outputs": [], "inherited": inherited})
-    if (source.path / ORIGINALS).is_dir():
-        shutil.copytree(source.path / ORIGINALS, folder.path / ORIGINALS, dirs_exist_ok=True)
+    outputs = leftovers.inherit(folder, store)
     new = Store(folder)
     new.publish(lambda made: [] if made.given else [define, *outputs, *queued])
     return new

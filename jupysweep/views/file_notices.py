@@ -5,7 +5,6 @@ import os
 from jupysweep.record import sharing
 from jupysweep.record.file_use import SharedFile
 from jupysweep.record.state import State
-from jupysweep.spec.values import plural
 from jupysweep.trial.site.workplace import is_temporary
 
 
@@ -13,7 +12,7 @@ def notices(state: State, is_over: bool) -> list[str]:
     files = state.files
     if not (files or files.outputs or files.inherited):
         return []
-    found = [*_moves(state), *_absolute(state), *_caches(state), *_rebuilt(state)]
+    found = [*_moves(state), *_absolute(state), *_caches(state), *_logs(state), *_rebuilt(state)]
     if is_over and (lost := sharing.lost_outputs(state)) and state.best:
         found.append(
             f"The best trial, {state.best.number}, saved {_listed(state, lost)} in the project, where other trials "
@@ -44,8 +43,9 @@ def _is_stuck(path: str, file: SharedFile | None) -> bool:
 
 def _moves(state: State) -> list[str]:
     files = state.files
-    again = f" {plural(len(files.redone), 'trial')} ran again for that." if files.redone else ""
-    if outputs := [path for path in files.outputs if not _is_stuck(path, files.get(path))]:
+    again = " Trials that may have got the wrong file run again."
+    outputs = [path for path in files.outputs if not _is_stuck(path, files.get(path))]
+    if outputs and not files.inherited:
         kept = [path for path in outputs if path in files and files[path].writers and files[path].was_there]
         before = " What was there before the sweep is in the sweep's originals/." if kept else ""
         return [
@@ -65,7 +65,7 @@ def _moves(state: State) -> list[str]:
         ]
     if files.inherited and not state.definition.outputs:
         return [
-            f"The sweep that this one was made from wrote {_listed(state, list(files.inherited))} in the project, so "
+            f"An earlier sweep of this program wrote {_listed(state, list(files.inherited))} in the project, so "
             "each trial runs in a folder of its own, and its files are in trial.dir."
         ]
     return []
@@ -91,8 +91,18 @@ def _caches(state: State) -> list[str]:
             number = next(iter(file.possible_writers))[0]
             made = f"trial {number} made" if file.writers else f"appeared while trial {number} ran"
             return [
-                f"Trials read {_listed(state, [path])}, which {made}. If it depends on a parameter, add it to "
-                "outputs=. If it does not, add it to shared=, which ends this note."
+                f"Trials read {_listed(state, [path])}, which {made}. If it depends on a parameter, add it or "
+                "its folder to outputs=. If it does not, add it to shared=, which ends this note."
+            ]
+    return []
+
+
+def _logs(state: State) -> list[str]:
+    for path, file in state.files.items():
+        if file.is_for_all and len({number for number, _ in file.readers}) > 1 and not file.writers:
+            return [
+                f"Trials append to {_listed(state, [path])} and read it, so each sees the others' lines. If a result "
+                "comes from that file, add it to outputs=. If not, add it to shared=, which ends this note."
             ]
     return []
 

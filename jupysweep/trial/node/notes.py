@@ -50,6 +50,7 @@ class Notes:
         self.writes: dict[str, Write] = {}
         self.folders: dict[str, Write] = {}
         self.shared: set[str] = set()
+        self.appended: set[str] = set()
         self.many: set[str] = set()
         self.edited: set[str] = set()
         self.imported: dict[str, int] = {}
@@ -96,6 +97,8 @@ class Notes:
                 self.folders.setdefault(key, Write(detail["there"], detail["late"] or self.is_late))
             case "append" | "database":
                 self.shared.add(key)
+                if kind == "append":
+                    self.appended.add(key)
             case "wrote many":
                 self.many.add(key)
             case "listed" | "read many":

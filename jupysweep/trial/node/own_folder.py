@@ -73,13 +73,19 @@ class OwnFolder:
                 os.makedirs(os.path.dirname(self.path(key)), exist_ok=True)
                 shutil.move(saved, self.path(key))
         self._placed = {}
+        for key in (each for each in self._code["shared"] if is_among(each, rules["outputs"])):
+            os.makedirs(os.path.dirname(manifest.path(key)), exist_ok=True)  # The trial makes only its own.
         try:
             for key, item in project_tree.with_folders(self._plan(manifest, rules)):
                 self._place(key, item, manifest)
         finally:
             with open(f"{self._top}.json", "w") as file:
                 about = {"attempt": self._attempt, "root": os.path.relpath(self.root, self._top)}
-                file.write(json.dumps(about | {"placed": self._placed}))
+                file.write(
+                    json.dumps(
+                        about | {"placed": self._placed, "outputs": [*rules["outputs"], *rules["hidden"]]}
+                    )
+                )
 
     def join(self) -> None:
         """Another node of the trial has built it, on a disk that this one shares."""

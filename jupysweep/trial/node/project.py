@@ -175,6 +175,8 @@ class AttemptProject:
         use = self._written(key, outcome)
         is_changed = "wrote" in use or "unseen" in use or key in notes.shared
         if is_among(key, self._code["shared"]) or (key in notes.shared and "wrote" not in use):
+            if key in notes.appended and key in notes.reads and not is_among(key, self._code["shared"]):
+                return {"shared": True, "read": "own"}
             return {"shared": True} if is_changed and key not in self._rules["shared"] else {}
         if read := notes.reads.get(key):
             is_as_at_start = (

@@ -74,6 +74,12 @@ class Workplace:
     def is_shared(self, key: str) -> bool:
         return any(key == each or key.startswith(f"{each}/") for each in self.shared)
 
+    def is_output(self, key: str) -> bool:
+        """Call it only in a trial's own folder, whose list is beside it."""
+        with open(f"{self.own_top}.json", "rb") as file:
+            outputs = json.load(file)["outputs"]
+        return any(key == each or key.startswith(f"{each}/") for each in outputs)
+
     def locate(self, given: str) -> Place | None:
         """None for a path that is no trial's business."""
         is_absolute = given.startswith("/")

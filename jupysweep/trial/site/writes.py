@@ -54,6 +54,8 @@ class Writes:
             return
         if not workplace.is_shared(place.key):
             self._keep_off_links(place, how)
+        if how == "append" and place.is_in_own and not os.path.lexists(place.path):
+            self._share_new_log(place)
         if is_hidden(place.key) or self._is_private(place, how) or not self._is_news(place.key, how):
             return
         was_there = os.path.lexists(place.path)
@@ -68,6 +70,9 @@ class Writes:
             return
         if links.is_ours(place.path) and not os.path.exists(place.path):
             os.unlink(place.path)  # A shared path that the project does not have yet.
+        is_empty = place.is_in_own and os.path.isdir(place.path) and not os.listdir(place.path)
+        if is_empty and self._workplace.is_output(place.key) and self._is_news(place.key, "made anew"):
+            os.rmdir(place.path)  # An output folder starts empty for a trial that does not make it.
         if not self._is_private(place, "remove") and self._is_news(place.key, "mkdir"):
             self._note("mkdir", place, os.path.lexists(place.path))
 
@@ -77,6 +82,12 @@ class Writes:
         if place and links.is_ours(place.path) and not self._workplace.is_shared(place.key):
             os.unlink(place.path)
             os.mkdir(place.path)
+
+    def _share_new_log(self, place: Place) -> None:
+        """A file that trials only append to is the project's, also if the first to do so has its own folder."""
+        folder, name = os.path.split(self._workplace.manifest.path(place.key))
+        if os.path.isdir(folder) and not is_hidden(place.key) and not self._workplace.is_output(place.key):
+            links.link(folder, name, place.path)
 
     def _is_private(self, place: Place, how: str) -> bool:
         if not place.is_in_own:
