@@ -34,13 +34,21 @@ def agents_as_threads(count):
         time.sleep(SECONDS / count)
 
 
-def requests_a_trial(version, agents, is_whole):
+def requests_a_trial(version, agents, kind):
     from rigs.nfs import NfsLab
 
+    is_whole, options = kind != "threads", ["--outputs=model.pt"] if kind == "own" else []
     with NfsLab(version) as lab:
         (lab.export / "model.py").write_text(MODEL.format(seconds=SECONDS))
         lab.start(
-            1, "jupysweep", "create", "model:train", "x=uniform(0,1)", "--name=s", "--sampler=random"
+            1,
+            "jupysweep",
+            "create",
+            "model:train",
+            "x=uniform(0,1)",
+            "--name=s",
+            "--sampler=random",
+            *options,
         ).wait()
         for host, count in collections.Counter(n % 3 + 1 for n in range(agents)).items():
             threads = [sys.executable, "-c", f"import benchmarks.nfs as b; b.agents_as_threads({count})"]
@@ -61,10 +69,13 @@ def run():
         command = [GUEST, "run", sys.executable, "-m", "benchmarks.nfs", *words]
         return subprocess.check_output(command, cwd=REPOSITORY, text=True).split()[-1]
 
-    sizes = ("2", "whole"), ("2", "threads"), ("64", "threads")
+    sizes = ("2", "whole"), ("2", "own"), ("2", "threads"), ("64", "threads")
     rows = ((f"NFS {version}", *(measure(version, *size) for size in sizes)) for version in ("3", "4.2"))
-    return table(("requests a trial", "2 whole agents", "2 as threads", "64 as threads"), *rows)
+    return table(
+        ("requests a trial", "2 whole agents", "the same, in own folders", "2 as threads", "64 as threads"),
+        *rows,
+    )
 
 
 if __name__ == "__main__":
-    print(f"{requests_a_trial(sys.argv[1], int(sys.argv[2]), sys.argv[3] == 'whole'):.0f}")
+    print(f"{requests_a_trial(sys.argv[1], int(sys.argv[2]), sys.argv[3]):.0f}")

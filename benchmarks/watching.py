@@ -61,13 +61,16 @@ def watched():
         yield label, f"{by_hand:.1f}", f"{in_trial:.1f}", f"{in_trial / by_hand:.2f}×"
 
 
-def between_trials_ms(**options):
-    """From one trial's function to the next one's, which covers building a folder and removing it."""
-    sweep = js.Sweep(lambda x: time.time(), {"x": list(range(60))}, sampler="grid", **options)
-    moments = sorted(each.metrics["value"] for each in sweep.run(js.Local(1)).trials)
-    gaps = (later - earlier for earlier, later in itertools.pairwise(moments))
-    left = [name for _, _, names in os.walk(sweep.path / "work") for name in names]
-    return statistics.median(gaps) * 1000, len(left)
+def no_op_ms(**options):
+    """From a trial's claim to its function, and to the next trial's function; and the files that are left."""
+    sweep = js.Sweep(lambda x: time.time(), {"x": list(range(60))}, sampler="grid", **options).run(
+        js.Local(1)
+    )
+    with sweep.view.reading() as state:
+        moments = [(each.attempts[0].claim["time"], each.metrics["value"]) for each in state.trials]
+    ready = statistics.median(began - claimed for claimed, began in moments)
+    whole = statistics.median(later[1] - earlier[1] for earlier, later in itertools.pairwise(moments))
+    return ready * 1000, whole * 1000, sum(len(names) for _, _, names in os.walk(sweep.path / "work"))
 
 
 def own_folder():
@@ -75,9 +78,10 @@ def own_folder():
     for n in range(500):
         Path(f"pkg{n // 25}").mkdir(exist_ok=True)
         Path(f"pkg{n // 25}/m{n}.py").write_text(f"# {n}\n{source}")
-    (shared, _), (own, left) = between_trials_ms(), between_trials_ms(outputs=["model.pt"])
-    label = f"One no-op trial in the project, and in its own folder of 500 source files ({left} files left)"
-    return label, f"{shared:.1f}", f"{own:.1f}", f"+{own - shared:.0f} ms"
+    labels = "Until the function starts, ms", "A whole no-op trial, ms", "Files left in `work/`"
+    rows = zip(labels, no_op_ms(), no_op_ms(outputs=["model.pt"]), strict=True)
+    cells = ((label, f"{shared:.0f}", f"{own:.0f}") for label, shared, own in rows)
+    return table(("500 source files", "in the project", "in its own folder"), *cells)
 
 
 def run():
@@ -86,4 +90,4 @@ def run():
     os.chdir("watched")
     rows = list(watched())
     os.chdir("../own")
-    return table(("", "alone, ms", "with jupysweep, ms", ""), *rows, own_folder())
+    return table(("", "alone, ms", "with jupysweep, ms", ""), *rows) + "\n\n" + own_folder()
