@@ -5,6 +5,7 @@ from __future__ import annotations
 import importlib
 from typing import TYPE_CHECKING, Any
 
+from jupysweep import import_times
 from jupysweep.version import __version__ as __version__
 
 if TYPE_CHECKING:
@@ -73,3 +74,6 @@ def load_ipython_extension(shell: Any) -> None:
     from jupysweep.notebook.magic import register
 
     register(shell)
+
+
+import_times.observe()

@@ -5,11 +5,12 @@ from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 from typing import Any, Self
 
+from jupysweep import edit_check
 from jupysweep.clusters.slurm import arrays, login
 from jupysweep.driver import launch
 from jupysweep.driver.orders import seed_of
 from jupysweep.errors import BadInput, SweepError, brief, warn
-from jupysweep.record import deriving, edits, leftovers, steering, tidying
+from jupysweep.record import deriving, edits, leftovers, question, steering, tidying
 from jupysweep.record.entries import Entry
 from jupysweep.record.places import record_place
 from jupysweep.record.state import State
@@ -22,6 +23,7 @@ from jupysweep.spec.where import Where
 from jupysweep.views import advice
 from jupysweep.views.advice import Advice
 from jupysweep.views.summary import pareto_front
+from jupysweep.views.versions import Version, versions
 from jupysweep.views.view import SweepView
 
 _KEEP: Any = object()
@@ -54,9 +56,10 @@ class Control:
 
     def launch(self, on: Any = None, *, detach: bool = False) -> None:
         """What `start` does, without showing anything."""
-        with self.view.reading():
+        with self.view.reading() as state:
             place = self.last_place() if on is None else read_place(on)
-            edits.check_before_start(self._store)
+            included = getattr(place, "include", None) or []
+            edits.check_before_start(self._store, state.definition.keys_of(list(included)))
             launch.start(self._store, place, flag(detach, "detach"))
             self.view.array.forget()
         self.started_on = place
@@ -149,13 +152,35 @@ class Control:
         """Make the trials that `stop_trial` has ended wait again."""
         self._steer(steering.retry_stopped)
 
-    def keep_results(self, code: str | None = None) -> None:
+    def keep_results(self, code: str | None = None, *, check: bool = False) -> None:
         """Say that the last edit does not change results, so that the trials before it count again.
 
         Args:
-            code: Another version to count, as its trials have it.
+            code: The one edit to keep, as the question names it; that is safe to leave in a cell. Or another
+                version to count, as its trials have it.
+            check: First run the best trial again, and the best for each value of each text or boolean choice.
+
+        Raises:
+            SweepError: The check gave another result.
         """
-        self._steer(lambda state: steering.keep_results(state, code))
+        with self.view.reading() as state:
+            entries = question.keep_results(state, code)
+        for entry in entries:
+            assert entry["op"] == "keep"
+            if flag(check, "check"):
+                earlier = next(each for each in entry["versions"] if each not in state.family)
+                edit_check.check(self._store, earlier, self._of, self.last_place())
+            self._steer(lambda state: entries)
+
+    def discard_results(self) -> None:
+        """Say that the last edit changes results, so that the budget starts again. It also undoes a keep."""
+        self._steer(question.discard_results)
+
+    @property
+    def versions(self) -> list[Version]:
+        """Each version of the code that has trials, and the current one: its date, trials and changes."""
+        with self.view.reading() as state:
+            return versions(state)
 
     def update(
         self,
@@ -171,7 +196,14 @@ class Control:
         given = {"space": space, "trials": trials, "concurrency": concurrency, "resources": resources}
         given |= {"gpu_hours": gpu_hours, "cpu_hours": cpu_hours}
         given = {name: value for name, value in given.items() if value is not _KEEP}
-        self._steer_with_code(lambda state, pickles: steering.update(state, given, pickles))
+
+        def entries(state: State, pickles: dict[str, bytes]) -> list[Entry]:
+            changes = steering.update(state, given, pickles)
+            if "space" in changes:
+                return [edits.with_version(self._store, changes)]
+            return [{"op": "update", "set": changes}] if changes else []
+
+        self._steer_with_code(entries)
 
     @property
     def advice(self) -> list[Advice]:

@@ -22,6 +22,10 @@ class BadInput(SweepError, ValueError):
     """What the user gave cannot be used. Nothing was created or submitted."""
 
 
+class OpenQuestion(SweepError):
+    """An edit has put costly results at stake, and the user has yet to say what it means."""
+
+
 class NewerFormat(SweepError):
     def __init__(self, what: str) -> None:
         super().__init__(f"the sweep has {what}, which is from a newer jupysweep. Upgrade jupysweep.")

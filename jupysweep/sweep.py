@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any, Self, TypeVar, cast
 
 from jupysweep import waiting
 from jupysweep.control import Control
-from jupysweep.errors import BadInput, brief
+from jupysweep.errors import BadInput, OpenQuestion, brief
 from jupysweep.record import warm
 from jupysweep.record.defining import define, open_store
 from jupysweep.record.folder import default_root, is_sweep, sweeps_in
@@ -75,6 +75,9 @@ class Sweep(Control):
         warm_start: Sweeps to learn from, or their names or folders. What is needed of them is copied.
         outputs: Files or folders that each trial has to itself. Trials then run in folders of their own.
         shared: Files or folders that trials are meant to share, such as a record of results or a cache.
+        on_edit: After an edit, "ask" before spending the budget again, or "rerun". "auto" asks if the results at
+            stake took more than five minutes.
+        ignore: Variables or paths that do not affect results, so that a change in them is no edit.
         snapshot: Whether trials run the project's code and configs as they are now, whatever is edited later.
         score: Whether a trial's result is its "last" report, or its "best".
         repeats: Values to run each point with, as in `{"fold": range(5)}`. A number is that many seeds.
@@ -108,6 +111,8 @@ class Sweep(Control):
         trial_timeout: float | str | None = None,
         outputs: Sequence[str | os.PathLike[str]] | str | None = None,
         shared: Sequence[str | os.PathLike[str]] | str | None = None,
+        on_edit: str = "auto",
+        ignore: Sequence[str | os.PathLike[str]] | str | None = None,
         snapshot: bool = True,
         score: str = "last",
         repeats: int | Mapping[str, Sequence[Any]] | None = None,
@@ -138,6 +143,8 @@ class Sweep(Control):
             trial_timeout=trial_timeout,
             outputs=outputs,
             shared=shared,
+            on_edit=on_edit,
+            ignore=ignore,
             snapshot=snapshot,
             score=score,
             repeats=repeats,
@@ -146,7 +153,7 @@ class Sweep(Control):
             cpu_hours=cpu_hours,
             note=note,
             notify=notify,
-            warm=_warm(warm_start, root),
+            warm=read_warm(warm_start, root),
         )
         super().__init__(define(default_root(root), name, given, pickles), objective)
 
@@ -160,12 +167,19 @@ class Sweep(Control):
                 ran; at first, `Local()`.
             detach: Keep running after this process ends.
         """
-        self.launch(on, detach=detach)
+        try:
+            self.launch(on, detach=detach)
+        except OpenQuestion:
+            self._show()
+            raise
+        self._show()
+        return self
+
+    def _show(self) -> None:
         if in_notebook():
             from jupysweep.notebook.showing import show
 
             show(self)
-        return self
 
     def wait(self, timeout: float | str | None = None) -> Self:
         """Wait until the sweep is finished or stopped.
@@ -291,7 +305,7 @@ def open(name_or_path: str | os.PathLike[str]) -> Sweep:
     return Sweep._of(open_store(name_or_path))
 
 
-def _warm(given: Any, root: Any) -> Callable[..., Json] | None:
+def read_warm(given: Any, root: Any) -> Callable[..., Json] | None:
     listed = [] if given is None else given if isinstance(given, list | tuple) else [given]
     if len(listed) > warm.MAX_SWEEPS or not all(
         isinstance(each, Sweep | str | os.PathLike) for each in listed

@@ -7,7 +7,7 @@ import time
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
-from jupysweep.errors import SweepError
+from jupysweep.errors import OpenQuestion, SweepError
 from jupysweep.record.places import recorded_place
 from jupysweep.record.presence import Stalls
 from jupysweep.spec.values import duration_text, printable, seconds
@@ -48,6 +48,8 @@ def pauses(
             notice = summary.death_notice
         if summary.status == "failed":
             raise SweepError(f"Sweep {view.folder.name!r} failed. {summary.problems[0]}")
+        if at_rest and summary.question:
+            raise OpenQuestion(str(summary.question))
         if stalls.is_recent() and summary.status == "idle" and state.present:
             yield 0.25
             continue
@@ -57,7 +59,7 @@ def pauses(
             raise SweepError(f"Sweep {view.folder.name!r} is not running. {notice}")
         paused = ["The sweep is paused; resume it to go on."] if summary.status == "paused" else []
         for problem in summary.problems + paused:
-            if not quiet and problem not in said and len(said) < MAX_SAID:
+            if not quiet and problem not in (*said, str(summary.question)) and len(said) < MAX_SAID:
                 said.add(problem)
                 print(f"jupysweep: {printable(problem)}", file=sys.stderr, flush=True)
         if at_rest:

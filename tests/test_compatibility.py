@@ -181,12 +181,12 @@ def imports():
 def test_imports_point_one_way():
     layers = [
         "__init__ notebook cli __main__ login_node login_project lightning transformers keras xgboost lightgbm sklearn",
-        "sweep waiting control debugging",
+        "sweep waiting control edit_check debugging",
         "driver views",
         "clusters search",
         "record trial",
         "spec",
-        "site disk errors permissions version",
+        "site disk import_times errors permissions version",
     ]
     depth = {name: n for n, names in enumerate(layers) for name in names.split()}
     graph = dict(imports())

@@ -22,7 +22,7 @@ def test_what_was_changed_in_the_users_own_modules():
         "settings.py",
         """
         import dataclasses, os
-        EPOCHS, DEPTH, TABLE, PID = 1, 1, {"a": 1}, os.getpid()
+        EPOCHS, DEPTH, TABLE = 1, 1, {"a": 1}
         @dataclasses.dataclass
         class Config:
             lr: int = 1
@@ -41,7 +41,6 @@ def test_what_was_changed_in_the_users_own_modules():
         import os, settings
         from settings import TABLE, Net, config
         def train(x):
-            assert settings.PID != int(os.environ["CALLER"])
             found = [settings.EPOCHS, settings.DEPTH, TABLE["a"], config.lr, Net.width, Net().size()]
             return {"value": 0, "found": found}
         """,
@@ -50,14 +49,13 @@ def test_what_was_changed_in_the_users_own_modules():
         import os, settings as s
         from model import train
         from settings import TABLE, config, configure
-        os.environ["CALLER"] = "%d" %% os.getpid()
         s.EPOCHS = %d
         configure(3)
         TABLE.update(a=4)
         config.lr = 5
         s.Net.width = 6
         s.Net.size = lambda self: 7
-    """.replace('"%d"', '"%%d"')
+    """
     assert result(cell % 2)[0].metrics["found"] == [2, 3, 4, 5, 6, 7]
     best, said = result(cell % 9)
     assert best.metrics["found"][0] == 9 and "changed code in settings.EPOCHS" in said
@@ -100,10 +98,29 @@ def test_less_direct_ways_to_change_a_module(monkeypatch, workdir):
 
 def test_an_edit_on_disk_is_not_taken_for_a_setting():
     write("settings.py", "EPOCHS = 1")
-    cell = (
-        "import settings\nopen('settings.py', 'w').write('EPOCHS = 22')\ndef train(x): return settings.EPOCHS"
-    )
-    assert result(cell)[0].metrics["value"] == 22
+    cell = """
+        import importlib, settings
+        def train(x): return settings.EPOCHS
+        open("settings.py", "w").write("EPOCHS = 22")
+        try: js.Sweep(train, {"x": [1]})
+        except js.SweepError as error: print(error)
+        importlib.reload(settings)
+        js.Sweep(train, {"x": [1]})
+        open("settings.py", "w").write("EPOCHS = 333")
+    """
+    best, said = result(cell)
+    assert "settings.py has been edited since it was imported" in said and best.metrics["value"] == 333
+
+
+def test_what_a_module_works_out_from_its_machine_is_not_sent(monkeypatch):
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "caller's")
+    write("settings.py", "import os\nDEVICE = os.environ['CUDA_VISIBLE_DEVICES']\nCFG = dict(a=1)")
+    cell = """
+        import settings
+        settings.CFG |= {"a": 5}
+        def train(x): return {"value": settings.CFG["a"], "device": settings.DEVICE}
+    """
+    assert result(cell)[0].metrics == {"value": 5, "device": ""}
 
 
 def test_arguments_logging_and_libraries():

@@ -15,7 +15,7 @@ import click
 
 import jupysweep as js
 from jupysweep.cli import options, sources
-from jupysweep.errors import BadInput, SweepError
+from jupysweep.errors import BadInput, OpenQuestion, SweepError
 from jupysweep.spec.places import DaskCluster, Place, read_place
 from jupysweep.spec.values import path_text, plural
 
@@ -102,6 +102,7 @@ def agent(
     from jupysweep.driver.agent import run_agent
     from jupysweep.driver.starting import AgentScope
     from jupysweep.record.defining import open_store
+    from jupysweep.record.question import open_question
 
     index, _, shards = (shard or "0/1").partition("/")
     if not (index.isdecimal() and shards.isdecimal() and int(shards) >= max(1, int(index))):
@@ -111,6 +112,8 @@ def agent(
     outcome, ran = run_agent(store, scope, local.slots, local.gpu_ids, requeue, fill)  # type: ignore[arg-type]
     if outcome.get("outcome") == "failed":
         raise SweepError(outcome["error"])
+    if question := open_question(store.folder, store.refresh()):
+        raise OpenQuestion(str(question))
     if outcome.get("why") != "followed":
         idle = "all that --count allows" if ran == count else "nothing more for it to do"
         why = outcome.get("why", "the sweep is finished").replace("idle", idle)
@@ -124,12 +127,16 @@ def start(name: str, **values: Any) -> None:
     run_to_end(sweep, options.place(values, sweep.last_place()), values["detach"])
 
 
+def print_standing(sweep: Sweep) -> None:
+    hint = "; `jupysweep start` runs it." if sweep.status == "idle" else ""
+    print(f"{sweep.name}: {sweep.status}{hint}")
+
+
 def _steering(verb: str, method: str, words: str) -> None:
     def steer(name: str) -> None:
         sweep = js.open(name)
         getattr(sweep, method)()
-        hint = "; `jupysweep start` runs it." if sweep.status == "idle" else ""
-        print(f"{sweep.name}: {sweep.status}{hint}")
+        print_standing(sweep)
 
     cli.command(verb, params=[NAME], help=words)(steer)
 
@@ -138,7 +145,7 @@ _steering("pause", "pause", "Start no more trials; running ones finish.")
 _steering("resume", "resume", "Undo a pause.")
 _steering("stop", "stop", "End the running trials and free every job.")
 _steering("retry", "retry_failed", "Take your edits, and make the failed trials wait again.")
-_steering("keep", "keep_results", "Count the results from before the last edit again.")
+_steering("discard-results", "discard_results", "Start the budget again after an edit; or undo a keep.")
 
 
 @command(_JSON, name="list")

@@ -6,7 +6,7 @@ from typing import Any
 
 import click
 
-from jupysweep.cli import results  # noqa: F401  It adds its commands.
+from jupysweep.cli import results, versions  # noqa: F401  They add their commands.
 from jupysweep.cli.commands import cli
 from jupysweep.errors import BadInput, SweepError
 from jupysweep.spec.values import printable

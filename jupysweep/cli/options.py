@@ -59,6 +59,10 @@ SWEEP = [
     ),
     _option("--outputs", "PATH", "A file or folder that each trial has to itself. Repeat it.", multiple=True),
     _option("--shared", "PATH", "A file or folder that trials are meant to share. Repeat it.", multiple=True),
+    _option(
+        "--on-edit", "WHAT", "After an edit: ask, rerun, or auto, which asks if it is costly. [default: auto]"
+    ),
+    _option("--ignore", "NAME", "A variable or path that does not affect results. Repeat it.", multiple=True),
     _option("--no-snapshot", None, "Run the project's live files, and not a frozen copy."),
 ]
 RESOURCES = [

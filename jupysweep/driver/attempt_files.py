@@ -134,6 +134,7 @@ class AttemptFiles:
         loaded = {key: each for key, each in self._inputs().items() if not self._lists_trials_files(key)}
         for name, version in versions.items():
             is_like = version.objective and version.objective.parts == claimed.parts
+            is_like = is_like and version.constants == versions[claimed.version].constants
             if is_like and version.files.keys() >= set(changed) and not differing(loaded, version.files):
                 return name
         return version_name(claimed.version, {path: loaded[path] for path in changed})

@@ -10,6 +10,7 @@ from jupysweep.driver.events import Heard, Judged, Slot, Suggested
 from jupysweep.driver.instructions import DeleteCheckpoints, Judge, Outbox, Send, ServeFile, ServeStudy
 from jupysweep.driver.slots import Slots
 from jupysweep.record import facts
+from jupysweep.record.changes import MAX_NAMES
 from jupysweep.record.entries import End, Entry
 from jupysweep.record.state import State
 from jupysweep.record.trials import TrialRecord
@@ -17,8 +18,6 @@ from jupysweep.search.policy import Policy
 from jupysweep.trial import protocol
 from jupysweep.trial.node.usage import noted, of_nodes
 from jupysweep.trial.protocol import Answer, Order, Outcome, ToRunner
-
-MAX_CODE_CHANGES = 20  # In one start, under running trials. Each starts the budget again.
 
 
 class RunningAttempt:
@@ -294,17 +293,19 @@ class RunningAttempt:
         ):
             return []
         objective = self._state.settings["objective"] | {"version": code, "sources": {}}
-        return [{"op": "update", "set": {"objective": objective}}]
+        changed = self.files.changed_inputs()[:MAX_NAMES]
+        return [{"op": "update", "set": {"objective": objective}, "changed": changed, "is_met": True}]
 
     def obstacle(self, now: float) -> str | None:
         """Why no trial can run for now, if its end shows that."""
         outcome = self.outcome(now)
         if outcome["state"] == "full":
             return decisions.disk_full(outcome["error"])
-        if self._state.code_changes >= MAX_CODE_CHANGES and self.new_version():
+        again = [each for each in self._state.edits_met if each in self.files.changed_inputs()]
+        if again and self.new_version():
             return (
-                f"{self.files.changed_inputs()[0]} keeps changing under the trials. If they write it, name it in "
-                "outputs=. If each host has a copy, make those the same."
+                f"{again[0]} keeps changing under the trials. If they write it, name it in outputs=. If it does not "
+                f'affect results, give ignore=["{again[0]}"]. If each host has a copy, make those the same.'
             )
         if outcome["state"] == "limited" and self._slots.busy.total() == 1 == self._slots.limit:
             return f"Not even one trial can run. {outcome['error']}"
@@ -352,7 +353,7 @@ class RunningAttempt:
         }
         self.files.add_to(end)
         if (code := self.files.version()) != self._objective.version:
-            end.update({"code": code, "edited": self.files.changed_inputs()[:3]})
+            end["code"] = code
             if self._record.claim.get("checkpoint"):  # That is the other version's.
                 end.update({"state": "waiting", "cause": "redone", "afresh": True})
         return end | {"halts": True} if self._halts else end

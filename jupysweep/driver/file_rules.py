@@ -30,7 +30,7 @@ def rules_for(state: State, trial: TrialRecord) -> FileRules:
         copied=[],
         suspects=list(files.suspects),
         shared=[path for path in made if files[path].is_for_all and path not in files.outputs],
-        made=made,
+        made=[*made, *definition.ignored_keys],
         watched=[path for path in reversed(files) if _is_watched(files[path])][:_MAX_WATCHED],
         made_before=made_before,
         resumes=resumes,

@@ -14,7 +14,7 @@ from jupysweep.driver.orders import Home, orders_for
 from jupysweep.driver.slots import Slots
 from jupysweep.driver.starting import AgentScope, Starter
 from jupysweep.errors import SweepError
-from jupysweep.record import budget, sharing, steering
+from jupysweep.record import budget, sharing, stakes, steering
 from jupysweep.record.entries import Claim, Departure, Entry, leave
 from jupysweep.record.state import State
 from jupysweep.search.policy import Policy
@@ -414,7 +414,7 @@ class Machine:
             self._out.add(do.Refresh(thorough=True, logs="all" if is_last else "none"))
         elif not state.running and (verdict := self._verdict(now)):
             if (
-                verdict["outcome"] == "finished"
+                verdict.get("outcome") == "finished"
                 and self.starter.may_run_one_more(now)
                 and (last := sharing.at_rest(state))
             ):
@@ -445,6 +445,8 @@ class Machine:
         over = self.starter.timed_out(now) or budget.is_satisfied(state) or (whole and not unfinished)
         if error := budget.why_hopeless(state, at_rest=over):
             return {"outcome": "failed", "error": error}
+        if stakes.unanswered(state):
+            return {"why": stakes.WAITING}
         return {"outcome": "finished"} if over else None
 
     def _leave(self, departure: Departure, now: float) -> None:

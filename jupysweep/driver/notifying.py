@@ -5,6 +5,7 @@ import subprocess
 
 from jupysweep.record.entries import Departure
 from jupysweep.record.facts import Notice
+from jupysweep.record.stakes import WAITING
 from jupysweep.record.store import Store
 from jupysweep.views.summary import Summary, number_text
 
@@ -14,14 +15,15 @@ LIMIT_S = 60
 def notify(store: Store, departure: Departure) -> Notice | None:
     """Call it just before a driver leaves. Returns what to say of the command, if it was run."""
     command, error = store.state.definition.notify, departure.get("error")
-    if not command or departure.get("outcome") not in ("finished", "failed"):
+    word = "waiting" if departure.get("why") == WAITING else departure.get("outcome")
+    if not command or word not in ("finished", "failed", "waiting"):
         return None
     store.refresh()
     if not store.publish(lambda state: [{"op": "notify", "error": error}] if state.is_news(error) else []):
         return None
     state, folder = store.state, store.folder
     summary = Summary(folder, state, [])
-    lines = [f"{folder.name}: {departure['outcome']} · {summary.progress}", error, *summary.problems]
+    lines = [f"{folder.name}: {word} · {summary.progress}", error, *summary.problems]
     if best := state.best:
         params = ", ".join(f"{name}={number_text(value)}" for name, value in best.params.items())
         lines.insert(1, f"Best trial {best.number}: {summary.best}\n  {params}")

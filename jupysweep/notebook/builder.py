@@ -5,6 +5,8 @@ import inspect
 import json
 import keyword
 import re
+import threading
+import time
 import warnings
 from collections.abc import Callable
 from typing import Any
@@ -14,22 +16,21 @@ from IPython.core.getipython import get_ipython
 from IPython.display import HTML, display
 
 from jupysweep.clusters.registry import check_place
-from jupysweep.errors import BadInput, SweepError, brief, explain
+from jupysweep.errors import BadInput, OpenQuestion, brief, explain
 from jupysweep.notebook import code, guessing, widgets
 from jupysweep.notebook.panel import Panel, panel_of
+from jupysweep.notebook.plan import Plan, plan
 from jupysweep.notebook.settings_form import SettingsForm
 from jupysweep.notebook.space_editor import SpaceEditor, fields_of
-from jupysweep.record.defining import ANY_EQUAL, equal_sweep
-from jupysweep.record.folder import check_name, default_root, hide_from_git, is_sweep
+from jupysweep.record.defining import ANY_EQUAL
+from jupysweep.record.folder import check_name, default_root, hide_from_git
 from jupysweep.spec.code.inspection import as_it_is_now
-from jupysweep.spec.code.snapshot import Snapshot
 from jupysweep.spec.definition import read_definition
-from jupysweep.spec.objective import outline, read_objective
+from jupysweep.spec.objective import Objective, outline, read_objective
 from jupysweep.spec.places import read_place
 from jupysweep.spec.space import Space
 from jupysweep.spec.values import Json, plural
-from jupysweep.sweep import Sweep, in_notebook
-from jupysweep.sweep import open as open_sweep
+from jupysweep.sweep import Sweep, in_notebook, read_warm
 from jupysweep.views import markup
 
 
@@ -57,10 +58,12 @@ class Builder:
         self._arguments = guessing.arguments(objective)
         self._more: Json = {}  # The magic's options that have no field.
         self._detach = False
-        self._loaded = False
+        self._loaded = self._is_folded = False
         self._snapshot: Any = None
         self._panels: list[Panel] = []
-        self._frozen: Snapshot | None = None  # The code as it is now, once that has been needed.
+        self._described: Objective | None = None  # The function as the last cell has left it.
+        self._asked: tuple[Json, Objective, str | None] | None = None  # What the plan was made from.
+        self._plan, self._about_space = Plan(""), ""
         self.code = ""
         self.sweep: Sweep | None = None
         self._editor = SpaceEditor(self._changed)
@@ -95,6 +98,7 @@ class Builder:
         display(self.widget)
         get_ipython().events.register("post_run_cell", self._after_cell)  # type: ignore[union-attr]
         self._snapshot = display(HTML("<span></span>"), display_id=True)
+        threading.Thread(target=self._follow_files, name="jupysweep-builder", daemon=True).start()
 
     def take(self, values: Json) -> None:
         """Start from the magic's options."""
@@ -144,7 +148,7 @@ class Builder:
 
     def _after_cell(self, *_: object) -> None:
         """The function may have been mended in its own cell."""
-        self._frozen, shell = None, get_ipython()
+        self._described, shell = None, get_ipython()
         now = shell.user_ns.get(self._name) if shell and self._is_named else as_it_is_now(self._objective)
         if now is not self._objective and callable(now) and (self._is_named or inspect.isfunction(now)):
             with contextlib.suppress(BadInput):
@@ -155,6 +159,8 @@ class Builder:
                 self._recall()
                 self._loaded = True
                 self._changed()
+        elif not self._is_folded:
+            self._read()
 
     def _remember(self) -> None:
         settings = {"guesses": self._guesses(), "rows": self._editor.rows(), "form": self._form.texts()}
@@ -173,8 +179,7 @@ class Builder:
 
     def _read(self) -> tuple[Space, Json, Any] | None:
         """Check every field, and show the errors or the code."""
-        space = found = None
-        plan = ""
+        space = found = asked = None
         with contextlib.suppress(BadInput):
             space = self._editor.space()
         with contextlib.suppress(BadInput):
@@ -183,35 +188,42 @@ class Builder:
             if arguments.get("pruner") == "none" and not self._outline.trial:
                 del arguments["pruner"]
             if space is not None:
-                plan = self._plan(space, self._check(space, arguments), arguments.get("name"))
+                given = self._check(space, arguments)
                 found = space, arguments, place
-        self.code = code.program(self._variable, self._name, *found, self._detach) if found else ""
+                with warnings.catch_warnings(action="ignore"):
+                    self._described = self._described or read_objective(self._objective, space)[0]
+                asked = given, self._described, arguments.get("name")
+        size = found[0].size if found and found[0].params else None
+        self._asked, self._about_space = asked, f" The space has {plural(size, 'point')}." if size else ""
+        self._show_plan(plan(*asked) if asked else Plan(""))
+        self.code = ""
+        if found:
+            named = {"name": self._plan.sweep} | found[1] if self._plan.sweep else found[1]
+            self.code = code.program(self._variable, self._name, found[0], named, found[2], self._detach)
         shown = f'<pre class="js-code" title="Click to select it all">{markup.text(self.code)}</pre>'
         self._code.value = shown if found else markup.faint("Mend what is marked in red to see the code.")
         self._start.disabled = found is None
-        size = found[0].size if found and found[0].params else None
-        self._size.value = markup.faint(plan + (f" The space has {plural(size, 'point')}." if size else ""))
         return found
 
-    def _plan(self, space: Space, given: Json, name: str | None) -> str:
-        """What Start will do."""
+    def _show_plan(self, found: Plan) -> None:
+        self._plan, self._size.value = found, markup.faint(found.words + self._about_space)
 
-        def frozen() -> Snapshot:
-            with warnings.catch_warnings(action="ignore"):
-                self._frozen = self._frozen or Snapshot(read_objective(self._objective, space)[0])
-            return self._frozen
-
-        with contextlib.suppress(SweepError):
-            equal = None if name else equal_sweep(default_root(), given, frozen, finished_too=True)
-            if is_sweep(path := equal.folder.path if equal else default_root() / (name or "")):
-                summary = open_sweep(path).view.summary()
-                verb = "shows" if equal and summary.status == "finished" else "goes on with"
-                return f"This {verb} {path.name} ({summary.word}, {summary.progress})."
-        return "This makes a new sweep."
+    def _follow_files(self) -> None:
+        """A helper or the data may be edited outside the notebook. Looking takes at most a fiftieth of the time."""
+        while self.widget.comm is not None:
+            began, asked = time.monotonic(), self._asked
+            if asked and self._plan.sweep and not self._is_folded:
+                with contextlib.suppress(OSError):
+                    found = plan(*asked)
+                    if asked is self._asked:
+                        self._show_plan(found)
+            time.sleep(max(2, 50 * (time.monotonic() - began)))
 
     def _check(self, space: Space, arguments: Json) -> Json:
         try:
-            given, _ = read_definition(self._outline, space=space, **arguments)
+            given, _ = read_definition(
+                self._outline, space=space, warm=read_warm(arguments.get("warm_start"), None), **arguments
+            )
             if "name" in arguments:
                 check_name(arguments["name"])
         except BadInput as error:
@@ -223,9 +235,13 @@ class Builder:
     # Starting
 
     def _on_start(self) -> None:
+        was_shown = self._plan.pays_again
         self._after_cell()
         found = self._read()
         if found is None:
+            return
+        if self._plan.pays_again and not was_shown:
+            widgets.say(self._notice, markup.problem(f"{self._plan.words} Press Start again to go ahead."))
             return
         space, arguments, place = found
         shell: Any = get_ipython()
@@ -233,7 +249,8 @@ class Builder:
             check_place(read_place(place), arguments.get("resources"), self._detach)
             with warnings.catch_warnings(record=True, action="always") as caught:
                 sweep = Sweep(self._objective, space, **{"name": ANY_EQUAL} | arguments)
-                sweep.launch_or_vanish(read_place(place), self._detach)
+                with contextlib.suppress(OpenQuestion):  # The panel asks.
+                    sweep.launch_or_vanish(read_place(place), self._detach)
         except Exception as error:
             widgets.say(self._notice, markup.problem(widgets.in_the_forms_words(explain(error))))
             return
@@ -249,6 +266,7 @@ class Builder:
         )
         self._panels = [panel, *still_going]
         self.widget.children = [self._card, *(each.widget for each in self._panels)]
+        self._read()  # The code now names the sweep.
         self._fold(True)
         panel.poke()
 
@@ -257,6 +275,7 @@ class Builder:
         self._fold(False)
 
     def _fold(self, folded: bool) -> None:
+        self._is_folded = folded
         for part in (self._fields, self._code, self._actions):
             widgets.reveal(part, not folded)
         widgets.reveal(self._reopen, folded)

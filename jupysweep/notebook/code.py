@@ -28,7 +28,11 @@ def _keywords(arguments: Json) -> str:
 def program(variable: str, objective: str, space: Space, arguments: Json, place: Any, detach: bool) -> str:
     """`objective` is an expression. The space is flat, as the builder's is."""
     rows = [f"        {literal(label)}: {python_text(param)}," for label, param in space.params.items()]
-    said = {k: v for k, v in arguments.items() if v is not None and (k, v) != ("sampler", "tpe")}
+    said = {
+        k: v
+        for k, v in arguments.items()
+        if v is not None and (k, v) not in (("sampler", "tpe"), ("on_edit", "auto"))
+    }
     start = ({"on": place} if place else {}) | ({"detach": True} if detach else {})
     lines = ["import jupysweep as js", "", f"{variable} = js.Sweep(", f"    {objective},"]
     lines += ["    {", *rows, "    },"] if rows else []

@@ -1,10 +1,11 @@
 """The panel's steering: its buttons, and the tab that changes the budget and the space."""
 
+import contextlib
 from collections.abc import Callable
 
 from jupysweep.cli.options import values_of, words
 from jupysweep.control import Control
-from jupysweep.errors import BadInput
+from jupysweep.errors import BadInput, OpenQuestion
 from jupysweep.notebook import widgets
 from jupysweep.notebook.space_editor import SpaceEditor, fields_of
 from jupysweep.record import budget, steering
@@ -80,10 +81,10 @@ class Controls:
             "refine": has_result and state.definition.space.params,
             "confirm": has_result,
             "again": summary.status == "finished" and not state.definition.origin,
-            "keep": summary.earlier,
+            "keep": summary.earlier and not summary.question,
             "pause": summary.status == "running",
             "resume": summary.status == "paused",
-            "start": summary.status in ("idle", "failed") and self._knows_where(),
+            "start": summary.status in ("idle", "failed") and not summary.question and self._knows_where(),
             "stop": driven,
         }
         for name, widget in self._buttons.items():
@@ -128,7 +129,8 @@ class Controls:
         before = self._sweep.status
         steer()
         if before in ("finished", "failed") and self._sweep.status == "idle" and self._knows_where():
-            self._start()
+            with contextlib.suppress(OpenQuestion):  # The panel shows it.
+                self._start()
 
     def _set_limits(self) -> str:
         given = {

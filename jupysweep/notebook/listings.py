@@ -1,15 +1,16 @@
 """The panel's tabs that are tables: events, versions and jobs."""
 
-import collections
 import time
 
+from jupysweep.record.folder import Folder
 from jupysweep.record.state import State
 from jupysweep.spec.values import duration_text, plural
 from jupysweep.views import markup
+from jupysweep.views import versions as version_views
 from jupysweep.views.events import sentence
 from jupysweep.views.view import SweepView
 
-MAX_ROWS = 200
+MAX_ROWS, MAX_DIFF_LINES = 200, 1000
 
 
 def _listed(headings: list[str], rows: list[list[str]], count: int) -> str:
@@ -26,21 +27,29 @@ def events(state: State) -> str:
     return _listed(["when", "what"], rows, len(state.events))
 
 
-def versions(state: State) -> str:
-    by_code = collections.defaultdict(list)
-    for trial in state.trials:
-        by_code[trial.code].append(trial)
-    rows = []
-    for code, trials in list(by_code.items())[: -MAX_ROWS - 1 : -1]:
-        best = min(filter(state.is_sound, trials), key=state.score, default=None)
+def versions(folder: Folder, state: State, shown: str | None) -> str:
+    """With the diff of the version that is `shown`; by default, of the current one."""
+    every, rows = version_views.versions(state), []
+    for each in every[: -MAX_ROWS - 1 : -1]:
+        sound = filter(state.is_sound, (state.trials[number] for number in each.trials))
+        best = min(sound, key=state.score, default=None)
         value = (
             markup.action("choose", best.number, markup.cell(best.metrics[state.goal.name])) if best else ""
         )
-        git = next((each.attempts[0].claim["git"] for each in trials if each.attempts), None) or {}
-        commit = git.get("commit", "")[:8] + ", edited" * git.get("dirty", False)
-        keep = "counts" if code in state.family else markup.action("keep", code, "Keep results")
-        rows.append([markup.text(code), markup.text(commit), plural(len(trials), "trial"), value, keep])
-    return _listed(["code", "commit", "has", f"best {state.goal.name}", ""], rows, len(by_code))
+        changes = markup.text(", ".join(each.changes[:4]) + (" and more" if len(each.changes) > 4 else ""))
+        rows.append(
+            [
+                *map(markup.text, (each.code, f"{each.date:%Y-%m-%d %H:%M}", each.commit)),
+                markup.action("diff", each.code, changes) if changes else "",
+                plural(len(each.trials), "trial"),
+                value,
+                "counts" if each.counts else markup.action("keep", each.code, "Keep results"),
+            ]
+        )
+    headings = ["code", "date", "commit", "changes", "has", f"best {state.goal.name}", ""]
+    lines = version_views.diff(folder, state, shown)
+    title = markup.faint(f"The edit that made {version_views.find(state, shown)}:") if lines else ""
+    return _listed(headings, rows, len(every)) + title + markup.diff(lines[:MAX_DIFF_LINES])
 
 
 def jobs(view: SweepView) -> str:

@@ -14,7 +14,7 @@ from IPython.core.magic import no_var_expand
 from IPython.display import HTML, display
 
 from jupysweep.cli import options, sources
-from jupysweep.errors import BadInput, did_you_mean
+from jupysweep.errors import BadInput, OpenQuestion, did_you_mean
 from jupysweep.spec.definition import PRUNERS, SAMPLERS
 from jupysweep.spec.places import read_place
 from jupysweep.spec.text import read_assignments
@@ -123,7 +123,12 @@ def _run(shell: Any, line: str, cell: str | None) -> None:
         arguments = sources.sweep_arguments(words[0], words[1:], values)
     check_place(read_place(place), arguments.get("resources"), values["detach"])
     sweep = Sweep(**{"name": ANY_EQUAL} | arguments)
-    sweep.launch_or_vanish(place, values["detach"])
+    try:
+        sweep.launch_or_vanish(place, values["detach"])
+    except OpenQuestion:
+        shell.user_ns[variable] = sweep
+        if not in_notebook():  # There the panel asks.
+            raise
     shell.user_ns[variable] = sweep
     if in_notebook():
         display(sweep)

@@ -72,6 +72,8 @@ class Panel:
         self._history = ""
         self._snapshot_at = -math.inf
         self._tab, self._loads = "history", 0
+        self._version: str | None = None  # Whose diff the Versions tab shows.
+        self._checking = threading.Lock()
         self._title, self._notice, self._trouble = widgets.html("grow"), widgets.html(), widgets.html()
         self._standing, self._tabs = Surface(self._handle), Surface(self._handle, "grow")
         self._advice = Surface(self._handle)
@@ -126,7 +128,9 @@ class Panel:
             trials = revision, summary.status, clock
             looking_at = self._tab, self._metric.value, self._table.chosen, self._table.text, self._loads
             results = summary.done, summary.status, epoch, begun, summary.earlier
-            moving = self._tab in ("curves", "timeline", "events") or self._table.chosen is not None
+            moving = (
+                self._tab in ("curves", "timeline", "events", "versions") or self._table.chosen is not None
+            )
             parts = [
                 ("top", self._update_top, (trials, summary.problems, self.waiting, looking_at)),
                 ("table", self._update_table, (trials, self._table.view)),
@@ -192,6 +196,9 @@ class Panel:
             "sort": lambda: self._table.sort(value),
             "brush": lambda: self._brush(**value),
             "keep": lambda: self.sweep.keep_results(value),
+            "check": self._check_edit,
+            "discard": self.sweep.discard_results,
+            "diff": lambda: self._show_diff(value),
             "apply": lambda: self._apply(value),
             "stop": lambda: self.sweep.stop_trial(int(value)),
             "stack": lambda: self._detail.fetch_stack(int(value)),
@@ -203,6 +210,32 @@ class Panel:
             self._wake.set()
         else:
             self._act(actions[name])
+
+    def _check_edit(self) -> str:
+        """The trials may take hours, so the kernel does not wait for them."""
+
+        def check() -> str:
+            try:
+                self.sweep.keep_results(check=True)
+            finally:
+                self._checking.release()
+            return "The best trial gives the same result, so the results are kept."
+
+        def work() -> None:
+            try:
+                said = markup.faint(check())
+            except Exception as error:
+                said = markup.problem(explain(error))
+            widgets.say(self._notice, said)
+            self._wake.set()
+
+        if self._checking.acquire(blocking=False):
+            threading.Thread(target=work, name="jupysweep-check", daemon=True).start()
+        return "The best trial is running again, with the edit."
+
+    def _show_diff(self, code: str) -> None:
+        self._version = code
+        self._open_tab("versions")
 
     def _number(self, given: Any) -> int:
         with self.sweep.view.reading() as state:
@@ -278,7 +311,8 @@ class Panel:
 
     def _update_plots(self, summary: Summary) -> None:
         tab, metric, chosen, loads = self._tab, self._metric.value, self._table.chosen, self._loads
-        lists = {"events": listings.events, "versions": listings.versions}
+        lists: dict[str, Callable[[Any], str]] = {"events": listings.events}
+        lists |= {"versions": lambda state: listings.versions(self.sweep.view.folder, state, self._version)}
         lists |= {"candidates": lambda state: markup.candidate_table(state, MAX_CANDIDATES, is_live=True)}
         with self.sweep.view.reading(refresh=False) as state:
             listing = (

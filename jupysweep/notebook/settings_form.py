@@ -10,7 +10,7 @@ from jupysweep.clusters.slurm import commands as slurm
 from jupysweep.clusters.slurm import login
 from jupysweep.errors import BadInput, SweepError, did_you_mean
 from jupysweep.notebook import guessing, widgets
-from jupysweep.spec.definition import PRUNERS, SAMPLERS, SCORES
+from jupysweep.spec.definition import ON_EDIT, PRUNERS, SAMPLERS, SCORES
 from jupysweep.spec.places import PLACES, Local, Place, Slurm
 from jupysweep.spec.resources import Resources
 from jupysweep.spec.text import read_value
@@ -23,7 +23,7 @@ _FIELDS = {name: {o.name: o for o in (kind.flag, *kind.offered) if o.form} for n
 _OF_PLACES = dict(
     reversed({o.name: o for own in reversed(_FIELDS.values()) for o in reversed(own.values())}.items())
 )
-_LISTS = ("warm_start", "outputs", "shared")  # Typed with commas.
+_LISTS = ("warm_start", "outputs", "shared", "ignore")  # Typed with commas.
 _NUMBERS = (
     "trials",
     "gpu_hours",
@@ -72,6 +72,8 @@ class SettingsForm:
             "warm_start": ("Learn from", widgets.entry("warm-start", "", "no sweep"), 130),
             "outputs": ("Each trial's own files", widgets.entry("outputs", "", "automatic"), 150),
             "shared": ("Shared files", widgets.entry("shared", "", "automatic"), 130),
+            "on_edit": ("After an edit", widgets.menu("on-edit", ON_EDIT), 90),
+            "ignore": ("Ignore changes in", widgets.entry("ignore", "", "nothing"), 130),
             "gpu_hours": ("GPU-hours", widgets.entry("gpu-hours", "", "no limit"), 80),
             "cpu_hours": ("CPU-hours", widgets.entry("cpu-hours", "", "no limit"), 80),
             "notify": ("At the end, run", widgets.entry("notify", "", "nothing"), 200),

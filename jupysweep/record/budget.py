@@ -3,7 +3,7 @@
 import math
 from typing import Any
 
-from jupysweep.record import candidates
+from jupysweep.record import candidates, stakes
 from jupysweep.record.state import State
 from jupysweep.record.trials import FINAL
 
@@ -79,7 +79,7 @@ def is_satisfied(state: State) -> bool:
 
 def room(state: State) -> float:
     """How many more trials may start now, beside those that run."""
-    if state.paused or why_hopeless(state) or is_satisfied(state):
+    if state.paused or why_hopeless(state) or is_satisfied(state) or stakes.unanswered(state):
         return 0
     return max(0, (state.definition.concurrency or math.inf) - len(state.running))
 

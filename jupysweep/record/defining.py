@@ -3,31 +3,33 @@
 import contextlib
 import dataclasses
 import itertools
+import math
 import os
 import re
-from collections.abc import Callable
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 from jupysweep.errors import BadInput, SweepError, did_you_mean, warn
-from jupysweep.record import edits, leftovers, steering
-from jupysweep.record.entries import Entry
+from jupysweep.record import edits, leftovers, stakes, steering
+from jupysweep.record.changes import Present
+from jupysweep.record.entries import Entry, with_edit
 from jupysweep.record.folder import Folder, check_name, default_root, is_sweep, sweeps_in
 from jupysweep.record.presence import live_drivers, status
 from jupysweep.record.state import State
 from jupysweep.record.store import Store
 from jupysweep.spec import objects
 from jupysweep.spec.code import settings
-from jupysweep.spec.code.digests import is_digest
 from jupysweep.spec.code.snapshot import Snapshot
 from jupysweep.spec.definition import Definition, Label, essence
 from jupysweep.spec.objective import Objective
 from jupysweep.spec.space import Space
-from jupysweep.spec.values import Json, canonical, path_text, plural
+from jupysweep.spec.values import Json, canonical, duration_text, path_text, plural
 
-# As a name: reopen an equal sweep even if it is finished. Running a notebook again is free.
+# As a name: reopen a sweep of the same search, even if it is finished or its code is edited.
 ANY_EQUAL: Any = object()
-MAX_COMPARED = 100
+MAX_COMPARED, MAX_SAME = 100, 10
+_BUDGETS = ("trials", "gpu_hours", "cpu_hours")
 
 
 def open_store(name_or_path: str | os.PathLike[str]) -> Store:
@@ -52,67 +54,54 @@ def define(root: Path, name: str | None, given: Json, pickles: dict[str, bytes])
         is_unnamed = name is None or name is ANY_EQUAL
         path = _unnamed(root, given, snapshot, name is ANY_EQUAL) if is_unnamed else root / check_name(name)
     store = Store(Folder.create(path))
-    before, there = store.state.given, edits.data_there(store)
+    before = store.state.given
     old = store.state.definition.objective if before else None
-    _entries(store.state, given, snapshot, there, path.name)  # Refuse before writing anything.
+    present = present_of(store, given, snapshot)
+    _entries(store.state, given, present, path.name)  # Refuse before writing anything.
     store.folder.keep_code(pickles)
     given = given | {"objective": dataclasses.asdict(edits.freeze(store.folder, snapshot))}
-    store.publish(lambda state: _entries(state, given, snapshot, there, path.name))
+    added = store.publish(lambda state: _entries(state, given, present, path.name))
     if not old and (inherited := leftovers.of_same_program(store.folder, given["objective"])):
         store.publish(lambda state: inherited)
-    if old and store.state.trials:
-        _say_what_changed(store.state, old, before, snapshot, there, path.name)
+    if old and added and added[0]["op"] == "define":
+        edits.renew_originals(store, added[0])
+        if store.state.trials and not edits.say_what_changed(store, old.version, added[0].get("changed", [])):
+            _say_what_is_kept(store.state, old, before, path.name)
     _drop_twin_pickle(store, old)
     return store
 
 
-def _say_what_changed(
-    state: State, old: Objective, before: Json, snapshot: Snapshot, there: Json, name: str
-) -> None:
+def present_of(store: Store, given: Json, snapshot: Snapshot) -> Present:
+    """A space that is given as it was the last time does not undo `update`."""
+    state = store.state
+    is_steered = bool(state.given) and _same(given["space"], state.given["space"])
+    settings = given | {"space": state.settings["space"]} if is_steered else given
+    return Present(store, Definition.from_json(settings), snapshot)
+
+
+def _say_what_is_kept(state: State, old: Objective, before: Json, name: str) -> None:
     parts = {"space": "space", "objects": "values"}
     changed = [word for key, word in parts.items() if not _same(before.get(key, {}), state.given[key])]
-    earlier = [trial for trial in state.trials if trial.code in state.versions[old.version].family]
-    if old.version not in state.family and earlier:
-        edited = edits.changes(state, state.versions[old.version], snapshot, there)
-        failed = sum(trial.state == "failed" for trial in earlier)
-        files = state.versions[old.version].files
-        kind = "data" if edited and all(is_digest(files.get(each, "")) for each in edited) else "code"
-        words = f"has changed {kind} in {', '.join(edited[:6])}{'…' * (len(edited) > 6)}. "
-        words += (
-            f"Its {plural(len(earlier), 'earlier trial')} no longer count{'s' * (len(earlier) == 1)}, and "
-        )
-        started = sum(bool(trial.attempts) for trial in state.current)
-        words += (
-            f"the {started:,} that ran this code before count again."
-            if started
-            else "the budget starts again."
-        )
-        words += " If the edit does not change results, keep them with keep_results(), or `jupysweep keep`."
-        words += f" retry_failed() keeps them too, and runs the {failed} that failed again." * bool(failed)
-    elif old.parts is None:
-        words = (
-            f"goes on with the code as it is now, and keeps its {plural(len(earlier), 'earlier trial')}: its "
-        )
-        words += (
-            "folder is too old to show whether that is changed code. If it is, give the sweep another name."
+    kept = f"keeps its {plural(len(state.current), 'earlier trial')}"
+    if old.parts is None:
+        warn(
+            f"sweep {name!r} goes on with the code as it is now, and {kept}: its folder is too old to show whether "
+            "that is changed code. If it is, give the sweep another name."
         )
     elif changed and state.current:
-        words = f"goes on with changed {' and '.join(changed)}, "
-        words += f"and keeps its {plural(len(state.current), 'earlier trial')}."
-        words += " For a fresh start, give it another name." + " They count towards `trials`." * (
-            "space" in changed
+        counted = " They count towards `trials`." if "space" in changed else ""
+        warn(
+            f"sweep {name!r} goes on with changed {' and '.join(changed)}, and {kept}. For a fresh start, give it "
+            f"another name.{counted}"
         )
-    else:
-        return
-    warn(f"sweep {name!r} {words}")
 
 
 def _same(one: object, other: object) -> bool:
     return canonical(essence(one)) == canonical(essence(other))
 
 
-def _entries(state: State, given: Json, snapshot: Snapshot, there: Json, name: str) -> list[Entry]:
-    given = given | {"objective": given["objective"] | {"version": edits.version_of(state, snapshot, there)}}
+def _entries(state: State, given: Json, present: Present, name: str) -> list[Entry]:
+    given = given | {"objective": given["objective"] | {"version": (version := present.version())}}
     if not state.given:
         return [{"op": "define", "given": given, "set": given | {"entropy": settings.entropy()}}]
     changes = {key: value for key, value in given.items() if not _same(value, _as_given(state, key))}
@@ -139,14 +128,18 @@ def _entries(state: State, given: Json, snapshot: Snapshot, there: Json, name: s
                 * (setting == "repeats")
             )
     merged.check()
-    entries: list[Entry] = [{"op": "define", "given": given, "set": changes}] if changes else []
+    entries: list[Entry] = (
+        [with_edit({"op": "define", "given": given, "set": changes}, present.edit(version))]
+        if changes
+        else []
+    )
     # A retry takes the edits that come after it too; and of format 1 nothing says whether the code is the same.
     if entries and (retry or state.retried & state.waiting or state.definition.objective.parts is None):
         entries.append(steering.keep(state, given["objective"]["version"]))
     return [*entries, {"op": "retry", "trials": retry}] if retry else entries
 
 
-def _as_given(state: State, key: str) -> object:
+def _as_given(state: State, key: str) -> Any:
     """An argument of the last call. One that it did not have yet had its default."""
     return state.given.get(key, getattr(state.definition, key))
 
@@ -190,28 +183,43 @@ def _stem(objective: Json) -> str:
     return re.sub(r"[^\w.-]+", "-", objective["name"]).strip(".-")[:60] or "sweep"
 
 
-def equal_sweep(
-    root: Path, given: Json, snapshot: Callable[[], Snapshot], finished_too: bool
-) -> Store | None:
-    """The latest numbered sweep of the same code and search, wherever it ran and with whatever resources."""
+def _same_searches(root: Path, given: Json, may_grow: bool) -> Iterator[Store]:
+    """The numbered sweeps that have been started on the same search, the latest first. Code is not compared.
+
+    Args:
+        may_grow: A sweep with fewer trials or hours is the same search.
+    """
+    keys = given.keys() - {"objective", "note", "resources", "unsized", "on_edit", "ignore"}
     for _, path in sorted(_numbered(root, _stem(given["objective"])).items(), reverse=True)[:MAX_COMPARED]:
         with contextlib.suppress(SweepError):  # A damaged one is no reason not to make another.
             state = (store := Store(Folder(path))).state
-            keys = given.keys() - {"objective", "note", "resources", "unsized"}
-            if (state.drivers or state.array) and all(
-                _same(given[key], _as_given(state, key)) for key in keys
-            ):
-                is_over = status(state, bool(live_drivers(store.folder, state))) in ("finished", "failed")
-                if is_over and not finished_too:
-                    continue
-                if edits.version_of(state, snapshot(), edits.data_there(store)) in state.family:
-                    return store
-    return None
+            if not (state.drivers or state.array):
+                continue
+            differing = {key for key in keys if not _same(given[key], _as_given(state, key))}
+            if may_grow:
+                differing -= {
+                    k for k in _BUDGETS if (given[k] or math.inf) >= (_as_given(state, k) or math.inf)
+                }
+            if not differing and given["objective"]["command"] == state.definition.objective.command:
+                yield store
 
 
-def _unnamed(root: Path, given: Json, snapshot: Snapshot, finished_too: bool) -> Path:
-    if store := equal_sweep(root, given, lambda: snapshot, finished_too):
-        return store.folder.path
+def sweep_to_edit(root: Path, given: Json, snapshot: Snapshot) -> Store | None:
+    """The sweep that a magic or the builder goes on with: one that has run this code, or else the latest."""
+    stores = list(itertools.islice(_same_searches(root, given, may_grow=True), MAX_SAME))
+    for store in stores:
+        if present_of(store, given, snapshot).version() in store.state.family:
+            return store
+    return stores[0] if stores else None
+
+
+def _unnamed(root: Path, given: Json, snapshot: Snapshot, is_edit: bool) -> Path:
+    if is_edit and (found := sweep_to_edit(root, given, snapshot)):
+        return found.folder.path
+    stores = [] if is_edit else list(itertools.islice(_same_searches(root, given, may_grow=False), MAX_SAME))
+    for store in stores:
+        if _is_to_resume(store, present_of(store, given, snapshot), given):
+            return store.folder.path
     taken = _numbered(root, _stem(given["objective"]))
     with contextlib.suppress(SweepError):
         if taken and live_drivers((last := Store(Folder(taken[max(taken)]))).folder, last.state):
@@ -219,7 +227,29 @@ def _unnamed(root: Path, given: Json, snapshot: Snapshot, finished_too: bool) ->
                 f"this is a new sweep, since its code or settings differ, and {last.folder.name!r} is still "
                 f"running. `jupysweep stop {last.folder.name}`, or its panel, ends that one."
             )
+        elif stores and stores[0].state.best:
+            name, spent = stores[0].folder.name, stakes.of_trials(stores[0].state, stores[0].state.current)
+            warn(
+                f"this is a new sweep, and it repeats the search of {name!r}, which has "
+                f"{plural(spent.trials, 'trial')} with "
+                f'{duration_text(max(1, spent.seconds))} of trial time. To use that one, give name="{name}".'
+            )
     return next_numbered(root, _stem(given["objective"]))
+
+
+def _is_to_resume(store: Store, present: Present, given: Json) -> bool:
+    """An unfinished sweep of the same code. If it was costly, its variables may differ: a script may be requeued."""
+    state = store.state
+    if status(state, bool(live_drivers(store.folder, state))) in ("finished", "failed"):
+        return False
+    if present.version() in state.family:
+        return True
+    version = state.undecided or state.definition.objective.version
+    values = given["objective"]["values"]
+    is_same_code = all(each in values or each[0] == "$" for each in present.changes(state.versions[version]))
+    return is_same_code and stakes.is_costly(
+        stakes.of_trials(state, state.trials_of(version)), given["on_edit"]
+    )
 
 
 def next_numbered(root: Path, stem: str) -> Path:

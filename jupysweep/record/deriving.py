@@ -5,16 +5,19 @@ imported, as it did there, and its `salt` keeps each trial's own draws apart fro
 `seeds` counts past those used so far.
 """
 
+import contextlib
 import dataclasses
 import itertools
 import json
+import os
 import re
 import shutil
+import time
 from collections.abc import Mapping
 from typing import Any
 
 from jupysweep.errors import BadInput, brief, did_you_mean
-from jupysweep.record import candidates, edits, leftovers, steering, warm
+from jupysweep.record import caches, candidates, edits, leftovers, steering, warm
 from jupysweep.record.defining import next_numbered
 from jupysweep.record.entries import Entry, Start
 from jupysweep.record.folder import Folder, check_name, is_sweep
@@ -26,6 +29,7 @@ from jupysweep.record.versions import version_name
 from jupysweep.spec import narrowing
 from jupysweep.spec.definition import Definition, essence, read_settings
 from jupysweep.spec.distributions import param_from_optuna
+from jupysweep.spec.params import Constant
 from jupysweep.spec.repeats import read_repeats
 from jupysweep.spec.space import Space
 from jupysweep.spec.values import Json, canonical, is_number, whole
@@ -155,6 +159,21 @@ def rerun(store: Store, number: int, params: Any, resume: bool, seed: int, name:
     return _of_points(store, "rerun", [(given, trial.tags)], repeats, name, changes, origin, start)
 
 
+def check(store: Store, trial: TrialRecord, seed: int) -> Store:
+    """A new sweep that runs a trial of an earlier version with the current code, and none of the project's caches."""
+    state = _without_pbt(store)
+    space = state.definition.space
+    point = space.flatten(trial.params)
+    point |= {label: each.value for label, each in space.params.items() if isinstance(each, Constant)}
+    repeats = {key: [point.pop(key)] for key in trial.repeat}
+    given = space.nest(point) | {k: v for k, v in point.items() if k not in space.params}
+    origin = {"trial": trial.number, "trial_seed": seed, "time": time.time()}
+    new = _of_points(store, "check", [(given, [])], repeats, None, {"notify": None}, origin)
+    if stale := {path: None for path in state.files if caches.is_from_earlier_version(state, path)}:
+        new.publish(lambda _: [{"op": "redo", "trials": [], "outputs": [], "inherited": {**stale}}])
+    return new
+
+
 def again(store: Store) -> Store:
     """The same search from the start, under the next number."""
     state, folder = store.state, store.folder
@@ -258,11 +277,8 @@ def _derive(
         path = source.path.parent / each
         found = Store(Folder(path)) if is_sweep(path) else None
         given = found.state.given if found else {}
-        if (
-            found
-            and given
-            and (given.get("origin"), essence(given["objective"])) == (origin, essence(settings["objective"]))
-        ):
+        versions = state.versions[settings["objective"]["version"]].family
+        if found and given and given.get("origin") == origin and given["objective"]["version"] in versions:
             return found
         if not given and (found or not path.exists()):
             return _create(Folder.create(path), store, settings, queued, files)
@@ -275,7 +291,10 @@ def _create(
     source, state = store.folder, store.state
     folder.keep_code(files)
     for name in _files_named(settings) - files.keys():
-        folder.keep_code({name: (source.code / name).read_bytes()})
+        with contextlib.suppress(OSError):  # The sweeps in a root store each file once.
+            os.link(source.code / name, folder.code / name)
+        if not (folder.code / name).exists():
+            folder.keep_code({name: (source.code / name).read_bytes()})
     for entry in queued:
         if entry["op"] == "enqueue" and (item := entry.get("start", {}).get("checkpoint")):
             old = (source.path / item).parent
@@ -296,5 +315,11 @@ def _files_named(settings: Json) -> set[str]:
     objective = settings["objective"]
     parts = [settings.get(key) or {} for key in ("sampler", "pruner", "where", "warm", "notify")]
     parts += [entry for table in settings.get("objects", {}).values() for entry in table.values()]
-    names = [objective["file"], objective["settings"], objective["snapshot"], *objective["packs"]]
+    names = [
+        objective["file"],
+        objective["settings"],
+        objective["snapshot"],
+        objective["source"],
+        *objective["packs"],
+    ]
     return set(filter(None, [*names, *(part.get("file") for part in parts)]))

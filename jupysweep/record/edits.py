@@ -1,106 +1,121 @@
-"""Whether a project's code is a version that a sweep has had, and what has changed if not."""
+"""Take a project's edits into a sweep, and check before a start that nothing stands in its way."""
 
 import dataclasses
 import os
+import shutil
+from collections.abc import Collection
 from typing import Any
 
-from jupysweep.errors import BadInput, SweepError, warn
-from jupysweep.record import budget
-from jupysweep.record.entries import Entry
+from jupysweep.errors import BadInput, OpenQuestion, SweepError, warn
+from jupysweep.record import budget, caches
+from jupysweep.record.changes import Present
+from jupysweep.record.entries import Define, Edit, Entry, Update, with_edit
 from jupysweep.record.folder import Folder
+from jupysweep.record.question import open_question
 from jupysweep.record.state import State
 from jupysweep.record.store import Store
-from jupysweep.record.versions import Version, version_name
 from jupysweep.spec.code import variables
-from jupysweep.spec.code.digests import differ, is_digest, of_key
+from jupysweep.spec.code.digests import is_digest
 from jupysweep.spec.code.inspection import as_it_is_now
 from jupysweep.spec.code.meaning import meaning
 from jupysweep.spec.code.snapshot import Snapshot, read_live
+from jupysweep.spec.definition import Definition
 from jupysweep.spec.objective import Objective, read_objective
-from jupysweep.spec.values import Json
+from jupysweep.spec.values import Json, plural
 from jupysweep.trial.node.files import damaged_code
 from jupysweep.trial.site.frozen import Manifest
-
-
-def data_there(store: Store) -> dict[str, str]:
-    """The digests of the data that trials read from their cluster's own disk. With no link, none has changed."""
-    if not (mirror := store.folder.mirror):
-        return {}
-    versions = store.state.versions.values()
-    keys = {key: each for version in versions for key, each in version.files.items() if is_digest(each)}
-    try:
-        return dict(mirror.ask("digests", False, keys=keys)["digests"]) if keys else {}
-    except SweepError:
-        return dict.fromkeys(keys, "")
-
-
-def changes(state: State, version: Version, snapshot: Snapshot, there: dict[str, str]) -> list[str]:
-    """The names of the code, data, files and variables in which a snapshot differs from a version."""
-    old, new = version.objective, snapshot.objective
-    if old is None or old.parts is None:
-        return ["the code"]
-    files = state.inputs(version.files)
-    found = _differing(old.parts, new.parts or {})
-    found += [
-        key for key, each in files.items() if differ(_hash_now(state, snapshot, there, key, each), each)
-    ]
-    if old.mentioned is not None:
-        named = set(old.mentioned).symmetric_difference(new.mentioned or ())
-        found += [key for key in sorted(named) if not found and not state.files.is_made(key)]
-    names = _differing(variables.hashes(old.variables), variables.hashes(new.variables))
-    code = (key for key, each in files.items() if names and not is_digest(each))
-    read = {name for key in code for name in variables.named_in(snapshot.read(key) or b"")}
-    return list(dict.fromkeys(found + [f"${name}" for name in names if name in read]))
-
-
-def _hash_now(state: State, snapshot: Snapshot, there: dict[str, str], key: str, before: str) -> str:
-    if is_digest(before):
-        return _data_now(state, snapshot.objective, there, key, before)
-    return snapshot.meaning(key)
-
-
-def _data_now(state: State, objective: Objective, there: dict[str, str], key: str, before: str) -> str:
-    """Data that is not here may be on the trials' hosts, and they will tell."""
-    if key in there:
-        return there[key] or before
-    sweeps = objective.key(os.path.dirname(state.definition.objective.home or ""))
-
-    def is_left_out(name: str) -> bool:
-        return state.files.is_made(name) or f"{name}/".startswith(f"{sweeps}/")
-
-    return of_key(objective.top, key, before, is_left_out) or before
+from jupysweep.trial.site.writes import original_of
 
 
 def warn_of_changed_data(store: Store) -> None:
-    state, objective = store.state, store.state.definition.objective
-    files, there = state.inputs(state.versions[objective.version].files), data_there(store)
-    if changed := [
-        k for k, v in files.items() if is_digest(v) and differ(_data_now(state, objective, there, k, v), v)
-    ]:
+    state = store.state
+    if changed := Present(store, state.definition, None).data(
+        state.versions[state.definition.objective.version]
+    ):
         warn(
             f"the results of sweep {store.folder.name!r} are from before {', '.join(changed[:5])} changed. To search "
-            "on the new data, define it again under its name, with js.Sweep(…) or `jupysweep run`."
+            "on the new data, run that sweep again."
         )
 
 
-def _differing(one: Json, other: Json) -> list[str]:
-    return [name for name in one | other if one.get(name) != other.get(name)]
+def say_what_changed(store: Store, before: str, changed: list[str]) -> bool:
+    """Warn if the trials of the version `before` no longer count. Returns whether that is so."""
+    state = store.state
+    earlier = state.trials_of(before)
+    if before in state.family or not earlier:
+        return False
+    files = state.versions[before].files
+    kind = "data" if changed and all(is_digest(files.get(each, "")) for each in changed) else "code"
+    words = [f"has changed {kind} in {', '.join(changed[:6])}{'…' if len(changed) > 6 else ''}."]
+    lost = (
+        f"Its {plural(len(earlier), 'earlier trial')} no longer count{'s' if len(earlier) == 1 else ''}, and"
+    )
+    if open_question(store.folder, state):
+        words += ["It starts no trial until you call keep_results() or discard_results()."]
+    else:
+        started = sum(bool(trial.attempts) for trial in state.current)
+        words += [
+            lost,
+            f"the {started:,} that ran this code before count again."
+            if started
+            else "the budget starts again.",
+        ]
+        words += ["If the edit does not change results, keep them with keep_results(), or `jupysweep keep`."]
+    if failed := sum(trial.state == "failed" for trial in earlier):
+        words += [f"retry_failed() keeps them too, and runs the {failed} that failed again."]
+    warn(f"sweep {store.folder.name!r} {' '.join(words)}")
+    return True
 
 
-def version_of(state: State, snapshot: Snapshot, there: dict[str, str]) -> str:
-    """The version that the sweep has for this code, or the name of a new one."""
-    current = [state.definition.objective.version] if state.settings else []
-    for name in dict.fromkeys([*current, *reversed(state.versions)]):
-        if not changes(state, state.versions[name], snapshot, there):
-            return name
-    new = snapshot.objective
-    name = version_name(new.parts, new.sources)
-    while name in state.versions:
-        files = state.versions[name].files
-        name = version_name(
-            name, {key: _hash_now(state, snapshot, there, key, each) for key, each in files.items()}
-        )
-    return name
+def renew_originals(store: Store, edit: Edit) -> None:
+    """The user has replaced a file that trials rewrite, so trials in their own folders start from the new one."""
+    for key in (each for each in edit.get("changed", ()) if each in edit.get("found", ())):
+        live = os.path.join(store.state.definition.objective.top, key)
+        if os.path.exists(kept := original_of(str(store.folder.path), key)) and os.path.isfile(live):
+            shutil.copy2(live, kept)
+
+
+def with_version(store: Store, changes: Json, included: Collection[str] = ()) -> Define | Update:
+    """The entry for these changes of settings. The code stays frozen, but other data or constants are an edit."""
+    state = store.state
+    entry = Update(op="update", set=changes)
+    if state.definition.objective.parts is None:
+        return entry
+    definition = dataclasses.replace(
+        Definition.from_json(state.settings | changes), objective=state.definition.objective
+    )
+    present = Present(store, definition, None, included)
+    if present.changes(state.versions[definition.objective.version]):
+        version = present.version()
+        entry["set"] = changes | {"objective": state.settings["objective"] | {"version": version}}
+        return with_edit(entry, present.edit(version))
+    return entry
+
+
+def _take_changed_data(store: Store, included: Collection[str]) -> None:
+    before = store.state.definition.objective.version
+    for entry in store.publish(
+        lambda _: [each for each in [with_version(store, {}, included)] if each["set"]]
+    ):
+        assert entry["op"] == "update"
+        renew_originals(store, entry)
+        if not open_question(store.folder, store.state):
+            say_what_changed(store, before, entry["changed"])
+
+
+def _check_caches(store: Store) -> None:
+    """One that no other trial has read may be an output. If a trial does read it, the sweep stops then."""
+    state = store.state
+    if len(state.current) == len(state.trials) or store.folder.mirror or budget.is_spent(state):
+        return
+    earlier = [path for path in state.files if caches.is_from_earlier_version(state, path)]
+    gone = [
+        path for path in earlier if not os.path.lexists(os.path.join(state.definition.objective.top, path))
+    ]
+    if gone:
+        store.publish(lambda _: [{"op": "redo", "trials": [], "outputs": [], "forgotten": gone}])
+    if stale := [path for path in earlier if state.files[path].foreign_readers()]:
+        raise SweepError(caches.refusal(state, stale))
 
 
 def freeze(folder: Folder, snapshot: Snapshot) -> Objective:
@@ -119,22 +134,27 @@ def take_edits(store: Store, given: Any) -> None:
         objective = dataclasses.replace(anew, live=objective.live, returns=objective.returns)
         objective.check(definition.space)
         store.folder.keep_code(pickles)
-    snapshot, there = Snapshot(objective), data_there(store)
-    frozen = dataclasses.asdict(freeze(store.folder, snapshot))
+    snapshot = Snapshot(objective)
+    present, frozen = Present(store, definition, snapshot), dataclasses.asdict(freeze(store.folder, snapshot))
 
     def entries(state: State) -> list[Entry]:
-        objective = frozen | {"version": version_of(state, snapshot, there)}
-        return (
-            []
-            if objective == state.settings["objective"]
-            else [{"op": "update", "set": {"objective": objective}}]
-        )
+        objective = frozen | {"version": (version := present.version())}
+        if objective == state.settings["objective"]:
+            return []
+        return [with_edit({"op": "update", "set": {"objective": objective}}, present.edit(version))]
 
     store.publish(entries)
 
 
-def check_before_start(store: Store) -> None:
-    """Name the edits that trials will not run. Refuse to start without the code, or a variable that it reads."""
+def check_before_start(store: Store, included: Collection[str] = ()) -> None:
+    """Take changed data, and name the edits that trials will not run.
+
+    Args:
+        included: See `Present`.
+
+    Raises:
+        SweepError: The user has a question to answer; or the code, or a variable that it reads, is missing.
+    """
     state = store.refresh()
     objective = state.definition.objective
     files = filter(None, [objective.file, objective.settings, objective.snapshot, *objective.packs])
@@ -144,8 +164,12 @@ def check_before_start(store: Store) -> None:
         raise SweepError(error)
     if objective.parts is None:
         return
-    warn_of_changed_data(store)
-    version = state.versions[objective.version]
+    if not state.running:  # Running trials tell what they have read.
+        _take_changed_data(store, included)
+    if question := open_question(store.folder, state):
+        raise OpenQuestion(str(question))
+    _check_caches(store)
+    version = state.versions[state.definition.objective.version]
     now = {
         key: read_live(objective, key)
         for key, each in state.inputs(version.files).items()
@@ -153,7 +177,8 @@ def check_before_start(store: Store) -> None:
     }
     read = {name for data in now.values() for name in variables.named_in(data or b"")}
     for name, described in objective.variables.items():
-        if (name in read or f"${name}" in objective.parts) and not variables.is_as_described(name, described):
+        counts = (name in read or f"${name}" in objective.parts) and not state.definition.ignores(name)
+        if counts and not variables.is_as_described(name, described):
             raise BadInput(
                 f"the code reads the variable {name}, which does not have the value here that it had when the "
                 "sweep was defined. Export that value; or define the sweep again, which makes a new version."

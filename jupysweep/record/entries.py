@@ -16,7 +16,15 @@ class _Entry(TypedDict):
     logged: NotRequired[tuple[str, int]]  # And a driver's name, with how many bytes of its log are on disk.
 
 
-class Define(_Entry):
+class Edit(TypedDict, total=False):
+    """What an entry that changes the version may say of that."""
+
+    changed: list[str]  # The names of what differs from the last version that has trials.
+    found: dict[str, str]  # The digests of the files that trials rewrite.
+    is_met: bool  # A running trial has come upon it.
+
+
+class Define(_Entry, Edit):
     """`Sweep(…)` was called with `given`, which changes the settings in `set`."""
 
     op: Literal["define"]
@@ -25,13 +33,13 @@ class Define(_Entry):
     place: NotRequired[Json | None]  # Where the sweep that it was made from ran.
 
 
-class Update(_Entry):
+class Update(_Entry, Edit):
     op: Literal["update"]
     set: Json
 
 
 class Steer(_Entry):
-    op: Literal["pause", "resume", "stop"]
+    op: Literal["pause", "resume", "stop", "discard"]
 
 
 class SteerTrial(_Entry):
@@ -74,6 +82,7 @@ class Redo(_Entry):
     trials: list[int]
     outputs: list[str]
     suspects: NotRequired[dict[str, int]]  # See `SharedFiles`.
+    forgotten: NotRequired[list[str]]  # Files that an earlier version's trials made, and that are gone.
     edited: NotRequired[list[str]]  # Frozen files in which trials have met an edit.
     # What the sweep that this one was made from wrote in the project. If it kept an original, whether trials read that.
     inherited: NotRequired[dict[str, bool | None]]
@@ -120,6 +129,10 @@ class Departure(TypedDict, total=False):
 class Leave(_Entry, Departure):
     op: Literal["leave"]
     driver: str
+
+
+def with_edit(entry: Define | Update, edit: Edit) -> Define | Update:
+    return cast(Define | Update, {**entry, **edit})
 
 
 def leave(driver: str, departure: Departure) -> Leave:
@@ -212,7 +225,6 @@ class End(_Entry):
     mistake: NotRequired[bool]  # The failure points at the sweep's definition, and not at its parameters.
     halts: NotRequired[bool]  # It called `study.stop()`.
     code: NotRequired[str]  # The version that it turned out to run, if that is not its claim's.
-    edited: NotRequired[list[str]]  # Some of the files by which it did.
     afresh: NotRequired[bool]  # The next attempt takes nothing over.
     files: NotRequired[dict[str, FileUse]]
     probed: NotRequired[list[str]]  # The suspects that it had copies of, in its own folder.

@@ -105,7 +105,6 @@ class SharedFiles(dict[str, SharedFile]):
         inherited: Files that the trials of the sweep that this was made from wrote. See `Redo`.
         suspects: Files that may be outputs, each with how many trials must write it in their own folders to prove that.
         edits: For each frozen copy of the project, the files in which trials have met an edit.
-        redone: Trials that ran again for the sake of these.
         news: Each path and attempt of which something was learnt, in order.
     """
 
@@ -115,7 +114,6 @@ class SharedFiles(dict[str, SharedFile]):
         self.inherited: dict[str, bool | None] = {}
         self.suspects: dict[str, int] = {}
         self.edits: dict[str | None, dict[str, None]] = {}
-        self.redone: set[int] = set()
         self.news: list[tuple[str, AttemptKey, FileUse]] = []
 
     def used(self, attempt: AttemptKey, uses: Mapping[str, FileUse]) -> None:
@@ -134,7 +132,7 @@ class SharedFiles(dict[str, SharedFile]):
     def decided(self, entry: Redo, snapshot: str | None) -> None:
         self.outputs |= dict.fromkeys(entry["outputs"])
         self.inherited |= entry.get("inherited", {})
-        self.redone.update(entry["trials"])
+        self.update({path: SharedFile() for path in entry.get("forgotten", ())})
         self.suspects |= entry.get("suspects", {})
         for path in entry.get("suspects", ()):
             self[path].probes += entry["trials"]

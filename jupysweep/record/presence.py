@@ -11,7 +11,7 @@ from pathlib import Path
 
 import psutil
 
-from jupysweep.record import budget
+from jupysweep.record import budget, stakes
 from jupysweep.record.drivers import DriverRecord
 from jupysweep.record.entries import DriverKind, Join
 from jupysweep.record.folder import Folder
@@ -114,6 +114,8 @@ def status(state: State, driven: bool) -> str:
         return "paused" if state.paused else "running"
     if state.outcome in ("finished", "failed"):
         return state.outcome
+    if stakes.unanswered(state):
+        return "idle"
     if budget.is_spent(state):
         return "failed" if budget.all_failed(state) else "finished"
     return "paused" if state.paused else "idle"

@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 
+from jupysweep.record import caches
 from jupysweep.record.entries import Redo
 from jupysweep.record.file_use import AttemptKey, SharedFile, Uses
 from jupysweep.record.state import State
@@ -48,6 +49,13 @@ def judge(state: State, news: Iterable[tuple[str, AttemptKey, FileUse]]) -> Verd
         paths[path] = None
         if use.get("edited"):
             _judge_edit(state, verdict, path, attempt, use)
+        if (
+            use.get("read") == "first"
+            and _counts(state, attempt)
+            and caches.is_from_earlier_version(state, path)
+        ):
+            verdict.trials.add(attempt[0])
+            verdict.error = caches.refusal(state, [path])
         if use.get("torn") and _counts(state, attempt) and _rivals(state, attempt, state.files[path].writers):
             verdict.trials.add(attempt[0])  # It read a cache that another trial had only begun to write.
     named = _named(state)

@@ -21,7 +21,8 @@ from jupysweep.record.reports import HELD, Block
 from jupysweep.record.scoring import Goal
 from jupysweep.record.trials import Attempt, TrialRecord
 from jupysweep.record.upgrade import written_in_format_2
-from jupysweep.record.versions import Versions
+from jupysweep.record.versions import Rewritten, Versions
+from jupysweep.spec.code.paths import is_among
 from jupysweep.spec.definition import Definition, essence
 from jupysweep.spec.objective import Objective
 from jupysweep.spec.values import Json
@@ -48,8 +49,10 @@ class State:
         self.current: list[TrialRecord] = []
         self.versions = Versions()
         self.generation = 0  # Rises when results are set aside or brought back.
-        self.code_changes = 0  # Attempts since the last start that came upon an edit.
-        self.edited: list[str] = []  # The files that the last of them found changed.
+        self.undecided: str | None = None  # The version before an edit, until that is answered or has run.
+        self.edits_met: list[
+            str
+        ] = []  # The files that have changed under running trials since the last start.
         self.retried: set[int] = set()  # Trials that have failed, and have not ended since they were retried.
         self.files = SharedFiles()
         self.counts: Counter[str] = Counter()
@@ -106,9 +109,13 @@ class State:
             case "define":
                 self.given, self.place = entry["given"], entry.get("place", self.place)
                 self.created = self.created or entry.get("time", 0)
-                self._update(entry["set"])
+                self._update(entry)
             case "update":
-                self._update(entry["set"])
+                self._update(entry)
+            case "discard":
+                self.undecided = None
+                self.versions.separate(self.definition.objective.version)
+                self._recount()
             case "pause" | "resume":
                 self.paused = entry["op"] == "pause"
             case "stop":
@@ -125,7 +132,7 @@ class State:
                 self.versions.join(entry["versions"])
                 self._recount()
             case "files":
-                self.files.used((entry["trial"], entry["attempt"]), entry["files"])
+                self._used_files(entry)
             case "redo":
                 self._redo(entry)
             case "set_aside":
@@ -205,7 +212,13 @@ class State:
         record.last_time = max(record.last_time, time)
         return record
 
-    def _update(self, changes: Json) -> None:
+    def _used_files(self, entry: entries.Files | entries.End) -> None:
+        if uses := entry.get("files"):
+            self.files.used((entry["trial"], entry["attempt"]), uses)
+            self.versions[self.trials[entry["trial"]].attempts[entry["attempt"]].claim["code"]].used(uses)
+
+    def _update(self, entry: entries.Define | entries.Update) -> None:
+        changes = entry["set"]
         new = {key for key, value in changes.items() if essence(value) != essence(self.settings.get(key))}
         before = self.settings.get("objective", {}).get("version")
         definition = Definition.from_json(self.settings | changes)
@@ -219,8 +232,10 @@ class State:
             self.versions.define(objective := self.definition.objective)
             if objective.parts is None and before:
                 self.versions.join([before, objective.version])
+        version = self.versions[definition.objective.version]
+        version.constants, version.created = definition.constants, version.created or entry.get("time", 0)
         if "objective" in new and before:
-            self._recount()
+            self._edited(entry, self.undecided or before)
         if new & {"space", "sampler", "seed", "where"}:
             self.epoch += 1
             self.drawn = set()
@@ -229,6 +244,22 @@ class State:
         if new & {"objective", "objects"}:
             self.failed_since_start = []
 
+    def _edited(self, entry: entries.Define | entries.Update, before: str) -> None:
+        self._recount()
+        version = self.versions[self.definition.objective.version]
+        is_untried = not any(trial.attempts for trial in self.current)
+        self.undecided = before if is_untried and self.trials_of(before) else None
+        if is_untried and before not in self.family:
+            version.previous, version.changed = before, entry.get("changed", [])
+        version.rewritten |= {path: Rewritten(each) for path, each in entry.get("found", {}).items()}
+        if entry.get("is_met"):
+            self.edits_met += entry["changed"]
+
+    def trials_of(self, version: str) -> list[TrialRecord]:
+        """Those that have run this version, or one that is joined to it."""
+        family = self.versions[version].family
+        return [trial for trial in self.trials if trial.attempts and trial.code in family]
+
     @property
     def family(self) -> set[str]:
         """The current version, and those that are joined to it."""
@@ -236,6 +267,8 @@ class State:
 
     def _recount(self) -> None:
         """Work out anew all that depends on which results stand."""
+        if self.undecided in self.family:
+            self.undecided = None
         for trial in self.trials:
             if trial.state == "waiting" and not trial.attempts:
                 trial.code = trial.first.code if trial.repeats else self.definition.objective.version
@@ -308,7 +341,7 @@ class State:
 
     def _start(self) -> None:
         self.outcome, self.error, self.failed_since_start, self.halted = None, None, [], False
-        self.code_changes, self.hardware, self._is_news = 0, Hardware(), True
+        self.edits_met, self.hardware, self._is_news = [], Hardware(), True
 
     def _leave(self, entry: entries.Leave) -> None:
         driver = self.present.pop(entry["driver"])
@@ -325,6 +358,8 @@ class State:
             self.versions.join([self.definition.objective.version, entry["code"]])
         trial = self._add({}, entry["code"]) if number == len(self.trials) else self.trials[number]
         trial.code = entry["code"]
+        if trial.code in self.family:
+            self.undecided = None
         trial.given = entry.get("params", trial.given)
         attempt = self._attempt(entry["driver"], entry)
         attempt.claim, attempt.began = entry, self._entries
@@ -355,7 +390,7 @@ class State:
     def _end(self, entry: entries.End) -> None:
         trial = self.trials[entry["trial"]]
         attempt = trial.attempts[entry["attempt"]]
-        self.files.used((entry["trial"], entry["attempt"]), entry.get("files", {}))
+        self._used_files(entry)
         self.files.probed(entry["trial"], entry.get("probed", []))
         self.restarts += [entry] * (
             entry["cause"] in ("damaged", "miscounted") and entry["state"] == "waiting"
@@ -376,7 +411,6 @@ class State:
         self.metric_names.update(dict.fromkeys(entry.get("metrics", ())))
         if "code" in entry:
             trial.code = entry["code"]
-            self.code_changes, self.edited = self.code_changes + 1, entry.get("edited", [])
             self._recount()
         if trial.is_earlier:
             return
@@ -423,10 +457,11 @@ class State:
         self.changed.add(fact["trial"])
 
     def inputs(self, files: dict[str, str]) -> dict[str, str]:
-        """Those that trials do not make or change."""
-        return (
-            {key: each for key, each in files.items() if not self.files.is_made(key)} if self.files else files
-        )
+        """Those that trials do not make or change, and that the user does not ignore."""
+        ignored = self.definition.ignored_keys
+        if not (self.files or ignored):
+            return files
+        return {k: each for k, each in files.items() if not (self.files.is_made(k) or is_among(k, ignored))}
 
     def is_news(self, error: str | None) -> bool:
         """Whether the user has yet to be notified that it has finished, or failed with this error."""

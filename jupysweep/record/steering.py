@@ -133,24 +133,16 @@ def retry_stopped(state: State) -> list[Entry]:
     return [{"op": "retry", "trials": numbers}] if (numbers := stopped_by_hand(state)) else []
 
 
-def keep_results(state: State, version: str | None = None) -> list[Entry]:
-    earlier = [t for t in state.trials if t.is_earlier and t.attempts and version in (None, t.code)]
-    if version is not None and not earlier:
-        raise BadInput(f"no earlier trial has the code {brief(version)}.")
-    if not earlier:
-        return []
-    return [keep(state, max(earlier, key=lambda trial: trial.attempts[-1].began).code)]
-
-
 def keep(state: State, version: str) -> Entry:
     return {"op": "keep", "versions": [state.definition.objective.version, version]}
 
 
-def update(state: State, given: Json, pickles: objects.Pickles) -> list[Entry]:
+def update(state: State, given: Json, pickles: objects.Pickles) -> Json:
+    """The settings that change."""
     changes, definition = read_settings(given), state.definition
     if "space" in given:
         table = objects.table_of(Space.of(given["space"]), definition.objective.command is not None, pickles)
         changes |= {"objects": objects.joined(definition.objects, table)} if table else {}
     changes |= {"allowed": None} if "space" in given and definition.allowed else {}
     Definition.from_json(state.settings | changes).check()
-    return [{"op": "update", "set": changes}] if changes else []
+    return changes

@@ -16,17 +16,19 @@ from jupysweep.spec import command, objects, where
 from jupysweep.spec.code import inspection
 from jupysweep.spec.code.paths import is_among
 from jupysweep.spec.objective import Objective, read_objective
-from jupysweep.spec.params import Choice
+from jupysweep.spec.params import Choice, Constant
 from jupysweep.spec.policies import PBT, Rungs
 from jupysweep.spec.repeats import combinations, read_repeats
 from jupysweep.spec.resources import Resources
 from jupysweep.spec.space import Space
-from jupysweep.spec.values import Json, finite, flag, path_text, pickle_name, seconds, whole
+from jupysweep.spec.values import Json, canonical, finite, flag, path_text, pickle_name, seconds, whole
 
 SAMPLERS = ("auto", "tpe", "gp", "random", "qmc", "grid", "cmaes")
 PRUNERS = ("auto", "asha", "hyperband", "median")
 
 SCORES = ("last", "best")
+ON_EDIT = ("auto", "ask", "rerun")
+MAX_IGNORED = 1000
 MAX_NOTE = 10_000
 USER_PREFIX = "jupysweep:user:"  # Of a study's user attributes, which are kept among its system attributes.
 MAX_COUNT = 10**12
@@ -86,6 +88,8 @@ class Definition:
         default_factory=list
     )  # From the working directory, as is `shared`.
     shared: list[str] = dataclasses.field(default_factory=list)
+    on_edit: str = "auto"
+    ignore: list[str] = dataclasses.field(default_factory=list)  # Variables, or paths as in `outputs`.
     entropy: int | None = None  # From the generators of whoever first made it, if they were seeded.
     unsized: bool = False  # No `resources` were given.
     score: str = "last"
@@ -116,6 +120,28 @@ class Definition:
         """Turn paths from the working directory into keys, which start at the project's root or are absolute."""
         cwd, top = self.objective.cwd, self.objective.top
         return [each if os.path.isabs(each) else os.path.relpath(f"{cwd}/{each}", top) for each in paths]
+
+    @functools.cached_property
+    def ignored_keys(self) -> set[str]:
+        return {*self.keys_of(self.ignore), *map(self.objective.key, self.ignore)}
+
+    def ignores(self, part: str) -> bool:
+        """Whether `ignore` names a part of the code, such as `START`, `settings.START`, `args.seed` or `$JOB`."""
+        name = part.removeprefix("$")
+        for each in (given.removeprefix("$") for given in self.ignore):
+            if name == each or name.startswith(f"{each}.") or name.endswith(f".{each}"):
+                return True
+        return False
+
+    @functools.cached_property
+    def constants(self) -> dict[str, str | None]:
+        """For each parameter: its value as text if it is a constant, with the version of an object; else None."""
+        found: dict[str, str | None] = dict.fromkeys(self.space.params)
+        for label, param in self.space.params.items():
+            if isinstance(param, Constant):
+                stored = self.objects.get(label, {}).get(text := canonical(param.value), {})
+                found[label] = f"{text} ({stored['version']})" if "version" in stored else text
+        return found
 
     @property
     def metrics(self) -> list[str]:
@@ -231,7 +257,7 @@ _DERIVED = ("objective", "objects", "entropy", "unsized", "allowed", "warm", "or
 _DEFAULTS: Json = dict.fromkeys(
     each.name for each in dataclasses.fields(Definition) if each.name not in _DERIVED
 )
-_DEFAULTS |= {"sampler": "tpe", "retries": 0, "snapshot": True, "score": "last"}
+_DEFAULTS |= {"sampler": "tpe", "retries": 0, "snapshot": True, "score": "last", "on_edit": "auto"}
 
 
 def read_definition(objective: Any, **given: Any) -> tuple[Json, dict[str, bytes]]:
@@ -264,6 +290,8 @@ def read_definition(objective: Any, **given: Any) -> tuple[Json, dict[str, bytes
         "pruner": _pruner(settings.pop("pruner"), is_optuna and sum(map(len, goals.values())) < 2, pickles),
         "objects": objects.table_of(space, described.command is not None, pickles),
         "score": _score(settings.pop("score")),
+        "on_edit": _on_edit(settings.pop("on_edit")),
+        "ignore": _ignored(settings.pop("ignore")),
         "repeats": read_repeats(settings.pop("repeats")),
         "where": where.describe(condition := settings.pop("where"), pickles),
         "note": read_note(settings.pop("note")),
@@ -310,6 +338,22 @@ def _score(given: Any) -> str:
     if not isinstance(given, str) or given not in SCORES:
         raise BadInput(f'score is "last" or "best", not {brief(given)}.')
     return given
+
+
+def _on_edit(given: Any) -> str:
+    if not isinstance(given, str) or given not in ON_EDIT:
+        raise BadInput(f'on_edit is "auto", "ask" or "rerun", not {brief(given)}.')
+    return given
+
+
+def _ignored(given: Any) -> list[str]:
+    listed = [] if given is None else list(given) if isinstance(given, list | tuple | set) else [given]
+    if len(listed) > MAX_IGNORED or not all(isinstance(each, str | os.PathLike) and each for each in listed):
+        raise BadInput(
+            f'ignore takes up to {MAX_IGNORED:,} names of variables or paths, such as ["START", "logs"]; '
+            f"not {brief(given)}."
+        )
+    return sorted({os.path.normpath(os.path.expanduser(path_text(each, "ignore"))) for each in listed})
 
 
 def read_note(given: Any) -> str | None:

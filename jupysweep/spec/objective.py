@@ -20,6 +20,7 @@ from jupysweep.spec.space import Space
 from jupysweep.spec.values import Json
 
 SPECIAL = ("config", "trial")
+HASHING = 2  # Rises when the same code gets other `parts`.
 
 
 @dataclass(frozen=True)
@@ -40,6 +41,9 @@ class Objective:
     variables: Json = field(default_factory=dict)  # See `code.variables`.
     git: Json | None = None
     parts: dict[str, str] | None = None  # Its code and data by name, hashed. None in format 1.
+    hashing: int = 1
+    values: list[str] = field(default_factory=list)  # Those of its parts that are variables, and not code.
+    source: str | None = None  # The file with the text of the functions that its pickle holds.
     sources: dict[str, str] = field(default_factory=dict)  # The files that it is known to load, hashed.
     named: list[str] = field(
         default_factory=list
@@ -137,7 +141,7 @@ def read_objective(given: Any, space: Space) -> tuple[Objective, dict[str, bytes
         sources = {os.path.join(each.parent.resolve(), each.name): "" for each in scripts}
         described = Objective(named[0].stem, "", os.getcwd(), command=command, parts=parts, sources=sources)
         return dataclasses.replace(
-            described, root=root_of(os.getcwd()), variables=variables.of_caller(())
+            described, root=root_of(os.getcwd()), hashing=HASHING, variables=variables.of_caller(())
         ), {}
     if not callable(given):
         raise BadInput(
@@ -148,7 +152,7 @@ def read_objective(given: Any, space: Space) -> tuple[Objective, dict[str, bytes
 
     described = outline(given, space.names)
     found, pickles = packed(given, f"{described.name}()", space)
-    return dataclasses.replace(described, root=root_of(os.getcwd()), **found), pickles
+    return dataclasses.replace(described, root=root_of(os.getcwd()), hashing=HASHING, **found), pickles
 
 
 def outline(function: Callable[..., Any], given: Iterable[str] = ()) -> Objective:

@@ -113,6 +113,8 @@ class FileUse(TypedDict, total=False):
     read: Literal["first", "own"]  # Before it had written the file, or only after.
     torn: bool  # The file changed after the attempt had read it.
     edited: bool  # It is frozen, and the attempt read a file that differs.
+    found: str  # It read the file and then changed it: the digest of the file before any trial did.
+    left: str  # And the digest that the project's file had at the attempt's end.
     built: str  # The digest of a large file that it made in its own folder.
 
 

@@ -18,6 +18,7 @@ _STEERING = {
     "pause": "Paused.",
     "resume": "Resumed.",
     "stop": "Stopped.",
+    "discard": "Earlier results were discarded.",
     "keep": "Earlier results were kept.",
 }
 
@@ -58,6 +59,8 @@ def sentence(entry: Entry) -> str:
             return "Parameters were enqueued."
         case "stop_trial":
             return f"Trial {entry['trial']} was told to stop."
+        case "redo" if "forgotten" in entry:
+            return f"{entry['forgotten'][0]}, which earlier trials made, is gone."
         case "redo" if not entry["trials"]:
             return "Trials run in folders of their own."
         case "retry" | "redo":

@@ -8,6 +8,7 @@ from html import escape
 from importlib import resources
 from typing import Any
 
+from jupysweep.record.question import Question
 from jupysweep.record.state import State
 from jupysweep.record.trials import TrialRecord
 from jupysweep.spec.values import duration_text
@@ -87,8 +88,37 @@ def standing(state: State, summary: Summary, is_live: bool = False) -> str:
     stamp = f'<span class="js-faint js-stamp">updated {time.strftime("%a %H:%M:%S")}</span>' * is_live
     return (
         f'<div class="js-bar">{bar}</div><div class="js-figures">{best}{faint(summary.progress)}{stamp}</div>'
-        + "".join(problem(each, is_live) for each in summary.problems)
+        + (question(asked) if (asked := is_live and summary.question) else "")
+        + "".join(problem(each, is_live) for each in summary.problems if not asked or each != str(asked))
     )
+
+
+def diff(lines: list[str]) -> str:
+    kinds = {"+++ ": "file", "@@ ": "place", "+": "added", "-": "removed", "": "same"}
+    spans = []
+    for line in lines:
+        kind = next(name for start, name in kinds.items() if line.startswith(start))
+        spans.append(f'<span class="js-diff-{kind}">{text(line.removeprefix("+++ "))}</span>')
+    return f'<pre class="js-diff">{"".join(spans)}</pre>' if lines else ""
+
+
+def question(asked: Question) -> str:
+    answers = (
+        action("keep", asked.code, "Keep results", "answer", title="The edit does not change results"),
+        action(
+            "check",
+            "",
+            "Check the best trial",
+            "answer",
+            title="Run it again, and keep all if it gives the same",
+        ),
+        action("discard", "", "Discard results", "answer", title="Start the budget again"),
+    )
+    call = faint(
+        f'In Python: sweep.keep_results("{asked.code}"), keep_results(check=True) or discard_results().'
+    )
+    notes = "".join(f"<div>{each}</div>" for each in (call, faint(asked.hint)))
+    return f'<div class="js-question">{text(asked.head)}{diff(asked.diff)}<div>{"".join(answers)}</div>{notes}</div>'
 
 
 def advice(items: Iterable[Advice]) -> str:

@@ -13,6 +13,7 @@ from jupysweep.errors import tail
 from jupysweep.record import budget, candidates, presence
 from jupysweep.record.folder import Folder
 from jupysweep.record.hardware import device_text
+from jupysweep.record.question import open_question
 from jupysweep.record.state import State
 from jupysweep.record.trials import FINAL, TrialRecord
 from jupysweep.spec.values import ESCAPE_CODE, Json, duration_text, plural
@@ -153,6 +154,9 @@ class Summary:
         is_fresh = not (state.drivers or state.array)
         idle = "stopped" if state.outcome == "stopped" else "not started" if is_fresh else "idle"
         self.word = idle if self.status == "idle" else self.status
+        self.question = open_question(folder, state)
+        if self.question and self.status == "idle":
+            self.word = "waiting for you"
         self.death_notice = death_notice(folder, state, was_cancelled) if self.status == "idle" else None
         self.done = sum(state.counts[name] for name in FINAL)
         self.running = sum(state.trials[number].owner in self.live for number in state.running)
@@ -207,6 +211,8 @@ class Summary:
             [state.error or budget.why_hopeless(state, at_rest=True) or ""] if self.status == "failed" else []
         )
         problems = [ESCAPE_CODE.sub("", each) for each in problems]
+        if self.question:
+            problems.append(str(self.question))
         problems += state.damage.values()
         problems += [f"Trial {end['trial']} started again: {end['words']}" for end in state.restarts[-3:]]
         for device, aside in list(state.hardware.aside.items())[:8]:
@@ -220,10 +226,10 @@ class Summary:
             for text in state.notices.values()
             if text
         ]
-        if state.code_changes and state.edited and len(state.current) < len(state.trials):
+        if state.edits_met and not self.question and len(state.current) < len(state.trials):
             problems.append(
-                f"{', '.join(state.edited)} changed while the sweep ran, so earlier trials no longer count, and the "
-                "budget started again. If that does not change results, keep them with keep_results(), or "
+                f"{', '.join(state.edits_met[:3])} changed while the sweep ran, so earlier trials no longer count, "
+                "and the budget started again. If that does not change results, keep them with keep_results(), or "
                 "`jupysweep keep`."
             )
         if folder.mirror and (left := folder.mirror.standing.get("left")):

@@ -11,6 +11,8 @@ import zipfile
 import zlib
 from collections.abc import Callable
 
+from jupysweep.spec.code.meaning import meaning
+
 NAMES, FILES = "names-", "files-"
 CONTENTS = " (contents)"  # After a pattern, in the key of the files that match it. Without it, only their names count.
 
@@ -60,6 +62,17 @@ def of_data(path: str, before: str = "") -> str:
         if before.endswith(stamp):
             return before
         return _of_contents(path) + ("~" if about.st_size > _BLOCK * _BLOCKS else "") + stamp
+    except OSError:
+        return ""
+
+
+def of_rewritten(path: str) -> str:
+    """The hash of a file that trials write back. A small one counts by its meaning: its layout may change."""
+    try:
+        if os.stat(path).st_size > _BLOCK:
+            return of_data(path)
+        with open(open_unnoticed(path), "rb") as file:
+            return meaning(path, file.read())
     except OSError:
         return ""
 

@@ -34,10 +34,8 @@ _SLOW = (
     "xgboost",
 )
 _PLAIN = (type(None), bool, int, float, complex, str, bytes)
-# What using an object fills in, or what holds an address.
-_CACHED = re.compile(
-    r"_has_\w+|_\w*cache\w*|_abc_impl|_is_protocol|_\w+_id|__signature__|__pydantic_(?!fields__|extra|private)\w+"
-)
+# What Python and pydantic derive from a class's definition. It holds addresses.
+_DERIVED = re.compile(r"_abc_impl|_is_protocol|__signature__|__pydantic_(?!fields__|extra|private)\w+")
 _OF_A_CLASS = ("__dict__", "__weakref__", "__doc__", "__module__", "__slotnames__", "__firstlineno__")
 CachedFunction = type(functools.cache(len))
 
@@ -57,12 +55,16 @@ class Fingerprint:
         imported: The names in its `import` statements.
         texts: The text constants in its code.
         names: Those in the code that its pickle holds, with its texts.
+        held: The functions and classes that its pickle holds.
+        values: The variables among `parts` that are not code, by name.
         copies_environment: Whether it holds a copy of `os.environ`.
     """
 
     def __init__(self, thing: Any, name: str = "", words: Collection[str] = ()) -> None:
         self.parts: dict[str, str] = {}
         self.copies_environment = False
+        self.held: list[Any] = []
+        self.values: dict[str, Any] = {}
         self.words, self._root = words, root_of(os.getcwd())
         self._modules: dict[int, types.ModuleType] = {}
         self._codes: list[types.CodeType] = []
@@ -72,6 +74,11 @@ class Fingerprint:
         while self._globals:
             label, item = self._globals.popleft()
             named.setdefault(label, set()).add(self._digest(item))
+            if not (
+                isinstance(item, types.FunctionType | type | types.ModuleType)
+                or (item is thing and callable(item))
+            ):
+                self.values[label] = item
         self.parts = {label: _hash(*sorted(digests)).hex()[:12] for label, digests in named.items()}
         self.version = _hash(repr(sorted(self.parts.items())).encode()).hex()[:12]
         modules = self._modules.values()
@@ -158,14 +165,17 @@ class Fingerprint:
             self._meet(sys.modules[item.__module__])
             return [item.__module__, item.__qualname__]
         if isinstance(item, types.FunctionType):
+            self.held.append(item)
             found = globals_of(item, self.words)
             self._globals += [part for name, value in found.items() for part in _narrowed(item, name, value)]
+            self._globals += _enclosed(item)
             return [
                 item.__code__,
                 vars(item),
-                *(v for words, v in uses(item) if not words.startswith("the global")),
+                *(v for words, v in uses(item) if not words.startswith(("the global", "the enclosed"))),
             ]
         if isinstance(item, type):
+            self.held.append(item)
             return [
                 item.__qualname__,
                 item.__bases__,
@@ -190,7 +200,7 @@ def _hash(*parts: bytes) -> bytes:
 
 
 def _is_state(name: Any) -> bool:
-    return not (isinstance(name, str) and _CACHED.fullmatch(name))
+    return not (isinstance(name, str) and _DERIVED.fullmatch(name))
 
 
 def _data(item: Any) -> list[Any]:
@@ -213,7 +223,11 @@ def _data(item: Any) -> list[Any]:
         return []
     if library == "pandas" and hasattr(item, "iloc"):
         columns = [column.to_numpy() for _, column in item.items()] if item.ndim == 2 else [item.to_numpy()]
-        return [[axis.to_numpy() for axis in item.axes], str(item.dtypes), columns]
+        kinds = [*(item.dtypes if item.ndim == 2 else [item.dtype]), *(axis.dtype for axis in item.axes)]
+        orders = [(each.categories.to_numpy(), each.ordered) for each in kinds if each.name == "category"]
+        return [[axis.to_numpy() for axis in item.axes], str(item.dtypes), columns, *orders]
+    if (masked := sys.modules.get("numpy.ma")) and isinstance(item, masked.MaskedArray):
+        return [item.data, masked.getmaskarray(item)]
     if library in ("numpy", "torch") and hasattr(kind, "__array__"):
         with contextlib.suppress(TypeError, RuntimeError):  # A tensor that NumPy has no form for.
             array = (item.detach().cpu() if library == "torch" else item).__array__()
@@ -234,6 +248,12 @@ def _data(item: Any) -> list[Any]:
         kept = (k for k in state if not isinstance(getattr(kind, str(k), None), functools.cached_property))
         state = [(k, state[k]) for k in sorted(filter(_is_state, kept), key=str)]
     return [kind, arguments, state, list(items or ()), list(pairs or ())]
+
+
+def _enclosed(function: types.FunctionType) -> Iterator[tuple[str, Any]]:
+    for name, cell in zip(function.__code__.co_freevars, function.__closure__ or (), strict=True):
+        with contextlib.suppress(ValueError):  # A cell that is still empty.
+            yield name, cell.cell_contents
 
 
 def _narrowed(function: types.FunctionType, name: str, value: Any) -> list[tuple[str, Any]]:
@@ -319,7 +339,7 @@ def globals_of(function: types.FunctionType, words: Collection[str] = ()) -> dic
                 name in said or (callable(value) and any(w.lower() in name.lower() for w in words if w))
             ):
                 names.append(name)
-    return {name: scope[name] for name in names if name in scope}
+    return {name: scope[name] for name in names if name in scope and name != "get_ipython"}
 
 
 def uses(thing: Any) -> Iterator[tuple[str, Any]]:
@@ -334,9 +354,7 @@ def uses(thing: Any) -> Iterator[tuple[str, Any]]:
         yield "its object", thing.__self__
     elif isinstance(thing, types.FunctionType) and travels_by_value(thing):
         yield from ((f"the global {name!r}", value) for name, value in globals_of(thing).items())
-        for name, cell in zip(thing.__code__.co_freevars, thing.__closure__ or (), strict=True):
-            with contextlib.suppress(ValueError):  # A cell that is still empty.
-                yield f"the enclosed variable {name!r}", cell.cell_contents
+        yield from ((f"the enclosed variable {name!r}", value) for name, value in _enclosed(thing))
         for default in (*(thing.__defaults__ or ()), *(thing.__kwdefaults__ or {}).values()):
             yield "a default argument", default
     elif isinstance(thing, type) and travels_by_value(thing):

@@ -1,6 +1,12 @@
 """A function objective, with all that its trials need of the process that has it."""
 
+import contextlib
+import inspect
+import json
+import linecache
 import re
+import textwrap
+import tokenize
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -8,10 +14,12 @@ from typing import Any
 from jupysweep.errors import BadInput, warn
 from jupysweep.spec.code import settings, statements, variables
 from jupysweep.spec.code.fingerprint import Fingerprint
+from jupysweep.spec.code.meaning import DOCSTRINGS
 from jupysweep.spec.code.pickles import pickled
 from jupysweep.spec.code.project import KINDS, own_import_path
 from jupysweep.spec.space import Space
 from jupysweep.spec.values import Json, pickle_name
+from jupysweep.trial.site.installed import is_installed
 
 _PATH = re.compile(r"[\w./-]{1,200}")
 _READS_ARGUMENTS = r"\b(?:argv|parse_args|parse_known_args)\b"
@@ -19,8 +27,7 @@ _READS_ARGUMENTS = r"\b(?:argv|parse_args|parse_known_args)\b"
 
 def packed(function: Callable[..., Any], name: str, space: Space) -> tuple[Json, dict[str, bytes]]:
     """The fields of its `Objective`, and the pickles that they name."""
-    values = (value for param in space.params.values() for value in getattr(param, "values", [param.at(0.5)]))
-    fingerprint = Fingerprint(function, name, {value for value in values if isinstance(value, str)})
+    fingerprint = fingerprint_of(function, name, space)
     if ("get_ipython" in fingerprint.names and "run_line_magic" in fingerprint.names) or {
         "get_ipython",
         "system",
@@ -29,14 +36,21 @@ def packed(function: Callable[..., Any], name: str, space: Space) -> tuple[Json,
             f"{name} has a line with % or !, which only a notebook runs. Write it in plain Python."
         )
     code, parts, sources = pickled(function, name, fingerprint), fingerprint.parts, fingerprint.source_files
-    changed = {}
-    for place, value in settings.of_own_modules(function).items():
+    changed, values = {}, dict(fingerprint.values)
+
+    def is_used(module: str) -> bool:
+        return module.partition(".")[0] in fingerprint.modules or _is_mentioned(module, sources)
+
+    for place, value in settings.of_own_modules(is_used).items():
         own = Fingerprint(value, label := ".".join(place))
-        if place[0].partition(".")[0] in fingerprint.modules or _is_mentioned(place[0], sources):
-            changed[place], parts = (
-                pickled(value, f"{label}, which has been changed here,", own),
-                parts | own.parts,
-            )
+        try:
+            changed[place] = pickled(value, label, own)
+        except BadInput:
+            warn(f"{label} cannot be sent to a trial, so each trial has the one that its own import makes.")
+            continue
+        parts, values = parts | own.parts, values | own.values
+    if {"__doc__", "getdoc"} & fingerprint.names:
+        parts[DOCSTRINGS] = Fingerprint([each.__doc__ for each in fingerprint.held]).version
     libraries, argv = settings.of_libraries(), settings.arguments()
     parts |= {f"the settings of {k}": Fingerprint(repr(v)).version for k, v in libraries.items()}
     text = " ".join(fingerprint.names)
@@ -51,7 +65,11 @@ def packed(function: Callable[..., Any], name: str, space: Space) -> tuple[Json,
         )
     made = {"modules": changed, "libraries": {k: pickled(v, k) for k, v in libraries.items()}}
     made_pickle = pickled(made | {"argv": argv, "logging": settings.of_logging()}, "the settings")
+    source = _source(fingerprint, values)
+    source_name = pickle_name(source).replace(".pickle", ".json")
     return {
+        "source": source_name,
+        "values": sorted(values),
         "file": pickle_name(code),
         "settings": pickle_name(made_pickle),
         "parts": parts,
@@ -65,7 +83,31 @@ def packed(function: Callable[..., Any], name: str, space: Space) -> tuple[Json,
         "mentions": sorted(
             text for text in fingerprint.texts if text.endswith(KINDS) and _PATH.fullmatch(text)
         ),
-    }, {pickle_name(each): each for each in (code, made_pickle)}
+    }, {pickle_name(each): each for each in (code, made_pickle)} | {source_name: source}
+
+
+def fingerprint_of(function: Callable[..., Any], name: str, space: Space) -> Fingerprint:
+    values = (value for param in space.params.values() for value in getattr(param, "values", [param.at(0.5)]))
+    return Fingerprint(function, name, {value for value in values if isinstance(value, str)})
+
+
+def _source(fingerprint: Fingerprint, values: Json) -> bytes:
+    """The text of each function that the pickle holds, and the numbers among its variables. Text may be a secret."""
+    texts = {name: f"{name} = {value!r}\n" for name, value in values.items() if _is_short_number(value)}
+    for function in (each for each in fingerprint.held if inspect.isfunction(each)):
+        code = function.__code__
+        if is_installed(code.co_filename):
+            continue
+        with contextlib.suppress(OSError, TypeError, IndexError, SyntaxError, tokenize.TokenError):
+            lines = linecache.getlines(code.co_filename)
+            is_cell = code.co_name == "cell" and not "".join(lines).lstrip().startswith(("def ", "@"))
+            text = "".join(lines) if is_cell and code.co_firstlineno == 1 else inspect.getsource(code)
+            texts.setdefault(f"{function.__qualname__}()", textwrap.dedent(text).rstrip("\n") + "\n")
+    return json.dumps(texts, sort_keys=True).encode()
+
+
+def _is_short_number(value: Any) -> bool:
+    return type(value) in (bool, float) or (type(value) is int and abs(value) < 10**30)
 
 
 def _is_mentioned(module: str, sources: list[str]) -> bool:

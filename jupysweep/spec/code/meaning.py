@@ -10,7 +10,10 @@ import re
 import threading
 import tomllib
 import warnings
+from collections.abc import Iterable
 from typing import Any
+
+DOCSTRINGS = "the docstrings"  # A part of a version whose code reads them.
 
 _lock = threading.Lock()
 
@@ -34,7 +37,7 @@ def meaning(name: str, data: bytes | None) -> str:
 def _said(suffix: str, data: bytes) -> Any:
     if suffix == ".py":
         tree = ast.parse(data)
-        for node in ast.walk(tree) if b"__doc__" not in data else ():  # Then its docstrings say nothing.
+        for node in ast.walk(tree) if b"__doc__" not in data else ():  # See `docstrings`.
             if isinstance(node, ast.Module | ast.ClassDef | ast.FunctionDef):
                 node.body = [
                     n
@@ -53,3 +56,13 @@ def _said(suffix: str, data: bytes) -> Any:
     if suffix in (".ini", ".cfg", ".conf", ".gin", ".sh", ".bash"):
         return [line for line in data.splitlines() if not re.fullmatch(rb"\s*(?:[#;](?!!).*)?", line)]
     return data
+
+
+def docstrings(sources: Iterable[bytes]) -> str | None:
+    """A hash of the docstrings in these Python files. They count where code reads another object's."""
+    found = []
+    for source in sources:
+        with _lock, warnings.catch_warnings(action="ignore"), contextlib.suppress(SyntaxError, ValueError):
+            documented = (ast.Module, ast.ClassDef, ast.FunctionDef)
+            found += [ast.get_docstring(n) for n in ast.walk(ast.parse(source)) if isinstance(n, documented)]
+    return hashlib.sha256(repr([*filter(None, found)]).encode()).hexdigest()[:12] if any(found) else None

@@ -76,6 +76,7 @@ class _CodePickler(Pickler):
             reduced = super().reducer_override(thing)
             if isinstance(thing, types.FunctionType) and reduced is not NotImplemented:
                 reduced[2][1]["__globals__"] |= globals_of(thing, self._words)
+                reduced[2][1]["__globals__"].pop("get_ipython", None)  # A trial is not a notebook.
             return reduced
         file = thing.co_filename
         if file in linecache.cache and not Path(file).exists():

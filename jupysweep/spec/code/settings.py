@@ -3,18 +3,15 @@
 import ast
 import functools
 import hashlib
-import inspect
 import logging
 import os
 import random
 import sys
-import types
 from collections.abc import Callable
 from typing import Any
 
-from jupysweep.spec.code import statements
+from jupysweep.spec.code import module_values, statements
 from jupysweep.spec.code.fingerprint import own_file
-from jupysweep.spec.code.inspection import unbound
 from jupysweep.spec.values import Json
 
 # How to read each setting, and its default.
@@ -30,68 +27,58 @@ _TORCH = {
     "backends.cudnn.benchmark": "False",
     "backends.cudnn.deterministic": "False",
     "backends.cudnn.allow_tf32": "True",
+    "backends.fp32_precision": "none",
+    "backends.cudnn.fp32_precision": "none",
+    "backends.mkldnn.enabled": "True",
+    "backends.mkldnn.conv.fp32_precision": "none",
+    "backends.mkldnn.rnn.fp32_precision": "none",
+    "backends.cuda.matmul.allow_fp16_reduced_precision_reduction": "True",
+    "backends.cuda.matmul.allow_bf16_reduced_precision_reduction": "True",
+    "backends.cuda.matmul.allow_fp16_accumulation": "False",
+    **{f"backends.cuda.{kind}_sdp_enabled": "True" for kind in ("flash", "mem_efficient", "math")},
+}
+_NEWER = {
+    "get_float32_matmul_precision": {
+        f"backends.{each}.matmul.fp32_precision": "none" for each in ("cuda", "mkldnn")
+    },
+    "backends.cudnn.allow_tf32": {
+        f"backends.cudnn.{each}.fp32_precision": "tf32" for each in ("conv", "rnn")
+    },
 }
 _NUMPY = {"divide": "warn", "over": "warn", "under": "ignore", "invalid": "warn"}
 
 
-def of_own_modules(objective: Callable[..., Any]) -> dict[tuple[str, ...], Any]:
-    """Values that the caller's statements have changed, each by its module and its attributes there."""
-    modules = {name: m for name, m in list(sys.modules.items()) if name != "__main__" and own_file(m)}
-    places: dict[int, list[tuple[str, ...]]] = {}
-    for name, module in modules.items():
-        places.setdefault(id(module), []).append((name,))
-        for key, value in vars(module).items():
-            is_own = not isinstance(value, type | types.FunctionType) or value.__module__ == name
-            if (
-                is_own
-                and not key.startswith("__")
-                and not isinstance(value, types.ModuleType | logging.Logger)
-            ):
-                places.setdefault(id(value), []).append((name, key))
-    found: dict[tuple[str, ...], Any] = {}
-    followed = {unbound(objective)}
-    for tree, names in statements.of_caller():
-        for way, attribute in statements.changes(tree, names, followed):
-            holder = next((each for each in reversed(way) if id(each) in places), None)
-            if not isinstance(holder, types.ModuleType | type | types.FunctionType):
-                is_mutable = hasattr(holder, "__dict__") or isinstance(holder, dict | list | set)
-                found |= (
-                    dict.fromkeys(places[id(holder)], holder)
-                    if is_mutable and holder is not os.environ
-                    else {}
-                )
-                continue
-            if holder is not way[-1]:  # Something in a class has been changed in place.
-                attribute = next(
-                    (k for k, v in vars(holder).items() if v is way[way.index(holder) + 1]), None
-                )
-            named = statements.words_of_caller() if attribute == "*" else {attribute}
-            for key, value in vars(holder).items():
-                if key in named and not (
-                    attribute == "*" and (callable(value) or isinstance(value, types.ModuleType))
-                ):
-                    found[(*places[id(holder)][0], key)] = value
-    return {place: value for place, value in found.items() if not _is_filled_by_use(place[-1], value)}
+def of_own_modules(is_used: Callable[[str], bool]) -> dict[tuple[str, ...], Any]:
+    """The values that the caller has changed in the modules that the objective uses. See `module_values`."""
+    if _is_command_line():
+        return {}
+    own = {
+        name: m for name, m in list(sys.modules.items()) if own_file(m) and m is not sys.modules["__main__"]
+    }
+    return module_values.changed_in({name: module for name, module in own.items() if is_used(name)})
 
 
-def _is_filled_by_use(name: str, value: Any) -> bool:
-    is_setting = isinstance(
-        value, int | float | str | tuple | list | dict | os.PathLike | None
-    ) or inspect.isroutine(value)
-    return name.startswith("_") and ("cache" in name.lower() or not is_setting)
+def _of_torch(torch: Any) -> Json:
+    found, switches = {}, list(_TORCH.items())
+    for name, default in switches:
+        try:
+            value = functools.reduce(getattr, name.split("."), torch)
+            value = value() if callable(value) else value
+        except AttributeError:  # It is from another age of torch.
+            continue
+        except RuntimeError:  # It refuses to be read once the switches that replace it have been set.
+            switches += _NEWER.get(name, {}).items()
+            continue
+        if str(value) != default:
+            found[name] = value
+    return found
 
 
 def of_libraries() -> dict[str, Json]:
     """Those that are not the defaults."""
     found: dict[str, Json] = {}
     if torch := sys.modules.get("torch"):
-        for name, default in _TORCH.items():
-            try:
-                value = functools.reduce(getattr, name.split("."), torch)
-                value = value() if callable(value) else value
-            except (AttributeError, RuntimeError):  # It is from another age of torch.
-                continue
-            found.setdefault("torch", {}).update({name: value} if str(value) != default else {})
+        found["torch"] = _of_torch(torch)
     if (numpy := sys.modules.get("numpy")) and numpy.geterr() != _NUMPY:
         found["numpy"] = numpy.geterr()
     if config := sys.modules.get("sklearn._config"):
@@ -129,7 +116,11 @@ def arguments() -> list[str] | None:
     is_kernels = (
         "ipykernel" in program and sys.argv[1:] == sys.orig_argv[len(sys.orig_argv) - len(sys.argv) + 1 :]
     )
-    return None if is_kernels or program.endswith(("/jupysweep", "jupysweep/__main__.py")) else list(sys.argv)
+    return None if is_kernels or _is_command_line() else list(sys.argv)
+
+
+def _is_command_line() -> bool:
+    return bool(sys.argv) and sys.argv[0].endswith(("/jupysweep", "jupysweep/__main__.py"))
 
 
 def entropy() -> int | None:

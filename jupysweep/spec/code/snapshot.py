@@ -7,14 +7,12 @@ import json
 import os
 import re
 import sys
-from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
 
 from jupysweep.errors import BadInput
-from jupysweep.spec.code import project, variables
+from jupysweep.spec.code import packs, project, variables
 from jupysweep.spec.code.ignored import ignored_among
-from jupysweep.spec.code.meaning import meaning
+from jupysweep.spec.code.meaning import DOCSTRINGS, docstrings, meaning
 from jupysweep.spec.code.reach import Reach
 from jupysweep.spec.objective import Objective
 from jupysweep.spec.values import Json
@@ -89,6 +87,9 @@ class Snapshot:
         )
         self.objective = dataclasses.replace(
             objective,
+            parts=_with_docstrings(
+                objective.parts, [candidates[each] for each in sorted(reach.named) if each.endswith(".py")]
+            ),
             sources={objective.key(path): self.meaning(path) for path in sources},
             named=[objective.key(path) for path in named if not path.endswith(".py")],
             mentioned=sorted(configs),
@@ -106,10 +107,17 @@ class Snapshot:
     def meaning(self, key: str) -> str:
         return meaning(key, self.read(key))
 
+    def hashes(self) -> dict[str, str]:
+        """Of each frozen file's contents, by its path."""
+        return {path: hashlib.sha256(data).hexdigest()[:20] for path, data in sorted(self.files.items())}
+
     def stored(self, folder: Path) -> tuple[Objective, dict[str, bytes]]:
         """The files to add to a sweep's code `folder`, and the objective that names them."""
-        places = {entry[0]: entry for entry in _stored_in(folder)}
-        hashes = {path: hashlib.sha256(data).hexdigest()[:20] for path, data in sorted(self.files.items())}
+        hashes = self.hashes()
+        places = packs.places_in(folder)
+        places = (
+            packs.borrowed(folder, {self._objective.key(k): v for k, v in hashes.items()}, places) | places
+        )
         new = {sha: self.files[path] for path, sha in hashes.items() if sha not in places}
         pack, offset = hashlib.sha256(packed := b"".join(new.values())).hexdigest()[:16] + ".pack", 0
         for sha, data in new.items():
@@ -131,9 +139,9 @@ class Snapshot:
         }
         data = json.dumps(manifest, sort_keys=True).encode()
         name = hashlib.sha256(data).hexdigest()[:16] + ".files"
-        packs = sorted({places[sha][1] for sha in hashes.values()})
+        needed = sorted({places[sha][1] for sha in hashes.values()})
         files = ({pack: packed} if new else {}) | {name: data}
-        return dataclasses.replace(self.objective, snapshot=name, packs=packs), files
+        return dataclasses.replace(self.objective, snapshot=name, packs=needed), files
 
     def _take_all(self, sources: list[str]) -> None:
         root, walk = self._objective.top, self._walk
@@ -196,6 +204,14 @@ class Snapshot:
         )
 
 
+def _with_docstrings(parts: dict[str, str] | None, sources: list[bytes]) -> dict[str, str] | None:
+    if parts is None:
+        return None
+    is_read = DOCSTRINGS in parts or any(b".__doc__" in each or b"getdoc(" in each for each in sources)
+    found = docstrings(sources) if is_read else None
+    return parts | {f"{DOCSTRINGS} of the modules": found} if found else parts
+
+
 def _named_by_command(objective: Objective) -> list[str]:
     """The files that a command names, and those that its shell scripts name. The system's own are left out."""
     found: dict[str, None] = {}
@@ -223,15 +239,3 @@ def _is_shell_script(path: str) -> bool:
     with contextlib.suppress(OSError), open(path, "rb") as file:
         return bool(re.match(rb"#!.*sh\b", file.readline(200)))
     return False
-
-
-def _stored_in(folder: Path) -> Iterator[list[Any]]:
-    sizes = {each.name: each.stat().st_size for each in folder.glob("*.pack")}
-    for manifest in folder.glob("*.files"):
-        with contextlib.suppress(ValueError):
-            entries = (
-                each
-                for files in json.loads(manifest.read_bytes())["folders"].values()
-                for each in files.values()
-            )
-            yield from (e for e in entries if isinstance(e, list) and e[2] + e[3] <= sizes.get(e[1], -1))

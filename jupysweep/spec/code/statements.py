@@ -1,4 +1,4 @@
-"""What the statements of a notebook, a script or a function change, going by their source."""
+"""What the source of a notebook, a script or a function shows: whether it seeds, and what it keeps between calls."""
 
 import ast
 import builtins
@@ -13,13 +13,12 @@ import warnings
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from jupysweep.spec.code.inspection import MAX_FOLLOWED, unbound
+from jupysweep.spec.code.inspection import unbound
 from jupysweep.trial.site.installed import is_installed
 
 Namespace = Mapping[str, Any]
 
 _GROWS = re.compile(r"append(left)?|extend|add|insert")
-_CHANGES = re.compile(rf"{_GROWS.pattern}|update|pop|remove|clear|discard|(set|merge|load|register|from_)\w*")
 _DEFINITIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef, ast.Lambda)
 _BY_NAME = re.compile(r"(?:(?:importlib\.)?import_module\(|sys\.modules\[)'([\w.]+)'[])]")
 _UNKNOWN = object()
@@ -53,72 +52,6 @@ def run_in(tree: ast.AST) -> Iterator[ast.AST]:
         yield (node := pending.pop())
         decorations = [ast.Call(each, [], []) for each in getattr(node, "decorator_list", ())]
         pending += decorations if isinstance(node, _DEFINITIONS) else ast.iter_child_nodes(node)
-
-
-def changes(tree: ast.AST, names: Namespace, followed: set[Any]) -> Iterator[tuple[list[Any], str | None]]:
-    """For each change: the objects on the way to what is changed, and the attribute of the last that is set.
-
-    That is "*" where only running it would tell. It follows calls of the user's own functions, but not `followed` ones.
-    """
-    for node in run_in(tree):
-        if isinstance(node, ast.Attribute | ast.Subscript) and not isinstance(node.ctx, ast.Load):
-            yield _way(node.value, names), node.attr if isinstance(node, ast.Attribute) else None
-        elif isinstance(node, ast.Global):
-            yield from (([sys.modules.get(names.get("__name__", ""))], name) for name in node.names)
-        elif isinstance(node, ast.Call):
-            *way, called = _way(node.func, names)
-            if ast.unparse(node.func).endswith("setattr") and len(node.args) == 3:
-                name = node.args[1]
-                yield _way(node.args[0], names), str(name.value) if isinstance(name, ast.Constant) else "*"
-            elif isinstance(node.func, ast.Attribute) and _CHANGES.fullmatch(node.func.attr):
-                yield way, "*" if re.match(r"vars\(|.*\.__dict__$", ast.unparse(node.func.value)) else None
-            yield from _changes_within(node, way, called, names, followed)
-
-
-def _changes_within(
-    call: ast.Call, way: list[Any], called: Any, names: Namespace, followed: set[Any]
-) -> Iterator[tuple[list[Any], str | None]]:
-    is_method = isinstance(called, classmethod) or (
-        bool(way)
-        and not isinstance(way[-1], type | types.ModuleType)
-        and not isinstance(called, staticmethod)
-    )
-    first = [called.__self__] if isinstance(called, types.MethodType) else way[-1:] * is_method
-    function = (
-        called.__func__ if isinstance(called, types.MethodType | classmethod | staticmethod) else called
-    )
-    if (
-        not inspect.isfunction(function)
-        or function in followed
-        or is_installed(function.__code__.co_filename)
-    ):
-        return
-    code = function.__code__
-    given = dict(
-        zip(
-            code.co_varnames[: code.co_argcount],
-            first + [_way(a, names)[-1] for a in call.args],
-            strict=False,
-        )
-    )
-    given |= {each.arg: _way(each.value, names)[-1] for each in call.keywords if each.arg}
-    if (key := (function, *map(id, given.values()))) not in followed and len(followed) < MAX_FOLLOWED:
-        followed.add(key)
-        scope = {**function.__globals__, **dict.fromkeys(code.co_varnames, _UNKNOWN), **given}
-        yield from changes(_body(code), scope, followed)
-
-
-def words_of_caller() -> set[str]:
-    """The names that its statements may set an attribute by: those in its source, and the keys of its dicts."""
-    words: set[str] = set()
-    scopes = {}
-    for tree, names in of_caller():
-        words.update(re.findall(r"\w+", ast.unparse(tree)))
-        scopes[id(names)] = names
-    for value in (value for names in scopes.values() for value in list(names.values())):
-        held = vars(value) if type(value).__name__.endswith("Namespace") else value
-        words.update(map(str, held) if type(held) is dict and len(held) < 1000 else ())
-    return words
 
 
 def kept_between_calls(function: Any) -> list[str]:

@@ -20,6 +20,7 @@ from jupysweep.trial.protocol import Code, FileUse, Order, Outcome, ToDriver, Us
 from jupysweep.trial.site.frozen import Manifest
 from jupysweep.trial.site.links import STAND_IN_TIME
 from jupysweep.trial.site.workplace import is_hidden, is_temporary
+from jupysweep.trial.site.writes import original_of
 
 LARGE_BYTES = 50 << 20  # The user is told if every trial builds the same file of this size.
 
@@ -190,6 +191,8 @@ class AttemptProject:
                 use["torn"] = True
         elif is_changed and unseen.was_read(key):
             use["read"] = "first" if key in unseen.at_start else "own"
+        if outcome and use.get("read") == "first" and "wrote" in use and not use.get("new"):
+            use |= self._digests_of_rewritten(key)
         if self._has_met_edit(key, outcome is not None) and not is_among(key, self._rules["shared"]):
             use["edited"] = True
         if (
@@ -201,6 +204,18 @@ class AttemptProject:
         if use and os.path.isabs(key) and (is_temporary(key) or not self._files.shared):
             use["host"] = socket.gethostname()
         return use | self._extra.get(key, {})
+
+    def _digests_of_rewritten(self, key: str) -> FileUse:
+        """They let the next definition tell the user's edit from what trials have done."""
+        path, use = self._manifest.path(key), FileUse()
+        before = [original_of(self._files.root, key), *host_copy.sources_of(self._code, key)]
+        if self._manifest.is_frozen(path):
+            use["found"] = self._project.hasher.of_frozen(key)
+        elif original := next(filter(os.path.isfile, before), None):
+            use["found"] = digests.of_rewritten(original)
+        if not (self.own or self._code["home"]) and not os.path.isabs(key):
+            use["left"] = digests.of_rewritten(path)
+        return use
 
     def _written(self, key: str, outcome: Outcome | None) -> FileUse:
         notes, path = self._notes, self._manifest.path(key)
@@ -262,7 +277,9 @@ class AttemptProject:
         made = [key for key in own.made() if not is_hidden(key) and not is_among(key, self._code["shared"])]
         clashing = [key for key in made if os.path.isfile(self._manifest.path(key)) or key in rules["hidden"]]
         clashing = [key for key in clashing if not is_among(key, rules["outputs"]) and _size(own.path(key))]
-        self._extra |= dict.fromkeys(clashing[:50], wrote)
+        for key in clashing[:50]:
+            is_config = self._manifest.is_frozen(self._manifest.path(key)) and key not in rules["hidden"]
+            self._extra[key] = wrote | self._digests_of_rewritten(key) if is_config else wrote
         if rules["folder"] == "probe" and outcome["state"] == "complete" and not (clashing or self._extra):
             for key in own.give_to_project(
                 [each for each in made if not os.path.lexists(self._manifest.path(each))]

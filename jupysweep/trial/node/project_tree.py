@@ -127,8 +127,11 @@ def _place_frozen(live: str, path: str, manifest: Manifest) -> None:
 
 
 def _create(path: str, data: bytes, mode: int, modified: int | None) -> None:
-    with open(os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode), "wb") as file:
-        file.write(data)
-        file.flush()
+    descriptor = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode)
+    try:
+        while data:
+            data = data[os.write(descriptor, data) :]
         if modified is not None:
-            os.utime(file.fileno(), ns=(modified, modified))
+            os.utime(descriptor, ns=(modified, modified))
+    finally:
+        os.close(descriptor)

@@ -61,8 +61,11 @@ def _configure(data: bytes, library: Any) -> None:
         library.config.update(name, value)
     warn_only = settings.pop("is_deterministic_algorithms_warn_only_enabled", False)
     for name, value in settings.items() if library.__name__ == "torch" else ():
-        if name.startswith("backends.cudnn."):
-            setattr(library.backends.cudnn, name.rpartition(".")[2], value)
+        *owners, last = name.split(".")
+        if last.endswith("_sdp_enabled"):
+            getattr(library.backends.cuda, "enable_" + last.removesuffix("_enabled"))(value)
+        elif owners:
+            setattr(functools.reduce(getattr, owners, library), last, value)
         elif name.startswith("are_"):
             library.use_deterministic_algorithms(value, warn_only=warn_only)
         else:

@@ -1,0 +1,54 @@
+"""What the builder's Start would do now: show a sweep, add to it, edit it, or make a new one."""
+
+import contextlib
+import dataclasses
+from typing import NamedTuple
+
+from jupysweep.errors import SweepError
+from jupysweep.record import stakes
+from jupysweep.record.defining import present_of, sweep_to_edit
+from jupysweep.record.folder import Folder, default_root, is_sweep
+from jupysweep.record.store import Store
+from jupysweep.spec.code.snapshot import Snapshot
+from jupysweep.spec.objective import Objective
+from jupysweep.spec.values import Json, duration_text, plural
+from jupysweep.views.view import SweepView
+
+
+class Plan(NamedTuple):
+    words: str
+    sweep: str | None = None  # The name of the one that it reopens.
+    pays_again: bool = False
+
+
+def plan(given: Json, objective: Objective, name: str | None) -> Plan:
+    """`objective` is as it was last read. The project's files are read now."""
+    with contextlib.suppress(SweepError):
+        snapshot = Snapshot(dataclasses.replace(objective, live=given["objective"]["live"]))
+        if name is None:
+            store = sweep_to_edit(default_root(), given, snapshot)
+        else:
+            store = Store(Folder(default_root() / name)) if is_sweep(default_root() / name) else None
+        if store and store.state.given:
+            return _for_sweep(store, given, snapshot)
+    return Plan("This makes a new sweep.")
+
+
+def _for_sweep(store: Store, given: Json, snapshot: Snapshot) -> Plan:
+    state, name, present = store.state, store.folder.name, present_of(store, given, snapshot)
+    version, before = present.version(), state.undecided or state.definition.objective.version
+    at_stake = stakes.of_trials(state, state.trials_of(before))
+    if version not in state.versions[before].family and at_stake.trials:
+        changed = ", ".join(present.changes(state.versions[before])[:4])
+        if version in state.versions and (had := state.trials_of(version)):
+            return Plan(
+                f"This changes {changed} in {name} back, to a version with {plural(len(had), 'trial')}.", name
+            )
+        cost = f"{plural(at_stake.trials, 'trial')} ({duration_text(max(1, at_stake.seconds))})"
+        if stakes.is_costly(at_stake, given["on_edit"]):
+            return Plan(f"{changed} has changed. This asks whether {name} keeps its {cost}.", name)
+        return Plan(f"{changed} has changed. This runs {name} again, in place of its {cost}.", name, True)
+    summary = SweepView(store).summary()
+    is_more = any(given[key] != state.given.get(key) for key in ("trials", "gpu_hours", "cpu_hours", "space"))
+    verb = "shows" if summary.status == "finished" and not is_more else "goes on with"
+    return Plan(f"This {verb} {name} ({summary.word}, {summary.progress}).", name)
