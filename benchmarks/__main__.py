@@ -18,6 +18,7 @@ NAMES = (
     "costs",
     "freezing",
     "watching",
+    "data",
     "digits",
     "epochs",
     "search",

@@ -1,11 +1,9 @@
 """Check that an edit does not change results, by running the best trials of the earlier version again."""
 
-from __future__ import annotations
-
 import math
 import time
 from collections.abc import Callable
-from typing import TYPE_CHECKING
+from typing import Protocol
 
 from jupysweep import waiting
 from jupysweep.driver.orders import seed_of
@@ -18,9 +16,21 @@ from jupysweep.spec.params import Choice
 from jupysweep.spec.places import Place
 from jupysweep.spec.values import canonical
 from jupysweep.views.summary import last_line
+from jupysweep.views.view import SweepView
 
-if TYPE_CHECKING:
-    from jupysweep.control import Control
+
+class Control(Protocol):
+    """As much of a sweep's handle as a check needs."""
+
+    view: SweepView
+
+    @property
+    def name(self) -> str: ...
+    @property
+    def status(self) -> str: ...
+    def launch(self, on: Place | None) -> None: ...
+    def stop(self) -> None: ...
+    def delete(self) -> None: ...
 
 
 def trials_to_check(state: State, version: str) -> list[TrialRecord]:

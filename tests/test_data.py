@@ -104,11 +104,11 @@ def test_a_folder_that_gains_a_file_or_leads_elsewhere_is_other_data(change):
         save_data("data/b.npy", 2)
     else:
         os.remove("data"), os.symlink("v2", "data")
-    for action in (sweep.run, sweep.confirm):
-        with pytest.warns(UserWarning, match=r"are from before data/.\.npy changed"):
-            action()
+    with pytest.warns(UserWarning, match=r"are from before data/.\.npy changed"):
+        sweep.confirm()
     with pytest.warns(UserWarning, match="changed data in data/"):
-        assert values(js.Sweep(total, name="s", trials=1).run()) == [1, 3]
+        assert values(sweep.run()) == [1, 3]
+    assert values(js.Sweep(total, name="s", trials=1).run()) == [1, 3]
 
 
 @pytest.mark.parametrize(

@@ -142,7 +142,10 @@ def test_a_file_that_keeps_changing_stops_the_sweep_at_its_second_change():
     with pytest.raises(js.SweepError, match=r'\.clock keeps changing.*ignore=\[".clock"\]'):
         sweep.run(js.Local(1))
     assert len(sweep.trials) == 3
-    assert script(body, {"x": list(range(9))}, ignore=".clock").run(js.Local(1)).status == "finished"
+    assert (
+        script(body, {"x": list(range(9))}, ignore=".clock", on_edit="rerun").run(js.Local(1)).status
+        == "finished"
+    )
 
 
 @pytest.mark.parametrize("name", ["data/shard-8.npy", "data/new.png", "cache/split.json", "a.tar"])
@@ -150,9 +153,9 @@ def test_data_counts_whatever_its_name_or_number(name):
     for each in (*(f"data/shard-{n}.npy" for n in range(40)), "cache/split.json", "a.tar"):
         write(each, "1")
     paths = "[*glob.glob('data/*'), 'cache/split.json', 'a.tar']"
-    sweep = script(f"import glob; print('value:', sum(len(open(each).read()) for each in {paths}))").run()
+    script(body := f"import glob; print('value:', sum(len(open(each).read()) for each in {paths}))").run()
     write(name, "22")
-    assert name.partition("/")[0] in question(sweep)
+    assert name.partition("/")[0] in question(script(body))
 
 
 @pytest.mark.parametrize("outputs", [None, "model.pt"])
@@ -187,7 +190,9 @@ def test_a_changed_constant_is_an_edit_and_a_wider_range_is_not():
     def define(space):
         return js.Sweep(lambda x, epochs=1: x * epochs, space, name="s", on_edit="ask")
 
-    define({"x": [1]}).run()
+    define({"x": [1], "epochs": 1}).run()
+    with pytest.warns(UserWarning, match="changed space"):
+        assert define({"x": [1]}).best  # That is the default.
     with pytest.warns(UserWarning, match="changed space"):
         assert values(define({"x": [1, 2], "epochs": 1}).run()) == [1, 2]
     sweep = define({"x": [1, 2], "epochs": 100})

@@ -151,6 +151,8 @@ def test_the_builders_code_makes_an_equal_sweep(shell):
     built = builder.sweep.wait()
     assert built.best.metrics["val_acc"] in (1, 2)
     shell.run_cell(builder.code).raise_error()
+    assert (shell.user_ns["sweep"].path, len(built.trials)) == (built.path, 2)
+    shell.run_cell(builder.code.replace(built.name, "typed")).raise_error()
     typed = shell.user_ns["sweep"].wait()
     assert typed.path != built.path
     assert essence(typed._store.state.settings) == essence(built._store.state.settings)
@@ -177,3 +179,14 @@ def test_a_variable_in_the_line_is_not_taken_for_text(shell):
     for spelling in ("$rates", "{rates}"):
         with pytest.raises(UsageError, match="never evaluated"):
             shell.run_line_magic("sweep", f"train lr={spelling} --minimize loss")
+
+
+@pytest.mark.filterwarnings("ignore:sweep .* has changed")
+def test_a_higher_budget_and_an_edited_function_go_on_with_the_same_sweep(shell):
+    def run(body, trials):
+        shell.run_cell(f"def fit(x): return {body}").raise_error()
+        shell.run_line_magic("sweep", f"fit x=uniform(0,1) --trials {trials}")
+        sweep = shell.user_ns["sweep"].wait()
+        return sweep.name, len(sweep.trials)
+
+    assert [run("x", 1), run("x", 2), run("-x", 2)] == [("fit-1", 1), ("fit-1", 2), ("fit-1", 4)]

@@ -126,7 +126,6 @@ def test_a_linked_folder_of_configs_and_its_listing_are_part_of_the_version(tmp_
     write("configs/b.yaml", "10")
     with pytest.warns(UserWarning, match=r"changed data in configs/\*"):
         sweep = js.Sweep("train.py", {"x": [1]}, name="s")
-    write("configs/a.yaml", "2")
     assert sweep.run().best.metrics == {"value": 11}
 
 

@@ -11,13 +11,15 @@ from jupysweep.record.entries import Start
 from jupysweep.record.state import State
 from jupysweep.record.trials import FINAL, TrialRecord
 from jupysweep.record.warm import Result
-from jupysweep.search.draws import unit, unseen
+from jupysweep.search.draws import Draws, unit, unseen
 from jupysweep.search.encoding import allows
 from jupysweep.search.leads import Leads
 from jupysweep.search.policy import Policy, Seed
 from jupysweep.search.study import Study
 from jupysweep.search.tried import Tried
 from jupysweep.spec.values import canonical
+
+STARTUP_TRIALS = 10  # Optuna's TPE draws so many at random before it learns.
 
 
 class OptunaPolicy(Policy):
@@ -41,6 +43,8 @@ class OptunaPolicy(Policy):
         if not self._study.is_exhaustive and (lead := self._leads.next(self.where, self._tried.next_draw())):
             return lambda: [lead]
         seen = set(self._tried.points()) if budget.points(self._state) else set()
+        if listed := self._next_in_order(seen):
+            return lambda: [listed]
         sample = self._study.ask(
             None, lambda point: canonical(point) not in seen and self.where.allows(point)
         )
@@ -55,6 +59,19 @@ class OptunaPolicy(Policy):
             return [{"params": self._space.nest(point), "draw": draw, "notes": {"system": attrs}}]
 
         return finish
+
+    def _next_in_order(self, seen: set[str]) -> Start | None:
+        """A small space that is sure to be tried whole goes in the order of its lists. TPE would only shuffle it."""
+        definition, size = self._state.definition, budget.points(self._state)
+        is_plain = definition.sampler["name"] == "tpe" and "trial" not in definition.objective.special(
+            self._space
+        )
+        if not (is_plain and size and size <= STARTUP_TRIALS) or definition.is_limited or self.where:
+            return None
+        grid = Draws("grid", self._space, self._seed)
+        points = (grid.point(index, True) for index in range(size))
+        point = next((each for each in points if canonical(each) not in seen), None)
+        return None if point is None else {"params": self._space.nest(point), "draw": self._tried.next_draw()}
 
     def complete(self, enqueued: TrialRecord) -> Callable[[], list[Start]]:
         if not self._samples(enqueued):

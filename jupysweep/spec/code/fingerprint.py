@@ -246,7 +246,9 @@ def _data(item: Any) -> list[Any]:
     arguments, state, items, pairs = [*reduced, None, None, None][1:5]
     if isinstance(state, dict):
         kept = (k for k in state if not isinstance(getattr(kind, str(k), None), functools.cached_property))
-        state = [(k, state[k]) for k in sorted(filter(_is_state, kept), key=str)]
+        addresses = set(map(id, state.values()))  # As scikit-learn notes of its stop words.
+        kept = (k for k in kept if _is_state(k) and not (type(state[k]) is int and state[k] in addresses))
+        state = [(k, state[k]) for k in sorted(kept, key=str)]
     return [kind, arguments, state, list(items or ()), list(pairs or ())]
 
 

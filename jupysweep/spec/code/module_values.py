@@ -14,6 +14,7 @@ import importlib.util
 import json
 import logging
 import os
+import random
 import struct
 import subprocess
 import sys
@@ -29,7 +30,14 @@ from jupysweep.errors import BadInput
 from jupysweep.spec.code.fingerprint import CachedFunction, Fingerprint, travels_by_value
 
 MAX_IMPORT_S = 600
-_NO_SETTINGS = (types.ModuleType, logging.Logger, types.MemberDescriptorType, types.GetSetDescriptorType)
+# The state of a `Random` does not show whether it was seeded, so each trial gets the one that its import makes.
+_NO_SETTINGS = (
+    types.ModuleType,
+    logging.Logger,
+    random.Random,
+    types.MemberDescriptorType,
+    types.GetSetDescriptorType,
+)
 _WRAPPERS = (staticmethod, classmethod, functools.cached_property, CachedFunction)
 
 
