@@ -8,13 +8,12 @@ import time
 from pathlib import Path
 
 import numpy
-import psutil
 from PIL import Image
 
 import jupysweep as js
 from benchmarks import table
 
-IMAGES, ROUNDS, TRIALS = 50_000, 5, 20
+IMAGES, ROUNDS, TRIALS = 50_000, 3, 20
 
 # One epoch over an image folder, with no model: decoding is all the work that watching is set against.
 SCRIPT = """
@@ -48,18 +47,25 @@ def record_bytes(sweep):
 
 
 def bytes_a_trial(count):
-    first = record_bytes(epoch(f"record-{count}", count, 2).run(js.Local(1)))
-    return (record_bytes(epoch(f"record-{count}", count, 2 + TRIALS).run(js.Local(1))) - first) / TRIALS
+    few, more = (
+        record_bytes(epoch(f"record-{count}-{n}", count, n).run(js.Local(1))) for n in (2, 2 + TRIALS)
+    )
+    return (more - few) / TRIALS
 
 
 def read_again_mb():
+    """By this thread alone: a process's count includes the children that it has waited for."""
+
+    def read_bytes():
+        return int(Path("/proc/thread-self/io").read_text().split()[1])
+
     Path("large.py").write_text("open('large.bin', 'rb').read(1); print('value: 1')")
     Path("large.bin").touch()
     os.truncate("large.bin", 8 << 30)
     js.Sweep("large.py", name="large", trials=1).run()
-    before = psutil.Process().io_counters().read_chars
-    js.Sweep("large.py", name="large", trials=1).run()
-    return (psutil.Process().io_counters().read_chars - before) / 2**20
+    before = read_bytes()
+    assert len(js.Sweep("large.py", name="large", trials=1).run().trials) == 1
+    return (read_bytes() - before) / 2**20
 
 
 def run():

@@ -53,9 +53,11 @@ def watched():
         Path(f"data/{n // 1000}").mkdir(parents=True, exist_ok=True)
         Path(f"data/{n // 1000}/{n}.png").write_text("x")
     alone, trials = [], []
-    for _ in range(ROUNDS):
+    for n in range(ROUNDS):
         alone.append(json.loads(subprocess.check_output([sys.executable, "timed.py"])))
-        trials.append(js.Sweep("timed.py", trials=1, minimize="same").run(js.Local(1)).best.metrics)
+        trials.append(
+            js.Sweep("timed.py", name=f"round-{n}", trials=1, minimize="same").run(js.Local(1)).best.metrics
+        )
     for name, label in ROWS.items():
         by_hand, in_trial = (min(each[name] for each in found) for found in (alone, trials))
         yield label, f"{by_hand:.1f}", f"{in_trial:.1f}", f"{in_trial / by_hand:.2f}×"

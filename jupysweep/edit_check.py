@@ -95,6 +95,6 @@ def _compare(state: State, trial: TrialRecord, sweep: Control) -> None:
         if not (math.isclose(now, before, rel_tol=1e-9) or min(spread) <= now <= max(spread)):
             raise SweepError(
                 f"The results are not kept: trial {trial.number} gave {name} {before!r} before the edit, and gives "
-                f"{now!r} with it, in sweep {sweep.name!r}. If that difference is only noise, call keep_results(). "
-                "Otherwise call discard_results()."
+                f"{now!r} with it, in sweep {sweep.name!r}. If that difference is only noise, call keep_results() "
+                "or `jupysweep keep`. Otherwise call discard_results() or `jupysweep discard-results`."
             )

@@ -136,6 +136,21 @@ def test_a_folder_of_format_2_opens_whole_and_goes_on():
         assert "old: finished" in Path("project/told").read_text()
 
 
+def test_a_folder_of_format_3_opens_whole_and_resumes():
+    shutil.copytree(FIXTURES / "format-3", "project")
+    sweep = js.open("project/sweeps/old")
+    assert states(sweep) == ["complete"] * 4 + ["waiting"]
+    assert [(each.trials, each.counts, each.changes) for each in sweep.versions] == [
+        ([0, 1], False, []),
+        ([2, 3, 4], True, ["model.py"]),
+    ]
+    assert "+SCALE = 1" in cli("diff", sweep.path).stdout
+    assert (sweep.best.metrics, (sweep.best.dir / "model.txt").read_text()) == ({"loss": 6}, "1")
+    assert [each.read_text() for each in (sweep.path / "originals").iterdir()] == ["by hand"]
+    resumed = sweep.run().trials[-1]
+    assert (steps(resumed), resumed.metrics, len(sweep.trials)) == ([1, 2], {"loss": 8}, 5)
+
+
 def test_a_pickle_of_format_1_finds_what_it_took_from_jupysweep():
     assert Unpickler(io.BytesIO(b"cjupysweep.trial.api\nreport\n.")).load() is js.report
 

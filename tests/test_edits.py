@@ -1,9 +1,11 @@
 """Every real change is noticed, and a costly one spends nothing until the user has chosen."""
 
+import contextlib
 import json
 import os
 import re
 import shutil
+import sqlite3
 import sys
 from pathlib import Path
 
@@ -301,3 +303,46 @@ def test_a_sweep_of_format_2_keeps_its_results_when_it_is_defined_again():
     # As if it had been written in this environment.
     manifest.write_text(json.dumps(json.loads(manifest.read_text()) | {"packages": {}}))
     assert python("tune.py").stdout == "2 trials, best 0\n"
+
+
+def test_a_field_of_a_config_is_named_and_can_be_ignored_alone():
+    write("h.py", "import time\nclass Config: pass\ncfg = Config()\ncfg.lr, cfg.run = 1, {'id': time.time()}")
+    text = """
+        import h
+        h.cfg.lr = %d
+        try: js.Sweep(lambda x: h.cfg.lr, {"x": [1]}, name="s", on_edit="ask", ignore=%r).run()
+        except js.SweepError as error: print(error)
+    """
+    main_program(text % (2, None))
+    assert 'ignore=["h.cfg.run.id"]' in main_program(text % (2, None))
+    assert main_program(text % (2, "cfg.run.id")) == ""
+    assert "+h.cfg.lr = 3" in main_program(text % (3, "cfg.run.id"))
+
+
+def test_settings_in_nested_classes_and_on_functions_reach_a_trial():
+    write("h.py", "class A:\n class B: n = 1\ndef f(n=1): return n + f.more + A.B.n\nf.more = 1")
+    main_program(
+        "import h; h.A.B.n, h.f.more, h.f.__defaults__ = 200, 20, (2,)\n"
+        "js.Sweep(lambda x: h.f(), {'x': [1]}, name='s').run()"
+    )
+    assert values(js.open("s")) == [222]
+
+
+def test_a_new_optional_module_is_an_edit():
+    script(body := "try: from local import K\nexcept ImportError: K = 1\nprint('value:', K)").run()
+    write("local.py", "K = 2")
+    assert "+K = 2" in question(script(body))
+
+
+def test_a_database_that_trials_only_read_is_data():
+    def execute(line):
+        with contextlib.closing(sqlite3.connect("d.db")) as database:
+            database.executescript(line)
+
+    execute("create table t(n); insert into t values (1)")
+    sweep = script(
+        "import sqlite3; print('value:', *sqlite3.connect('d.db').execute('select n from t').fetchone())"
+    )
+    assert len(sweep.run().run().trials) == 2
+    execute("update t set n = 2")
+    assert "d.db" in question(sweep)

@@ -38,5 +38,5 @@ def refusal(state: State, keys: list[str]) -> str:
     return (
         f"Trials of an earlier version made {', '.join(names[:3])}{' and more' if len(names) > 3 else ''} in "
         f"{objective.cwd}, and trials read it as a cache. If the edit changes it, delete it. If not, give "
-        f'shared=["{named}"]. If the edit changes no result, call keep_results(). Then start the sweep again.'
+        f'shared=["{named}"] or --shared. If the edit changes no result, call keep_results() or `jupysweep keep`.'
     )

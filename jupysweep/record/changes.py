@@ -85,7 +85,10 @@ class Present:
             if is_digest(v) and self._counts(k) and differ(self._data_now(k, v), v)
         ]
         for key, file in version.rewritten.items():
-            if self._counts(key) and not self._stays_frozen(key) and file.is_edited(self._rewritten_now(key)):
+            counts = (
+                self._counts(key) and self._store.state.files.is_made(key) and not self._stays_frozen(key)
+            )
+            if counts and file.is_edited(self._rewritten_now(key)):
                 found.append(key)
         return found
 
@@ -150,6 +153,7 @@ class Present:
         ]
         if old.mentioned is not None and not found:
             named = set(old.mentioned).symmetric_difference(new.mentioned or ())
+            named = {key for key in named if old.hashing == HASHING or not key.endswith(".py")}
             found += [key for key in sorted(named) if self._counts(key) and not state.files.is_made(key)]
         if names := _differing(variables.hashes(old.variables), variables.hashes(new.variables)):
             read = {name for key in code for name in variables.named_in(snapshot.read(key) or b"")}
@@ -162,7 +166,7 @@ class Present:
         parts = self._objective.parts or {}
         found = _differing(old.parts or {}, parts)
         if not found or old.hashing == HASHING:
-            return found
+            return [each for part in found for each in self._fields(old, part)]
         # An earlier release has hashed it in another way. Its pickle shows what today's hashes would have been.
         anew = self._hashed_anew(old)
         return [
@@ -170,6 +174,14 @@ class Present:
             for name in found
             if not name.startswith(DOCSTRINGS) and anew.get(name, "") != parts.get(name)
         ]
+
+    def _fields(self, old: Objective, part: str) -> list[str]:
+        """The fields in which a config differs; or the whole, if those are not known."""
+        before, now = (
+            {name: digest for name, digest in each.fields.items() if name.startswith(f"{part}.")}
+            for each in (old, self._objective)
+        )
+        return (_differing(before, now) if before and now else []) or [part]
 
     def _hashed_anew(self, old: Objective) -> dict[str, str]:
         from jupysweep.spec.code.functions import fingerprint_of

@@ -40,6 +40,11 @@ _SCRIPTS_FIRST_SEED = 100  # A script's own default is not known, and is hardly 
 def best_of(state: State, top: int, by: str | None) -> list[TrialRecord]:
     """The best candidates; with `by`, the best for each value of that parameter."""
     ranked, space = candidates.ranked(state), state.definition.space
+    if not ranked and state.undecided:
+        raise BadInput(
+            "the sweep's results are from before an edit. Keep them with keep_results() or `jupysweep keep`, or run "
+            "the sweep again."
+        )
     if not ranked:
         raise BadInput("the sweep has no result yet. Run it first.")
     if by is None:

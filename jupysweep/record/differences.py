@@ -31,6 +31,8 @@ def diff(folder: Folder, old: Version, new: Version) -> list[str]:
     before, after = _functions(folder, old.objective), _functions(folder, new.objective)
     lines, shown = [], set()
     for name in before | after if old.objective.source else ():
+        if not name.endswith("()") and name not in new.changed:  # A variable that is ignored.
+            continue
         if found := _unified(name, before.get(name, ""), after.get(name, "")):
             lines += found
             shown.add(name.removesuffix("()").rpartition(">.")[2].partition(".")[0].strip("<>"))

@@ -52,8 +52,8 @@ class Question:
         names = [each.removesuffix("/*") if "*" not in each[:-1] else each for each in self._ignorable[:6]]
         listed = ", ".join(f'"{each}"' for each in names)
         return (
-            f"If {', '.join(names)} never affects results, as a timestamp or a job id does not, give "
-            f"ignore=[{listed}] or --ignore. That ends the asking."
+            f"If {', '.join(names)} differs at every start and never affects results, give ignore=[{listed}] or "
+            "--ignore. That ends the asking. If it is drawn at random, give it a seed."
         )
 
     def __str__(self) -> str:

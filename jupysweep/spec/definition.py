@@ -127,11 +127,7 @@ class Definition:
 
     def ignores(self, part: str) -> bool:
         """Whether `ignore` names a part of the code, such as `START`, `settings.START`, `args.seed` or `$JOB`."""
-        name = part.removeprefix("$")
-        for each in (given.removeprefix("$") for given in self.ignore):
-            if name == each or name.startswith(f"{each}.") or name.endswith(f".{each}"):
-                return True
-        return False
+        return any(f".{each.removeprefix('$')}." in f".{part.removeprefix('$')}." for each in self.ignore)
 
     @functools.cached_property
     def constants(self) -> dict[str, str | None]:

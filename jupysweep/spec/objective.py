@@ -43,12 +43,13 @@ class Objective:
     parts: dict[str, str] | None = None  # Its code and data by name, hashed. None in format 1.
     hashing: int = 1
     values: list[str] = field(default_factory=list)  # Those of its parts that are variables, and not code.
+    fields: dict[str, str] = field(default_factory=dict)  # The hashes of the fields of configs among those.
     source: str | None = None  # The file with the text of the functions that its pickle holds.
     sources: dict[str, str] = field(default_factory=dict)  # The files that it is known to load, hashed.
     named: list[str] = field(
         default_factory=list
     )  # The other files that its command or its shell scripts name.
-    mentioned: list[str] | None = None  # The frozen configs whose names are in its code.
+    mentioned: list[str] | None = None  # The frozen configs and top modules whose names are in its code.
     import_path: list[str] = field(default_factory=list)
     imports: list[str] = field(default_factory=list)  # Slow libraries that its body imports.
     modules: list[str] = field(default_factory=list)  # All that it imports.

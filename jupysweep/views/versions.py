@@ -34,7 +34,9 @@ class Version:
 
     @property
     def commit(self) -> str:
-        return self.git["commit"][:8] + (", edited" if self.git["dirty"] else "") if self.git else ""
+        if not self.git or not self.git["commit"].isalnum():  # Git says "(initial)" before the first commit.
+            return ""
+        return f"{self.git['commit'][:8]}{', edited' if self.git['dirty'] else ''}"
 
 
 def versions(state: State) -> list[Version]:

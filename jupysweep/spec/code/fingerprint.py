@@ -37,6 +37,7 @@ _PLAIN = (type(None), bool, int, float, complex, str, bytes)
 # What Python and pydantic derive from a class's definition. It holds addresses.
 _DERIVED = re.compile(r"_abc_impl|_is_protocol|__signature__|__pydantic_(?!fields__|extra|private)\w+")
 _OF_A_CLASS = ("__dict__", "__weakref__", "__doc__", "__module__", "__slotnames__", "__firstlineno__")
+MAX_FIELDS = 300
 CachedFunction = type(functools.cache(len))
 
 
@@ -104,6 +105,20 @@ class Fingerprint:
         )
         self.texts = {text for code in codes for text in texts_in(code)}
         self.slow_imports = _slow_imports(codes, imports, self.packages)
+
+    def fields(self) -> dict[str, tuple[str, Any]]:
+        """Each field of each config among `values`, such as `cfg.lr`, with its hash and its value."""
+        found: dict[str, tuple[str, Any]] = {}
+        pending = [(label, value) for label, value in self.values.items() if _fields_of(value)]
+        while pending and len(found) < MAX_FIELDS:
+            label, config = pending.pop()
+            found[f"{label}.__class__"] = self._digest(type(config)).hex()[:8], None
+            for name, value in _fields_of(config).items():
+                if _fields_of(value) and label.count(".") < 4:
+                    pending.append((f"{label}.{name}", value))
+                else:
+                    found[f"{label}.{name}"] = self._digest(value).hex()[:8], value
+        return {} if pending else found
 
     def _digest(self, thing: Any) -> bytes:
         """Depth first, with a stack of its own. Within a circle, an object stands for nothing."""
@@ -193,6 +208,15 @@ class Fingerprint:
                     value = sys.modules[value.__module__]
                 if isinstance(value, types.ModuleType) and "__name__" in vars(value):
                     self._meet(value)
+
+
+def _fields_of(value: Any) -> dict[str, Any]:
+    """Those of a small dict, of parsed arguments, or of an object of the user's own class."""
+    kind = type(value)
+    is_own = travels_by_value(kind) or own_file(sys.modules.get(kind.__module__))
+    held: Any = getattr(value, "__dict__", None) if is_own or kind.__name__.endswith("Namespace") else value
+    is_small = type(held) is dict and len(held) <= MAX_FIELDS and not is_environment(held)
+    return held if is_small and all(type(key) is str and key.isidentifier() for key in held) else {}
 
 
 def _hash(*parts: bytes) -> bytes:

@@ -36,7 +36,7 @@ def packed(function: Callable[..., Any], name: str, space: Space) -> tuple[Json,
             f"{name} has a line with % or !, which only a notebook runs. Write it in plain Python."
         )
     code, parts, sources = pickled(function, name, fingerprint), fingerprint.parts, fingerprint.source_files
-    changed, values = {}, dict(fingerprint.values)
+    changed, values, fields = {}, dict(fingerprint.values), fingerprint.fields()
 
     def is_used(module: str) -> bool:
         return module.partition(".")[0] in fingerprint.modules or _is_mentioned(module, sources)
@@ -48,7 +48,7 @@ def packed(function: Callable[..., Any], name: str, space: Space) -> tuple[Json,
         except BadInput:
             warn(f"{label} cannot be sent to a trial, so each trial has the one that its own import makes.")
             continue
-        parts, values = parts | own.parts, values | own.values
+        parts, values, fields = parts | own.parts, values | own.values, fields | own.fields()
     if {"__doc__", "getdoc"} & fingerprint.names:
         parts[DOCSTRINGS] = Fingerprint([each.__doc__ for each in fingerprint.held]).version
     libraries, argv = settings.of_libraries(), settings.arguments()
@@ -65,11 +65,12 @@ def packed(function: Callable[..., Any], name: str, space: Space) -> tuple[Json,
         )
     made = {"modules": changed, "libraries": {k: pickled(v, k) for k, v in libraries.items()}}
     made_pickle = pickled(made | {"argv": argv, "logging": settings.of_logging()}, "the settings")
-    source = _source(fingerprint, values)
+    source = _source(fingerprint, values | {name: value for name, (_, value) in fields.items()})
     source_name = pickle_name(source).replace(".pickle", ".json")
     return {
         "source": source_name,
-        "values": sorted(values),
+        "values": sorted({*values, *fields}),
+        "fields": {name: digest for name, (digest, _) in fields.items()},
         "file": pickle_name(code),
         "settings": pickle_name(made_pickle),
         "parts": parts,

@@ -57,6 +57,7 @@ class _Imported:
             tree = ast.parse(Path(self._file).read_bytes())
         self._imports = list(_from_imports(tree, module.__package__))
         self.digests = {name: _digest(value) for name, value in _literals(tree)}
+        self._literal_names = set(self.digests)
 
     @property
     def is_edited(self) -> bool:
@@ -70,19 +71,25 @@ class _Imported:
         for name, value in list(vars(self._module).items()):
             if name.startswith("__") or not name.isidentifier() or self._is_taken(name, value):
                 continue
-            if isinstance(value, type) and (value.__module__, value.__name__) == (
-                self._module.__name__,
-                name,
-            ):
-                yield from ((f"{name}.{key}", each) for key, each in self._of_class(value))
-            elif not self._is_definition(name, value):
-                yield name, value
+            yield from self._within(name, value)
 
-    def _of_class(self, kind: type) -> Iterator[tuple[str, Any]]:
-        for name, value in () if issubclass(kind, enum.Enum | tuple) else list(vars(kind).items()):
+    def _within(self, path: str, value: Any) -> Iterator[tuple[str, Any]]:
+        """The value itself; or the attributes of a class or a function that the module defines under that name."""
+        is_own = isinstance(value, type | types.FunctionType) and value.__module__ == self._module.__name__
+        if is_own and value.__qualname__ == path:
+            for name, each in self._attributes(path, value):
+                yield from self._within(f"{path}.{name}", each)
+        elif not self._is_definition(path.rpartition(".")[2], value):
+            yield path, value
+
+    def _attributes(self, path: str, holder: Any) -> Iterator[tuple[str, Any]]:
+        if isinstance(holder, type) and issubclass(holder, enum.Enum | tuple):
+            return
+        if f"{path}.__defaults__" in self._literal_names:
+            yield "__defaults__", holder.__defaults__
+        for name, value in list(vars(holder).items()):
             is_derived = name.startswith("__") or name in ("_abc_impl", "_is_protocol")
-            is_patched = isinstance(value, types.FunctionType) and value.__module__ == "__main__"
-            if is_patched or not (is_derived or self._is_definition(name, value)):
+            if not is_derived or (isinstance(value, types.FunctionType) and value.__module__ == "__main__"):
                 yield name, value
 
     def _is_taken(self, name: str, value: Any) -> bool:
@@ -206,7 +213,7 @@ def _from_imports(tree: ast.Module, package: str | None) -> Iterator[tuple[str, 
 
 
 def _literals(scope: ast.Module | ast.ClassDef) -> Iterator[tuple[str, Any]]:
-    """The names that it assigns just once, each to a literal."""
+    """The names that it assigns just once, each to a literal; and its functions' literal defaults."""
     names = (
         each for each in ast.walk(scope) if isinstance(each, ast.Name) and isinstance(each.ctx, ast.Store)
     )
@@ -214,6 +221,9 @@ def _literals(scope: ast.Module | ast.ClassDef) -> Iterator[tuple[str, Any]]:
     for node in scope.body:
         if isinstance(node, ast.ClassDef):
             yield from ((f"{node.name}.{name}", value) for name, value in _literals(node))
+        elif isinstance(node, ast.FunctionDef) and node.args.defaults and not node.decorator_list:
+            with contextlib.suppress(ValueError, TypeError, RecursionError):
+                yield f"{node.name}.__defaults__", tuple(map(ast.literal_eval, node.args.defaults))
         elif isinstance(node, ast.Assign | ast.AnnAssign) and node.value:
             target = node.targets[0] if isinstance(node, ast.Assign) else node.target
             if isinstance(target, ast.Name) and counts[target.id] == 1:

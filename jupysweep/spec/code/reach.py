@@ -7,7 +7,7 @@ import sys
 from collections.abc import Iterable, Mapping
 
 _IMPORTS = re.compile(
-    rb"(?m)(?:^[ \t]*(?:from|import)|; *import|\s-m|_target_:) +(\([^)]*\)|[\w., ]+(?:\([^)]*\))?)"
+    rb"(?m)(?:^[ \t]*(?:from|import)|[;:] *(?:from|import)|\s-m|_target_:) +(\([^)]*\)|[\w., ]+(?:\([^)]*\))?)"
 )
 _WORD = re.compile(rb"[\w-]+(?:\.[\w-]+)*")
 _QUOTED = re.compile(rb"""["']([\w./-]+)["']""")

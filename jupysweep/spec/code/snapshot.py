@@ -82,8 +82,11 @@ class Snapshot:
         )
         for path in ignored - reach.paths:  # It may be private, and the frozen copy goes to other machines.
             del self.files[path]
-        configs = (
-            objective.key(path) for path in reach.named & self.files.keys() if path.endswith(project.CONFIGS)
+        on_path = {objective.cwd, *objective.import_path, *map(os.path.dirname, sources)}
+        mentioned = (
+            objective.key(path)
+            for path in reach.named & self.files.keys()
+            if path.endswith(project.CONFIGS) or (path.endswith(".py") and os.path.dirname(path) in on_path)
         )
         self.objective = dataclasses.replace(
             objective,
@@ -92,7 +95,7 @@ class Snapshot:
             ),
             sources={objective.key(path): self.meaning(path) for path in sources},
             named=[objective.key(path) for path in named if not path.endswith(".py")],
-            mentioned=sorted(configs),
+            mentioned=sorted(mentioned),
             libraries=reach.libraries,
             variables=variables.described(objective.variables, (candidates[path] for path in reach.paths)),
             git=project.commit_of(

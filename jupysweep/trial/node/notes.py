@@ -35,7 +35,7 @@ class Notes:
         is_own_file: Whether a path in the trial's own folder leads to the trial's own work, which no other sees.
 
     Attributes:
-        shared: Files that it appends to, or uses as databases.
+        shared: Files that it appends to, and those of its databases that have changed.
         many: Patterns of files that it wrote in numbers.
         edited: Frozen files that differed from the frozen copy when it read them.
         imported: Frozen modules, each with when its live file had last changed.
@@ -47,10 +47,12 @@ class Notes:
         self._offsets: dict[str, int] = {}
         self.is_late = False
         self.reads: dict[str, Read] = {}
+        self.own_reads: dict[str, Stamp] = {}  # How each file in its own folder stood when it was first read.
         self.writes: dict[str, Write] = {}
         self.folders: dict[str, Write] = {}
         self.shared: set[str] = set()
         self.appended: set[str] = set()
+        self.databases: set[str] = set()
         self.many: set[str] = set()
         self.edited: set[str] = set()
         self.imported: dict[str, int] = {}
@@ -95,10 +97,11 @@ class Notes:
                 self._write(kind, key, detail)
             case "mkdir":
                 self.folders.setdefault(key, Write(detail["there"], detail["late"] or self.is_late))
-            case "append" | "database":
+            case "append":
                 self.shared.add(key)
-                if kind == "append":
-                    self.appended.add(key)
+                self.appended.add(key)
+            case "database":
+                self.databases.add(key)
             case "wrote many":
                 self.many.add(key)
             case "listed" | "read many":
@@ -115,6 +118,8 @@ class Notes:
         return self._is_own_file(pattern.partition("*")[0].rpartition("/")[0])
 
     def _read(self, kind: str, key: str, detail: Any) -> None:
+        if detail["own"] and detail["stamp"]:
+            self.own_reads.setdefault(key, Stamp(*detail["stamp"]))
         if detail["own"] and self._is_own_file(key):
             return
         is_first = key not in self.writes or self.writes[key].stamp is not None
@@ -133,6 +138,13 @@ class Notes:
         if not is_clearing and not (kind == "update" and write.count):
             write.count = min(2, write.count + 1)
 
+    def share_changed_databases(self, stamp_now: Callable[[str], Stamp | None]) -> None:
+        """A database that it only reads is data like any other."""
+        for key in self.databases - self.shared:
+            read = self.reads.get(key)
+            if not (read and read.stamp and read.stamp.is_like(stamp_now(key))) or stamp_now(f"{key}-wal"):
+                self.shared.add(key)
+
     def folders_in_use(self) -> list[str]:
         """Those that it has made, or has made sure of. C code may write there."""
         return [key for key in self.folders if not os.path.isabs(key) or not is_temporary(key)][:20]
@@ -141,7 +153,7 @@ class Notes:
         """The files that its version may depend on, each with how it stood. That is None if it was not there."""
         yield from ((key, None) for key in self.imported)
         for key, read in self.reads.items():
-            if is_input(key) and (has_ended or not read.is_named):
+            if is_input(key) and (has_ended or not (read.is_named or key in self.databases)):
                 yield key, read.stamp
         for key in self.absent:
             if key not in self.reads and not key.startswith(("/", "../")) and not is_hidden(key):

@@ -179,6 +179,9 @@ class OwnFolder:
             return self._placed.get(key) == _mark(os.lstat(self.path(key)))
         return False
 
+    def was_as_placed(self, key: str, stamp: scan.Stamp | None) -> bool:
+        return stamp is not None and self._placed.get(key) == [stamp.size, stamp.modified]
+
     def is_changed(self, key: str) -> bool:
         """Whether the trial has replaced or changed the copy, or the user's link, that was put at a path."""
         path = self.path(key)

@@ -141,6 +141,7 @@ class AttemptProject:
         for address in addresses if has_ended else ():
             self._notes.remove(address)
         self._unseen.look(has_ended, self._notes.folders_in_use())
+        self._notes.share_changed_databases(lambda key: stamp_of(self._manifest.path(key)))
         if self.own:
             self.own.keep_shared()
             self._note_own_writes(outcome)
@@ -191,7 +192,7 @@ class AttemptProject:
                 use["torn"] = True
         elif is_changed and unseen.was_read(key):
             use["read"] = "first" if key in unseen.at_start else "own"
-        if outcome and use.get("read") == "first" and "wrote" in use and not use.get("new"):
+        if outcome and use.get("read") == "first" and is_changed and not use.get("new"):
             use |= self._digests_of_rewritten(key)
         if self._has_met_edit(key, outcome is not None) and not is_among(key, self._rules["shared"]):
             use["edited"] = True
@@ -278,8 +279,8 @@ class AttemptProject:
         clashing = [key for key in made if os.path.isfile(self._manifest.path(key)) or key in rules["hidden"]]
         clashing = [key for key in clashing if not is_among(key, rules["outputs"]) and _size(own.path(key))]
         for key in clashing[:50]:
-            is_config = self._manifest.is_frozen(self._manifest.path(key)) and key not in rules["hidden"]
-            self._extra[key] = wrote | self._digests_of_rewritten(key) if is_config else wrote
+            was_read = own.was_as_placed(key, self._notes.own_reads.get(key))
+            self._extra[key] = wrote | self._digests_of_rewritten(key) if was_read else wrote
         if rules["folder"] == "probe" and outcome["state"] == "complete" and not (clashing or self._extra):
             for key in own.give_to_project(
                 [each for each in made if not os.path.lexists(self._manifest.path(each))]
