@@ -12,7 +12,7 @@ from support import SHARED, needs_shared, python, write
 
 import jupysweep as js
 
-pytestmark = pytest.mark.slow
+pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore:program.libc cannot be sent")]
 
 SEEDS = int(os.environ.get("FILE_PROGRAMS", "16"))
 XS = [1, 2, 3]

@@ -292,3 +292,9 @@ def counts_on_nothing(x):
 def test_counting_on_a_global_is_pointed_out_by_name(function, names, recwarn):
     js.Sweep(function, {"x": [1]})
     assert [str(each.message).split("'")[1] for each in recwarn] == names
+
+
+def test_a_modules_handle_that_cannot_be_sent_is_each_trials_own():
+    write("native.py", "import ctypes\nlibc = ctypes.CDLL(None)")
+    best, said = result("import native\ndef train(x): return native.libc.abs(-7)")
+    assert best.metrics == {"value": 7} and "native.libc cannot be sent to a trial" in said

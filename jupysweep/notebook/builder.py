@@ -1,6 +1,7 @@
 """The builder: a form that makes a sweep of a function, and starts it."""
 
 import contextlib
+import functools
 import inspect
 import json
 import keyword
@@ -62,7 +63,9 @@ class Builder:
         self._snapshot: Any = None
         self._panels: list[Panel] = []
         self._described: Objective | None = None  # The function as the last cell has left it.
-        self._asked: tuple[Json, Objective, str | None] | None = None  # What the plan was made from.
+        self._asked: tuple[Json, Callable[[], Objective], str | None] | None = (
+            None  # What the plan was made from.
+        )
         self._plan, self._about_space = Plan(""), ""
         self.code = ""
         self.sweep: Sweep | None = None
@@ -190,9 +193,11 @@ class Builder:
             if space is not None:
                 given = self._check(space, arguments)
                 found = space, arguments, place
-                with warnings.catch_warnings(action="ignore"):
-                    self._described = self._described or read_objective(self._objective, space)[0]
-                asked = given, self._described, arguments.get("name")
+                asked = (
+                    given,
+                    functools.cache(functools.partial(self._describe, space)),
+                    arguments.get("name"),
+                )
         size = found[0].size if found and found[0].params else None
         self._asked, self._about_space = asked, f" The space has {plural(size, 'point')}." if size else ""
         self._show_plan(plan(*asked) if asked else Plan(""))
@@ -204,6 +209,11 @@ class Builder:
         self._code.value = shown if found else markup.faint("Mend what is marked in red to see the code.")
         self._start.disabled = found is None
         return found
+
+    def _describe(self, space: Space) -> Objective:
+        with warnings.catch_warnings(action="ignore"):
+            self._described = self._described or read_objective(self._objective, space)[0]
+        return self._described
 
     def _show_plan(self, found: Plan) -> None:
         self._plan, self._size.value = found, markup.faint(found.words + self._about_space)

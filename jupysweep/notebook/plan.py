@@ -2,6 +2,8 @@
 
 import contextlib
 import dataclasses
+import functools
+from collections.abc import Callable
 from typing import NamedTuple
 
 from jupysweep.errors import SweepError
@@ -21,16 +23,20 @@ class Plan(NamedTuple):
     pays_again: bool = False
 
 
-def plan(given: Json, objective: Objective, name: str | None) -> Plan:
-    """`objective` is as it was last read. The project's files are read now."""
+def plan(given: Json, objective: Callable[[], Objective], name: str | None) -> Plan:
+    """The function and the project's files are read only if there is a sweep to compare them with."""
+
+    @functools.cache
+    def snapshot() -> Snapshot:
+        return Snapshot(dataclasses.replace(objective(), live=given["objective"]["live"]))
+
     with contextlib.suppress(SweepError):
-        snapshot = Snapshot(dataclasses.replace(objective, live=given["objective"]["live"]))
         if name is None:
             store = sweep_to_edit(default_root(), given, snapshot)
         else:
             store = Store(Folder(default_root() / name)) if is_sweep(default_root() / name) else None
         if store and store.state.given:
-            return _for_sweep(store, given, snapshot)
+            return _for_sweep(store, given, snapshot())
     return Plan("This makes a new sweep.")
 
 

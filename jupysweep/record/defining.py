@@ -6,7 +6,7 @@ import itertools
 import math
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -204,17 +204,17 @@ def _same_searches(root: Path, given: Json, may_grow: bool) -> Iterator[Store]:
                 yield store
 
 
-def sweep_to_edit(root: Path, given: Json, snapshot: Snapshot) -> Store | None:
+def sweep_to_edit(root: Path, given: Json, snapshot: Callable[[], Snapshot]) -> Store | None:
     """The sweep that a magic or the builder goes on with: one that has run this code, or else the latest."""
     stores = list(itertools.islice(_same_searches(root, given, may_grow=True), MAX_SAME))
     for store in stores:
-        if present_of(store, given, snapshot).version() in store.state.family:
+        if present_of(store, given, snapshot()).version() in store.state.family:
             return store
     return stores[0] if stores else None
 
 
 def _unnamed(root: Path, given: Json, snapshot: Snapshot, is_edit: bool) -> Path:
-    if is_edit and (found := sweep_to_edit(root, given, snapshot)):
+    if is_edit and (found := sweep_to_edit(root, given, lambda: snapshot)):
         return found.folder.path
     stores = [] if is_edit else list(itertools.islice(_same_searches(root, given, may_grow=False), MAX_SAME))
     for store in stores:

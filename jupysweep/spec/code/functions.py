@@ -15,7 +15,7 @@ from jupysweep.errors import BadInput, warn
 from jupysweep.spec.code import settings, statements, variables
 from jupysweep.spec.code.fingerprint import Fingerprint
 from jupysweep.spec.code.meaning import DOCSTRINGS
-from jupysweep.spec.code.pickles import pickled
+from jupysweep.spec.code.pickles import pickled, pickled_setting
 from jupysweep.spec.code.project import KINDS, own_import_path
 from jupysweep.spec.space import Space
 from jupysweep.spec.values import Json, pickle_name
@@ -43,9 +43,9 @@ def packed(function: Callable[..., Any], name: str, space: Space) -> tuple[Json,
 
     for place, value in settings.of_own_modules(is_used).items():
         own = Fingerprint(value, label := ".".join(place))
-        try:
-            changed[place] = pickled(value, label, own)
-        except BadInput:
+        if data := pickled_setting(value, label, own):
+            changed[place] = data
+        else:
             warn(f"{label} cannot be sent to a trial, so each trial has the one that its own import makes.")
             continue
         parts, values, fields = parts | own.parts, values | own.values, fields | own.fields()

@@ -135,6 +135,16 @@ def pickled(thing: Any, what: str, fingerprint: Fingerprint | None = None) -> by
     return data
 
 
+def pickled_setting(value: Any, what: str, fingerprint: Fingerprint) -> bytes | None:
+    """None if it has no pickle that can be loaded, as a handle on a file or on a C library has not."""
+    try:
+        data = pickled(value, what, fingerprint)
+        Unpickler(io.BytesIO(data)).load()
+    except Exception:
+        return None
+    return data
+
+
 class _PolicyPickler(Pickler):
     def reducer_override(self, thing: Any) -> Any:
         is_lock = isinstance(thing, type(threading.Lock()))
