@@ -346,3 +346,11 @@ def test_a_database_that_trials_only_read_is_data():
     assert len(sweep.run().run().trials) == 2
     execute("update t set n = 2")
     assert "d.db" in question(sweep)
+
+
+def test_files_that_trials_made_while_others_listed_their_folder_are_no_edit():
+    write("data/a", "1")
+    body = "open(f'data/{x}', 'w').write('1')\nwhile len(os.listdir('data')) < 3: pass\nprint('value:', x)"
+    assert len(script(body).run(js.Local(2)).run().trials) == 2
+    write("data/b", "1"), write("data/c", "1"), write("data/d", "1")
+    assert "data/*" in question(script(body))

@@ -23,7 +23,7 @@ from jupysweep.notebook.panel import Panel, panel_of
 from jupysweep.notebook.plan import Plan, plan
 from jupysweep.notebook.settings_form import SettingsForm
 from jupysweep.notebook.space_editor import SpaceEditor, fields_of
-from jupysweep.record.defining import ANY_EQUAL
+from jupysweep.record.defining import SameSearch
 from jupysweep.record.folder import check_name, default_root, hide_from_git
 from jupysweep.spec.code.inspection import as_it_is_now
 from jupysweep.spec.definition import read_definition
@@ -258,13 +258,14 @@ class Builder:
         try:
             check_place(read_place(place), arguments.get("resources"), self._detach)
             with warnings.catch_warnings(record=True, action="always") as caught:
-                sweep = Sweep(self._objective, space, **{"name": ANY_EQUAL} | arguments)
+                sweep = Sweep(self._objective, space, **Json(name=SameSearch()) | arguments)
                 with contextlib.suppress(OpenQuestion):  # The panel asks.
                     sweep.launch_or_vanish(read_place(place), self._detach)
         except Exception as error:
             widgets.say(self._notice, markup.problem(widgets.in_the_forms_words(explain(error))))
             return
         self._remember()
+        self._read()  # The code now names the sweep.
         self.sweep, panel = sweep, panel_of(sweep)
         if shell:
             shell.user_ns[self._variable] = sweep
@@ -276,7 +277,6 @@ class Builder:
         )
         self._panels = [panel, *still_going]
         self.widget.children = [self._card, *(each.widget for each in self._panels)]
-        self._read()  # The code now names the sweep.
         self._fold(True)
         panel.poke()
 

@@ -79,7 +79,7 @@ def _as_usage_error() -> Iterator[None]:
 def _run(shell: Any, line: str, cell: str | None) -> None:
     from jupysweep.cli.showing import print_list
     from jupysweep.clusters.registry import check_place
-    from jupysweep.record.defining import ANY_EQUAL
+    from jupysweep.record.defining import SameSearch
     from jupysweep.sweep import Sweep, in_notebook
 
     values = _PARSER.make_context("%sweep", options.words(line)).params
@@ -122,7 +122,10 @@ def _run(shell: Any, line: str, cell: str | None) -> None:
     else:
         arguments = sources.sweep_arguments(words[0], words[1:], values)
     check_place(read_place(place), arguments.get("resources"), values["detach"])
-    sweep = Sweep(**{"name": ANY_EQUAL} | arguments)
+    cell_id = (
+        shell.get_parent().get("metadata", {}).get("cellId") if cell is not None and in_notebook() else None
+    )
+    sweep = Sweep(**Json(name=SameSearch(cell_id)) | arguments)
     try:
         sweep.launch_or_vanish(place, values["detach"])
     except OpenQuestion:

@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import itertools
 import json
 import os
 from collections.abc import Collection
@@ -11,7 +12,7 @@ from jupysweep.record.entries import Edit
 from jupysweep.record.store import Store
 from jupysweep.record.versions import Version, version_name
 from jupysweep.spec.code import libraries, variables
-from jupysweep.spec.code.digests import differ, is_digest, of_key, of_rewritten
+from jupysweep.spec.code.digests import count_of, differ, is_digest, is_pattern, of_key, of_rewritten
 from jupysweep.spec.code.meaning import DOCSTRINGS
 from jupysweep.spec.code.paths import is_among
 from jupysweep.spec.code.snapshot import Snapshot
@@ -79,11 +80,7 @@ class Present:
 
     def data(self, version: Version) -> list[str]:
         files = self._store.state.inputs(version.files)
-        found = [
-            k
-            for k, v in files.items()
-            if is_digest(v) and self._counts(k) and differ(self._data_now(k, v), v)
-        ]
+        found = [k for k, v in files.items() if is_digest(v) and self._counts(k) and self._has_changed(k, v)]
         for key, file in version.rewritten.items():
             counts = (
                 self._counts(key) and self._store.state.files.is_made(key) and not self._stays_frozen(key)
@@ -91,6 +88,13 @@ class Present:
             if counts and file.is_edited(self._rewritten_now(key)):
                 found.append(key)
         return found
+
+    def _has_changed(self, key: str, before: str) -> bool:
+        now = self._data_now(key, before)
+        if is_pattern(before) and (extra := count_of(before) - count_of(now)) > 0:
+            # The listing may have had files that other trials had just made, before that was on record.
+            return extra > len(list(itertools.islice(self._store.state.files.made_matches(key), extra)))
+        return differ(now, before)
 
     def _counts(self, key: str) -> bool:
         return not is_among(key, self._definition.ignored_keys)

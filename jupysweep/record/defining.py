@@ -26,8 +26,18 @@ from jupysweep.spec.objective import Objective
 from jupysweep.spec.space import Space
 from jupysweep.spec.values import Json, canonical, duration_text, path_text, plural
 
-# As a name: reopen a sweep of the same search, even if it is finished or its code is edited.
-ANY_EQUAL: Any = object()
+
+@dataclasses.dataclass(frozen=True)
+class SameSearch:
+    """As a name: reopen a sweep of the same search, even if it is finished or its code is edited.
+
+    Attributes:
+        cell: The id of the notebook cell that is the objective. Another cell's code is no edit of this one's.
+    """
+
+    cell: str | None = None
+
+
 MAX_COMPARED, MAX_SAME = 100, 10
 _BUDGETS = ("trials", "gpu_hours", "cpu_hours")
 
@@ -46,13 +56,16 @@ def open_store(name_or_path: str | os.PathLike[str]) -> Store:
     raise BadInput(f"there is no sweep {given!r} in {root}.{hint or ' Give the path of its folder.'}")
 
 
-def define(root: Path, name: str | None, given: Json, pickles: dict[str, bytes]) -> Store:
+def define(root: Path, name: str | SameSearch | None, given: Json, pickles: dict[str, bytes]) -> Store:
+    if isinstance(name, SameSearch):
+        given = given | {"objective": given["objective"] | {"cell": name.cell}}
     snapshot = Snapshot(Objective(**given["objective"]))
     if isinstance(name, Label):
         path = _labelled(root, check_name(name), given)
+    elif name is None or isinstance(name, SameSearch):
+        path = _unnamed(root, given, snapshot, is_edit=name is not None)
     else:
-        is_unnamed = name is None or name is ANY_EQUAL
-        path = _unnamed(root, given, snapshot, name is ANY_EQUAL) if is_unnamed else root / check_name(name)
+        path = root / check_name(name)
     store = Store(Folder.create(path))
     before = store.state.given
     old = store.state.definition.objective if before else None
@@ -210,7 +223,9 @@ def sweep_to_edit(root: Path, given: Json, snapshot: Callable[[], Snapshot]) -> 
     for store in stores:
         if present_of(store, given, snapshot()).version() in store.state.family:
             return store
-    return stores[0] if stores else None
+    return next(
+        (each for each in stores if each.state.definition.objective.cell == given["objective"]["cell"]), None
+    )
 
 
 def _unnamed(root: Path, given: Json, snapshot: Snapshot, is_edit: bool) -> Path:

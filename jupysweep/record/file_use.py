@@ -165,7 +165,10 @@ class SharedFiles(dict[str, SharedFile]):
     def made(self) -> Iterator[str]:
         return (path for path, file in self.items() if file.is_made)
 
-    def has_made_match(self, key: str) -> bool:
-        """Whether trials make a file that this pattern matches."""
+    def made_matches(self, key: str) -> Iterator[str]:
+        """The files that trials make, and that this pattern matches."""
         pattern = key.removesuffix(CONTENTS).replace("**/", "*")
-        return any(fnmatch.fnmatch(path, pattern) for path in itertools.chain(self.outputs, self.made()))
+        return (path for path in itertools.chain(self.outputs, self.made()) if fnmatch.fnmatch(path, pattern))
+
+    def has_made_match(self, key: str) -> bool:
+        return any(self.made_matches(key))

@@ -42,6 +42,7 @@ class Objective:
     git: Json | None = None
     parts: dict[str, str] | None = None  # Its code and data by name, hashed. None in format 1.
     hashing: int = 1
+    cell: str | None = None  # The notebook's id of the `%%sweep` cell that it is.
     values: list[str] = field(default_factory=list)  # Those of its parts that are variables, and not code.
     fields: dict[str, str] = field(default_factory=dict)  # The hashes of the fields of configs among those.
     source: str | None = None  # The file with the text of the functions that its pickle holds.

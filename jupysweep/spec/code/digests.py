@@ -29,6 +29,11 @@ def is_pattern(digest: str) -> bool:
     return digest.startswith((NAMES, FILES))
 
 
+def count_of(digest: str) -> int:
+    """How many names a pattern had."""
+    return int(digest.partition(":")[0].rpartition("-")[2])
+
+
 def differ(one: str, other: str) -> bool:
     """Whether two hashes show a change. A time counts only against an earlier time of the same place."""
     if one and other and (is_digest(one), is_pattern(one)) != (is_digest(other), is_pattern(other)):

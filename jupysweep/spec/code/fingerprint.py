@@ -250,8 +250,9 @@ def _data(item: Any) -> list[Any]:
         kinds = [*(item.dtypes if item.ndim == 2 else [item.dtype]), *(axis.dtype for axis in item.axes)]
         orders = [(each.categories.to_numpy(), each.ordered) for each in kinds if each.name == "category"]
         return [[axis.to_numpy() for axis in item.axes], str(item.dtypes), columns, *orders]
-    if (masked := sys.modules.get("numpy.ma")) and isinstance(item, masked.MaskedArray):
-        return [item.data, masked.getmaskarray(item)]
+    masked: Any = getattr(sys.modules.get("numpy.ma"), "MaskedArray", ())
+    if isinstance(item, masked):
+        return [item.data, sys.modules["numpy.ma"].getmaskarray(item)]
     if library in ("numpy", "torch") and hasattr(kind, "__array__"):
         with contextlib.suppress(TypeError, RuntimeError):  # A tensor that NumPy has no form for.
             array = (item.detach().cpu() if library == "torch" else item).__array__()

@@ -3,6 +3,7 @@
 import ast
 import functools
 import hashlib
+import importlib
 import logging
 import os
 import random
@@ -74,16 +75,21 @@ def _of_torch(torch: Any) -> Json:
     return found
 
 
+def _loaded(name: str) -> Any:
+    """A module that is imported already, or None. It waits if another thread, such as a panel's, is importing it."""
+    return importlib.import_module(name) if sys.modules.get(name) else None
+
+
 def of_libraries() -> dict[str, Json]:
     """Those that are not the defaults."""
     found: dict[str, Json] = {}
-    if torch := sys.modules.get("torch"):
+    if torch := _loaded("torch"):
         found["torch"] = _of_torch(torch)
-    if (numpy := sys.modules.get("numpy")) and numpy.geterr() != _NUMPY:
+    if (numpy := _loaded("numpy")) and numpy.geterr() != _NUMPY:
         found["numpy"] = numpy.geterr()
-    if config := sys.modules.get("sklearn._config"):
+    if config := _loaded("sklearn._config"):
         found["sklearn"] = {k: v for k, v in config.get_config().items() if v != config._global_config[k]}
-    if (jax := sys.modules.get("jax")) and jax.config.jax_enable_x64:
+    if (jax := _loaded("jax")) and jax.config.jax_enable_x64:
         found["jax"] = {"jax_enable_x64": True}
     return {name: settings for name, settings in found.items() if settings}
 
@@ -126,7 +132,7 @@ def _is_command_line() -> bool:
 def entropy() -> int | None:
     """A number from the caller's own random generators, if it has seeded any. They are left as they are."""
     states: list[Any] = []
-    numpy_random, torch = sys.modules.get("numpy.random"), sys.modules.get("torch")
+    numpy_random, torch = _loaded("numpy.random"), _loaded("torch")
     if numpy_random and numpy_random.get_bit_generator().seed_seq is None:  # seed() clears it.
         states.append([*map(repr, numpy_random.get_state()[2:]), numpy_random.get_state()[1].tobytes()])
     if torch and torch.initial_seed() < 2**32:  # Torch seeds itself with 64 bits; people use fewer.
