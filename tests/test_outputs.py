@@ -325,3 +325,11 @@ def test_a_shared_file_in_an_output_folder_that_the_project_lacks():
 def test_the_user_is_told_of_a_log_that_trials_append_to_and_read():
     sweep = both("open('log', 'a').write(x); print('value:', min(open('log').read()))", slots=1)
     assert "append to log and read it" in sweep.problems[0]
+
+
+@pytest.mark.parametrize("name", ["count.json", "count.bin"])
+def test_a_trial_that_shows_a_file_to_be_an_output_does_not_keep_what_it_read_there(name):
+    write("count.json", "0")
+    body = f"n = int(open('{name}').read()) if os.path.exists('{name}') else 0\n"
+    body += f"os.system(f'echo {{n + int(x)}} > {name}'); print('value:', n + int(x))"
+    assert by_x(both(body, {"x": [1, 2, 3]}, slots=1)) == [1, 2, 3]

@@ -142,7 +142,12 @@ class OwnFolder:
         plan |= dict(self._originals(manifest, rules))
         for key in rules["copied"]:
             path = manifest.path(key)
-            plan[key] = Item("symlink", os.readlink(path)) if _is_folder_link(path) else Item("copy", path)
+            if key in rules["suspects"] and manifest.is_frozen(path):
+                plan[key] = Item("frozen", path)
+            else:
+                plan[key] = (
+                    Item("symlink", os.readlink(path)) if _is_folder_link(path) else Item("copy", path)
+                )
         for key in rules["made"]:  # A folder that trials made is there only for what it holds.
             if plan.get(key) == Item("folder") and not _holds_a_file(plan, key):
                 plan = {k: v for k, v in plan.items() if not is_among(k, [key])}

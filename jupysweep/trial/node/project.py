@@ -272,7 +272,10 @@ class AttemptProject:
         wrote = FileUse(wrote=1, own=True)
         for key in rules["suspects"]:
             if own.is_changed(key):
-                self._extra[key] = wrote
+                # Unless it is frozen, the copy that the trial started with may be another trial's.
+                was_read = own.was_as_placed(key, self._notes.own_reads.get(key))
+                is_doubtful = was_read and not self._manifest.is_frozen(self._manifest.path(key))
+                self._extra[key] = wrote | FileUse(read="first") if is_doubtful else wrote
         if outcome is None:
             return
         made = [key for key in own.made() if not is_hidden(key) and not is_among(key, self._code["shared"])]
@@ -280,7 +283,9 @@ class AttemptProject:
         clashing = [key for key in clashing if not is_among(key, rules["outputs"]) and _size(own.path(key))]
         for key in clashing[:50]:
             was_read = own.was_as_placed(key, self._notes.own_reads.get(key))
-            self._extra[key] = wrote | self._digests_of_rewritten(key) if was_read else wrote
+            self._extra[key] = self._extra.get(key, {}) | wrote
+            if was_read:
+                self._extra[key] |= self._digests_of_rewritten(key)
         if rules["folder"] == "probe" and outcome["state"] == "complete" and not (clashing or self._extra):
             for key in own.give_to_project(
                 [each for each in made if not os.path.lexists(self._manifest.path(each))]
