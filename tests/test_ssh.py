@@ -248,3 +248,15 @@ def test_a_password_is_never_shown():
 def test_check_tries_every_host(hosts):
     done = cli("check", "--ssh", "h1,127.0.0.1:1,h2", status=1)
     assert done.stdout.count("OK: a trial ran") == 2 and "127.0.0.1:1" in done.stderr
+
+
+@pytest.mark.ssh
+def test_a_trial_ends_although_its_second_host_is_slower_than_its_first(hosts):
+    def train():
+        import time
+
+        time.sleep(4 * js.current().rank)
+        return 1
+
+    sweep = js.Sweep(train, trials=1, resources=js.Resources(nodes=2)).run(js.SSH("h1,h2", slots=1))
+    assert (sweep.best.metrics, sweep.best.attempts) == ({"value": 1}, 1)

@@ -105,7 +105,7 @@ class _Runner:
         self._asking: dict[int, TrialWire] = {}
         self._ids = itertools.count()
         self._failures: list[Outcome] = []
-        self._ending = self._evicted = False
+        self._ending = self._evicted = self._is_dismissed = False
         self._is_heard = order["attempt"] > 0
         self._command: Command | None = None
         self._code = files.code()
@@ -176,7 +176,7 @@ class _Runner:
         while (
             not files.shared
             and self._gang["node"]
-            and not self._ending
+            and not (self._ending or self._is_dismissed)
             and self._outcome()["state"] == "complete"
         ):
             if (message := self._mailbox.wait_for("gather", "dismiss", "terminate"))["op"] != "gather":
@@ -482,6 +482,8 @@ class _Runner:
                     self._terminate(UNWIND_GRACE_S if warned else 0)
                 case "gather":
                     self._gather(message)
+                case "dismiss":  # The first node has ended before this one.
+                    self._is_dismissed = True
                 case "ask_stack":
                     self._signal(STACK_SIGNAL)
                     self._loop.after("stack", 0.3, self._send_stacks)
