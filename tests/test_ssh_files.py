@@ -138,7 +138,7 @@ def test_a_real_project_gives_the_same_metrics_and_files_through_a_stop_and_a_cu
         ]
         assert names[0] == names[1] and "outputs/fig.png" in names[0]
         assert (theirs.dir / "outputs/fig.png").read_bytes() == (ours.dir / "outputs/fig.png").read_bytes()
-    assert not [path for name in NAMES for path in hosts.folder(name).rglob(".env")]
+    assert not [path for name in NAMES for path in hosts.files(name) if path.name == ".env"]
 
 
 def test_files_come_home_while_a_trial_runs_and_follow_it_to_another_host(hosts):
@@ -372,9 +372,10 @@ def test_an_ignored_file_or_a_variable_goes_only_if_the_objectives_own_code_uses
         env=os.environ | {"PROD_DB_PASSWORD": "hunter3"},
     )
     sweep = js.open("s")
+    until(hosts.are_clean)
     sent = [
         each.read_bytes()
-        for each in (*hosts.folder("h1").rglob("*"), *sweep.path.rglob("*"))
+        for each in (*hosts.files("h1"), *sweep.path.rglob("*"))
         if each.is_file()
     ]
     assert values(sweep) == [2] and not any(b"hunter" in each for each in sent)

@@ -13,6 +13,7 @@ from jupysweep.record.state import State
 from jupysweep.record.trials import TrialRecord
 from jupysweep.spec.values import is_number
 from jupysweep.trial.node.deaths import MORE_MEMORY, first_cause, with_advice
+from jupysweep.trial.node.usage import noted, of_nodes
 from jupysweep.trial.protocol import Outcome
 
 MAX_LOSSES = 3
@@ -169,7 +170,11 @@ def death_entries(state: State, name: str, departure: Departure | None = None) -
     cause = "driver" if join["kind"] == "dask" or departure else "lost"
     outcome = Outcome(state="lost", cause=cause, words=f"its {join['kind']} driver on {join['host']} died")
     running = (state.trials[number] for number in sorted(state.running))
-    ends = [ending(state, trial, None, outcome) for trial in running if trial.owner == name]
+    ends = []
+    for trial in (each for each in running if each.owner == name):
+        # The driver may only be frozen. What it notes after it wakes must not change the attempt's usage.
+        usage = of_nodes(noted(trial.attempts[-1].notes.get("run", {})))
+        ends.append(ending(state, trial, None, outcome) | {"usage": usage})
     return [*ends, leave(name, departure or {"died": True})]
 
 

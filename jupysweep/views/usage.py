@@ -85,8 +85,9 @@ class TrialUsage(_Figures):
 
 def measured(attempt: Attempt) -> Json:
     """What its end says; or, until then, the last that it has said."""
-    own = attempt.end.get("usage") if attempt.end else None
-    return own or of_nodes(noted(attempt.notes.get("run", {})))
+    if attempt.end and "usage" in attempt.end:
+        return attempt.end["usage"]
+    return of_nodes(noted(attempt.notes.get("run", {})))
 
 
 def trial_usage(trial: TrialRecord) -> TrialUsage:

@@ -85,6 +85,10 @@ class Hosts:
         """Holds the host's `home` and its `tmp`."""
         return self._dir / name
 
+    def files(self, name):
+        """Every file of the host. A worker that is leaving may remove folders during the walk."""
+        return [Path(folder, each) for folder, _, names in os.walk(self.folder(name)) for each in names]
+
     def processes(self, name):
         """Every process in the network that was made for this host."""
         found, network = [], os.readlink(f"/proc/{self._daemons[name].pid}/ns/net")

@@ -28,12 +28,11 @@ from jupysweep.clusters.pool import Pool
 from jupysweep.clusters.versions import versions
 from jupysweep.driver.events import Heard, Post, Slot, SlotLost, SlotOffered, SlotWaiting, SlotWithdrawn
 from jupysweep.driver.executors.base import failure
+from jupysweep.driver.executors.silence import PING_S, Silence
 from jupysweep.errors import SweepError
-from jupysweep.record.presence import LAPSE_S
 from jupysweep.spec.values import Json
 from jupysweep.trial.protocol import ToDriver, ToRunner
 
-PING_S = 2.0
 BATCH = 16
 
 
@@ -292,7 +291,7 @@ class DaskExecutor:
 
     async def _watch_workers(self, pipe: Pipe) -> None:
         pinged_at = checked_at = time.monotonic()
-        was_alone = False
+        silence = Silence(self._pool.silence_s)
         while True:
             await asyncio.sleep(0.1)
             now = time.monotonic()
@@ -302,19 +301,13 @@ class DaskExecutor:
             ]:
                 await self._drop_unstarted(name)
             if now > pinged_at + PING_S:
-                # If none is heard, it may be this machine that is cut off, and they wait for it.
-                is_alone = all(pinged_at - each.heard_at > 2 * PING_S for each in self._workers.values())
-                limit_s = max(self._pool.silence_s, LAPSE_S * is_alone)
+                cutoff = silence.cutoff(pinged_at, [each.heard_at for each in self._workers.values()])
                 for worker in self._workers.values():
-                    if was_alone and not is_alone:
-                        # The others need time to get through too: as long again, since TCP doubles its pauses.
-                        worker.heard_at = max(worker.heard_at, 2 * pinged_at - worker.heard_at)
                     if pinged_at - worker.heard_at > 2 * PING_S and self._pool.is_suspended(worker.hello):
                         worker.heard_at = pinged_at
-                    # Measured to the last ping, a silence cannot be this process's own.
-                    silent = self._pool.owned and pinged_at - worker.heard_at > limit_s
-                    pipe.send({"op": "cut" if silent else "ping", "link": worker.number})
-                pinged_at, was_alone = now, is_alone
+                    is_lost = self._pool.owned and worker.heard_at < cutoff
+                    pipe.send({"op": "cut" if is_lost else "ping", "link": worker.number})
+                pinged_at = now
             if not self._pool.owned and now > checked_at + 2:
                 checked_at = now
                 await self._check_workers()
