@@ -13,7 +13,7 @@ ABOUT = {"driver": "d", "time": 0}
 
 
 class Replay:
-    """Takes `Sweep`'s settings. Its objective restores, and saves at each report."""
+    """Takes `Sweep`'s settings."""
 
     def __init__(self, space, defaults=None, earlier=None, **settings):
         settings["warm"] = earlier and (lambda _, files: warm.stored(earlier, files))
@@ -34,7 +34,7 @@ class Replay:
 
     def begin(self, params):
         number = len(self.state.trials)
-        self._claim(number, 0, self._start | {"params": params})
+        self._claim(number, self._start | {"params": params})
         self.policy.settle(number, True)
         return self.state.trials[number]
 
@@ -48,11 +48,10 @@ class Replay:
     def _about(self, trial):
         return {"trial": trial.number, "attempt": len(trial.attempts) - 1}
 
-    def _claim(self, number, attempt, start):
+    def _claim(self, number, start):
         code = self.state.definition.objective.version
-        claim = {"op": "claim", "trial": number, "attempt": attempt, "code": code, "epoch": self.state.epoch}
+        claim = {"op": "claim", "trial": number, "attempt": 0, "code": code, "epoch": self.state.epoch}
         self.state.apply(claim | {"hosts": ["h"], "devices": [[]], "gpus": 0, "cpus": 1, **ABOUT, **start})
-        self._log(self.state.trials[number], op="note", kind="run", key="restores", value=True)
 
     def _log(self, trial, **fact):
         self.state.apply_fact("d", self._about(trial) | fact)
@@ -60,11 +59,6 @@ class Replay:
     # The simulator's side
 
     def next(self):
-        if trial := self.policy.promoted():
-            kept, checkpoint = trial.restart
-            start = {"kept": kept, "checkpoint": checkpoint, "notes": {"system": trial.notes("system")}}
-            self._claim(trial.number, len(trial.attempts), start)
-            return trial.number
         return numpy.array(list(self.propose().values()))
 
     def started(self, number, place):
@@ -72,7 +66,7 @@ class Replay:
 
     def report(self, number, step, value, done, spent):
         trial, row = self.state.trials[number], {"step": step, "value": value}
-        self._log(trial, op="report", row=row, checkpoint="c")
+        self._log(trial, op="report", row=row)
         is_pruned = self.policy.judges and self.policy.should_prune(trial) and not done
         for fact in self.policy.facts():
             self.state.apply_fact("d", fact)

@@ -256,7 +256,7 @@ class Control:
         """Bring home the checkpoints, files and logs of the best candidates' trials, if they are on a cluster."""
         trials = [trial for each in self.view.candidates(whole(top, "top", 1)) for trial in each.trials]
         for trial in trials if self._store.folder.mirror else ():
-            _ = trial.checkpoint, trial.dir, trial.log_files
+            trial.fetch()
 
     def stack(self, number: int) -> str:
         """Where a running trial's Python threads are now."""
@@ -320,7 +320,7 @@ class Control:
         """See `Trial.rerun`."""
         with self.view.reading() as state:
             trial = steering.find_trial(state, number)
-            seed = seed_of(state.definition, self.view.folder.id, trial, ran=True)
+            seed = seed_of(state, self.view.folder.id, trial)
             return self._of(
                 deriving.rerun(self._store, trial.number, params, flag(resume, "resume"), seed, name)
             )

@@ -106,7 +106,9 @@ def debug(folder: Folder, state: State, trial: TrialRecord) -> Any:
         )
         stack.enter_context(mock.patch.object(channel, "_channel", line))
         loaded = objective.file and call.loaded(call.unpickled(str(folder.code / objective.file)))
-        stack.enter_context(_seeded(seed_of(definition, folder.id, trial, ran=True)))
+        stack.enter_context(_seeded(seed_of(state, folder.id, trial)))
+        if inherited:  # See `generators.Continuation`.
+            stack.callback(sys.settrace, sys.gettrace())
         if loaded:
             return call.invoke(*loaded, line)
         assert objective.command is not None

@@ -63,7 +63,7 @@ def check(store: Store, version: str, handle_of: Callable[[Store], Control], pla
             raise SweepError(
                 "no earlier trial is complete, so there is none to check. Keep or discard the results."
             )
-        seeds = [seed_of(state.definition, store.folder.id, trial, ran=True) for trial in trials]
+        seeds = [seed_of(state, store.folder.id, trial) for trial in trials]
         sweeps = [handle_of(deriving.check(store, *each)) for each in zip(trials, seeds, strict=True)]
     try:
         for trial, sweep in zip(trials, sweeps, strict=True):

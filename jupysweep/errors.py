@@ -4,6 +4,7 @@ import contextlib
 import difflib
 import errno
 import os
+import re
 import reprlib
 import sys
 import warnings
@@ -87,6 +88,26 @@ def explain(error: Exception) -> str:
     return str(error) if isinstance(error, SweepError) else "".join(traceback.format_exception(error))
 
 
+RANK_PREFIX = re.compile(r"^\[rank\d+\]: ?")
+
+
+def exception_in(output: str) -> int | None:
+    """The number of the line that names the exception of the last traceback, even if the traceback's start is cut off.
+
+    torchrun ends with a traceback of its own that only says that a rank failed. The rank's comes first.
+    """
+    found, in_frames = None, False
+    for number, line in enumerate(output.splitlines()):
+        line = RANK_PREFIX.sub("", line)
+        if line.startswith(('  File "', "Traceback (most")):
+            in_frames = True
+        elif in_frames and line[:1].strip():
+            in_frames = False
+            if found is None or "ChildFailedError" not in line:
+                found = number
+    return found
+
+
 def tail(path: str | os.PathLike[str], lines: int = 20) -> str:
     """The last lines of a log, to quote in an error; nothing if there is none."""
     try:
@@ -106,3 +127,13 @@ def importing(module: str, package: str) -> Iterator[None]:
         if (error.name or "").partition(".")[0].removeprefix("pytorch_") != module.rpartition(".")[2]:
             raise
         raise ImportError(f"{module} needs {package}: pip install {package}") from None
+
+
+def require_version(module: str, version: str, oldest: str) -> None:
+    """Refuse a library that is older than the oldest which the module of ours with its name is tested on."""
+    library = module.rpartition(".")[2]
+    has, needs = ([int(number) for number in re.findall(r"\d+", each)[:2]] for each in (version, oldest))
+    if has < needs:
+        raise ImportError(
+            f"{module} needs {library} {oldest} or later, not {version}: pip install -U {library}"
+        )

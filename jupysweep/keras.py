@@ -5,17 +5,17 @@ import sys
 import weakref
 from typing import Any
 
-from jupysweep.errors import importing
+from jupysweep.errors import importing, require_version
 from jupysweep.spec.values import Json
-from jupysweep.trial.process.fits import Fit, Reporting, random_states, set_random_states
+from jupysweep.trial.process.fits import Fit, Reporting
+from jupysweep.trial.process.generators import random_states, set_random_states
 from jupysweep.trial.site.logged import scalars
 from jupysweep.trial.site.patching import after
 
 with importing(__name__, "keras"):
     import keras
 
-if int(keras.__version__.partition(".")[0]) < 3:
-    raise ImportError(f"jupysweep.keras needs Keras 3, not {keras.__version__}: pip install -U keras")
+require_version(__name__, keras.__version__, "3.0")
 
 _WEIGHTS, _STATE = "model.weights.h5", "state.pickle"
 # What History, EarlyStopping, ReduceLROnPlateau and ModelCheckpoint remember.

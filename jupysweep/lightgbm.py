@@ -8,13 +8,15 @@ from __future__ import annotations
 import sys
 from typing import Any
 
-from jupysweep.errors import importing
+from jupysweep.errors import importing, require_version
 from jupysweep.trial.process.boosting import Rounds
 from jupysweep.trial.process.fits import Reporting
 from jupysweep.trial.site.patching import after, around
 
 with importing(__name__, "lightgbm"):
     import lightgbm
+
+require_version(__name__, lightgbm.__version__, "4.0")
 
 _FRACTIONS = (
     "bagging_fraction",

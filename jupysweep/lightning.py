@@ -7,10 +7,11 @@ import sys
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
-from jupysweep.errors import importing
+from jupysweep.errors import importing, require_version
 from jupysweep.spec.values import Json, whole
 from jupysweep.trial.process import fits
 from jupysweep.trial.process.checkpoints import PICKLED
+from jupysweep.trial.process.generators import random_states, set_random_states
 
 # Lightning goes by two names, and a Trainer takes only the callbacks of its own.
 with importing(__name__, "lightning"):
@@ -22,11 +23,7 @@ with importing(__name__, "lightning"):
         from lightning.pytorch.callbacks import Callback, Checkpoint
     import torch
 
-_VERSION = sys.modules[Callback.__module__.partition(".")[0]].__version__
-if tuple(map(int, _VERSION.split(".")[:2])) < (2, 6):
-    raise ImportError(
-        f"jupysweep.lightning needs Lightning 2.6 or later, not {_VERSION}: pip install -U lightning"
-    )
+require_version(__name__, sys.modules[Callback.__module__.partition(".")[0]].__version__, "2.6")
 
 
 class Report(fits.Reporting, Callback):
@@ -104,13 +101,13 @@ class _Reporter(Checkpoint):
         """Left alone, a resumed epoch is shuffled anew, and starts again from its first batch."""
         restored, self._restored = self._restored, {}
         if len(restored.get("random", ())) != trainer.world_size:
-            self._epoch_random = fits.random_states()
+            self._epoch_random = random_states()
             start(fetcher)
             return
         at_start, now = restored["random"][trainer.global_rank]
         count = trainer.fit_loop.epoch_loop.batch_progress.current.ready
         self._epoch_random = at_start if count else now
-        fits.set_random_states(self._epoch_random)
+        set_random_states(self._epoch_random)
         if not (restored["ended"] and count) and not fetcher.combined_loader._state_dicts():
             if trainer.current_epoch:  # The first epoch's is made before any restoring.
                 iter(fetcher)
@@ -118,7 +115,7 @@ class _Reporter(Checkpoint):
                 next(fetcher)
             fetcher.fetched -= count
         if count:
-            fits.set_random_states(now)
+            set_random_states(now)
         start(fetcher)
 
     def on_train_batch_end(self, trainer: Any, *args: Any, **kwargs: Any) -> None:
@@ -155,7 +152,7 @@ class _Reporter(Checkpoint):
         if not self._fit.saves or (loop._should_accumulate() and not ended):  # No checkpoint holds gradients.
             self._fit.report(row, step)
             return
-        states: list[Any] = [(self._epoch_random, fits.random_states())] * trainer.world_size
+        states: list[Any] = [(self._epoch_random, random_states())] * trainer.world_size
         if torch.distributed.is_available() and torch.distributed.is_initialized() and len(states) > 1:
             torch.distributed.all_gather_object(states, states[0])
         before = self._state

@@ -37,7 +37,7 @@ from jupysweep.spec.resources import Resources
 from jupysweep.spec.values import Json
 from jupysweep.trial.node import host_copy, trees
 from jupysweep.trial.protocol import Entry
-from jupysweep.version import __version__
+from jupysweep.version import SIGNATURE
 
 BEAT_S = 3.0
 IDLE_S = 600.0  # Then it ends. A link that was cut may never say so.
@@ -265,7 +265,7 @@ def main() -> None:
             time.sleep(BEAT_S)
             say(b"")
 
-    say(b"\n" + GREETING + __version__.encode())
+    say(b"\n" + GREETING + SIGNATURE.encode())
     threading.Thread(target=beat, daemon=True).start()
     while select.select([sys.stdin], [], [], IDLE_S)[0] and (line := sys.stdin.buffer.readline()).endswith(
         b"\n"

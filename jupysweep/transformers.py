@@ -10,14 +10,16 @@ from pathlib import Path
 from typing import Any
 from unittest import mock
 
-from jupysweep.errors import BadInput, importing
+from jupysweep.errors import BadInput, importing, require_version
 from jupysweep.spec.values import Json
 from jupysweep.trial.process.fits import Fit, Reporting, apply_changes, optimizer_settings
 from jupysweep.trial.site.logged import Row, hear_transformers, scalars, summarize
 from jupysweep.trial.site.patching import around
 
 with importing(__name__, "transformers"):
-    from transformers import Trainer, TrainerCallback
+    from transformers import Trainer, TrainerCallback, __version__
+
+require_version(__name__, __version__, "4.47")
 
 _STATE = "jupysweep.json"
 

@@ -3,12 +3,14 @@
 import json
 from typing import Any
 
-from jupysweep.errors import importing
+from jupysweep.errors import importing, require_version
 from jupysweep.trial.process.boosting import Rounds
 from jupysweep.trial.process.fits import Reporting
 
 with importing(__name__, "xgboost"):
     import xgboost
+
+require_version(__name__, xgboost.__version__, "2.1")
 
 _SAMPLING = ("subsample", "colsample_bytree", "colsample_bylevel", "colsample_bynode")
 

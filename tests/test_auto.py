@@ -75,14 +75,11 @@ def test_a_good_hint_helps_and_a_bad_one_is_soon_dropped():
 
 
 def trained(curve, count, **settings):
-    """One at a time, with pauses and promotions."""
+    """One at a time."""
     sweep = Replay({"x": js.uniform(0, 1)}, **settings)
     while len(sweep.state.trials) < count:
-        number = sweep.next()
-        trial = (
-            sweep.state.trials[number] if isinstance(number, int) else sweep.begin({"x": float(number[0])})
-        )
-        for step in range(trial.length + 1, 21):
+        trial = sweep.begin({"x": float(sweep.next()[0])})
+        for step in range(1, 21):
             if not sweep.report(trial.number, step, curve(trial.params["x"], step), step == 20, 0):
                 break
     return sweep.state
@@ -121,48 +118,16 @@ def test_a_trial_that_passed_a_rung_for_want_of_rivals_ends_when_they_come():
     assert not sweep.report(early, 11, 5, False, 0)
 
 
-@pytest.mark.parametrize("restores", [True, False])
-def test_only_an_objective_that_restores_is_paused_and_promoted(restores):
+def test_a_pruned_trial_never_runs_again():
     def train(x):
-        for step in range(((restores and js.restore()) or 0) + 1, 6):
+        for step in range((js.restore() or 0) + 1, 6):
             js.report(value=x + 1 / step, checkpoint=step)
 
     sweep = js.Sweep(train, {"x": js.uniform(0, 9)}, trials=8, sampler="auto", pruner="auto")
     for x in (1, 2, 9, 8, 7, 6, 5):
         sweep.enqueue({"x": x})
-    second = sweep.run(js.Local(1)).trials[1]
-    assert (second.attempts, [row["step"] for row in second.history]) == (
-        (2, [1, 2, 3]) if restores else (1, [1])
-    )
-    assert len(sweep.trials) == 8 and set(states(sweep)) == {"complete", "pruned"}
-
-
-@pytest.mark.parametrize("gives_steps", [True, False])
-def test_a_trial_that_restores_its_model_and_not_its_step_trains_no_longer_than_others(gives_steps):
-    def train(x):
-        trained = js.restore() or 0
-        for step in range(1, 4):
-            js.report(
-                value=x + 1 / (trained + step), step=step if gives_steps else None, checkpoint=trained + step
-            )
-
-    sweep = js.Sweep(train, {"x": js.uniform(0, 99)}, trials=40, sampler="auto", pruner="auto", seed=0)
-    for x in (1.5, 1, 1.6, 9, 8, 7, 6, 5, 4):
-        sweep.enqueue({"x": x})
-    finished = [trial for trial in sweep.run(js.Local(1)).trials if trial.state == "complete"]
-    assert all(trial.metrics["value"] == trial.params["x"] + 1 / 3 for trial in finished)
-    assert [trial.attempts for trial in sweep.trials].count(3) == 1
-    assert "ran all its steps once more" in sweep.problems[0]
-
-
-def test_a_paused_trial_outside_a_narrowed_space_stays_so():
-    sweep = Replay({"x": js.uniform(0, 9)}, sampler="random", pruner="auto")
-    for x in (1, 2, 9, 8, 7):
-        sweep.propose()
-        sweep.report(sweep.begin({"x": x}).number, 1, x, False, 0)
-    assert sweep.policy.promoted().params == {"x": 2}
-    sweep.state.apply({"op": "update", "set": {"space": Space.of({"x": js.uniform(3, 9)}).to_json()}})
-    assert sweep.policy.promoted() is None
+    assert [trial.attempts for trial in sweep.run(js.Local(1)).trials] == [1] * 8
+    assert states(sweep)[:2] == ["complete", "pruned"]
 
 
 def test_a_trial_that_reports_more_often_is_not_judged_by_those_that_have_trained_longer():

@@ -183,3 +183,10 @@ def test_a_command_may_end_in_a_script_and_lose_a_conditional_flag():
     done = cli("sample", "env python model.py --m=${m} --x ${x} model.py", "x=1,2", "m=constant(9).when(x=2)")
     commands = sorted(json.loads(line)["command"][3:-1] for line in done.stdout.splitlines())
     assert commands == [["--m=9", "--x", "2"], ["--x", "1"]]
+
+
+def test_a_dash_exports_to_standard_output():
+    js.Sweep(lambda x: x, {"x": [1, 2]}, name="s").run()
+    cli("export", "s", "--csv", "s.csv")
+    assert cli("export", "s", "--csv", "-").stdout == Path("s.csv").read_text()
+    assert "</table>" in cli("export", "s", "--html", "-").stdout and not Path("-").exists()

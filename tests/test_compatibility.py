@@ -9,6 +9,7 @@ import json
 import re
 import shutil
 import sys
+import zlib
 from pathlib import Path
 
 import pytest
@@ -19,6 +20,7 @@ from jupysweep.cli.main import cli as commands
 from jupysweep.notebook.magic import _PARSER
 from jupysweep.spec.code.pickles import Unpickler
 from jupysweep.trial.process.api import Current
+from jupysweep.version import PROTOCOL
 
 FIXTURES = Path(__file__).with_name("fixtures")
 PINNED = (FIXTURES / "public.txt").read_text().splitlines()
@@ -229,3 +231,10 @@ def test_the_machine_has_no_io_threads_or_clock():
         assert not re.search(
             r"\b(import (os|time|threading|subprocess)|record\.(store|folder)|open\()", text
         ), name
+
+
+def test_the_protocol_number_follows_the_messages():
+    """If this fails, raise `PROTOCOL` unless no release has had its number, and put the new hash here."""
+    tree = ast.parse((REPOSITORY / "jupysweep/trial/protocol.py").read_text())
+    fields = [ast.unparse(node) for node in ast.walk(tree) if isinstance(node, ast.AnnAssign)]
+    assert (PROTOCOL, zlib.crc32(" ".join(sorted(fields)).encode())) == (3, 0)

@@ -81,12 +81,14 @@ def test_sweeps_and_agents_take_turns_and_a_killed_one_frees_its_gpu(two_gpus):
     ("used", "programs", "gpus", "expected"),
     [
         (1500, "", 1, "0"),  # A desktop.
-        (1500, "999999, GPU-aa, 1500", 1, "1"),
-        (1500, "999999, GPU-aa, 1500", 0.5, "0"),
+        (1500, f"{os.getpid()}, GPU-aa, 1500", 1, "1"),
+        (1500, f"{os.getpid()}, GPU-aa, 1500", 0.5, "0"),
+        (1500, "4194000, GPU-aa, 1500", 1, "0"),  # In a container, this may be the notebook.
+        (7000, "4194000, GPU-aa, 7000", 1, "1"),
         (7000, "", 1, "1"),  # A program in another container.
         (7000, f"{os.getppid()}, GPU-aa, 7000", 1, "0"),  # The notebook itself.
     ],
-    ids=range(5),
+    ids=range(7),
 )
 def test_a_gpu_that_another_program_fills_is_passed_over(two_gpus, used, programs, gpus, expected):
     write(".cards", f"0, GPU-aa, {used}, 8000\n1, GPU-bb, 0, 8000\n")
@@ -101,6 +103,41 @@ def test_a_gpu_has_one_lock_under_any_of_its_names(two_gpus):
     taken = locks.take()
     assert GpuLocks(["GPU-bb"], 1).take() is None
     locks.give_back(taken)
+
+
+def test_an_inherited_number_is_cudas_and_not_nvidia_smis(two_gpus, monkeypatch):
+    locks = GpuLocks(["1"], 1)
+    taken = locks.take()
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "0,1")
+    monkeypatch.delenv("CUDA_DEVICE_ORDER", raising=False)
+    monkeypatch.setattr("jupysweep.trial.node.devices._in_cuda_order", lambda: ["GPU-bb", "GPU-aa"])
+    others = GpuLocks(["0", "1"], 1)
+    other = others.take()
+    assert other.ids == ["1"] and others.take() is None
+    locks.give_back(taken)
+    others.give_back(other)
+
+
+def test_the_gpus_that_a_failing_nvidia_smi_lists_are_used(stand_in):
+    stand_in("nvidia-smi", "echo '1, GPU-bb, 0, 8000'; echo 'GPU 0 has fallen off the bus' >&2; exit 255")
+    assert visible_gpus() == ["1"]
+
+
+def test_a_host_whose_nvidia_smi_lists_nothing_and_fails_is_not_taken_for_one_without_gpus(stand_in):
+    stand_in("nvidia-smi", "echo 'Failed to initialize NVML: Driver/library version mismatch'; exit 18")
+    with pytest.raises(js.SweepError, match=r"nvidia-smi fails on .*version mismatch"):
+        js.Sweep(lambda x, device: x, {"x": [1], "device": "cuda"}).run()
+    assert values(js.Sweep(lambda x: x, {"x": [1]}).run()) == [1]
+
+
+@pytest.mark.parametrize(("device", "expected"), [("cuda:0", 1), ("cpu", 0)])
+def test_an_objective_that_names_a_gpu_as_its_device_gets_one(two_gpus, device, expected):
+    settings = {"device": device}
+
+    def train(x):
+        return len(os.environ["CUDA_VISIBLE_DEVICES"]) * len(settings)
+
+    assert values(js.Sweep(train, {"x": [1]}).run()) == [expected]
 
 
 def test_a_gpu_that_the_host_lacks_is_refused(two_gpus):

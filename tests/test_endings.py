@@ -192,3 +192,91 @@ def test_what_an_import_opens_is_not_shared_between_trials():
 )
 def test_an_error_is_summed_up_by_its_words(output, words):
     assert last_line(f"The trial exited with status 1. Its output ends:\n{output}").endswith(words)
+
+
+@pytest.mark.parametrize(
+    ("ending", "line", "status"),
+    [
+        ("sys.exit(3)", 'python train.py "$@"; echo done', 3),
+        ("raise SystemExit('no data')", 'python -u train.py "$@" 2>&1 | cat', 1),
+        ("os._exit(4)", 'python -u train.py "$@" | cat; python -c pass', 4),
+    ],
+)
+def test_a_shell_does_not_hide_its_scripts_exit_status(ending, line, status):
+    write("train.py", f"import os, sys\nprint('value:', sys.argv[1])\n{ending}")
+    write("go.sh", line)
+    assert f"in it exited with status {status}" in failed_trial(js.Sweep("sh go.sh ${x}", {"x": [71]})).error
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        'python train.py "$@" || python train.py "$@"',
+        'touch failed; python -c "raise SystemExit(1)" || python train.py "$@"',
+    ],
+)
+def test_a_failure_that_the_shell_script_handles_fails_no_trial(line):
+    write(
+        "train.py",
+        """
+        import os, sys
+        if not os.path.exists("failed"):
+            open("failed", "w").close()
+            sys.exit(1)
+        os.fork() or sys.exit(5)
+        os.wait()
+        print("value:", sys.argv[1])
+        """,
+    )
+    write("go.sh", line)
+    assert js.Sweep("sh go.sh ${x}", {"x": [71]}).run().best.metrics == {"value": 71}
+
+
+@pytest.mark.parametrize("error", [MemoryError(), RuntimeError("RESOURCE_EXHAUSTED: while allocating 2 GB")])
+def test_points_that_run_out_of_memory_do_not_stop_a_grid(error):
+    def train(size):
+        if size > 1:
+            raise error
+        return size
+
+    sweep = js.Sweep(train, {"size": range(7, 0, -1)}, sampler="grid").run(js.Local(1))
+    assert states(sweep) == ["failed"] * 6 + ["complete"]
+
+
+def test_a_traceback_that_only_quotes_a_memory_error_is_no_lack_of_memory():
+    def train(size):
+        raise KeyError(size)  # Not out of memory.
+
+    sweep = js.Sweep(train, {"size": range(9)}, sampler="grid")
+    with pytest.raises(js.SweepError, match="5 trials failed"):
+        sweep.run(js.Local(1))
+
+
+def test_an_exception_with_a_long_message_is_summed_up_by_its_first_line():
+    write("train.py", "raise OSError('no such model' + '\\nTry another.' * 40)")
+    assert last_line(failed_trial(js.Sweep("train.py", trials=1)).error) == "OSError: no such model"
+
+
+def test_a_rank_is_summed_up_by_its_own_exception_and_not_by_torchruns():
+    rank = '[rank1]: Traceback (most recent call last):\n[rank1]:   File "a"\n[rank1]: KeyError: 3\n'
+    launcher = 'Traceback (most recent call last):\n  File "b"\ntorch.ChildFailedError: \n====\na.py FAILED'
+    assert last_line(f"The trial exited with status 1. Its output ends:\n{rank}{launcher}") == "KeyError: 3"
+
+
+def test_output_that_is_sent_to_a_file_gets_a_hint():
+    sweep = js.Sweep("sh -c 'echo loss: 1 > log.txt'", minimize="loss", trials=1)
+    assert "sent to a file" in failed_trial(sweep).error
+
+
+def test_a_grid_that_names_value_needs_it():
+    assert (
+        "no metric 'value'"
+        in failed_trial(js.Sweep("echo ${x}", {"x": [1]}, sampler="grid", minimize="value")).error
+    )
+    assert states(js.Sweep("echo ${x}", {"x": [1]}, sampler="grid").run()) == ["complete"]
+
+
+def test_a_notebook_is_no_command():
+    write("fit.ipynb", "{}")
+    with pytest.raises(js.SweepError, match=r"is a notebook.*nbconvert"):
+        js.Sweep("python fit.ipynb ${args}", {"x": [1]})

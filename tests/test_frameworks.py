@@ -10,7 +10,7 @@ import sys
 import numpy
 import optuna
 import pytest
-from support import MODEL, steps
+from support import MODEL, steps, write
 
 import jupysweep as js
 from jupysweep.trial.process.fits import apply_changes
@@ -396,3 +396,12 @@ def test_a_missing_library_is_explained_in_a_line(name):
         -1
     ]
     assert said.startswith(f"ImportError: jupysweep.{name} needs ") and "pip install" in said
+
+
+@pytest.mark.parametrize(
+    ("name", "version"), [("xgboost", "1.7.6"), ("lightgbm", "3.3.5"), ("keras", "2.15.0")]
+)
+def test_a_library_that_is_too_old_is_refused_in_a_line(name, version):
+    write(f"{name}.py", f"__version__ = {version!r}")
+    done = subprocess.run([sys.executable, "-c", f"import jupysweep.{name}"], capture_output=True, text=True)
+    assert done.stderr.endswith(f"or later, not {version}: pip install -U {name}\n")

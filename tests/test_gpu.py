@@ -3,11 +3,13 @@
 import os
 import subprocess
 import sys
+import time
 
 import pytest
-from support import running, until, write
+from support import python, running, until, write
 
 import jupysweep as js
+from jupysweep.trial.node.devices import _in_cuda_order
 
 pytestmark = pytest.mark.gpu
 
@@ -85,3 +87,22 @@ def test_a_trial_meets_its_ranks_over_nccl():
         return total
 
     assert js.Sweep(train, trials=2, resources=GPU).run().best.metrics == {"value": 1}
+
+
+def test_cudas_numbers_lead_to_the_uuids_that_torch_gives():
+    code = "import torch; print(torch.cuda.get_device_properties(0).uuid)"
+    environment = {name: value for name, value in os.environ.items() if name != "CUDA_VISIBLE_DEVICES"}
+    assert _in_cuda_order()[0] == f"GPU-{python('-c', code, env=environment).stdout.strip()}"
+
+
+def test_whether_a_trial_has_used_its_gpu_is_known():
+    def train(device):
+        import torch
+
+        held = torch.ones(1, device=device)
+        time.sleep(3)
+        return held.sum()
+
+    sweep = js.Sweep(train, {"device": ["cpu", "cuda"]}, resources=GPU).run(js.Local(slots=1))
+    with sweep.view.reading() as state:
+        assert [trial.end["usage"]["gpu_used"] for trial in state.trials] == [0, 1]

@@ -188,3 +188,55 @@ def test_tensorboards_hparams_view_has_the_parameters_and_the_results():
         shown = [(each["hparams"], each["metricValues"][0]["value"]) for each in until(groups, 60)]
     assert ({"lr": 0.25, "kind": "a", "depth": 4, "state": "complete"}, 0.25) in shown
     assert ({"lr": 0.5, "kind": "null", "state": "complete"}, 0.5) in shown
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        'mlflow.log_metric("val/loss", loss, step=epoch)',
+        'mlflow.log_metrics({"val/loss": loss}, epoch)',
+        'mlflow.MlflowClient().log_metric(run.info.run_id, "val/loss", loss, step=epoch)',
+    ],
+    ids=["metric", "metrics", "client"],
+)
+def test_mlflow_gives_every_digit_once_and_keeps_its_own_log(call, monkeypatch):
+    monkeypatch.setenv("MLFLOW_DISABLE_TELEMETRY", "true")
+    monkeypatch.setenv("MLFLOW_ALLOW_FILE_STORE", "true")
+    sweep = script(
+        f"""
+        import sys, mlflow
+        mlflow.set_tracking_uri("mlruns")
+        with mlflow.start_run() as run:
+            for epoch in range(1, 4):
+                loss = int(sys.argv[1]) / epoch
+                {call}
+        """
+    )
+    assert [row["val/loss"] for row in sweep.run().best.history] == [1, 1 / 2, 1 / 3]
+    (own,) = Path().glob("mlruns/*/*/metrics/val/loss")
+    assert len(own.read_text().splitlines()) == 3
+
+
+HYDRA = "import hydra\n@hydra.main('.', 'conf', None)\ndef main(config):\n    return {}\nmain()"
+
+
+@pytest.mark.parametrize("returned", ["config.x / 3", "{'loss': config.x / 3}"])
+def test_what_hydras_main_returns_is_its_result(returned):
+    write("conf.yaml", "x: 0")
+    write("train.py", HYDRA.format(returned))
+    sweep = js.Sweep("python train.py ${args_no_hyphens}", {"x": [1]}, minimize="loss")
+    assert sweep.run().best.metrics == {"loss": 1 / 3}
+
+
+def test_a_hydra_script_that_gets_flags_names_its_macro():
+    write("conf.yaml", "x: 0")
+    write("train.py", HYDRA.format(0.5))
+    assert "${args_no_hyphens}" in failed_trial(js.Sweep("train.py", {"x": [1]})).error
+
+
+def test_a_hook_that_does_not_fit_its_library_is_a_problem(monkeypatch, tmp_path_factory):
+    packages = tmp_path_factory.mktemp("environment") / "site-packages"
+    write(packages / "mlflow.py", "")
+    monkeypatch.setenv("PYTHONPATH", str(packages))
+    (problem,) = script("import sys, mlflow\nprint('val/loss:', sys.argv[1])").run().problems
+    assert "hook for mlflow does not fit" in problem and "log_metric" in problem

@@ -190,3 +190,17 @@ def test_a_higher_budget_and_an_edited_function_go_on_with_the_same_sweep(shell)
         return sweep.name, len(sweep.trials)
 
     assert [run("x", 1), run("x", 2), run("-x", 2)] == [("fit-1", 1), ("fit-1", 2), ("fit-1", 4)]
+
+
+@pytest.mark.parametrize(
+    ("cell", "words"),
+    [
+        ("depth = 3\ndepth + 1", "sets 'depth' before it reads it"),
+        ("score() + depth", r"score\(\) reads the global 'depth'"),
+        ("1 + 1", "never reads 'depth'"),
+    ],
+)
+def test_a_cell_that_cannot_use_its_parameter_is_refused(shell, cell, words):
+    shell.run_cell("depth = 9\ndef score(): return depth")
+    with pytest.raises(UsageError, match=words):
+        shell.run_cell_magic("sweep", "depth=1,2", cell)

@@ -207,3 +207,36 @@ def test_an_objective_that_enqueues_keeps_within_the_budget():
         return trial.suggest_int("x", 0, 9)
 
     assert states(js.Sweep(objective, trials=3).run(js.Local(1))) == ["complete"] * 3
+
+
+@pytest.mark.parametrize(
+    "pruner", ["asha", "hyperband", "auto", optuna.pruners.SuccessiveHalvingPruner(2, 2)]
+)
+def test_a_trial_that_is_better_at_every_step_is_not_pruned_for_reporting_more_often(pruner):
+    def train(every, offset):
+        for step in range(every, 82, every):
+            js.report(value=offset + 50 / step, step=step)
+
+    sweep = js.Sweep(train, {"every": [2, 27], "offset": js.uniform(0, 9)}, pruner=pruner, trials=9)
+    for offset in range(8, 0, -1):
+        sweep.enqueue({"every": 27, "offset": offset / 10})
+    sweep.enqueue({"every": 2, "offset": 0})
+    assert sweep.run(js.Local(1)).trials[-1].state == "complete"
+
+
+def test_an_ablation_into_a_branch_that_never_ran_takes_the_middle_of_its_range():
+    def objective(trial):
+        width = trial.suggest_float("width", 0, 1)
+        if trial.suggest_categorical("kind", ["plain", "deep"]) == "deep":
+            return width + trial.suggest_int("layers", 1, 9)
+        return width
+
+    sweep = js.Sweep(objective, trials=1)
+    sweep.enqueue({"kind": "plain"})
+    best, changed = sweep.run().ablate(kind="deep").run().trials
+    assert changed.params == best.params | {"kind": "deep", "layers": 5}
+
+
+def test_the_study_has_a_choice_of_tuples_as_tuples():
+    sweep = js.Sweep(lambda trial: sum(trial.suggest_categorical("sizes", [(3, 1)])), trials=1)
+    assert sweep.run().study.best_params == {"sizes": (3, 1)}

@@ -8,7 +8,7 @@ import pytest
 from support import failed_trial, steps, until, write
 
 import jupysweep as js
-from jupysweep.trial.node.printed.scraper import Ambiguous, Scraper
+from jupysweep.trial.node.printed.scraper import MAX_NAMES, Ambiguous, Scraper
 
 # Each library trained a small model on scikit-learn's digits, or CartPole. The values are from its own history.
 CAPTURED = Path(__file__).with_name("fixtures") / "printed"
@@ -247,3 +247,46 @@ def test_a_flood_is_refused_where_it_could_hide_the_best(monkeypatch):
     assert [(row.count, row.values) for row in last.feed(flood[28:])] == [(100_007, {"loss": 3})]
     with pytest.raises(Ambiguous, match="faster than it can be read"):
         best.feed(flood[28:])
+
+
+def test_a_pair_on_a_line_of_its_own_counts_once_training_has_begun():
+    scraper = Scraper(["acc"])
+    rows = scraper.feed(b"CUDA version 12.1\nacc: 0.5\nacc: 0.6\nfinal test accuracy 0.58\n")
+    last, rest = scraper.finish()
+    assert [row.values for row in rows + last] == [{"acc": 0.5}, {"acc": 0.6}]
+    assert rest == {"final test accuracy": 0.58}
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "2025-01-02 10:00:00,123 train.py:88 INFO acc: 0.5",
+        "[train.py:88] acc: 0.5",
+        "INFO | __main__:fit:88 - acc: 0.5",
+        "Config(workers=8, seed=1)\nacc: 0.5",
+        "{'workers': 8, 'model': 'vit'}\nacc: 0.5",
+    ],
+)
+def test_log_prefixes_and_printed_settings_are_no_metrics(line):
+    assert rows_of(f"{line}\n", "acc") == [{"acc": 0.5}]
+
+
+def test_what_a_script_prints_at_its_start_crowds_out_no_metric():
+    start = "".join(f"option_{n}: 1\n" for n in range(3 * MAX_NAMES))
+    assert rows_of(f"{start}f1: 0.7\nacc: 0.5\n", "acc")[0]["f1"] == 0.7
+
+
+def test_arguments_that_a_script_prints_one_to_a_line_are_no_metrics():
+    write(
+        "train.py",
+        """
+        import argparse
+        parser = argparse.ArgumentParser()
+        parser.add_argument("--x", type=int)
+        parser.add_argument("--workers", type=int, default=8)
+        for name, value in vars(parser.parse_args()).items():
+            print(f"{name}: {value}")
+        print("weights: 1200\\nvalue: 0.5")
+        """,
+    )
+    assert js.Sweep("train.py", {"x": [3]}).run().best.metrics == {"weights": 1200, "value": 0.5}

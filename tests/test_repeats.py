@@ -2,7 +2,9 @@
 
 import collections
 import json
+import math
 import random
+import time
 
 import optuna
 import pytest
@@ -181,3 +183,36 @@ def test_what_cannot_work_is_refused_before_anything_is_made(settings, words, wo
     with pytest.raises(js.SweepError, match=words):
         js.Sweep(lambda x, seed=0: x, SPACE, **settings)
     assert not (workdir / "sweeps").exists()
+
+
+def test_repeats_that_change_nothing_count_as_one_whatever_else_is_measured():
+    def train(x, seed):
+        return {"value": x, "seconds": time.monotonic()}
+
+    sweep = js.Sweep(train, {"x": [1]}, repeats=3).run()
+    (candidate,) = sweep.candidates
+    assert candidate.n == 1 and all(map(math.isnan, candidate.interval))
+    assert any("Each seed gave the best candidate the same result" in each for each in sweep.problems)
+
+
+def test_clean_spares_a_candidate_that_may_win_once_a_repeat_is_retried():
+    def train(x, seed):
+        assert (x, seed, js.current().attempt) != (1, 1, 0)
+        js.report(value=x + seed / 10, checkpoint=x)
+
+    sweep = js.Sweep(train, {"x": [1, 2, 3]}, sampler="grid", repeats=2).run()
+    sweep.clean(keep_top=1)
+    sweep.retry_failed()
+    kept = [[bool(trial.checkpoint) for trial in each.trials] for each in sweep.run().candidates]
+    assert kept == [[True, True], [True, True], [False, False]]
+
+
+def test_a_warm_start_in_the_other_direction_tries_no_failed_candidate_first():
+    def train(x, seed):
+        assert (x, seed) != (5, 0)
+        return {"score": x + seed}
+
+    space = {"x": [4, 5, 6]}
+    js.Sweep(train, space, name="up", maximize="score", repeats=2, sampler="grid").run()
+    down = js.Sweep(train, space, minimize="score", repeats=2, warm_start="up", trials=2).run(js.Local(1))
+    assert [each.params["x"] for each in down.candidates] == [4, 6]

@@ -96,7 +96,9 @@ def test_a_job_that_cannot_work_ends_the_sweep_in_slurms_words(cluster, place, g
 
 
 def test_another_version_on_the_node_is_named(cluster):
-    write("old/sitecustomize.py", "import jupysweep.version; jupysweep.version.__version__ = '0.0.1'")
+    write(
+        "old/sitecustomize.py", "import jupysweep.version; jupysweep.version.SIGNATURE = '0.0.1 (protocol 1)'"
+    )
     place = js.Slurm(prologue=[f"export PYTHONPATH={Path('old').absolute()}"])
     with pytest.raises(js.SweepError, match=r"has jupysweep 0\.0\.1.*install jupysweep=="):
         js.Sweep(square, SPACE, trials=2).run(place)

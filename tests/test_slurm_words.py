@@ -114,3 +114,20 @@ def test_a_task_requeues_though_slurm_did_not_answer_at_first(stand_in):
         agent.terminate()
         agent.wait()
     assert Path("said").read_text() == "requeue 7_1\n"
+
+
+@pytest.mark.parametrize(
+    ("words", "expected"),
+    [
+        ("OverSubscribe=EXCLUSIVE", True),
+        ("OverSubscribe=NO Exclusive=NODE", True),
+        ("OverSubscribe=NO Exclusive=USER", False),
+        ("OverSubscribe=NO ExclusiveUser=YES", False),
+    ],
+)
+def test_a_partition_of_whole_nodes_is_known_in_old_and_new_slurm(stand_in, words, expected):
+    stand_in(
+        "scontrol",
+        f"echo PartitionName=a Default=NO OverSubscribe=NO; echo PartitionName=b Default=YES {words}",
+    )
+    assert [slurm.gives_whole_nodes(name) for name in (None, "b", "a,b")] == [expected, expected, False]

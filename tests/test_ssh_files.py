@@ -373,9 +373,5 @@ def test_an_ignored_file_or_a_variable_goes_only_if_the_objectives_own_code_uses
     )
     sweep = js.open("s")
     until(hosts.are_clean)
-    sent = [
-        each.read_bytes()
-        for each in (*hosts.files("h1"), *sweep.path.rglob("*"))
-        if each.is_file()
-    ]
+    sent = [each.read_bytes() for each in (*hosts.files("h1"), *sweep.path.rglob("*")) if each.is_file()]
     assert values(sweep) == [2] and not any(b"hunter" in each for each in sent)

@@ -197,7 +197,7 @@ def merge(name: str, folders: tuple[str, ...]) -> None:
 
 @command(
     NAME,
-    click.Option(["--csv"], type=Path, help="Write a row for each trial."),
+    click.Option(["--csv"], type=Path, help="Write a row for each trial. - is standard output."),
     click.Option(["--html"], type=Path, help="Write one page with the plots and the table."),
     click.Option(["--tensorboard"], type=Path, help="Write a folder of events, with the HParams view."),
     click.Option(

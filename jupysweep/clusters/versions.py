@@ -5,14 +5,14 @@ import json
 import platform
 
 from jupysweep.spec.values import Json
-from jupysweep.version import __version__
+from jupysweep.version import SIGNATURE
 
 
 def versions() -> Json:
     import distributed  # Agents import this module, and no Dask.
 
     python = ".".join(platform.python_version_tuple()[:2])
-    return {"Python": python, "jupysweep": __version__, "distributed": distributed.__version__}
+    return {"Python": python, "jupysweep": SIGNATURE, "distributed": distributed.__version__}
 
 
 def own_source() -> str | None:

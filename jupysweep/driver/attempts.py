@@ -281,6 +281,14 @@ class RunningAttempt:
         packages = message["packages"]
         if packages and packages != state.drivers[self._record.claim["driver"]].versions.get(host):
             self._out.log({"op": "versions", "host": host, "versions": packages})
+        for module, error in message.get("unfit", {}).items():
+            library = module.partition(".")[0]
+            text = (
+                f"jupysweep's hook for {module} does not fit the installed {library} ({error}). Trials run without it, "
+                f"so it may miss their metrics, arguments or files. Upgrade jupysweep, or install another {library}."
+            )
+            if (key := f"hook for {module}") not in state.notices:
+                self._out.log({"op": "notice", "key": key, "text": text})
         if self.is_ours:
             self.files.heard(message)
 

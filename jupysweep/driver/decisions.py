@@ -12,11 +12,12 @@ from jupysweep.record.entries import Departure, End, Entry, TrialState, leave
 from jupysweep.record.state import State
 from jupysweep.record.trials import TrialRecord
 from jupysweep.spec.values import is_number
-from jupysweep.trial.node.deaths import MORE_MEMORY, first_cause, with_advice
+from jupysweep.trial.node.deaths import MORE_MEMORY, first_cause, is_out_of_memory, with_advice
 from jupysweep.trial.node.usage import noted, of_nodes
 from jupysweep.trial.protocol import Outcome
 
 MAX_LOSSES = 3
+_TO_A_FILE = "Output that is sent to a file is not read: print it too, as `| tee log.txt` does."
 MARGIN_S = 3.0  # Left over at a job's end, beyond what a trial is thought to need.
 
 
@@ -120,7 +121,10 @@ def ending(
 
     def failure(error: str, why: str = "failed") -> End:
         again = why == "failed" and trial.failures < definition.retries
-        return end("waiting" if again else "failed", why) | {"error": error}
+        failed = end("waiting" if again else "failed", why) | {"error": error}
+        if why == "memory" or is_out_of_memory(error):
+            failed["out_of_memory"] = True
+        return failed
 
     if trial.starts_afresh or outcome.get("spoiled"):
         again = end("waiting", "redone") | {"afresh": True}
@@ -183,13 +187,22 @@ def disk_full(error: object) -> str:
 
 
 def _missing(name: str, given: list[str], is_command: bool) -> str:
+    report = f"call js.report({{{name!r}: …}})"
     if given:
-        return f"The trial ended with no metric {name!r}; it gave {', '.join(given[-12:])}." + (
+        said = f"The trial ended with no metric {name!r}; it gave {', '.join(given[-12:])}."
+        said += (
             did_you_mean(name, given)
             or " Name one of those to minimize or maximize, and run the sweep again."
         )
-    how = f'Print a line such as "{name}: 0.12"' if is_command else "Return it, give your framework a Report"
-    return f"The trial ended with no metric {name!r}. {how}, or call js.report({{{name!r}: …}})."
+        return (
+            f"{said} If the script prints {name!r} in another shape, {report}. {_TO_A_FILE}"
+            if is_command
+            else said
+        )
+    if is_command:
+        how = f'Print a line such as "{name}: 0.12", or {report}.'
+        return f"The trial ended with no metric {name!r}. {how} {_TO_A_FILE}"
+    return f"The trial ended with no metric {name!r}. Return it, give your framework a Report, or {report}."
 
 
 def _is_repeat(returned: Any, reported: Any) -> bool:

@@ -103,7 +103,9 @@ class FileServer:
             own = host_folder(self._folder, order["gang"]["hosts"][order["gang"]["node"]])
             relative = self._folder.relative(own / relative.partition("/")[2])
         allowed = [paths["dir"], paths["checkpoints"], *paths["outputs"], "hosts"]
-        allowed += filter(None, [*code_files(order), paths["restore"]] if is_read else [])
+        allowed += filter(
+            None, [*code_files(order), os.path.dirname(paths["restore"] or "")] if is_read else []
+        )
         path = root / relative
         real = path.resolve() if is_read else path.parent.resolve() / path.name  # It may have sent a link.
         if not any(

@@ -47,7 +47,7 @@ def orders_for(home: Home, state: State, trial: TrialRecord, gang: list[Slot], j
             "attempt": attempt,
             "run_id": layout.run_id(home.id, number),
             "timeout_s": definition.trial_timeout,
-            "seed": seed_of(definition, home.id, trial),
+            "seed": seed_of(state, home.id, trial),
             "has_worked": code["version"] in state.working_code,
             "code": code,
             "call": call,
@@ -81,12 +81,21 @@ def orders_for(home: Home, state: State, trial: TrialRecord, gang: list[Slot], j
     ]
 
 
-def seed_of(definition: Definition, sweep_id: str, trial: TrialRecord, ran: bool = False) -> int:
-    """For the global generators of its next attempt, or of the last that it `ran`.
+def seed_of(state: State, sweep_id: str, trial: TrialRecord) -> int:
+    """The seed of the global generators in a trial's last attempt.
 
-    A sweep that is made from another must not meet that one's luck again.
+    An attempt that resumes has the seed that its training began with, so that it draws the same data split. A derived
+    sweep salts its seeds, so that it does not repeat its parent's draws.
     """
-    failures = trial.failures - (ran and trial.cause == "failed")
+    definition = state.definition
+    while trial.lineage and trial.lineage["parent"] is not None:
+        trial = state.trials[trial.lineage["parent"]]
+    failures = trial.failures  # Less those since the training began.
+    for attempt in reversed(trial.attempts):
+        if attempt.end and attempt.end["cause"] == "failed":
+            failures -= 1
+        if not attempt.claim.get("checkpoint"):
+            break
     origin = definition.origin or {}
     apart = [*[failures] * (failures > 0), *filter(None, [origin.get("salt")])]
     return int(origin.get("trial_seed", _seed(_seed(definition.seeded_by(sweep_id)), trial.number, *apart)))
@@ -118,6 +127,7 @@ def _code(state: State, home: Home) -> Code:
         "packages": objective.packages,
         "has_modules": bool(objective.sources),
         "is_for_own": False,
+        "why_no_gpu": objective.why_no_gpu(),
         "seed": _seed(definition.seeded_by(home.id)),
         "is_seeded": definition.seed is not None or definition.entropy is not None,
     }
@@ -153,12 +163,13 @@ def _script(definition: Definition, trial: TrialRecord) -> Script | None:
     if items is None:
         return None
     fixed = space.params.keys() - command.varying(space)
+    varying = [label for label in space.flatten(trial.given | trial.repeat) if label not in fixed]
     return {
         "command": items,
         "optional": sorted(space.conditional),
-        "unpassed": command.unpassed(
-            items, [label for label in space.flatten(trial.given | trial.repeat) if label not in fixed]
-        ),
+        "unpassed": command.unpassed(items, varying),
+        # A repeat whose script ignores its seed still differs by its global generators.
+        "varying": [label for label in varying if label != "seed" or label not in trial.repeat],
         "needs_metric": definition.needs_metric,
         "named": definition.objective.named,
     }

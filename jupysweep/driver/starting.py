@@ -39,7 +39,7 @@ class AgentScope:
 @dataclass
 class _Proposal:
     number: int  # Of its first trial.
-    is_new: bool  # Else it completes an enqueued trial, or promotes a pruned one.
+    is_new: bool  # Else it completes an enqueued trial.
     starts: list[Start] | None = None  # Until the sampler has answered.
 
 
@@ -95,10 +95,6 @@ class Starter:
         nodes = self._state.definition.resources.nodes
         if not self._slots.pick(nodes, now):
             return False
-        if not waiting and (paused := policy.promoted()):
-            self._proposal = _Proposal(paused.number, False)
-            self._out.consult(lambda: Proposed([{}]), policy.slow)
-            return True
         work = (
             policy.complete(waiting)
             if waiting
@@ -146,8 +142,6 @@ class Starter:
             return []
         if not proposal.is_new:
             trial = state.trials[proposal.number]
-            if trial.state == "pruned" and policy.promoted() is trial:
-                return [(trial.number, _resumption(trial))]
             return (
                 [(trial.number, proposal.starts[0] | (trial.inherited or {}))]
                 if trial.state == "waiting" and not trial.attempts

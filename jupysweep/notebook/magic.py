@@ -182,6 +182,7 @@ def _cell_function(shell: Any, cell: str, names: list[str]) -> Any:
         raise BadInput(f"line {error.lineno} of the cell: {error.msg}. It must be plain Python.") from None
     made: Json = {}
     exec(compiled, shell.user_ns, made)
+    made["cell"].is_cell = True
     return made["cell"]
 
 

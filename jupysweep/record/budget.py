@@ -8,6 +8,7 @@ from jupysweep.record.state import State
 from jupysweep.record.trials import FINAL
 
 MAX_FRUITLESS = 5
+MAX_TOO_LARGE = 30  # Points of an endless space that run out of memory before any trial has worked.
 MAX_MISTAKES = 2  # Failures that point at the sweep's definition, and not at their parameters.
 
 
@@ -103,6 +104,8 @@ def why_hopeless(state: State, at_rest: bool = False) -> str | None:
     if at_rest and all_failed(state):
         last = next(trial for trial in reversed(state.current) if trial.state == "failed")
         return f"Every trial failed. {mend} Trial {last.number}:\n{last.error}"
+    if unused := next((trial for trial in failed[-100:] if trial.cause == "unused"), None):
+        return f"Trial {unused.number}: {unused.error}"
     if not failed or (works and state.counts["complete"]):
         return None
     mistaken = [trial for trial in failed if trial.first.is_drawn and trial.end and trial.end.get("mistake")]
@@ -111,7 +114,18 @@ def why_hopeless(state: State, at_rest: bool = False) -> str | None:
     if len(mistaken) >= MAX_MISTAKES or (unheard and len(silent) >= MAX_FRUITLESS):
         last = (mistaken or silent)[-1]
         return f"No trial has given a result. Trial {last.number}: {last.error}"
-    if len(failed) >= MAX_FRUITLESS and not works:
-        said = f"{len(failed)} trials failed, and none has given a report or a result."
-        return f"{said} {mend} Trial {failed[-1].number}:\n{failed[-1].error}"
+    if works:
+        return None
+    # Running out of memory is a property of the point, and says nothing of the code.
+    broken = [trial for trial in failed if trial.end and not trial.end.get("out_of_memory")]
+    if len(broken) >= MAX_FRUITLESS:
+        said = f"{len(broken)} trials failed, and none has given a report or a result."
+        return f"{said} {mend} Trial {broken[-1].number}:\n{broken[-1].error}"
+    if len(failed) - len(broken) >= MAX_TOO_LARGE and points(state) is None:
+        said = (
+            f"{len(failed) - len(broken)} trials ran out of memory, and none has given a report or a result."
+        )
+        return (
+            f"{said} Ask for more memory, or narrow the space. Trial {failed[-1].number}:\n{failed[-1].error}"
+        )
     return None

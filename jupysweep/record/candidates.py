@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import statistics
 from collections.abc import Iterable
 from typing import Protocol
@@ -59,16 +60,36 @@ def ranked(state: State, trials: Iterable[TrialRecord] | None = None) -> list[Tr
     return sorted((each for each in firsts if results(state, each)), key=lambda each: rank(state, each))
 
 
-def unvaried(state: State, trial: TrialRecord) -> str | None:
-    """A sentence, if one of the repeats made no difference to any of a candidate's metrics."""
-    own = results(state, trial)
+def _idle_repeats(state: State, trial: TrialRecord, metric: str) -> list[str]:
+    """The repeated names, such as "seed", that made no difference to a candidate's values of this metric."""
+    own = [each for each in results(state, trial) if is_number(each.metrics.get(metric, ""))]
+    idle = []
     for name in state.definition.repeats:
-        alike: dict[str, list[str]] = {}
+        alike: dict[str, list[float]] = {}
         for each in own:
-            alike.setdefault(canonical(each.repeat | {name: None}), []).append(repr(each.metrics))
-        if 0 < len(alike) < len(own) and all(len(set(found)) == 1 for found in alike.values()):
-            return (
-                f"Each {name} gave the best candidate the same result, so its spread and its interval say nothing. "
-                'If the objective has a seed of its own, repeat that, as in repeats={"random_state": range(1, 6)}.'
-            )
-    return None
+            alike.setdefault(canonical(each.repeat | {name: None}), []).append(each.metrics[metric])
+        is_same = all(math.isclose(min(found), max(found), rel_tol=1e-12) for found in alike.values())
+        if len(alike) < len(own) and is_same:
+            idle.append(name)
+    return idle
+
+
+def evidence(state: State, trial: TrialRecord, metric: str) -> dict[str, float]:
+    """A candidate's values by their repeat, for a spread or an interval. Copies of one result count once."""
+    idle = dict.fromkeys(_idle_repeats(state, trial, metric))
+    found: dict[str, float] = {}
+    for each in results(state, trial):
+        if is_number(value := each.metrics.get(metric, "")):
+            found.setdefault(canonical(each.repeat | idle), value)
+    return found
+
+
+def unvaried(state: State, trial: TrialRecord) -> str | None:
+    """A sentence, if one of the repeats made no difference to a candidate's objective."""
+    objective = state.definition.metrics[0]
+    if not (idle := _idle_repeats(state, trial, objective)):
+        return None
+    return (
+        f"Each {idle[0]} gave the best candidate the same result for {objective!r}, so those repeats count as one. "
+        'If the objective has a seed of its own, repeat that, as in repeats={"random_state": range(1, 6)}.'
+    )

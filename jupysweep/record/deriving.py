@@ -36,6 +36,8 @@ from jupysweep.spec.values import Json, canonical, is_number, whole
 
 _SCRIPTS_FIRST_SEED = 100  # A script's own default is not known, and is hardly ever this.
 
+_Point = tuple[Json, list[str], Start]  # A trial's parameters, its tags, and what else it starts with.
+
 
 def best_of(state: State, top: int, by: str | None) -> list[TrialRecord]:
     """The best candidates; with `by`, the best for each value of that parameter."""
@@ -103,7 +105,7 @@ def confirm(store: Store, top: int, repeats: Any, by: str | None, name: str | No
                 {k: v for k, v in point.items() if k in space.names or k not in space.params}
                 for point in points
             ]
-    return _of_points(store, "confirm", [(point, []) for point in points], _repeats(state, repeats), name)
+    return _of_points(store, "confirm", [(point, [], {}) for point in points], _repeats(state, repeats), name)
 
 
 def ablate(store: Store, repeats: Any, changes: Json, name: str | None) -> Store:
@@ -112,9 +114,10 @@ def ablate(store: Store, repeats: Any, changes: Json, name: str | None) -> Store
     if not changes:
         raise BadInput("say what to change, as in ablate(dropout=0, augment=False).")
     best = space.flatten(ranked[0].point)
-    points: list[tuple[Json, list[str]]] = [(ranked[0].point, ["best"])]
+    points: list[_Point] = [(ranked[0].point, ["best"], {})]
     # A change may bring in a conditional parameter. It is as in the best candidate that has it.
     known = {k: v for trial in reversed(ranked) for k, v in space.flatten(trial.point).items()}
+    suggested = {name for trial in ranked for name in trial.notes("suggested")}
     for label, given in changes.items():
         is_many = isinstance(given, list | range) and _depth(given) > _depth(best.get(label))
         for value in given if is_many else [given]:
@@ -125,8 +128,14 @@ def ablate(store: Store, repeats: Any, changes: Json, name: str | None) -> Store
                 raise BadInput(
                     f"the best candidate has no {label!r}, since that depends on another parameter."
                 )
-            others = {k: v for k, v in (best | {label: value}).items() if k not in space.params}
-            points.append((space.nest(point) | others, [f"{label}={value}"[:200]]))
+            # An Optuna objective may take another branch, so what it suggests is only offered to it.
+            hints = {k: v for k, v in known.items() if k in suggested and k != label}
+            others = {
+                k: v for k, v in (best | {label: value}).items() if k not in space.params and k not in hints
+            }
+            points.append(
+                (space.nest(point) | others, [f"{label}={value}"[:200]], {"hints": hints} if hints else {})
+            )
     own = state.definition.repeats if repeats is None else _repeats(state, repeats)
     return _of_points(store, "ablate", points, own, name)
 
@@ -154,14 +163,14 @@ def rerun(store: Store, number: int, params: Any, resume: bool, seed: int, name:
     start = (
         Start(checkpoint=checkpoint, step=next(trial.rows(kept - 1))["step"] if kept else 0)
         if resume
-        else None
+        else Start()
     )
     objective = state.versions[trial.code].objective
     if objective is None and trial.is_earlier:
         raise BadInput(f"the code that trial {number} ran is not in this sweep's folder.")
     changes: Json = {"objective": dataclasses.asdict(objective)} if objective and trial.is_earlier else {}
     origin = {"trial": number, "trial_seed": seed}
-    return _of_points(store, "rerun", [(given, trial.tags)], repeats, name, changes, origin, start)
+    return _of_points(store, "rerun", [(given, trial.tags, start)], repeats, name, changes, origin)
 
 
 def check(store: Store, trial: TrialRecord, seed: int) -> Store:
@@ -173,7 +182,7 @@ def check(store: Store, trial: TrialRecord, seed: int) -> Store:
     repeats = {key: [point.pop(key)] for key in trial.repeat}
     given = space.nest(point) | {k: v for k, v in point.items() if k not in space.params}
     origin = {"trial": trial.number, "trial_seed": seed, "time": time.time()}
-    new = _of_points(store, "check", [(given, [])], repeats, None, {"notify": None}, origin)
+    new = _of_points(store, "check", [(given, [], {})], repeats, None, {"notify": None}, origin)
     if stale := {path: None for path in state.files if caches.is_from_earlier_version(state, path)}:
         new.publish(lambda _: [{"op": "redo", "trials": [], "outputs": [], "inherited": {**stale}}])
     return new
@@ -224,12 +233,11 @@ def _repeats(state: State, given: Any) -> Json:
 def _of_points(
     store: Store,
     how: str,
-    points: list[tuple[Json, list[str]]],
+    points: list[_Point],
     repeats: Json,
     name: str | None,
     changes: Json | None = None,
     origin: Json | None = None,
-    start: Start | None = None,
 ) -> Store:
     definition, files = store.state.definition, dict[str, bytes]()
     space = definition.space
@@ -245,7 +253,7 @@ def _of_points(
     scratch = State()
     scratch.apply({"op": "update", "set": store.state.settings | changes})
     queued: dict[str, Entry] = {}
-    for point, tags in points:
+    for point, tags, start in points:
         given = {key: value for key, value in point.items() if key not in repeats}
         *updates, entry = steering.enqueue(scratch, given, tags, files)
         for update in updates:

@@ -223,6 +223,7 @@ class End(_Entry):
     error: NotRequired[str]
     words: NotRequired[str]  # Why it was interrupted.
     mistake: NotRequired[bool]  # The failure points at the sweep's definition, and not at its parameters.
+    out_of_memory: NotRequired[bool]
     halts: NotRequired[bool]  # It called `study.stop()`.
     code: NotRequired[str]  # The version that it turned out to run, if that is not its claim's.
     afresh: NotRequired[bool]  # The next attempt takes nothing over.

@@ -19,7 +19,7 @@ from typing import IO, Any
 
 from jupysweep.errors import BadInput, SweepError
 from jupysweep.spec.values import Json, printable
-from jupysweep.version import __version__
+from jupysweep.version import SIGNATURE, __version__
 
 GREETING = b"jupysweep-login-node "  # What comes before it is the login shell's.
 SILENCE_S, GREETING_S = 15.0, 60.0
@@ -96,9 +96,9 @@ class Link:
             start_new_session=True,
         )
         theirs = self._exchange(b"", GREETING, GREETING_S)[len(GREETING) :].decode(errors="replace").strip()
-        if theirs != __version__:
+        if theirs != SIGNATURE:
             raise Offline(
-                f"{self.login} has jupysweep {theirs[:40]}, and this is {__version__}. Install the same one."
+                f"{self.login} has jupysweep {theirs[:40]}, and this is {SIGNATURE}. Install the same one."
             )
 
     def _exchange(self, data: bytes, start: bytes, silence_s: float) -> bytes:

@@ -9,7 +9,7 @@ from jupysweep.record.trials import TrialRecord
 LENGTH = re.compile(r"(?i)epoch|steps|iter|rounds|estimators")  # In a parameter's name.
 MISCOUNTED = (
     "it went on from its checkpoint and then ran all its steps once more, so it had trained longer than the others. "
-    "Save the step with the checkpoint, and count on from there. Until then no trial is paused."
+    "Save the step with the checkpoint, and count on from there."
 )
 
 
@@ -36,8 +36,3 @@ def began_anew(state: State, trial: TrialRecord) -> bool:
     params = state.definition.space.params
     may_vary = any(LENGTH.search(label) and param.size != 1 for label, param in params.items())
     return not may_vary and len(lengths) > 1 and set(lengths) == {trial.length - kept}
-
-
-def has_miscounted(state: State) -> bool:
-    ends = (end for end in state.restarts if end["cause"] == "miscounted")
-    return any(not state.trials[end["trial"]].is_earlier for end in ends)

@@ -89,7 +89,6 @@ class State:
         self.metric_names: dict[str, None] = {}
         self.last_steps: set[int] = set()  # At which complete trials ended.
         self.suggests = False  # Whether trials add parameters of their own.
-        self.restores = False  # Whether any has called `restore`.
         self.stack_requests: list[int] = []
         self.stacks: list[facts.Stack] = []
         self.changed: set[int] = set()  # Trials that changed; whoever mirrors them empties it.
@@ -450,7 +449,6 @@ class State:
 
     def _note(self, driver: str, fact: facts.Note) -> None:
         self._attempt(driver, fact).notes.setdefault(fact["kind"], {})[fact["key"]] = fact["value"]
-        self.restores = self.restores or (fact["kind"], fact["key"]) == ("run", "restores")
         self.suggests = self.suggests or fact["kind"] == "suggested"
         if self.best and self.best.number == fact["trial"] and not self.may_be_best(self.best):
             self._find_best()

@@ -37,7 +37,11 @@ def _best_of_earlier(state: State, trials: list[TrialRecord], count: int) -> lis
 
 
 def _needed(state: State, keep_top: int, front: list[TrialRecord]) -> set[int]:
-    kept = [*candidates.ranked(state)[:keep_top], *(front if keep_top else ())]
+    ranked = candidates.ranked(state)
+    # A candidate with a failed or stopped repeat ranks last now, but may win once that repeat is retried.
+    by_mean = sorted(ranked, key=lambda each: candidates.rank(state, each)[1])
+    unfinished = [trial for trial in state.trials if trial.state not in FINAL]
+    kept = [*ranked[:keep_top], *by_mean[:keep_top], *unfinished, *(front if keep_top else ())]
     earlier: dict[str, list[TrialRecord]] = {}  # Their results may yet be kept.
     for trial in state.trials:
         if trial.is_earlier and trial.state == "complete":
@@ -45,7 +49,6 @@ def _needed(state: State, keep_top: int, front: list[TrialRecord]) -> set[int]:
     for trials in earlier.values():
         kept += _best_of_earlier(state, trials, keep_top)
     numbers = {each.number for trial in kept for each in trial.repeats or [trial]}
-    numbers |= {trial.number for trial in state.trials if trial.state not in FINAL}
     is_over = state.outcome == "finished" and budget.new_trials(state) > 0  # Else its members may yet go on.
     members: dict[int, list[int]] = {}
     for trial in (each for each in state.trials if each.lineage):

@@ -33,7 +33,10 @@ def results_of(state: State, source: int, wanted: dict[str, int] | None = None) 
     definition, name = state.definition, state.definition.metrics[0]
     signs = dict(zip(definition.metrics, definition.signs, strict=True))
     signs = {each: (wanted or {}).get(each, sign) for each, sign in signs.items()}
-    whole = candidates.ranked(state)[:: signs[name] * definition.signs[0]]
+    ranked = sorted(candidates.ranked(state), key=lambda each: signs[name] * candidates.mean(state, each))
+    # A candidate with a failed or missing repeat has no score to learn from, in either direction.
+    whole = [each for each in ranked if candidates.is_whole(state, each)] or ranked
+    partial = [each for each in ranked if not candidates.is_whole(state, each)] if whole is not ranked else []
     rest = [
         t
         for t in state.current
@@ -48,7 +51,7 @@ def results_of(state: State, source: int, wanted: dict[str, int] | None = None) 
             signs[name] * value if value == value else math.inf,
         )
 
-    ordered, found = whole + sorted(rest, key=progress), list[Result]()
+    ordered, found = whole + partial + sorted(rest, key=progress), list[Result]()
     stride = math.ceil(2 * len(ordered) / MAX_RESULTS) if len(ordered) > MAX_RESULTS else 1
     for n, trial in enumerate(ordered):
         if n < MAX_RESULTS // 2 or n % stride == 0:

@@ -12,7 +12,6 @@ import math
 import statistics
 from typing import Any
 
-from jupysweep.record import resuming
 from jupysweep.record.state import State
 from jupysweep.record.trials import TrialRecord
 from jupysweep.search.curves import Curve, Curves
@@ -50,20 +49,6 @@ class AutoPruner:
         self.written.append((trial.number, SPARED, True))
         return False
 
-    def promoted(self) -> TrialRecord | None:
-        """A trial that was pruned at a checkpoint which it can go on from, and that its rung would now keep."""
-        state = self._state
-        if not state.restores or resuming.has_miscounted(state):
-            return None
-        field = _Field(state, self._curves)
-        paused = (
-            (-len(curve.rungs), curve.best, trial.number)
-            for trial, curve in field.trials
-            if trial.state == "pruned" and curve.rungs and field.keeps(curve) and _can_go_on(state, trial)
-        )
-        found = min(paused, default=None)
-        return state.trials[found[-1]] if found else None
-
     def _is_spared(self, trial: TrialRecord) -> bool:
         return trial.number in self._spared or SPARED in trial.notes("system")
 
@@ -94,11 +79,11 @@ class _Field:
         self._values: dict[tuple[int, int], list[float]] = {}
 
     def _rivals(self, curve: Curve) -> list[float]:
-        """The values at its last rung. One that reports more seldom has trained far longer by then, and is no rival."""
-        rung, depth = key = len(curve.rungs) - 1, curve.depths[-1]
+        """The values at its last rung. A trial that reached the rung at a later step is no rival."""
+        rung, step = key = len(curve.rungs) - 1, curve.steps[-1]
         if key not in self._values:
             there = (each for _, each in self.trials if len(each.rungs) > rung)
-            self._values[key] = sorted(each.rungs[rung] for each in there if each.depths[rung] <= depth)
+            self._values[key] = sorted(each.rungs[rung] for each in there if each.steps[rung] <= step)
         return self._values[key] or [curve.best]
 
     def standing(self, curve: Curve) -> float:
@@ -110,17 +95,3 @@ class _Field:
         winner = self.finishers[0][1].rungs[rung : rung + 1] if len(self.finishers) >= PROOF else []
         count = max(1, len(values) // KEPT[min(rung, len(KEPT) - 1)])
         return value <= max([values[count - 1], *winner]) and value < math.inf
-
-
-def _can_go_on(state: State, trial: TrialRecord) -> bool:
-    """With no report made twice, and in the space as it is now. One that pruned itself would do so again."""
-    attempt = trial.attempts[-1]
-    saved = attempt.last_checkpoint()
-    return (
-        attempt.verdict == "pruned"
-        and not trial.must_stop
-        and saved is not None
-        and saved[0] == attempt.counted()
-        and "restores" in trial.notes("run")
-        and (not trial.is_drawn or state.definition.space.key(trial.given) is not None)
-    )

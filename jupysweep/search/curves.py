@@ -7,20 +7,24 @@ from jupysweep.record.facts import Row
 from jupysweep.record.scoring import Fold, Goal
 from jupysweep.record.state import State
 from jupysweep.record.trials import TrialRecord
-from jupysweep.spec.policies import is_rung
 from jupysweep.spec.values import is_number
+
+
+def is_rung(reports: int) -> bool:
+    """The automatic pruner's rungs are at 1, 3, 9… reports of the objective."""
+    return reports > 0 and 3**40 % reports == 0  # Only a power of three divides another.
 
 
 @dataclass(slots=True)
 class Curve(Fold):
-    """At each rung that it has reached, `rungs` has its best value so far, and `depths` its step's bit length."""
+    """At each rung that it has reached, `rungs` has its best value so far, and `steps` its step."""
 
     goal: Goal
     reports: int = 0
     best: float = math.inf
     last: float = math.inf
     rungs: list[float] = field(default_factory=list)
-    depths: list[int] = field(default_factory=list)
+    steps: list[int] = field(default_factory=list)
 
     @property
     def is_due(self) -> bool:
@@ -35,7 +39,7 @@ class Curve(Fold):
             self.best = min(self.best, self.last)
             if is_rung(self.reports):
                 self.rungs.append(self.best)
-                self.depths.append(max(1, report["row"]["step"]).bit_length())
+                self.steps.append(report["row"]["step"])
 
 
 class Curves:

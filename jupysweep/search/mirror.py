@@ -6,6 +6,7 @@ import datetime
 import functools
 import math
 import statistics
+import threading
 from collections.abc import Container, Sequence
 from typing import Any, NoReturn
 
@@ -19,6 +20,7 @@ from jupysweep.record.trials import TrialRecord, without_rungs
 from jupysweep.record.warm import Result
 from jupysweep.search.encoding import Codec, holding
 from jupysweep.search.intermediate import Intermediate
+from jupysweep.search.like_steps import RUNG, STEP_OF, as_rival
 from jupysweep.spec.values import Json, plain
 
 # Hyperband hashes the study's name to give each trial its bracket.
@@ -54,6 +56,7 @@ class Mirror(BaseStorage):
         self.trials: list[FrozenTrial] = []
         self.written: collections.deque[tuple[int | None, str, Any]] = collections.deque()
         self.next_id = 0
+        self.judging = threading.local()  # Has the `step` of the trial that this thread's pruner is judging.
         self._warm: list[FrozenTrial] = []
         self._study_attrs: Json = {}
         self._stale = set(range(len(state.trials)))
@@ -174,6 +177,8 @@ class Mirror(BaseStorage):
         if states == (TrialState.WAITING,):
             return []
         trials = list(self.trials) if states is None else [t for t in self.trials if t.state in states]
+        if step := getattr(self.judging, "step", None):
+            trials = [as_rival(each, step, self._definition.signs[0]) for each in trials]
         trials = self._warm + trials if states and TrialState.COMPLETE in states else trials
         return copy.deepcopy(trials) if deepcopy else trials
 
@@ -191,6 +196,8 @@ class Mirror(BaseStorage):
         self.trials[trial_id] = trial
         if trial_id != self._draft:  # A draft's attributes go into its claim.
             self.written.append((trial_id, key, plain(value, key)))
+        if key.startswith(RUNG):
+            self.set_trial_system_attr(trial_id, STEP_OF + key, trial.last_step)
 
     def set_study_system_attr(self, study_id: int, key: str, value: Any) -> None:
         self._study_attrs = self._study_attrs | {key: value}

@@ -81,10 +81,6 @@ class Policy:
         point = filled(0) if is_given else self.where.first(filled)
         return lambda: [{"params": self._filled(enqueued, point)}]
 
-    def promoted(self) -> TrialRecord | None:
-        """A pruned trial that should go on before any new one starts."""
-        return self._pruner.promoted() if self._pruner else None
-
     def settle(self, number: int, claimed: bool) -> None:
         """Called after each proposal, with its first trial's number, before the next."""
 
@@ -92,12 +88,16 @@ class Policy:
         """The value of a parameter that a running trial asks for. Asked again, it is the same."""
         from optuna.distributions import json_to_distribution
 
-        from jupysweep.search.encoding import as_asked
+        from jupysweep.search.encoding import allows, as_asked
 
         known = self._space.flatten(trial.params)
         if name in known:
             return lambda: as_asked(known[name], json_to_distribution(distribution))
-        quantile = self._quantile(trial, name)
+        hints = trial.first.attempts[0].claim.get("hints", {})
+        if name in hints and allows(json_to_distribution(distribution), hints[name]):
+            return lambda: hints[name]
+        is_ablation = (self._state.definition.origin or {}).get("how") == "ablate"
+        quantile = 0.5 if is_ablation else self._quantile(trial, name)
         return lambda: param_from_optuna(json_to_distribution(distribution)).at(quantile)
 
     # What a report means

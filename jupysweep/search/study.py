@@ -150,7 +150,12 @@ class Study:
 
     def should_prune(self, number: int) -> bool:
         self.mirror.sync()
-        return bool(self._study.pruner.prune(self._study, self.mirror.trials[number]))
+        trial = self.mirror.trials[number]
+        self.mirror.judging.step = trial.last_step
+        try:
+            return bool(self._study.pruner.prune(self._study, trial))
+        finally:
+            self.mirror.judging.step = None
 
     def _begin(self, number: int) -> optuna.Trial:
         self.mirror.next_id = number

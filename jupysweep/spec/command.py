@@ -1,5 +1,6 @@
 """A command's macros. A command is a list of arguments, and no shell ever sees it."""
 
+import functools
 import itertools
 import json
 import os
@@ -50,9 +51,21 @@ def read_command(given: Any) -> list[str]:
         raise BadInput(f'{brief(given)} is not a command. Give one such as "python train.py ${{args}}".')
     if isinstance(given, str) and (operator := next((i for i in items if i in _SHELL_OPERATORS), None)):
         raise BadInput(f"no shell runs the command, so {operator!r} cannot work. Put the line in a script.")
+    if notebook := _notebook_in(items):
+        raise BadInput(
+            f"{notebook} is a notebook, and a command must be a program. Sweep it from within, with %%sweep on its "
+            f"training cell; or make a script of it: jupyter nbconvert --to script {shlex.quote(notebook)}"
+        )
     if items[0].endswith(".py"):
         return ["${interpreter}", *items, *([] if any(map(_MACRO.search, items)) else ["${args}"])]
     return ["env", *items] if re.match(r"\w+=", items[0]) else items
+
+
+def _notebook_in(items: list[str]) -> str | None:
+    """A notebook that is given as the program, or as Python's script."""
+    is_python = re.fullmatch(r"\$\{interpreter\}|(.*/)?python[\d.]*", items[0])
+    program = items[1] if is_python and len(items) > 1 else items[0]
+    return program if program.endswith(".ipynb") else None
 
 
 def check_command(command: list[str], space: Space, cwd: str) -> None:
@@ -84,9 +97,34 @@ def _macros(command: list[str]) -> set[str]:
 def unpassed(command: list[str], labels: Iterable[str]) -> list[str]:
     """Those of these parameters that no macro hands over."""
     macros = _macros(command)
-    if any(name in (*_ARGS, "args_json", "args_json_file") or name.startswith("config:") for name in macros):
+    if any(name in _ARGS or _is_all_params(name) for name in macros):
         return []
     return [label for label in labels if not any(f"{label}.".startswith(f"{name}.") for name in macros)]
+
+
+def carriers(
+    command: list[str], params: Json, labels: Iterable[str], expanded: Callable[[list[str], Json], list[str]]
+) -> dict[str, list[str]]:
+    """For each of these parameters, the arguments that hand it over. `expanded` is `expand` with its options bound."""
+    with_macros = [(item, _MACRO.findall(item)) for item in command if "${" in item]
+    whole = functools.cache(lambda item: expanded([item], params))
+    found: dict[str, list[str]] = {}
+    for label in labels:
+        top = label if label in params else label.partition(".")[0]
+        for item, macros in with_macros if top in params else ():
+            if macros[:1] and macros[0] in _ARGS:
+                words = expanded([item], {top: params[top]})
+            elif any(_is_all_params(name) or f"{label}.".startswith(f"{name}.") for name in macros):
+                words = whole(item)
+            else:
+                continue
+            if words:
+                found.setdefault(label, words)
+    return found
+
+
+def _is_all_params(macro: str) -> bool:
+    return macro in ("args_json", "args_json_file") or macro.startswith("config:")
 
 
 def varying(space: Space) -> list[str]:
@@ -115,10 +153,11 @@ def variables_of(command: list[str]) -> list[str]:
     return [name.removeprefix("envvar:") for name in sorted(_macros(command)) if name.startswith("envvar:")]
 
 
-def as_passed(command: list[str], params: Json) -> Json:
+def as_passed(command: list[str], params: Json, varying: Iterable[str] = ()) -> Json:
     """For the hooks that check what a script's parser makes of its arguments: each value, by how it is written.
 
-    `flags` and `overrides` give a parameter's name and value; the latter also its text for Hydra.
+    `flags` and `overrides` give a parameter's name and value; the latter also its text for Hydra. `varying` has the
+    values of those that vary, unless a file or a variable may hand them over instead.
     """
     values, macros = dict(_by_label(params, "")), _macros(command)
     as_flags = macros & {"args", "args_no_equals", "args_no_boolean_flags"}
@@ -133,7 +172,14 @@ def as_passed(command: list[str], params: Json) -> Json:
     overrides = {
         f"{key}={values[n]}": [n, values[n], f"{key}={hydra_text(values[n])}"] for key, n in bare.items()
     }
-    return {"flags": flags, "overrides": overrides, "bare_booleans": "args_no_boolean_flags" in macros}
+    is_by_arguments = command[0] != "env" and not any(map(_is_all_params, macros))
+    return {
+        "flags": flags,
+        "overrides": overrides,
+        "bare_booleans": "args_no_boolean_flags" in macros,
+        "varying": {label: values[label] for label in varying if is_by_arguments and label in values},
+        "values": {label: value for label, value in values.items() if type(value) in (int, float)},
+    }
 
 
 def hydra_text(value: Any) -> str:

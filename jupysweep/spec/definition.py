@@ -11,7 +11,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-from jupysweep.errors import BadInput, NewerFormat, brief, did_you_mean, require, warn
+from jupysweep.errors import BadInput, NewerFormat, SweepError, brief, did_you_mean, require, warn
 from jupysweep.spec import command, objects, where
 from jupysweep.spec.code import inspection
 from jupysweep.spec.code.paths import is_among
@@ -19,7 +19,7 @@ from jupysweep.spec.objective import Objective, read_objective
 from jupysweep.spec.params import Choice, Constant
 from jupysweep.spec.policies import PBT, Rungs
 from jupysweep.spec.repeats import combinations, read_repeats
-from jupysweep.spec.resources import Resources
+from jupysweep.spec.resources import Resources, names_gpu
 from jupysweep.spec.space import Space
 from jupysweep.spec.values import Json, canonical, finite, flag, path_text, pickle_name, seconds, whole
 
@@ -31,6 +31,7 @@ ON_EDIT = ("auto", "ask", "rerun")
 MAX_IGNORED = 1000
 MAX_NOTE = 10_000
 USER_PREFIX = "jupysweep:user:"  # Of a study's user attributes, which are kept among its system attributes.
+LITERALS = "literals of "  # A trial's note of the choices that it has suggested by their `repr`.
 MAX_COUNT = 10**12
 MAX_OBJECTIVES = 32
 
@@ -92,6 +93,7 @@ class Definition:
     ignore: list[str] = dataclasses.field(default_factory=list)  # Variables, or paths as in `outputs`.
     entropy: int | None = None  # From the generators of whoever first made it, if they were seeded.
     unsized: bool = False  # No `resources` were given.
+    names_value: bool = False  # The objective "value" was asked for, and is not just the default.
     score: str = "last"
     repeats: dict[str, list[Any]] = dataclasses.field(default_factory=dict)
     where: Json | None = None  # See `spec.where`.
@@ -152,7 +154,21 @@ class Definition:
     @property
     def wants_gpu(self) -> bool:
         """Whether a trial takes a GPU where a host has one to spare, without having asked."""
-        return self.unsized and not _GPU_LIBRARIES.isdisjoint(self.objective.libraries)
+        if not self.unsized:
+            return False
+        return (
+            self.objective.names_gpu
+            or self._space_names_gpu
+            or not _GPU_LIBRARIES.isdisjoint(self.objective.libraries)
+        )
+
+    @functools.cached_property
+    def _space_names_gpu(self) -> bool:
+        params = self.space.params.values()
+        values = (
+            value for param in params if param.size for value in getattr(param, "values", [param.nth(0)])
+        )
+        return any(isinstance(value, str) and names_gpu(value) for value in values)
 
     @functools.cached_property
     def repeat_points(self) -> list[Json]:
@@ -182,7 +198,7 @@ class Definition:
     def needs_metric(self) -> bool:
         """A grid or a random search over a command may just run it, with nothing to optimize."""
         blind = self.sampler["name"] in ("grid", "random", "qmc") and not self.pruner
-        return not (self.objective.command and blind and self.metrics == ["value"])
+        return not (self.objective.command and blind and self.metrics == ["value"] and not self.names_value)
 
     @property
     def is_limited(self) -> bool:
@@ -218,6 +234,8 @@ class Definition:
             raise BadInput(f'sampler "{sampler}" learns nothing from warm_start. Use sampler="auto".')
         if len(set(self.metrics)) < len(self.metrics):
             raise BadInput(f"a metric is named twice in: {self.goal}. Name each once.")
+        if self.resources.gpus and (words := self.objective.why_no_gpu()):
+            raise SweepError(words)
         if self.gpu_hours and not (self.resources.gpus or self.wants_gpu):
             raise BadInput(
                 "the trials ask for no GPU, so gpu_hours would never be spent. Give Resources(gpus=1), or cpu_hours."
@@ -249,7 +267,7 @@ class Definition:
         return Space({space.paths[label]: space.params[label] for label in kept})
 
 
-_DERIVED = ("objective", "objects", "entropy", "unsized", "allowed", "warm", "origin")
+_DERIVED = ("objective", "objects", "entropy", "unsized", "names_value", "allowed", "warm", "origin")
 _DEFAULTS: Json = dict.fromkeys(
     each.name for each in dataclasses.fields(Definition) if each.name not in _DERIVED
 )
@@ -282,6 +300,7 @@ def read_definition(objective: Any, **given: Any) -> tuple[Json, dict[str, bytes
         "objective": dataclasses.asdict(described),
         "minimize": goals["minimize"] if any(goals.values()) else ["value"],
         "maximize": goals["maximize"],
+        "names_value": "value" in goals["minimize"] + goals["maximize"],
         "sampler": _policy(settings.pop("sampler"), "sampler", SAMPLERS, pickles),
         "pruner": _pruner(settings.pop("pruner"), is_optuna and sum(map(len, goals.values())) < 2, pickles),
         "objects": objects.table_of(space, described.command is not None, pickles),

@@ -59,6 +59,8 @@ class Objective:
     packages: list[str] = field(default_factory=list)  # The installed ones that it needs.
     # The top modules that its code may import, at any depth.
     libraries: list[str] = field(default_factory=list)
+    names_gpu: bool = False  # Its code or its configs name a GPU as a device, as in `device="cuda"`.
+    without_gpu: list[str] = field(default_factory=list)  # See `code.chosen_devices`.
     accepts: list[str] | None = None  # None when it takes any name.
     required: list[str] = field(default_factory=list)
     defaults: Json = field(default_factory=dict)  # Those of its arguments' that are plain values.
@@ -84,6 +86,16 @@ class Objective:
 
     def takes(self, name: str) -> bool:
         return self.accepts is None or name in self.accepts
+
+    def why_no_gpu(self) -> str | None:
+        """Why a trial would leave its GPU idle, if that is known."""
+        if not self.without_gpu:
+            return None
+        return (
+            f"{self.name}() uses {', '.join(map(repr, self.without_gpu))}, which was set by looking for a GPU on a "
+            "machine that has none. Trials get that value, so each would hold a GPU and train without it. Set it "
+            'inside the function, as in: device = "cuda" if torch.cuda.is_available() else "cpu"'
+        )
 
     def check(self, space: Space) -> None:
         """Refuse a space that the objective cannot be called with."""

@@ -6,11 +6,6 @@ from jupysweep.errors import BadInput
 from jupysweep.spec.values import whole
 
 
-def is_rung(reports: int) -> bool:
-    """The automatic pruner's rungs are at 1, 3, 9… reports of the objective."""
-    return reports > 0 and 3**40 % reports == 0  # Only a power of three divides another.
-
-
 @dataclass(frozen=True)
 class PBT:
     """Population based training, given as `sampler=`.

@@ -1,11 +1,13 @@
 """What one trial needs."""
 
 import math
+import re
 from dataclasses import dataclass
 
 from jupysweep.errors import BadInput, brief
 from jupysweep.spec.values import finite, plural, size_bytes, whole
 
+GPU_DEVICE = r"(?:cuda|gpu|GPU)(?::\d+|_hist)?"
 # Ten shares of 0.1 must fit on one GPU, whatever floats make of their sum.
 SLACK = 1e-6
 MAX_COUNT = 10_000  # Of GPUs, cores, ranks or nodes; and of slots and jobs.
@@ -69,3 +71,8 @@ class Resources:
             f"each trial asks for {plural(self.gpus, 'GPU')}; {where} has {has or 'none'}. "
             f"Lower Resources(gpus=){more}."
         )
+
+
+def names_gpu(text: str) -> bool:
+    """Whether a text is a GPU as libraries name their devices, such as XGBoost's "cuda" or CatBoost's "GPU"."""
+    return bool(re.fullmatch(GPU_DEVICE, text))

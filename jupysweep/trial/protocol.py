@@ -11,7 +11,7 @@ Entry = list[int] | str | None  # A file's size, time in ns and mode; a link's t
 PROJECT = "project"  # In a `FileRequest`, where the project's own files seem to lie.
 
 # Of a metric. The first that gives a name has it.
-Source = Literal["report", "trainer", "wandb", "tensorboard"]
+Source = Literal["report", "trainer", "wandb", "mlflow", "tensorboard"]
 
 
 class Code(TypedDict):
@@ -35,6 +35,7 @@ class Code(TypedDict):
     packages: list[str]
     has_modules: bool  # Whether loading the objective imports any of the project's own.
     is_for_own: bool  # Whether the trials run in folders of their own. The runner decides that.
+    why_no_gpu: str | None  # Why its trials must not be given a GPU.
     seed: int  # For what its modules draw as they are imported.
     is_seeded: bool  # By the user, so a trial's ranks draw alike, as those of a seeded script do.
 
@@ -60,6 +61,7 @@ class Script(TypedDict):
     command: list[str]
     optional: list[str]  # The parameters that some trials lack.
     unpassed: list[str]  # Those that the script must read for itself.
+    varying: list[str]  # Those that must have an effect.
     needs_metric: bool
     named: list[str]  # The keys of the files, other than Python's, that it or its shell scripts name.
 
@@ -297,6 +299,7 @@ class Used(TypedDict):
     files: dict[str, FileUse]
     loaded: dict[str, str]
     packages: dict[str, str]
+    unfit: NotRequired[dict[str, str]]  # Libraries that a hook of ours does not fit, each with what to say.
 
 
 class Meet(TypedDict):

@@ -16,11 +16,12 @@ class Candidate:
         number: That of its first trial.
         params: Without the names that are repeated.
         mean: Of the objective, over its complete trials; as are `std`, and the 95% `interval` of the mean.
+        n: How many results those rest on. Repeats that all gave the same result count as one.
         whole: Whether every repeat has a result.
     """
 
     def __init__(self, state: State, first: TrialRecord, trials: list[Trial]) -> None:
-        self._values = candidates.values(state, first, state.definition.metrics[0])
+        self._values = list(candidates.evidence(state, first, state.definition.metrics[0]).values())
         self.number, self.params, self.trials = first.number, copy.deepcopy(first.point), trials
         self.whole, self.tags = candidates.is_whole(state, first), list(first.tags)
         self.mean, self.std, low, high, self.n = self._estimate = estimate(self._values)

@@ -14,7 +14,7 @@ from jupysweep.errors import BadInput, brief, did_you_mean, require, warn
 from jupysweep.record import candidates
 from jupysweep.record.state import State
 from jupysweep.record.trials import TrialRecord
-from jupysweep.spec.values import Json, canonical, is_number, printable
+from jupysweep.spec.values import Json, printable
 from jupysweep.views import markup, statistics, usage
 from jupysweep.views.summary import metrics_of, number_text
 from jupysweep.views.view import SweepView
@@ -86,11 +86,11 @@ def _enter(entrant: Entrant, view: SweepView, state: State, trials: list[TrialRe
     if best and (rank := _standing(state, best[0])) < entrant.rank:
         if words := candidates.unvaried(state, best[0]):
             warn(words)
-        entrant.rank, entrant.values = rank, {}
-        for trial in candidates.results(state, best[0]):
-            for metric, value in trial.metrics.items():
-                if is_number(value):
-                    entrant.values.setdefault(metric, {})[canonical(trial.repeat)] = value
+        metrics = dict.fromkeys(
+            name for trial in candidates.results(state, best[0]) for name in trial.metrics
+        )
+        found = {metric: candidates.evidence(state, best[0], metric) for metric in metrics}
+        entrant.rank, entrant.values = rank, {metric: values for metric, values in found.items() if values}
     gpu, cpu, so_far = entrant.progress[-1] if entrant.progress else (0, 0, math.nan)
     before, left = (
         gpu,

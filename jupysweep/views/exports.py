@@ -1,7 +1,9 @@
 """Write a sweep's results for other programs: CSV, one HTML page, TensorBoard's events or an Optuna storage."""
 
 import contextlib
+import sys
 from pathlib import Path
+from typing import TextIO
 
 from jupysweep.errors import BadInput, require
 from jupysweep.record.state import State
@@ -31,9 +33,12 @@ def export(
 ) -> None:
     try:
         if csv:
-            tables.write_csv(state, summary.live, csv)
+            with _opened(csv) as file:
+                tables.write_csv(state, summary.live, file)
         if html:
-            html.write_text(report(state, name, summary), encoding="utf-8")
+            page = report(state, name, summary)
+            with _opened(html) as file:
+                file.write(page)
         if tensorboard:
             require("--tensorboard", "tensorboard")
             write_events(state, summary, tensorboard)
@@ -41,6 +46,13 @@ def export(
         raise BadInput(f"cannot write {error.filename}: {error.strerror}. Choose another path.") from None
     if optuna:
         _copy_to_storage(state, name, optuna)
+
+
+def _opened(path: Path) -> TextIO:
+    """The path "-" is standard output."""
+    is_standard = str(path) == "-"
+    target = sys.stdout.fileno() if is_standard else path
+    return open(target, "w", newline="", encoding="utf-8", errors="backslashreplace", closefd=not is_standard)
 
 
 def report(state: State, name: str, summary: Summary) -> str:

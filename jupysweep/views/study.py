@@ -1,7 +1,9 @@
 """A copy of a sweep as a real Optuna study."""
 
+import ast
 import datetime
 import math
+import warnings
 from typing import Any
 
 import optuna
@@ -20,7 +22,7 @@ from jupysweep.record.trials import TrialRecord
 from jupysweep.search import intermediate
 from jupysweep.search.encoding import Codec, categories, holding
 from jupysweep.search.mirror import as_candidate
-from jupysweep.spec.definition import USER_PREFIX
+from jupysweep.spec.definition import LITERALS, USER_PREFIX
 from jupysweep.spec.distributions import Distribution
 from jupysweep.spec.params import Choice, Integer, Param, Uniform
 from jupysweep.spec.values import canonical, is_number
@@ -85,8 +87,30 @@ def to_study(state: State, name: str, storage: str | None = None) -> optuna.Stud
         for label, each in trial.notes("suggested").items():
             distribution = holding(json_to_distribution(each["distribution"]), each["value"])
             params[label], distributions[label] = each["value"], distribution
+        # Only a study in memory can hold a choice that is no scalar.
+        for label, distribution in distributions.items() if storage is None else ():
+            if literals := _literals(state, trial, label):
+                params[label], distributions[label] = _spelt_out(params[label], distribution, literals)
         study.add_trial(_frozen(state, trial, params, distributions))
     return study
+
+
+def _literals(state: State, trial: TrialRecord, label: str) -> dict[str, str]:
+    """The choices of a parameter that are tuples or the like: each one's name, and its Python."""
+    if label in trial.notes("suggested"):
+        return {name: name for name in trial.notes("run").get(LITERALS + label, ())}
+    entries = state.definition.objects.get(label, {})
+    return {name: entry["literal"] for name, entry in entries.items() if "literal" in entry}
+
+
+def _spelt_out(value: Any, distribution: Any, literals: dict[str, str]) -> tuple[Any, BaseDistribution]:
+    if not isinstance(distribution, CategoricalDistribution) or value not in distribution.choices:
+        return value, distribution
+    choices: list[Any] = [
+        ast.literal_eval(literals[each]) if each in literals else each for each in distribution.choices
+    ]
+    with warnings.catch_warnings(action="ignore", category=UserWarning):
+        return choices[distribution.choices.index(value)], CategoricalDistribution(choices)
 
 
 def _frozen(state: State, trial: TrialRecord, params: Any, distributions: Any) -> optuna.trial.FrozenTrial:

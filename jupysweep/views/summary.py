@@ -9,7 +9,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from jupysweep.errors import tail
+from jupysweep.errors import RANK_PREFIX, exception_in, tail
 from jupysweep.record import budget, candidates, presence
 from jupysweep.record.folder import Folder
 from jupysweep.record.hardware import device_text
@@ -19,6 +19,7 @@ from jupysweep.record.trials import FINAL, TrialRecord
 from jupysweep.spec.values import ESCAPE_CODE, Json, duration_text, plural
 from jupysweep.views import file_notices
 from jupysweep.views.statistics import Estimate, spread_text
+from jupysweep.views.usage import idle_gpu_notice
 
 TABS = {"timeline": "Cluster", "slices": "Parameters"}  # The plots whose tabs have other names.
 QUIET_S = 600  # A running trial that is silent for longer is pointed out.
@@ -44,7 +45,7 @@ def scientific(value: float, decimals: int) -> str:
 def best_text(state: State, metric: str) -> str:
     """The best candidate's value, with its spread if it has repeats."""
     assert state.best is not None
-    values = candidates.values(state, state.best, metric)
+    values = list(candidates.evidence(state, state.best, metric).values())
     if not state.best.repeats:
         return number_text(values[0])
     spread = statistics.stdev(values) if len(values) > 1 and all(map(math.isfinite, values)) else math.nan
@@ -52,7 +53,7 @@ def best_text(state: State, metric: str) -> str:
     return (
         text
         if candidates.is_whole(state, state.best)
-        else f"{text} ({len(values)} of {len(state.best.repeats)} repeats)"
+        else f"{text} ({len(candidates.results(state, state.best))} of {len(state.best.repeats)} repeats)"
     )
 
 
@@ -68,11 +69,10 @@ def last_line(error: str | None) -> str:
     """The line of an error that says most: a traceback's exception, or a message's first."""
     plain = re.sub("[─-╿]", " ", ESCAPE_CODE.sub("", error or ""))  # Without colours or a box.
     lines = [line.rstrip() for line in plain.splitlines() if re.search(r"\w", line)] or [""]
-    start = max((n for n, line in enumerate(lines) if line.startswith("Traceback (most")), default=None)
-    if start is not None:
-        at = next((n for n in range(start + 1, len(lines)) if not lines[n].startswith(" ")), -1)
-        said = lines[at:]
-        return " ".join(" ".join(said[:3] if said[0].endswith(":") else said[:1]).split())
+    if exception := exception_in(plain):
+        said = [line for line in plain.splitlines()[exception:] if re.search(r"\w", line)]
+        said = [RANK_PREFIX.sub("", line) for line in said]
+        return " ".join(" ".join(said[:3] if said[0].rstrip().endswith(":") else said[:1]).split())
     if "status" not in lines[0] or len(lines) == 1:
         return lines[0].removesuffix(" Its output ends:")
     boxed = (
@@ -238,7 +238,7 @@ class Summary:
                 f"Trials wrote {names} on {folder.mirror.place.login}, outside their own folders. That is not "
                 "fetched, and is deleted with the sweep. What they write under js.current().dir comes home."
             )
-        problems += filter(None, [self.death_notice])
+        problems += filter(None, [self.death_notice, idle_gpu_notice(state)])
         problems += [text for driver in self.live.values() for text in driver.problems.values() if text]
         failed = [trial for trial in state.failed_since_start[-1:] if trial.state == "failed"]
         if failed and self.status != "failed":

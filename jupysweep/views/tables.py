@@ -2,8 +2,7 @@
 
 import csv
 from collections.abc import Container
-from pathlib import Path
-from typing import Any
+from typing import Any, TextIO
 
 from jupysweep.errors import require
 from jupysweep.record import candidates
@@ -120,13 +119,12 @@ def to_dataframe(state: State, live: Container[str]) -> Any:
     return pandas.DataFrame([table.row(trial) for trial in state.trials], columns=table.columns)
 
 
-def write_csv(state: State, live: Container[str], path: Path) -> None:
+def write_csv(state: State, live: Container[str], file: TextIO) -> None:
     table = Table(state, live)
-    with path.open("w", newline="", encoding="utf-8", errors="backslashreplace") as file:
-        writer = csv.writer(file)
-        writer.writerow(map(_cell, table.columns))
-        for row in map(table.row, state.trials):
-            writer.writerow(_cell(row.get(column)) for column in table.columns)
+    writer = csv.writer(file)
+    writer.writerow(map(_cell, table.columns))
+    for row in map(table.row, state.trials):
+        writer.writerow(_cell(row.get(column)) for column in table.columns)
 
 
 def _cell(value: Any) -> Any:

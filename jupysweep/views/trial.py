@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 import jupysweep
-from jupysweep.errors import SweepError
+from jupysweep.errors import SweepError, warn
 from jupysweep.record import layout
 from jupysweep.record.folder import Folder
 from jupysweep.record.state import State
@@ -37,7 +37,7 @@ class Trial:
     """
 
     def __init__(self, folder: Folder, state: State, record: TrialRecord, live: Container[str]) -> None:
-        self._folder, self._record = folder, record
+        self._folder, self._record, self._objective = folder, record, state.goal.name
         self._claim: Mapping[str, Any] = record.attempts[-1].claim if record.attempts else {}
         self._driver = state.drivers.get(self._claim.get("driver", ""))
         self._spans = record.spans()
@@ -94,8 +94,37 @@ class Trial:
 
     @property
     def checkpoint(self) -> Path | None:
+        """The path of its checkpoint. It warns if that is from an earlier step than the trial's score."""
         path = self._folder.fetch(self._saved, stamp=True) if self._saved else None
-        return path if path and path.exists() else None
+        if not (path and path.exists()):
+            return None
+        if self.state in ("complete", "pruned") and (steps := self._steps_if_outdated()):
+            warn(
+                f"trial {self.number}'s checkpoint is from step {steps[0]}, and its {self._objective!r} is from step "
+                f"{steps[1]}. The checkpoint is not the model that got that score. Pass checkpoint= with the last "
+                "report too."
+            )
+        return path
+
+    def fetch(self) -> None:
+        """Bring its checkpoint, files and logs from behind a login node. They also come when they are asked for."""
+        if self._saved:
+            self._folder.fetch(self._saved, stamp=True)
+        _ = self.dir, self.log_files
+
+    def _steps_if_outdated(self) -> tuple[int, int] | None:
+        """The steps of its checkpoint and of its score, if it trained on between them."""
+        kept = self._record.restart[0]
+        if self._best or not kept:
+            return None
+        rows = self._record.rows(kept - 1)
+        saved = next(rows, None)
+        if saved is None:
+            return None
+        later = [row["step"] for row in rows if self._objective in row and row["step"] != saved["step"]]
+        # A trial may save first, and give that model's score in its next report.
+        saves_first = self._objective not in saved and self._objective not in next(self._record.rows())
+        return (saved["step"], later[-1]) if len(later) > saves_first else None
 
     def restore(self) -> Any:
         """The checkpoint of its last or best step: the object, or a `Path`; None if it has none. This unpickles it."""

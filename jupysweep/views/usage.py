@@ -1,5 +1,6 @@
 """What a sweep has held, and how much of that its trials used."""
 
+import itertools
 import statistics
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -10,9 +11,10 @@ from jupysweep.record.entries import Claim
 from jupysweep.record.facts import Job
 from jupysweep.record.state import State
 from jupysweep.record.trials import Attempt, TrialRecord
-from jupysweep.spec.values import Json, duration_text, size_text
+from jupysweep.spec.values import Json, duration_text, plural, size_text
 from jupysweep.trial.node.usage import noted, of_nodes
 
+IDLE_GPU_S = 60
 HEADINGS = {
     "cpu_seconds": "CPU",
     "peak_memory": "memory",
@@ -106,6 +108,24 @@ def trial_usage(trial: TrialRecord) -> TrialUsage:
         busy,
         over("peak_gpu_memory", max),
     )
+
+
+def idle_gpu_notice(state: State) -> str | None:
+    """What to say if one running trial, or the last trials together, have held a GPU for a minute without using it."""
+    advice = (
+        "Move the model and its data there, and choose the device inside the objective. If they need none, give "
+        "resources=js.Resources()."
+    )
+    for number in sorted(state.running):
+        usage = measured(state.trials[number].attempts[-1])
+        if usage.get("gpu_used") == 0 and usage["seconds"] >= IDLE_GPU_S:
+            return f"Trial {number} has held a GPU for over a minute, and has put nothing on it. {advice}"
+    ended = (trial.end for trial in reversed(state.current[-200:]) if trial.state in ("complete", "pruned"))
+    usages = (end["usage"] for end in ended if end and "gpu_used" in end.get("usage", {}))
+    idle = list(itertools.takewhile(lambda usage: not usage["gpu_used"], usages))
+    if sum(usage["seconds"] for usage in idle) >= IDLE_GPU_S:
+        return f"The last {plural(len(idle), 'trial')} held a GPU, and put nothing on it. {advice}"
+    return None
 
 
 def usage_texts(usage: Mapping[str, Any]) -> dict[str, str]:

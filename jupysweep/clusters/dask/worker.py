@@ -62,7 +62,11 @@ async def _reach(addresses: list[str], keys: Keys) -> tuple[str, str]:
 def _check_versions(theirs: Json) -> None:
     for name, ours in versions().items():
         if ours != theirs[name]:
-            fix = f"use Python {theirs[name]}" if name == "Python" else f"install {name}=={theirs[name]}"
+            fix = (
+                f"use Python {theirs[name]}"
+                if name == "Python"
+                else f"install {name}=={theirs[name].split()[0]}"
+            )
             _fail(
                 f"{sys.executable} on {socket.gethostname()} has {name} {ours}, and the driver has "
                 f"{theirs[name]}. There, {fix}; or name the driver's environment with python=."

@@ -164,17 +164,21 @@ def requeue(job: str) -> None:
 
 
 def gives_whole_nodes(partition: str | None) -> bool:
+    """Slurm says so with `OverSubscribe=EXCLUSIVE`; from 26.05, with `Exclusive=NODE` or `Exclusive=TOPO`."""
     try:
-        listed = _run("sinfo", "--noheader", "--format=%P|%h", timeout_s=5).split()
+        listed = _run("scontrol", "--oneliner", "show", "partition", timeout_s=5).splitlines()
     except SlurmError:
         return False
-    rows = (row.partition("|") for row in listed)
-    kinds = {
-        how
-        for name, _, how in rows
-        if (name.rstrip("*") in partition.split(",") if partition else "*" in name)
-    }
-    return kinds == {"EXCLUSIVE"}
+    partitions = [dict(re.findall(r"(\w+)=(\S*)", line)) for line in listed]
+    chosen = [
+        each
+        for each in partitions
+        if (each.get("PartitionName") in partition.split(",") if partition else each.get("Default") == "YES")
+    ]
+    return bool(chosen) and all(
+        each.get("OverSubscribe") == "EXCLUSIVE" or each.get("Exclusive") in ("NODE", "TOPO")
+        for each in chosen
+    )
 
 
 @dataclass(frozen=True)

@@ -19,6 +19,7 @@ from jupysweep.errors import BadInput, SweepError
 from jupysweep.record.presence import LAPSE_S
 from jupysweep.spec.places import SSH
 from jupysweep.spec.values import Json
+from jupysweep.version import __version__
 
 MARK_VARIABLE = "JUPYSWEEP_STARTED_IN"  # Every process that jupysweep starts on a host inherits it.
 
@@ -134,7 +135,7 @@ class Connection:
         )
 
     def _check(self, python: str, found: Json) -> None:
-        ours = versions()
+        ours = versions() | {"jupysweep": __version__}  # The worker compares the protocol as it starts.
         if found["Python"] != ours["Python"]:
             raise self.error(
                 f"{python} is Python {found['Python']}, and the driver's is {ours['Python']}. "
@@ -153,7 +154,7 @@ class Connection:
 
     def _mend(self, python: str, wanted: list[str]) -> str:
         """The command that installs these. A jupysweep that came from no index is sent from here."""
-        version = versions()["jupysweep"]
+        version = __version__
         if f"jupysweep=={version}" not in wanted or not (source := own_source()):
             return f"ssh {self._words} {shlex.quote(' '.join([python, '-m pip install', *wanted]))}"
         wheel = f"jupysweep-{version}-py3-none-any.whl"

@@ -7,16 +7,17 @@ import linecache
 import re
 import textwrap
 import tokenize
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
 from jupysweep.errors import BadInput, warn
-from jupysweep.spec.code import settings, statements, variables
+from jupysweep.spec.code import chosen_devices, parameter_use, settings, statements, variables
 from jupysweep.spec.code.fingerprint import Fingerprint
 from jupysweep.spec.code.meaning import DOCSTRINGS
 from jupysweep.spec.code.pickles import pickled, pickled_setting
 from jupysweep.spec.code.project import KINDS, own_import_path
+from jupysweep.spec.resources import names_gpu
 from jupysweep.spec.space import Space
 from jupysweep.spec.values import Json, pickle_name
 from jupysweep.trial.site.installed import is_installed
@@ -35,6 +36,7 @@ def packed(function: Callable[..., Any], name: str, space: Space) -> tuple[Json,
         raise BadInput(
             f"{name} has a line with % or !, which only a notebook runs. Write it in plain Python."
         )
+    parameter_use.check(function, name, space, fingerprint)
     code, parts, sources = pickled(function, name, fingerprint), fingerprint.parts, fingerprint.source_files
     changed, values, fields = {}, dict(fingerprint.values), fingerprint.fields()
 
@@ -81,6 +83,8 @@ def packed(function: Callable[..., Any], name: str, space: Space) -> tuple[Json,
         "modules": fingerprint.modules,
         "packages": fingerprint.packages,
         "imported": fingerprint.imported,
+        "without_gpu": chosen_devices.without_gpu(function, fingerprint.held),
+        "names_gpu": any(map(names_gpu, fingerprint.texts | set(_texts_among(values.values())))),
         "mentions": sorted(
             text for text in fingerprint.texts if text.endswith(KINDS) and _PATH.fullmatch(text)
         ),
@@ -105,6 +109,13 @@ def _source(fingerprint: Fingerprint, values: Json) -> bytes:
             text = "".join(lines) if is_cell and code.co_firstlineno == 1 else inspect.getsource(code)
             texts.setdefault(f"{function.__qualname__}()", textwrap.dedent(text).rstrip("\n") + "\n")
     return json.dumps(texts, sort_keys=True).encode()
+
+
+def _texts_among(values: Iterable[Any]) -> Iterator[str]:
+    """Those that are text, and the texts in those that are dicts of settings."""
+    for value in values:
+        items = value.values() if type(value) is dict and len(value) < 1000 else [value]
+        yield from (each for each in items if type(each) is str)
 
 
 def _is_short_number(value: Any) -> bool:

@@ -15,6 +15,7 @@ from jupysweep.spec.code.ignored import ignored_among
 from jupysweep.spec.code.meaning import DOCSTRINGS, docstrings, meaning
 from jupysweep.spec.code.reach import Reach
 from jupysweep.spec.objective import Objective
+from jupysweep.spec.resources import GPU_DEVICE
 from jupysweep.spec.values import Json
 from jupysweep.trial.site import installed
 from jupysweep.trial.site.frozen import FOLDER, LEFT_OUT
@@ -51,6 +52,10 @@ def read_live(objective: Objective, key: str) -> bytes | None:
         with path.open("rb") as file:
             return file.read(MAX_BYTES)
     return None
+
+
+# A GPU as a device: quoted, or as the value of a flag or a config's key.
+_NAMES_GPU = re.compile(rf"""(?m)(["']){GPU_DEVICE}\1|(?:[=:] *|device ){GPU_DEVICE}(?:$|\s)""".encode())
 
 
 class Snapshot:
@@ -97,6 +102,8 @@ class Snapshot:
             named=[objective.key(path) for path in named if not path.endswith(".py")],
             mentioned=sorted(mentioned),
             libraries=reach.libraries,
+            names_gpu=objective.names_gpu
+            or any(map(_NAMES_GPU.search, [*texts, *(candidates[path] for path in reach.named)])),
             variables=variables.described(objective.variables, (candidates[path] for path in reach.paths)),
             git=project.commit_of(
                 objective.top, (each for each in [*self.files, *sources] if each.endswith(".py"))

@@ -8,6 +8,7 @@ import linecache
 import re
 import sys
 import textwrap
+import traceback
 import types
 import warnings
 from collections.abc import Iterator, Mapping
@@ -25,24 +26,23 @@ _UNKNOWN = object()
 
 
 def of_caller() -> Iterator[tuple[ast.AST, Namespace]]:
-    """The user's code that has led to this call: a notebook's cells so far, and each frame's script or function."""
+    """The user's code that has led to this call: a notebook's cells so far, then each frame's code, outermost first."""
     shell: Any = getattr(sys.modules.get("IPython"), "get_ipython", lambda: None)()
     for cell in shell.user_ns.get("In", ()) if shell else ():
-        yield (tree := _parsed(cell)), shell.user_ns
+        yield (tree := parsed(cell)), shell.user_ns
         for node in ast.walk(tree) if "_magic(" in cell else ():  # Such as the statements under %%time.
             if isinstance(node, ast.Call) and ast.unparse(node.func).endswith("_magic") and node.args:
-                yield _parsed(str(getattr(node.args[-1], "value", ""))), shell.user_ns
-    frame: types.FrameType | None = sys._getframe()
-    while frame := frame and frame.f_back:
+                yield parsed(str(getattr(node.args[-1], "value", ""))), shell.user_ns
+    for frame, _ in reversed(list(traceback.walk_stack(sys._getframe()))):
         file, names = frame.f_code.co_filename, {**frame.f_globals, **frame.f_locals}
         if is_installed(file) or file.startswith("<frozen"):
             continue
         if frame.f_code.co_name != "<module>":
             yield _body(frame.f_code), names
         elif file == "<string>" and "-c" in sys.orig_argv:
-            yield _parsed(sys.orig_argv[sys.orig_argv.index("-c") + 1]), names
+            yield parsed(sys.orig_argv[sys.orig_argv.index("-c") + 1]), names
         else:
-            yield _parsed("".join(linecache.getlines(file))), names
+            yield parsed("".join(linecache.getlines(file))), names
 
 
 def run_in(tree: ast.AST) -> Iterator[ast.AST]:
@@ -113,11 +113,11 @@ def _way(node: ast.AST, names: Namespace) -> list[Any]:
 
 def _body(code: types.CodeType) -> ast.AST:
     with contextlib.suppress(OSError, TypeError, IndexError, SyntaxError):
-        return _parsed(textwrap.dedent(inspect.getsource(code))).body[0]
-    return _parsed("")
+        return parsed(textwrap.dedent(inspect.getsource(code))).body[0]
+    return parsed("")
 
 
-def _parsed(source: str) -> ast.Module:
+def parsed(source: str) -> ast.Module:
     with (
         contextlib.suppress(SyntaxError, ValueError, RecursionError),
         warnings.catch_warnings(action="ignore"),

@@ -7,13 +7,14 @@ import shlex
 import sys
 from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
 from jupysweep.permissions import make_private
-from jupysweep.spec.command import as_passed, expand, not_passed, variables_of
+from jupysweep.spec.command import as_passed, carriers, expand, not_passed, variables_of
 from jupysweep.spec.objects import replaced
 from jupysweep.spec.values import Json
 from jupysweep.spec.yaml_text import dump_yaml
-from jupysweep.trial.node import evidence
+from jupysweep.trial.node import evidence, unused
 from jupysweep.trial.node.printed.scraper import Ambiguous, Row, Scraper
 from jupysweep.trial.protocol import Order, Script
 from jupysweep.trial.site.parsers import PASSED_VARIABLE
@@ -37,7 +38,8 @@ class Command:
         params = order["call"]["params"]
         for path, entry in order["call"]["objects"]:
             params = replaced(params, path, entry["plain"])
-        self._order, self._script, self._passed = order, script, as_passed(script["command"], params)
+        self._order, self._script, self._cwd = order, script, cwd
+        self._passed = as_passed(script["command"], params, script["varying"])
         self._secrets = {name: os.environ.get(name, "") for name in variables_of(script["command"])}
         if self._secrets:  # Scripts print their arguments, and W&B and Hydra save them.
             for output in outputs:
@@ -57,8 +59,6 @@ class Command:
 
         expanded = functools.partial(
             expand,
-            script["command"],
-            params,
             optional=script["optional"],
             run_id=order["run_id"],
             trial_dir=str(folder),
@@ -67,7 +67,10 @@ class Command:
             write=write,
             locate=locate,
         )
-        self.argv, self.recorded = expanded(), shlex.join(expanded(secret=True))
+        self.argv = expanded(script["command"], params)
+        self.recorded = shlex.join(expanded(script["command"], params, secret=True))
+        paths_only = functools.partial(expanded, write=lambda name, _: str(own / name))
+        self._carriers = carriers(script["command"], params, script["varying"], paths_only)
         sweep_params = {"wandb_version": 1, **{name: {"value": value} for name, value in params.items()}}
         self.variables = {
             "PATH": os.pathsep.join([os.path.dirname(sys.executable), os.environ.get("PATH", os.defpath)]),
@@ -80,7 +83,8 @@ class Command:
             "WANDB_ERROR_REPORTING": "false",
         }
         self._unread = bytearray()
-        self._scraper = Scraper(order["call"]["metrics"], order["call"]["score"] == "best")
+        self._scraper = Scraper(order["call"]["metrics"], order["call"]["score"] == "best", self._settings)
+        self.address = ""  # Of rank 0's runner socket, beside which its processes leave their evidence.
         self._held: list[Row] = []
         self._doubt: Ambiguous | None = None
         self._expected = self._promised = self._heard = False
@@ -133,6 +137,11 @@ class Command:
     def printed_names(self) -> list[str]:
         return list(self._scraper.names)
 
+    @property
+    def in_rows(self) -> set[str]:
+        """The names that its printed rows have had."""
+        return self._scraper.in_rows
+
     def misread(self, address: str) -> str | None:
         """What to say if the script is not running with the parameters that are on record."""
         dropped, unpassed = evidence.unread(address, self._script["unpassed"])
@@ -146,6 +155,29 @@ class Command:
             if unpassed
             else None
         )
+
+    def why_unused(self, address: str) -> str | None:
+        return unused.why_unused(address, self._carriers, self.argv, self._cwd) if self._carriers else None
+
+    def _settings(self) -> set[tuple[str, float]]:
+        """The numbers that the script was given or has parsed, by the last part of their names."""
+        parsed = [each for event, each in evidence.events(self.address) if event == "parsed"]
+        return {
+            (name.rpartition(".")[2], value)
+            for each in [self._passed["values"], *parsed]
+            for name, value in each.items()
+        }
+
+    def returned(self) -> Json:
+        """What a Hydra application's `main` has returned, by the objectives' names."""
+        call = self._order["call"]
+        value: Any = next(
+            (each for event, each in reversed(evidence.events(self.address)) if event == "returned"), {}
+        )
+        if isinstance(value, dict):
+            return value
+        is_in_order = len(value) == len(call["metrics"]) and len(set(call["signs"])) == 1
+        return dict(zip(call["metrics"], value, strict=True)) if is_in_order else {}
 
     def hidden_death(self, address: str) -> str | None:
         values = [str(value) for value in self._order["call"]["params"].values()]

@@ -10,6 +10,16 @@ MORE_MEMORY = "Raise Resources(memory=), or run fewer trials at once."
 _PEER_GONE = re.compile(
     r"Connection (reset|closed) by peer|Broken pipe|remote process exited|ncclRemoteError|Failed to recv"
 )
+# What Python, C++, torch, JAX, TensorFlow, CuPy and jupysweep itself say.
+_OUT_OF_MEMORY = re.compile(
+    r"(?i:out of (?:\w+ )?memory)|MemoryError|bad_alloc|RESOURCE_EXHAUSTED|ResourceExhaustedError|OOM when allocating"
+    r"|_STATUS_ALLOC_FAILED|can't allocate memory|Cannot allocate memory|cudaErrorMemoryAllocation"
+)
+
+
+def is_out_of_memory(error: str) -> bool:
+    """Whether a failure's text says so. Lines of source in its traceback do not count."""
+    return any(_OUT_OF_MEMORY.search(line) for line in error.splitlines() if not line.startswith("    "))
 
 
 def oom_kills() -> int:

@@ -3,11 +3,13 @@
 import contextlib
 import json
 import os
+import shutil
 import signal
+import time
 from collections.abc import Iterable
 from typing import Any
 
-from jupysweep.trial.site.evidence import EVENTS, SIGNALS, STACK
+from jupysweep.trial.site.evidence import EVENTS, SIGNALS, STACK, STATUS
 
 _ENDING = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP, signal.SIGQUIT, signal.SIGXCPU)
 _WARNING = (signal.SIGUSR1, signal.SIGUSR2)  # How a cluster tells a script to save its work and exit.
@@ -17,6 +19,8 @@ def clear(address: str) -> None:
     for suffix in (SIGNALS, EVENTS):
         with contextlib.suppress(FileNotFoundError):
             os.unlink(address + suffix)
+    if os.path.exists(address + STATUS):
+        shutil.rmtree(address + STATUS)
 
 
 def take_stack(address: str) -> str:
@@ -41,7 +45,7 @@ def unread(address: str, unpassed: Iterable[str]) -> tuple[list[str], list[str]]
     """The parameters that a script's parser dropped; and those of `unpassed` that it has not asked for."""
     dropped: dict[str, None] = {}
     read = set()
-    for event, name in _events(address):
+    for event, name in events(address):
         if event == "dropped":
             dropped[name] = None
         elif event == "handed":
@@ -51,18 +55,39 @@ def unread(address: str, unpassed: Iterable[str]) -> tuple[list[str], list[str]]
     return ([], []) if "*" in read else ([name for name in dropped if name not in read], list(unpassed))
 
 
+def mistake(address: str) -> str | None:
+    """Why a hook of ours ended the script, if one did."""
+    return next((words for event, words in events(address) if event == "mistake"), None)
+
+
 def hidden_death(address: str, values: Iterable[str]) -> str | None:
-    """What to say of a shell that exited 0 though the last Python that it gave these values did not end well."""
-    events, texts = _events(address), list(values)
-    began = [
-        each for event, each in events if event == "began" and any(t in " ".join(each[1][1:]) for t in texts)
-    ]
-    if began and ["ended", began[-1][0]] not in events:
-        return f"The command exited with status 0, but `{' '.join(began[-1][1][:2])}` in it crashed or was killed."
+    """What to say of a shell that exited 0 although a Python that trained in it did not.
+
+    Those are the scripts that were given any of these values, each in its last run; else the one that ran longest.
+    """
+    noted, texts = events(address), list(values)
+    began = [each for event, each in noted if event == "began"]
+    given = [each for each in began if any(text in " ".join(each["argv"][1:]) for text in texts)]
+    if began and not given:
+        ends = [each["time"] for each in began[1:]] + [time.monotonic()]
+        given = [max(zip(began, ends, strict=True), key=lambda pair: pair[1] - pair[0]["time"])[0]]
+    for script, process in {_script(each["argv"]): each for each in given}.items():
+        status = _read(f"{address}{STATUS}/{process['pid']}")[-1:]
+        said = f"The command exited with status 0, but `{script}` in it"
+        if ["ended", process["pid"]] not in noted:
+            return f"{said} crashed or was killed."
+        if status and status[0]:
+            return f"{said} exited with status {status[0]}."
     return None
 
 
-def _events(address: str) -> list[Any]:
+def _script(argv: list[str]) -> str:
+    """The interpreter and what it runs, without the arguments."""
+    program = next((n for n, word in enumerate(argv) if n and not word.startswith("-")), 0)
+    return " ".join(argv[: program + 1])[:200]
+
+
+def events(address: str) -> list[Any]:
     return [json.loads(line) for line in _read(address + EVENTS).split(b"\n")[:-1]]
 
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 
-from jupysweep.errors import is_full_disk
+from jupysweep.errors import exception_in, is_full_disk
 
 MAX_BYTES = 100 << 20
 _END_BYTES = 1 << 20
@@ -38,4 +38,13 @@ class Log:
             self._size, self._unwritten = self._size + len(self._unwritten), bytearray()
 
     def tail(self) -> str:
-        return "\n".join(self._end[-8192:].decode(errors="replace").rstrip().splitlines()[-20:])
+        """Its last lines. Before them stands the exception of a traceback that a long message has pushed out."""
+        last = self._end[-8192:].decode(errors="replace").rstrip().splitlines()[-20:]
+        recent = self._end[-1 << 16 :].decode(errors="replace").rstrip().splitlines()[-200:]
+        at, hidden = exception_in("\n".join(recent)), len(recent) - len(last)
+        if at is not None:
+            frame = max(n for n in range(at) if 'File "' in recent[n] or "Traceback" in recent[n])
+            if frame < hidden:
+                shown = [line[:1000] for line in recent[frame : min(at + 3, hidden)]]
+                last = [*shown, *(["…"] if at + 3 < hidden else []), *last]
+        return "\n".join(last)

@@ -61,6 +61,7 @@ class Notes:
         self.stand_ins: set[str] = set()
         self.obstacles: list[tuple[str, str]] = []
         self.packages: dict[str, str] = {}
+        self.unfit: dict[str, str] = {}
 
     def take(self, address: str) -> None:
         """Read what is new from the processes behind one runner socket."""
@@ -89,6 +90,8 @@ class Notes:
         match kind:
             case "packages":
                 self.packages = detail
+            case "unfit":
+                self.unfit[key] = detail
             case "imported":
                 self.imported[key] = detail
             case "read" | "frozen" | "edited":

@@ -151,8 +151,10 @@ class AttemptProject:
         used = Used(
             op="used", files=files, loaded=self._loaded(uses, has_ended), packages=self._notes.packages
         )
-        self._notes.packages = {}
-        return [used] if files or used["loaded"] or used["packages"] else []
+        if self._notes.unfit:
+            used["unfit"] = self._notes.unfit
+        self._notes.packages, self._notes.unfit = {}, {}
+        return [used] if files or used["loaded"] or used["packages"] or "unfit" in used else []
 
     def _uses(self, outcome: Outcome | None) -> dict[str, FileUse]:
         notes, unseen = self._notes, self._unseen

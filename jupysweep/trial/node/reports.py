@@ -86,6 +86,9 @@ class Reports:
                 "its result. Return or report the value that counts, such as their mean; or use repeats= for folds."
             )
             return Mistake(error).outcome
+        if self._command:  # What it has reported, logged or printed comes first.
+            given = {*self._owners, *self._command.rest, *self._command.in_rows}
+            result = {k: v for k, v in self._command.returned().items() if k not in given} | result
         if self._command and self._command.is_scraped:
             return {
                 "state": "complete",
@@ -100,7 +103,9 @@ class Reports:
         try:
             rows = self._command.read_output(ended, well)
         except Ambiguous as error:
-            raise Mistake(str(error), "no metric") from None
+            raise Mistake(
+                f"{error} js.report() takes any number, however it is printed.", "no metric"
+            ) from None
         if rows or well:
             self._check_params(address, again=well)
         return [self._steps.printed(row.values, row.count, row.position, row.follows) for row in rows]
@@ -110,4 +115,6 @@ class Reports:
         if self._command and (again or not self._checked):
             if error := self._command.misread(address):
                 raise Mistake(error)
+            if error := self._command.why_unused(address):
+                raise Mistake(error, "unused")
             self._checked = True

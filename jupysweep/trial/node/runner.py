@@ -109,6 +109,7 @@ class _Runner:
         self._is_heard = order["attempt"] > 0
         self._command: Command | None = None
         self._code = files.code()
+        self._has_gpu = bool(devices)
         self._began_at = time.monotonic()
         self._oom_kills = deaths.oom_kills()
         self._crowded_out: Outcome | None = None
@@ -116,6 +117,8 @@ class _Runner:
 
     def run(self) -> Outcome:
         order, files = self._order, self._files
+        if self._has_gpu and (error := self._code["why_no_gpu"]):
+            return {"state": "blocked", "error": error}
         own = files.own_folder(self._code)
         files.prepare()
         if (restore := order["paths"]["restore"]) and (
@@ -308,6 +311,8 @@ class _Runner:
             self._code, environment.threads(self._gang), rank.variables, self._files.root
         )
         rank.launcher, rank.address = launcher, launcher.address
+        if self._command and rank is self._ranks[0]:
+            self._command.address = rank.address
         self._loop.watch(launcher.control, self._hear_template, rank, launcher)
         self._loop.watch(launcher.output, self._hear_output, rank, launcher)
         self._loop.watch(launcher.listener, self._accept, rank, launcher)
@@ -375,7 +380,9 @@ class _Runner:
                 while self._hear_trial(rank, wire):
                     pass
         rank.exited = True
-        if self._command and code == 0:
+        if self._command and (error := evidence.mistake(rank.address)):
+            self._result(rank, {"op": "result", "outcome": Mistake(error).outcome})
+        elif self._command and code == 0:
             self._result(
                 rank, {"op": "result", "outcome": {"state": "complete", "result": {}}, "catches_term": True}
             )

@@ -11,6 +11,7 @@ from jupysweep.spec.code.paths import way_to
 from jupysweep.spec.values import Json
 from jupysweep.trial.node import trees
 from jupysweep.trial.node.files import Files, code_files
+from jupysweep.trial.process.checkpoints import STATES
 from jupysweep.trial.protocol import Entry, FileAnswer, FileRequest, Order
 
 Ask = Callable[[FileRequest], FileAnswer]  # Sends the driver a request, and waits for its answer.
@@ -86,7 +87,7 @@ class TransferredFiles(Files):
         for file in (each for each in code_files(self._order) if not os.path.exists(self.path(each))):
             self._fetch(self._ask({"op": "list", "path": file})["files"])
         if self._paths["restore"]:
-            self._fetch(self._ask({"op": "list", "path": self._paths["restore"]})["files"])
+            self._fetch(self._ask({"op": "list", "path": os.path.dirname(self._paths["restore"])})["files"])
         self._sent = self._fetch(self._ask({"op": "prepare", "path": self._paths["dir"]})["files"])
 
     def commit(self, draft: str, source: str | None, step: int) -> str:
@@ -94,6 +95,7 @@ class TransferredFiles(Files):
         self._sync()
         name = self._name(step)
         self.gather(draft, f"{name}/{os.path.basename(draft)}")
+        self.gather(os.path.join(os.path.dirname(draft), STATES), f"{name}/{STATES}")
         # Each node has its own copy of the project.
         if source and source.startswith((self.own.root if self.own else self._order["code"]["root"]) + "/"):
             source = os.path.relpath(source, self._cwd)

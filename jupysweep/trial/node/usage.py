@@ -1,7 +1,8 @@
 """What an attempt uses of its node: CPU, memory and GPUs, over all its processes.
 
 A usage has `cpu_seconds` and `peak_memory`; and where NVML answers, `gpu_utilisation`, `peak_gpu_memory` and the
-`gpu_memory` that there is. One that is not known is left out.
+`gpu_memory` that there is. `gpu_used` is 1 once it has put anything on its GPUs, and 0 until then.
+One that is not known is left out.
 """
 
 import contextlib
@@ -13,10 +14,12 @@ from typing import Any
 import psutil
 
 from jupysweep.spec.values import Json
+from jupysweep.trial.node.devices import has_gpu_open, uuid_of
 from jupysweep.trial.node.memory import descendants, held
 
 NOTE = "usage on node "  # The key of the note in which a running attempt says what it has used so far.
 FIRST_NOTE_S, NOTE_EVERY_S = 5.0, 300.0
+_CONTEXT_BYTES = 50 << 20  # Less than CUDA takes for itself in any process that computes.
 
 
 @functools.cache
@@ -38,6 +41,11 @@ class Meter:
         self._usage: Json = {}
         self._busy, self._samples = 0.0, 0
         self._reaped_s, self._reaped_peak = 0.0, 0
+        self._strangers: set[int] = set()  # What was on its GPUs before it began.
+        self._used_before = 0
+        if devices and _nvml():
+            self._strangers = {each.pid for each in self._programs() or ()}
+            self._used_before = sum(each.used for each in self._ask("MemoryInfo") or ())
 
     def sample(self, pids: list[int]) -> None:
         """Call it every second. It takes no more than a fiftieth of the time."""
@@ -49,27 +57,54 @@ class Meter:
                 cpu_s += sum(psutil.Process(pid).cpu_times()[:4])
         self._raise("cpu_seconds", self._reaped_s + cpu_s)
         self._raise("peak_memory", held(pids, self._usage.get("peak_memory", 0)))
-        if self._devices and (nvml := _nvml()):
-            with contextlib.suppress(nvml.NVMLError):
-                self._sample_gpus(nvml, pids)
+        if self._devices:
+            is_used = self._sample_gpus(pids) if _nvml() else None
+            self._raise("gpu_used", int(any(map(has_gpu_open, pids)) if is_used is None else is_used))
         self._sample_at = began + 50 * (time.monotonic() - began)
 
-    def _sample_gpus(self, nvml: Any, pids: list[int]) -> None:
-        cards = [
-            nvml.nvmlDeviceGetHandleByIndex(int(name))
-            if name.isdigit()
-            else nvml.nvmlDeviceGetHandleByUUID(name)
-            for name in self._devices
-        ]
-        sizes = [nvml.nvmlDeviceGetMemoryInfo(card) for card in cards]
-        self._usage["gpu_memory"] = sum(each.total for each in sizes)
-        programs = (each for card in cards for each in nvml.nvmlDeviceGetComputeRunningProcesses(card))
-        own = sum(each.usedGpuMemory or 0 for each in programs if each.pid in pids)
-        if own or not self._is_shared:  # In a container, the driver knows processes by other numbers.
-            self._raise("peak_gpu_memory", own or sum(each.used for each in sizes))
-        self._busy += statistics.fmean(nvml.nvmlDeviceGetUtilizationRates(card).gpu for card in cards) / 100
-        self._samples += 1
-        self._usage["gpu_utilisation"] = round(self._busy / self._samples, 3)
+    def _ask(self, name: str) -> list[Any] | None:
+        """NVML's answer for each GPU. None if it has none: with unified memory, it knows only the utilisation."""
+        nvml = _nvml()
+        try:
+            cards = [
+                nvml.nvmlDeviceGetHandleByIndex(int(each))
+                if each.isdigit()
+                else nvml.nvmlDeviceGetHandleByUUID(each)
+                for each in map(uuid_of, self._devices)
+            ]
+            return [getattr(nvml, f"nvmlDeviceGet{name}")(card) for card in cards]
+        except nvml.NVMLError:
+            return None
+
+    def _programs(self) -> list[Any] | None:
+        lists = self._ask("ComputeRunningProcesses")
+        return None if lists is None else [each for programs in lists for each in programs]
+
+    def _sample_gpus(self, pids: list[int]) -> bool | None:
+        """Returns whether the attempt has anything on its GPUs, or None if NVML cannot tell."""
+        sizes, programs, rates = self._ask("MemoryInfo"), self._programs(), self._ask("UtilizationRates")
+        if sizes:
+            self._usage["gpu_memory"] = sum(each.total for each in sizes)
+        own = sum(each.usedGpuMemory or 0 for each in programs or () if each.pid in pids)
+        # In a container, the driver knows processes by other numbers.
+        if own or (sizes and not self._is_shared):
+            self._raise("peak_gpu_memory", own or sum(each.used for each in sizes or ()))
+        busy = statistics.fmean(each.gpu for each in rates) / 100 if rates else 0
+        if rates:
+            self._busy += busy
+            self._samples += 1
+            self._usage["gpu_utilisation"] = round(self._busy / self._samples, 3)
+        if any(each.pid in pids for each in programs or ()):
+            return True
+        if any(
+            each.pid not in self._strangers and not psutil.pid_exists(each.pid) for each in programs or ()
+        ):
+            return True
+        has_grown = sum(each.used for each in sizes or ()) > self._used_before + _CONTEXT_BYTES
+        if (busy or has_grown) and not self._is_shared:
+            return True
+        # A container may list no process at all.
+        return False if programs or (sizes and not self._is_shared) else None
 
     def reaped(self, cpu_s: float, peak: int) -> None:
         """A rank has ended, and the kernel has counted exactly."""
@@ -99,6 +134,6 @@ def of_nodes(usages: list[Json]) -> Json:
     """That of a whole attempt."""
     if len(usages) == 1:
         return usages[0]
-    ways: Json = {"seconds": max, "gpu_utilisation": statistics.fmean}
+    ways: Json = {"seconds": max, "gpu_used": min, "gpu_utilisation": statistics.fmean}
     names = {name for each in usages for name in each}
     return {name: ways.get(name, sum)([each[name] for each in usages if name in each]) for name in names}

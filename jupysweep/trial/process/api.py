@@ -9,13 +9,16 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from jupysweep.spec.values import Json, whole
-from jupysweep.trial.process import checkpoints
+from jupysweep.trial.process import checkpoints, generators
 from jupysweep.trial.process.metrics import read_metrics
 from jupysweep.trial.site import evidence
 from jupysweep.trial.site.channel import Channel, channel
 
 if TYPE_CHECKING:
     from jupysweep.trial.protocol import Context, Metrics
+
+# The processes that have restored a checkpoint, or have made one first.
+_continuations: dict[Channel, generators.Continuation | None] = {}
 
 
 @dataclass(frozen=True)
@@ -69,11 +72,23 @@ def report(
     if line := channel():
         name = line.context["metrics"][0]
         given = {} if metrics is None else metrics if isinstance(metrics, Mapping) else {name: metrics}
-        send(line, {**given, **more}, step, checkpoint, {})
+        states = None
+        if checkpoint is not None:
+            if continuation := _continuations.setdefault(line, None):
+                continuation.finish()
+            states = generators.snapshot()
+        send(line, {**given, **more}, step, checkpoint, {}, states)
 
 
-def send(line: Channel, given: Mapping[str, Any], step: int | None, checkpoint: Any, more: Any) -> None:
-    """`more` has further fields of the message."""
+def send(
+    line: Channel,
+    given: Mapping[str, Any],
+    step: int | None,
+    checkpoint: Any,
+    more: Any,
+    states: bytes | None = None,
+) -> None:
+    """`more` has further fields of the message. `states` has the random generators, unless the checkpoint does."""
     objectives = line.context["metrics"]
     row = read_metrics(given, objectives)
     step = row.pop("step", None) if step is None else step
@@ -86,7 +101,7 @@ def send(line: Channel, given: Mapping[str, Any], step: int | None, checkpoint: 
         line.context["reported"] = row
     if checkpoint is not None:
         where = line.context["checkpoints"], line.context["attempt"]
-        message["draft"] = checkpoints.draft(checkpoint, *where) if line.rank == 0 else ""
+        message["draft"] = checkpoints.draft(checkpoint, *where, states) if line.rank == 0 else ""
         if isinstance(checkpoint, Path) and checkpoint.is_dir():
             message["source"] = os.path.abspath(checkpoint)
     verdict = line.report(message | more)
@@ -95,18 +110,18 @@ def send(line: Channel, given: Mapping[str, Any], step: int | None, checkpoint: 
 
 
 def restore() -> Any:
-    """The trial's last checkpoint, or None if it has none: the object, or the `Path` of a copy to use freely."""
+    """The trial's last checkpoint, or None if it has none: the object, or the `Path` of a copy to use freely.
+
+    The global random generators continue from the checkpoint once the trial is back in its training loop.
+    """
     line = channel()
-    if line is None or (item := saved(line)) is None:
+    if line is None or not line.context["restore"]:
         return None
+    item = Path(line.context["restore"])
     if item.name == checkpoints.PICKLED:
-        return checkpoints.load(item)
-    return checkpoints.working_copy(item, line.context["checkpoints"], line.context["attempt"])
-
-
-def saved(line: Channel) -> Path | None:
-    """The item of the trial's last checkpoint. Whoever asks will go on from there, so the trial can be paused."""
-    if line.rank == 0 and not line.restores:
-        line.restores = True
-        line.tell({"op": "note", "kind": "run", "key": "restores", "value": True})
-    return Path(line.context["restore"]) if line.context["restore"] else None
+        restored = checkpoints.load(item)
+    else:
+        restored = checkpoints.working_copy(item, line.context["checkpoints"], line.context["attempt"])
+    if line not in _continuations and (states := item.with_name(checkpoints.STATES)).exists():
+        _continuations[line] = generators.Continuation(states.read_bytes())
+    return restored

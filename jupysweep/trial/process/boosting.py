@@ -8,7 +8,6 @@ import math
 import time
 from typing import Any
 
-from jupysweep.spec.policies import is_rung
 from jupysweep.spec.values import Json
 from jupysweep.trial.process import checkpoints
 from jupysweep.trial.process.fits import Fit
@@ -56,8 +55,8 @@ class Rounds:
         context = self._fit.context
         value = context["signs"][0] * row.get(context["metrics"][0], math.nan)
         is_best, self._best = value < self._best and context["score"] == "best", min(self._best, value)
-        may_pause = (context["pruning"] and is_rung(step)) or step >= (context["until"] or math.inf)
-        if not (self._saves and (is_last or is_best or may_pause or time.monotonic() > self._save_at)):
+        ends_stretch = step >= (context["until"] or math.inf)
+        if not (self._saves and (is_last or is_best or ends_stretch or time.monotonic() > self._save_at)):
             self._fit.report(row, step)
             return
         began = time.monotonic()

@@ -14,16 +14,19 @@ from jupysweep.errors import BadInput, SweepError, is_full_disk
 from jupysweep.permissions import make_private
 
 PICKLED = "checkpoint.cloudpickle"
+STATES = ".jupysweep-random"  # Beside the item. See `generators`.
 
 
 @patient
-def draft(checkpoint: Any, parent: str, attempt: int) -> str:
+def draft(checkpoint: Any, parent: str, attempt: int, states: bytes | None = None) -> str:
     """Write a checkpoint into a new folder under `parent`. Returns the path of its item."""
     folder = Path(parent, f"{attempt}-draft-{os.urandom(6).hex()}")
     folder.mkdir(parents=True)
     try:
         item = _copy(checkpoint, folder) if isinstance(checkpoint, Path) else _dump(checkpoint, folder)
-        for path in (item, *item.rglob("*")):
+        if states:
+            (folder / STATES).write_bytes(states)
+        for path in folder.rglob("*"):
             descriptor = os.open(path, os.O_RDONLY)
             try:
                 os.fsync(descriptor)

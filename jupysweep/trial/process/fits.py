@@ -2,12 +2,9 @@
 
 from __future__ import annotations
 
-import base64
 import contextlib
 import itertools
 import os
-import pickle
-import random
 import re
 import shutil
 import sys
@@ -58,7 +55,7 @@ class Fit:
         self._line, self._names, self.context, self.number = line, names, line.context, next(_numbers)
         self._model = self.number if model is None else _models.setdefault(model, self.number)
         self.suffix = f"-fit{self.number}" * (self.number > 1)
-        latest = api.saved(line) if checkpoint else None
+        latest = Path(self.context["restore"]) if checkpoint and self.context["restore"] else None
         made_by = _fit_of(latest) if latest else 0
         self._is_past = made_by > self.number
         self.saves, copies = checkpoint and not self._is_past, Path(self.context["dir"], "fits")
@@ -98,28 +95,6 @@ def _fit_of(item: Path) -> int:
     if item.name == checkpoints.PICKLED and not {"xgboost", "lightgbm"}.isdisjoint(sys.modules):
         return int(getattr(checkpoints.load(item), "sweep_rounds", {}).get("fit", 1))
     return int(match[1]) if (match := re.search(r"-fit(\d+)", item.name)) else 1
-
-
-def random_states() -> str:
-    """Of the global generators. It is text, which torch loads even with `weights_only`."""
-    import numpy
-
-    states: list[Any] = [random.getstate(), numpy.random.get_state()]
-    if torch := sys.modules.get("torch"):
-        states.append(torch.get_rng_state().numpy())
-        states += [torch.cuda.get_rng_state().numpy()] if torch.cuda.is_initialized() else []
-    return base64.b64encode(pickle.dumps(states)).decode()
-
-
-def set_random_states(text: str) -> None:
-    import numpy
-
-    own, numpys, *torchs = pickle.loads(base64.b64decode(text))
-    random.setstate(own)
-    numpy.random.set_state(numpys)
-    if torch := sys.modules.get("torch"):
-        for setter, state in zip((torch.set_rng_state, torch.cuda.set_rng_state), torchs, strict=False):
-            setter(torch.from_numpy(state))
 
 
 def optimizer_settings(groups: list[Json]) -> list[Json]:

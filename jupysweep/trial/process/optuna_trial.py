@@ -1,5 +1,6 @@
 """A real `optuna.Trial` whose sampler and pruner are the driver's."""
 
+import ast
 import base64
 import pickle
 from typing import Any
@@ -10,7 +11,7 @@ from optuna.study import StudyDirection
 from optuna.trial import FrozenTrial, TrialState
 
 from jupysweep.errors import SweepError, brief
-from jupysweep.spec.definition import USER_PREFIX
+from jupysweep.spec.definition import LITERALS, USER_PREFIX
 from jupysweep.spec.values import Json, plain
 from jupysweep.trial.site.channel import Channel
 
@@ -32,6 +33,10 @@ class _DriversSampler(optuna.samplers.BaseSampler):
             names = [_name(each) for each in choices]
             if len(set(names)) < len(names) and names != list(choices):
                 names = [f"{name}#{index}" for index, name in enumerate(names)]
+            if literals := [name for name, each in zip(names, choices, strict=True) if _spells(name, each)]:
+                self._line.tell(
+                    {"op": "note", "kind": "run", "key": LITERALS + param_name, "value": literals}
+                )
             param_distribution = optuna.distributions.CategoricalDistribution(names)
         reply = self._line.ask(
             {"op": "suggest", "name": param_name, "distribution": distribution_to_json(param_distribution)}
@@ -51,6 +56,14 @@ def _name(choice: Any) -> Any:
         return choice.item()
     text = repr(choice)
     return getattr(choice, "__name__", None) or (type(choice).__name__ if " at 0x" in text else text)
+
+
+def _spells(name: Any, choice: Any) -> bool:
+    """Whether the name is a tuple, a list or a dict, written out."""
+    try:
+        return type(choice) in (tuple, list, dict) and bool(ast.literal_eval(name) == choice)
+    except (ValueError, SyntaxError):
+        return False
 
 
 class _Storage(optuna.storages.InMemoryStorage):

@@ -27,8 +27,6 @@ class TrialEnded(SystemExit):
 
 
 class Channel:
-    restores = False  # Whether this process has asked for its checkpoint.
-
     def __init__(self, address: str, context: Context | None = None) -> None:
         self.pid = os.getpid()
         self._lock = threading.RLock()

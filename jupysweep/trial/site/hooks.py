@@ -7,10 +7,11 @@ import os
 import signal
 import sys
 
-from . import c_files, evidence, imports, logged, parsers, pinning, ranks, run_folders
+from . import arguments, c_files, evidence, imports, logged, parsers, pinning, ranks, run_folders
 from .channel import ADDRESS_VARIABLE, promise_reports
 from .installed import packages
-from .patching import when_imported
+from .patching import on_misfit, when_imported
+from .returned import hear_hydra
 from .seeds import SEED_VARIABLE, Seeds
 from .wandb_run import hear_wandb
 from .watch import Watch
@@ -24,6 +25,7 @@ WORLD_VARIABLE, PYTHON_VARIABLE = "JUPYSWEEP_WORLD", "JUPYSWEEP_PYTHON"
 def install_for_files(address: str) -> Watch:
     pinning.install()
     watch = Watch(Workplace(address))
+    on_misfit(lambda name, words: evidence.note_use(address, "unfit", name, words))
     c_files.install(watch)
     imports.install(watch)
     watch.install()
@@ -43,6 +45,8 @@ def install_for_new_process() -> None:
     _install(function=False)
     evidence.watch_outermost()
     parsers.install()
+    arguments.watch()
+    when_imported("hydra._internal.hydra", hear_hydra)
     logged.install()
     when_imported("jupysweep", lambda _: promise_reports())
     when_imported("wandb.sdk.wandb_run", hear_wandb)

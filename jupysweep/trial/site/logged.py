@@ -1,10 +1,11 @@
-"""Take a script's metrics from what it logs to TensorBoard, or through a Lightning or Transformers Trainer."""
+"""Take a script's metrics from what it logs to TensorBoard, to MLflow, or through a framework's Trainer."""
 
 from __future__ import annotations
 
 import contextlib
 import numbers
 import os
+import threading
 from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any
 
@@ -23,6 +24,7 @@ def install() -> None:
         when_imported(name, writers.hear)
     for package in ("lightning.pytorch", "pytorch_lightning"):
         when_imported(f"{package}.trainer.connectors.logger_connector.logger_connector", _hear_lightning)
+    when_imported("mlflow", _hear_mlflow)
     when_imported("transformers.trainer", lambda module: hear_transformers(module.Trainer, _log_training))
 
 
@@ -95,6 +97,37 @@ class _Writers:
             )
             raise TrialEnded
         return own if own in objectives or (folder != folders[0] and tag not in objectives) else tag
+
+
+def _hear_mlflow(mlflow: Any) -> None:
+    """Its functions call its client's methods, so only the outermost call on a thread is heard."""
+    inside = threading.local()
+
+    def hear(owner: Any, name: str, read: Callable[..., tuple[Row, Any]]) -> None:
+        def call(original: Any, *args: Any, **kwargs: Any) -> Any:
+            is_outermost, inside.call = not getattr(inside, "call", False), True
+            try:
+                result = original(*args, **kwargs)
+            finally:
+                inside.call = not is_outermost
+            if is_outermost:
+                log("mlflow", *read(*args, **kwargs))
+            return result
+
+        around(owner, name, call)
+
+    def batch(client: Any, run_id: str, metrics: Any = (), *_: Any, **__: Any) -> tuple[Row, Any]:
+        return {each.key: each.value for each in metrics}, max((each.step for each in metrics), default=None)
+
+    hear(mlflow, "log_metric", lambda key, value, step=None, *_, **__: ({key: value}, step))
+    hear(mlflow, "log_metrics", lambda metrics, step=None, *_, **__: (metrics, step))
+    hear(
+        mlflow.MlflowClient,
+        "log_metric",
+        lambda client, run_id, key, value, timestamp=None, step=None, *_, **__: ({key: value}, step),
+    )
+    hear(mlflow.MlflowClient, "log_batch", batch)
+    channel()
 
 
 # A Trainer is heard before it hands its metrics to W&B or TensorBoard, which get them even if the trial ends there.

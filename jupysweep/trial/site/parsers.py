@@ -15,12 +15,17 @@ import sys
 from collections.abc import Callable, Iterable
 from typing import Any
 
-from . import evidence
+from . import arguments, evidence
+from .installed import is_installed
 from .patching import after, around, when_imported
 
 PASSED_VARIABLE = "JUPYSWEEP_PASSED"  # The file with what `spec.command.as_passed` gives.
 
 _NO = ("false", "0", "0.0", "no", "off", "none")
+_FOR_HYDRA = (
+    "The script is a Hydra application, which takes name=value and not {}. Give the command as "
+    "'python SCRIPT ${{args_no_hyphens}}', in single quotes on the command line."
+)
 
 
 def install() -> None:
@@ -46,10 +51,10 @@ def _passed() -> dict[str, Any]:
         return json.load(file)  # type: ignore[no-any-return]
 
 
-def _ours(arguments: Iterable[Any]) -> dict[str, Any]:
+def _ours(given: Iterable[Any]) -> dict[str, Any]:
     """The flags among these arguments that carry parameters, each with its parameter's name and value."""
     flags = _passed()["flags"]
-    words = [str(each) for each in arguments]
+    words = [str(each) for each in given]
     found = {}
     for word, following in zip(words, [*words[1:], ""]):
         flag, equals, text = word.partition("=")
@@ -145,8 +150,8 @@ def _check_kept(name: str, value: Any, got: Any) -> None:
     scalars = all(type(each) in (int, float, str) for each in (value, got))
     with contextlib.suppress(ValueError):
         if scalars and str(got) != str(value) and (isinstance(got, str) or got == got != float(value)):
-            sys.exit(
-                f"jupysweep: the script's parser made {name} {got!r}, and not {value!r}. Is it also set later on?"
+            evidence.refuse(
+                f"The script's parser made {name} {got!r}, and not {value!r}. Is it also set later on?"
             )
 
 
@@ -163,15 +168,38 @@ def _for_tyro(original: Any, *args: Any, **kwargs: Any) -> Any:
     return original(*args, **kwargs)
 
 
+def _caller_of_parser() -> str:
+    """The file of the code that has called argparse."""
+    frame: Any = sys._getframe()
+    while frame.f_back and frame.f_globals.get("__name__", "").partition(".")[0] in ("argparse", __package__):
+        frame = frame.f_back
+    return str(frame.f_code.co_filename)
+
+
+def _note_parsed(values: dict[str, Any], args: list[Any]) -> None:
+    """Note the numbers, which are no metrics if the script prints them, and the parameters that did not arrive."""
+    evidence.note("parsed", {name: value for name, value in values.items() if type(value) in (int, float)})
+    text = " ".join(map(str, args))
+    for name, value in _passed()["varying"].items():
+        got = values.get(name.replace("-", "_"))
+        is_comparable = all(type(each) in (bool, int, float, str) for each in (got, value))
+        differs = is_comparable and got != value and str(got).lower() != str(value).lower()
+        if differs and str(value) not in text and str(value) not in os.environ.values():
+            arguments.note_other_value(name, got)
+
+
 def _check_argparse(argparse: Any) -> None:
     def parse(original: Any, parser: Any, args: Any = None, namespace: Any = None) -> Any:
-        args = sys.argv[1:] if args is None else list(args)
+        is_argv = args is None
+        args = arguments.peek() if is_argv else list(args)
         given, actions = _ours(args), parser._option_string_actions
         found, rest = original(
             parser, _respelt(args, given, lambda flag, value: _for_action(actions, flag, value)), namespace
         )
         dropped = _ours(rest)
-        for flag, (name, value) in {**(_left_out() if args or not sys.argv[1:] else {}), **given}.items():
+        if dropped and "--hydra-help" in actions:
+            evidence.refuse(_FOR_HYDRA.format(next(iter(dropped))))
+        for flag, (name, value) in {**(_left_out() if args or not arguments.peek() else {}), **given}.items():
             action = actions.get(flag)
             if action is None and flag not in given:  # As --no-flag is.
                 action = next((each for each in parser._actions if _is_named(each.dest, flag)), None)
@@ -183,12 +211,14 @@ def _check_argparse(argparse: Any) -> None:
             if flag in given and flag not in dropped:
                 evidence.note("read", name)
         # A library may look for a few flags of its own in passing.
-        is_scripts = (
-            type(parser).__module__ != "argparse" or "-packages/" not in sys._getframe(2).f_code.co_filename
-        )
+        is_scripts = type(parser).__module__ != "argparse" or not is_installed(_caller_of_parser())
         if len(dropped) < len(given) or is_scripts:
             for name, _ in dropped.values():
                 evidence.note("dropped", name)
+        if is_argv and (is_scripts or len(rest) < len(args)):
+            arguments.looked()
+        if is_scripts:
+            _note_parsed(getattr(found, "__dict__", {}), args)
         return found, _Rest(rest) if dropped else rest
 
     def abbreviated(original: Any, parser: Any, text: str) -> Any:
@@ -200,7 +230,7 @@ def _check_argparse(argparse: Any) -> None:
 
 
 def _check_click(command: Any, context: Any, *args: Any, **kwargs: Any) -> None:
-    given = _ours(sys.argv[1:])
+    given = _ours(arguments.peek())
     for flag, (name, value) in {**_left_out(), **given}.items():
         for option in command.params:
             meant = flag in option.opts or (flag not in given and _is_named(option.name or "", flag))
@@ -213,7 +243,7 @@ def _check_click(command: Any, context: Any, *args: Any, **kwargs: Any) -> None:
 
 
 def _check_absl(values: Any, *args: Any, **kwargs: Any) -> None:
-    for flag, (name, value) in {**_left_out(), **_ours(sys.argv[1:])}.items():
+    for flag, (name, value) in {**_left_out(), **_ours(arguments.peek())}.items():
         if flag.lstrip("-") in values:
             evidence.note("read", name)
             held = values[flag.lstrip("-")]
@@ -222,7 +252,7 @@ def _check_absl(values: Any, *args: Any, **kwargs: Any) -> None:
 
 def _fire_value(original: Any, text: str) -> Any:
     """Fire reads 2024_01 as a number, and q,v as a tuple."""
-    given = _ours(sys.argv[1:]).values()
+    given = _ours(arguments.peek()).values()
     for name, _ in given:
         evidence.note_once("read", name)
     return text if any(value == text for _, value in given) else original(text)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import copy
 import functools
 import importlib.util
@@ -10,12 +9,15 @@ import sys
 from collections.abc import Callable
 from typing import Any
 
+from .installed import is_installed
+
 
 class _AfterImport:
     """A finder that lets the others find a module, and then calls back once it has run."""
 
     def __init__(self) -> None:
         self.callbacks: dict[str, list[Callable[[Any], object]]] = {}
+        self.tell: Callable[[str, str], object] | None = None
         self._busy: set[str] = set()
 
     def find_spec(self, name: str, path: Any = None, target: Any = None) -> Any:
@@ -33,12 +35,20 @@ class _AfterImport:
 
     def call_back(self, module: Any) -> None:
         for callback in self.callbacks.pop(module.__name__, ()):
-            # A script's own module may have a library's name, and a library of another age may lack a hook.
-            with contextlib.suppress(AttributeError, KeyError):
+            try:
                 callback(module)
+            except (AttributeError, KeyError) as error:
+                # A script's own module may have a library's name.
+                if self.tell and is_installed(getattr(module, "__file__", None) or ""):
+                    self.tell(module.__name__, f"{type(error).__name__}: {error}")
 
 
 _finder = _AfterImport()
+
+
+def on_misfit(tell: Callable[[str, str], object]) -> None:
+    """Call `tell` with a module's name and the error, whenever a library lacks what a callback wants to change."""
+    _finder.tell = tell
 
 
 def when_imported(name: str, callback: Callable[[Any], object]) -> None:

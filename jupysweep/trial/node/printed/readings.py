@@ -28,6 +28,9 @@ _NO_NAME = re.compile(r"^(?:.* )?(?:INFO|DEBUG|WARNING|with|and|is|of|at|to|for|
 _BORDERS = "|│┃║"
 _CELL_BREAK = re.compile(rf" *[{_BORDERS}\t][ \t]*| {{2,}}")
 _HEADING = re.compile(rf"([ {_BORDERS}]*)['\"]?([^\W\d][\w ]{{0,40}})['\"]?(/|: *\{{?)[ {_BORDERS}]*")
+_ALONE = re.compile(
+    rf"[-+−]?\d*\.\d+(?:[eE][-+]?\d+)?%?(?: *(?:$|[,;\t{_BORDERS}])| +[^\W\d][\w/ ]* +[-+−]?\d*\.\d)"
+)
 _WHOLE = ("all", "total", "overall")  # A row that sums up the others.
 
 
@@ -40,6 +43,7 @@ class Reading:
         after: The words between it and its colon: " of the dogs".
         phase: Words such as "train " from further back, from a heading or from a row's label.
         loose: Only a space parts it from its number, as it does in "using 4 GPUs".
+        alone: It is loose, but has a decimal point and ends its part of the line: "| test loss 1.34 |".
     """
 
     name: str
@@ -48,6 +52,7 @@ class Reading:
     phase: str = ""
     loose: bool = False
     after: str = ""
+    alone: bool = False
 
     @property
     def full_name(self) -> str:
@@ -119,7 +124,8 @@ class Reader:
                 ):
                     numbers = Numbers([], text[match.end() :])  # Names, and then their values.
                 more = match.groupdict().get("after") or ""
-                found.append(Reading(match["name"], numbers, before, own, bool(match["gap"]), more))
+                alone = bool(match["gap"] and _ALONE.match(text, match.end()))
+                found.append(Reading(match["name"], numbers, before, own, bool(match["gap"]), more, alone))
         return found
 
     def _row(self, text: str) -> list[Reading]:

@@ -1,6 +1,7 @@
 """Choose, among all that a script prints, the numbers that are its objective; and make a row of each."""
 
 import re
+from collections.abc import Callable, Container
 from dataclasses import dataclass, field
 
 from jupysweep.errors import SweepError
@@ -18,6 +19,10 @@ _KEPT_ROWS = 10_000  # Of each source, in case it is chosen later.
 
 _COUNTER = re.compile(
     rf"(?<![\w/])({'|'.join(COUNTERS)})['\" :=\[#|]+(\d{{1,15}}(?:\.\d+)?)|^\[?(\d{{1,15}})[\]:]\t", re.I
+)
+# An object as Python prints it, such as `Namespace(gpu=0` or `Linear(in_features=8`; or a dict that holds text.
+_SETTINGS = re.compile(
+    r"""\b[A-Z]\w{0,80}\((?:\d+, )*\w+=|\{.*["']\w+["']: *(?:["'][^\d.-]|True|False|true|false)"""
 )
 
 
@@ -63,9 +68,17 @@ class Scraper:
     Args:
         scores_best: The best row is the result. So pairs that come after a row in the first epoch's order stay
             with it, and none may be skipped.
+        settings: Gives the names and values that the script is known to run with. Printed before its first step,
+            they are no metrics.
     """
 
-    def __init__(self, objectives: list[str], scores_best: bool = False) -> None:
+    def __init__(
+        self,
+        objectives: list[str],
+        scores_best: bool = False,
+        settings: Callable[[], Container[tuple[str, float]]] = set,
+    ) -> None:
+        self._settings = settings
         self._objectives, self._scores_best = objectives, scores_best
         self._hints = [re.split(r"[ ./]", name.partition("[")[0])[-1] for name in objectives]
         self._lines, self._reader = Lines(), Reader([name.partition("[")[0] for name in objectives])
@@ -81,7 +94,7 @@ class Scraper:
         self._previous: Line | None = None
         self._erased = self._flooded = False
         self._others: Json = {}
-        self._in_rows: set[str] = set()
+        self.in_rows: set[str] = set()
         self.names: dict[str, None] = {}  # Some of those that it has printed, for a message.
         self.count = 0
 
@@ -114,7 +127,7 @@ class Scraper:
                     f"The script shows {objective!r} only in a progress bar that it erases, so its last value is "
                     "unknown. Print it in a line of its own."
                 )
-        return rows, {k: v for k, v in rest.items() if not (self._scores_best and k in self._in_rows)}
+        return rows, {k: v for k, v in rest.items() if not (self._scores_best and k in self.in_rows)}
 
     def _thinned(self, text: str) -> str:
         """Of a flood, which comes faster than it can be read, only the end is."""
@@ -157,7 +170,8 @@ class Scraper:
         untitled = self._full_bar and not self._full_bar[0].title
         if has_objective or (untitled and self._position.get("epoch") != before.get("epoch")):
             self._commit_bar()
-        self._take(readings, self._position, drawn=False)
+        if has_objective or self._sources or not _SETTINGS.search(line.text):
+            self._take(readings, self._position, drawn=False)
         if has_objective:
             self._last_drawn = None
 
@@ -200,19 +214,25 @@ class Scraper:
 
     def _take(self, readings: list[Reading], position: Json, drawn: bool) -> None:
         matched = [(objective, each) for each in readings if (objective := self._objective_of(each))]
-        if len(self.names) < MAX_NAMES:
-            self.names |= dict.fromkeys(r.full_name for r in readings if not r.loose or "." in r.numbers.text)
+        if matched and not self._sources:
+            settings = self._settings()
+            self._others = {
+                k: v for k, v in self._others.items() if (re.split("[ .]", k)[-1], v) not in settings
+            }
+        self.names |= dict.fromkeys(r.full_name for r in readings if not r.loose or "." in r.numbers.text)
         in_prose = not any(each.loose for _, each in matched)
         pairs: Json = {}
         for each in readings:
             name = each.full_name if (self._objective_of(each), each) in matched else each.before + each.name
             plain = len(each.numbers.values) == 1 and each.numbers.unit in ("", "%")
-            room = name in self._others or len(self._others) + len(pairs) < MAX_NAMES
-            if plain and room and name not in (*self._objectives, "step") and not (each.loose and in_prose):
+            # Before the first step, such a line is as likely to be "CUDA version 12.1".
+            is_pair = not (each.loose and in_prose) or (each.alone and bool(self._sources or matched))
+            if plain and is_pair and name not in (*self._objectives, "step") and len(pairs) < MAX_NAMES:
                 pairs[name] = each.numbers.values[0]
         if self._scores_best and not (matched or self._full_bar):
             pairs = self._follow(pairs, position)
         self._others |= pairs
+        self._others, self.names = _latest(self._others), _latest(self.names)
         beside = {
             objective: each.numbers.values[0] for objective, each in matched if len(each.numbers.values) == 1
         }
@@ -287,8 +307,13 @@ class Scraper:
             self._chosen, self._offset, source.given = source, self.count if sums_up else 0, 0
         new, source.given = source.rows[source.given :], len(source.rows)
         self.count = self._offset + source.rows[-1].count
-        self._in_rows.update(*(row.values for row in new))
+        self.in_rows.update(*(row.values for row in new))
         return [Row(self._offset + row.count, row.values, row.position, row.follows) for row in new]
+
+
+def _latest(found: Json) -> Json:
+    """What a script prints at its start must not crowd out its metrics."""
+    return found if len(found) <= MAX_NAMES else dict(list(found.items())[-MAX_NAMES:])
 
 
 def _doubt(name: str, numbers: Numbers) -> str:
