@@ -41,7 +41,7 @@ def strike(fault, kind, sweep, lab, rng):
             for p in psutil.process_iter(["cmdline"])
             if str(sweep.path) in " ".join(p.info["cmdline"] or ())
         )
-        pids = [each.pid for each in workers if "jupysweep.clusters.dask.worker" in each.info["cmdline"]]
+        pids = [each.pid for each in workers if "jupysweep.places.dask.worker" in each.info["cmdline"]]
     else:
         pids = [driver.join["pid"] for driver in sweep.view.summary().live.values()]
     if kind == "trial":

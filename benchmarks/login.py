@@ -9,7 +9,7 @@ from rigs.login import LoginNode
 
 import jupysweep as js
 from benchmarks import table
-from jupysweep.record.link import link_to
+from jupysweep.remote.connection import link_to
 
 
 def slow(x):

@@ -16,9 +16,9 @@ SECONDS, WARM_UP, MEASURED = 20, 2, 4  # A trial's length, and the rounds of tri
 
 def agents_as_threads(count):
     """The guest has one slow CPU. Real drivers, each with its own view of the folder, whose trials only sleep."""
-    from jupysweep.driver.agent import run_agent
-    from jupysweep.driver.starting import AgentScope
-    from jupysweep.record.defining import open_store
+    from jupysweep.driver.machine.starting import AgentScope
+    from jupysweep.operations.agent import run_agent
+    from jupysweep.operations.create import open_store
 
     def sleep(order, devices, launchers, files, *_):
         files.prepare()

@@ -4,10 +4,10 @@ import json
 
 import numpy
 
-from jupysweep.record import warm
-from jupysweep.record.state import State
-from jupysweep.search.choosing import policy_for
-from jupysweep.spec.definition import read_definition
+from jupysweep.project.arguments import read_definition
+from jupysweep.record.state.sweep import State
+from jupysweep.search import warm_start
+from jupysweep.search.registry import policy_for
 
 ABOUT = {"driver": "d", "time": 0}
 
@@ -16,7 +16,7 @@ class Replay:
     """Takes `Sweep`'s settings."""
 
     def __init__(self, space, defaults=None, earlier=None, **settings):
-        settings["warm"] = earlier and (lambda _, files: warm.stored(earlier, files))
+        settings["warm"] = earlier and (lambda _, files: warm_start.stored(earlier, files))
         given, files = read_definition(lambda **_: 0, space=space, snapshot=False, **settings)
         given["objective"]["defaults"] = defaults or {}
         self._start, self.state = {}, State()
@@ -26,7 +26,7 @@ class Replay:
         self.policy = policy_for(state, "", lambda name: json.loads(files[name]))
 
     def results(self):
-        return warm.results_of(self.state, 0)
+        return warm_start.results_of(self.state, 0)
 
     def propose(self):
         self._start = self.policy.propose(1)()[0]

@@ -7,7 +7,7 @@ import optuna
 
 import jupysweep as js
 from benchmarks import scale, table
-from jupysweep.search.choosing import policy_for
+from jupysweep.search.registry import policy_for
 
 SIZES, ASKS = (100, 1000, 10_000), 15
 

@@ -5,12 +5,13 @@ from __future__ import annotations
 import importlib
 from typing import TYPE_CHECKING, Any
 
-from jupysweep import import_times
+from jupysweep.project import import_times
 from jupysweep.version import __version__ as __version__
 
 if TYPE_CHECKING:
     from jupysweep.errors import SweepError as SweepError
     from jupysweep.notebook.builder import Builder as Builder
+    from jupysweep.spec.formats.text import parameter as parameter
     from jupysweep.spec.params import choice as choice
     from jupysweep.spec.params import constant as constant
     from jupysweep.spec.params import integer as integer
@@ -23,7 +24,6 @@ if TYPE_CHECKING:
     from jupysweep.spec.places import SlurmArray as SlurmArray
     from jupysweep.spec.policies import PBT as PBT
     from jupysweep.spec.resources import Resources as Resources
-    from jupysweep.spec.text import parameter as parameter
     from jupysweep.sweep import Sweep as Sweep
     from jupysweep.sweep import compare as compare
     from jupysweep.sweep import open as open
@@ -50,7 +50,7 @@ _HOMES = {
     "integer": "spec.params",
     "loguniform": "spec.params",
     "open": "sweep",
-    "parameter": "spec.text",
+    "parameter": "spec.formats.text",
     "report": "trial.process.api",
     "restore": "trial.process.api",
     "uniform": "spec.params",

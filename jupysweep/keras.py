@@ -9,8 +9,8 @@ from jupysweep.errors import importing, require_version
 from jupysweep.spec.values import Json
 from jupysweep.trial.process.fits import Fit, Reporting
 from jupysweep.trial.process.generators import random_states, set_random_states
-from jupysweep.trial.site.logged import scalars
-from jupysweep.trial.site.patching import after
+from jupysweep.trial.startup.logged import scalars
+from jupysweep.trial.startup.patching import after
 
 with importing(__name__, "keras"):
     import keras

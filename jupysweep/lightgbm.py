@@ -11,7 +11,7 @@ from typing import Any
 from jupysweep.errors import importing, require_version
 from jupysweep.trial.process.boosting import Rounds
 from jupysweep.trial.process.fits import Reporting
-from jupysweep.trial.site.patching import after, around
+from jupysweep.trial.startup.patching import after, around
 
 with importing(__name__, "lightgbm"):
     import lightgbm

@@ -11,14 +11,14 @@ import time
 from collections.abc import Callable, Generator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Self, TypeVar, cast
 
-from jupysweep import waiting
-from jupysweep.control import Control
 from jupysweep.errors import BadInput, OpenQuestion, brief
-from jupysweep.record import warm
-from jupysweep.record.defining import define, open_store
+from jupysweep.operations import wait
+from jupysweep.operations.create import define, open_store
+from jupysweep.operations.steer import Control
+from jupysweep.project.arguments import read_definition
 from jupysweep.record.folder import default_root, is_sweep, sweeps_in
 from jupysweep.record.steering import find_trial
-from jupysweep.spec.definition import read_definition
+from jupysweep.search import warm_start
 from jupysweep.spec.resources import Resources
 from jupysweep.spec.space import Space
 from jupysweep.spec.values import Json
@@ -195,7 +195,7 @@ class Sweep(Control):
         return self.start(on).follow(lines=False)
 
     def __await__(self) -> Generator[Any, None, Self]:
-        for pause_s in waiting.pauses(self.view, None, None, in_notebook()):
+        for pause_s in wait.pauses(self.view, None, None, in_notebook()):
             yield from asyncio.sleep(pause_s).__await__()
         return self
 
@@ -215,7 +215,7 @@ class Sweep(Control):
                 from jupysweep.notebook.showing import while_waiting
 
                 stack.enter_context(while_waiting(self))
-            for pause_s in waiting.pauses(self.view, timeout, progress, notebook):
+            for pause_s in wait.pauses(self.view, timeout, progress, notebook):
                 time.sleep(pause_s)
         return self
 
@@ -279,7 +279,7 @@ class Sweep(Control):
 
     def debug(self, number: int) -> Any:
         """See `Trial.debug`."""
-        from jupysweep.debugging import debug
+        from jupysweep.operations.debug import debug
 
         with self.view.reading() as state:
             trial = find_trial(state, number)
@@ -307,18 +307,18 @@ def open(name_or_path: str | os.PathLike[str]) -> Sweep:
 
 def read_warm(given: Any, root: Any) -> Callable[..., Json] | None:
     listed = [] if given is None else given if isinstance(given, list | tuple) else [given]
-    if len(listed) > warm.MAX_SWEEPS or not all(
+    if len(listed) > warm_start.MAX_SWEEPS or not all(
         isinstance(each, Sweep | str | os.PathLike) for each in listed
     ):
         raise BadInput(
-            f"warm_start takes up to {warm.MAX_SWEEPS} sweeps, or their names; not {brief(given)}."
+            f"warm_start takes up to {warm_start.MAX_SWEEPS} sweeps, or their names; not {brief(given)}."
         )
     paths = (each.path if isinstance(each, Sweep) else each for each in listed)
     beside = (
         default_root(root) / each if root and is_sweep(default_root(root) / each) else each for each in paths
     )
     try:
-        return functools.partial(warm.copied, list(map(open_store, beside))) if listed else None
+        return functools.partial(warm_start.copied, list(map(open_store, beside))) if listed else None
     except BadInput as error:
         raise BadInput(
             f"warm_start: {error} If that is deleted, leave it out; or go on with js.open(), which needs only the copy."

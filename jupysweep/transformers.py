@@ -13,8 +13,8 @@ from unittest import mock
 from jupysweep.errors import BadInput, importing, require_version
 from jupysweep.spec.values import Json
 from jupysweep.trial.process.fits import Fit, Reporting, apply_changes, optimizer_settings
-from jupysweep.trial.site.logged import Row, hear_transformers, scalars, summarize
-from jupysweep.trial.site.patching import around
+from jupysweep.trial.startup.logged import Row, hear_transformers, scalars, summarize
+from jupysweep.trial.startup.patching import around
 
 with importing(__name__, "transformers"):
     from transformers import Trainer, TrainerCallback, __version__

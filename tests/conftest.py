@@ -16,7 +16,7 @@ import jupysweep as js
 from jupysweep.record.folder import sweeps_in
 
 ISOLATED = nfs.is_guest() or network.isolate()
-collect_ignore = [] if nfs.is_guest() else ["guest"]
+collect_ignore = [] if nfs.is_guest() else ["system/guest"]
 
 settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)

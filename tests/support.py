@@ -14,6 +14,7 @@ import pytest
 import jupysweep as js
 
 REPOSITORY = Path(__file__).parent.parent
+FIXTURES = REPOSITORY / "tests/fixtures"
 SHARED = REPOSITORY.parent / "shared"
 MODEL = "google/bert_uncased_L-2_H-128_A-2"
 needs_shared = pytest.mark.skipif(not SHARED.is_dir(), reason="needs the folder ../shared")

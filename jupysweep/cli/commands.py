@@ -60,7 +60,7 @@ def run(source: str, assignments: tuple[str, ...], **values: Any) -> None:
     jupysweep run sweep.yaml --slurm --gpus 1
     jupysweep run train.py "lr=loguniform(1e-5,1e-1)" width=32,64 --minimize loss --trials 50
     """
-    from jupysweep.clusters.registry import check_place
+    from jupysweep.places.registry import check_place
 
     place = options.place(values)
     arguments = sources.sweep_arguments(source, assignments, values)
@@ -79,7 +79,7 @@ def create(source: str, assignments: tuple[str, ...], **values: Any) -> None:
 )
 def sample(source: str, assignments: tuple[str, ...], count: int | None, **values: Any) -> None:
     """Print parameters and commands that a sweep would try, as JSON lines. Runs nothing."""
-    from jupysweep.cli.sampling import samples
+    from jupysweep.cli.sample import samples
     from jupysweep.cli.showing import json_text
 
     for line in samples(sources.sweep_arguments(source, assignments, values, must_exist=False), count):
@@ -99,10 +99,10 @@ def agent(
     name: str, count: int | None, tag: str | None, shard: str | None, requeue: bool, fill: bool, **values: Any
 ) -> None:
     """Work on a sweep here, with no master, beside any number of other agents."""
-    from jupysweep.driver.agent import run_agent
-    from jupysweep.driver.starting import AgentScope
-    from jupysweep.record.defining import open_store
-    from jupysweep.record.question import open_question
+    from jupysweep.driver.machine.starting import AgentScope
+    from jupysweep.operations.agent import run_agent
+    from jupysweep.operations.create import open_store
+    from jupysweep.views.question import open_question
 
     index, _, shards = (shard or "0/1").partition("/")
     if not (index.isdecimal() and shards.isdecimal() and int(shards) >= max(1, int(index))):
@@ -185,8 +185,8 @@ def logs(name: str, trial: str, follow: bool, stack: bool) -> None:
 def merge(name: str, folders: tuple[str, ...]) -> None:
     """Add the finished trials of other folders, such as shards, to a sweep. Doing it again adds nothing."""
     from jupysweep.driver.recovery import recover_dead_drivers
-    from jupysweep.record.defining import open_store
-    from jupysweep.record.merging import merge_into
+    from jupysweep.operations.create import open_store
+    from jupysweep.operations.merge import merge_into
     from jupysweep.views.view import SweepView
 
     store = open_store(name)
@@ -244,7 +244,7 @@ def enqueue(name: str, assignments: tuple[str, ...], tags: tuple[str, ...]) -> N
 )
 def check(script: bool, **values: Any) -> None:
     """Run one tiny trial in a place, and say what is wrong and what to change."""
-    from jupysweep.cli.checking import try_place
+    from jupysweep.cli.check import try_place
 
     try_place(read_place(options.place(values)), options.resources(values), script)
 

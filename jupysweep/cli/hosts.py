@@ -10,13 +10,13 @@ import sys
 from pathlib import Path
 
 import jupysweep as js
-from jupysweep.clusters.ssh.host import Connection, HostError
-from jupysweep.clusters.ssh.sync import sync
 from jupysweep.driver.file_transfer import host_folder
 from jupysweep.errors import BadInput, SweepError
+from jupysweep.places.ssh.host import Connection, HostError
+from jupysweep.places.ssh.sync import sync
+from jupysweep.project.select import listing
+from jupysweep.project.walk import root_of
 from jupysweep.record.folder import Folder, default_root, sweeps_in
-from jupysweep.spec.code.project import root_of
-from jupysweep.spec.code.sending import listing
 from jupysweep.spec.places import SSH
 from jupysweep.spec.values import Json, plural
 
@@ -64,7 +64,9 @@ def _in_the_copy(host: Connection, command: list[str]) -> str:
 async def _fetch(host: Connection, folder: Folder) -> str:
     python, _, _ = await host.find_python([])
     base = shlex.quote(f"{host.workdir}.sweeps/{folder.id}")
-    said = (await (await host.start(f"{python} -P -m jupysweep.trial.node.remote {base}")).communicate())[0]
+    said = (
+        await (await host.start(f"{python} -P -m jupysweep.trial.node.remote_node {base}")).communicate()
+    )[0]
     if not (match := re.search(r"^jupysweep-left (.*)$", said, re.MULTILINE)):
         raise host.error(f"cannot list what trials left: {said.strip()[-300:]}")
     left, home = json.loads(match[1]), host_folder(folder, host.name)

@@ -9,11 +9,11 @@ import click
 
 from jupysweep.errors import BadInput
 from jupysweep.spec.definition import PRUNERS, SAMPLERS
+from jupysweep.spec.formats.text import parameter, read_one, read_value, split
 from jupysweep.spec.places import PLACES, Local, Place, Slurm
 from jupysweep.spec.policies import PBT
 from jupysweep.spec.repeats import MAX_REPEATS
 from jupysweep.spec.resources import Resources
-from jupysweep.spec.text import parameter, read_one, read_value, split
 from jupysweep.spec.values import Json, whole
 
 

@@ -14,7 +14,7 @@ import jupysweep as js
 from jupysweep.cli import options
 from jupysweep.cli.commands import NAME, TRIAL, command, run_to_end, trial_number
 from jupysweep.errors import BadInput, SweepError
-from jupysweep.spec.text import read_assignments
+from jupysweep.spec.formats.text import read_assignments
 from jupysweep.spec.values import size_text
 
 _CHANGES = click.Argument(["assignments"], nargs=-1, metavar="[PARAM=VALUE]...")

@@ -11,8 +11,8 @@ from typing import Any
 
 from jupysweep.cli import options
 from jupysweep.errors import BadInput, did_you_mean
+from jupysweep.spec.formats.text import read_assignments
 from jupysweep.spec.policies import PBT
-from jupysweep.spec.text import read_assignments
 from jupysweep.spec.values import Json
 
 SWEEP_FILES = (".yaml", ".yml", ".json")
@@ -23,7 +23,7 @@ def sweep_arguments(source: str, assignments: tuple[str, ...], values: Json, mus
     given = options.sweep_arguments(values)
     arguments: Json = {}
     if source.lower().endswith(SWEEP_FILES):
-        from jupysweep.spec.wandb_file import read_sweep_file
+        from jupysweep.spec.formats.wandb_file import read_sweep_file
 
         sampler = given.get("sampler")
         arguments = read_sweep_file(Path(source), values["program"], sampler and str(sampler).lower())

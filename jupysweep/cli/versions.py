@@ -55,7 +55,7 @@ def diff(name: str, code: str | None) -> None:
 )
 def checkout(name: str, folder: str, trial: str | None) -> None:
     """Write a version's frozen project into a new folder. Data is not frozen."""
-    from jupysweep.record import differences
+    from jupysweep.views import differences
 
     sweep = js.open(name)
     code = (

@@ -3,8 +3,8 @@
 import concurrent.futures
 from collections.abc import Callable
 
-from jupysweep.driver.events import Event, Post
 from jupysweep.driver.executors.base import failure
+from jupysweep.driver.machine.events import Event, Post
 
 
 class BackgroundThread:

@@ -6,14 +6,14 @@ import re
 from pathlib import Path
 
 from jupysweep.permissions import make_private
+from jupysweep.project.select import listing, unsent_of
 from jupysweep.record.folder import Folder
-from jupysweep.spec.code.sending import listing, unsent_of
-from jupysweep.spec.command import variables_of
+from jupysweep.spec.formats.command import variables_of
 from jupysweep.spec.objective import Objective
 from jupysweep.trial.node import trees
 from jupysweep.trial.node.files import Files, code_files
 from jupysweep.trial.process.checkpoints import measure
-from jupysweep.trial.protocol import PROJECT, Entry, FileAnswer, FileRequest, Order
+from jupysweep.trial.protocol import PROJECT, FileAnswer, FileInfo, FileRequest, Order
 
 
 def host_folder(folder: Folder, host: str) -> Path:
@@ -26,7 +26,7 @@ class FileServer:
 
     def __init__(self, folder: Folder) -> None:
         self._folder = folder
-        self._project: dict[str, Entry] = {}
+        self._project: dict[str, FileInfo] = {}
 
     def answer(self, order: Order, request: FileRequest, objective: Objective) -> FileAnswer:
         try:

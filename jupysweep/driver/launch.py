@@ -14,17 +14,18 @@ import threading
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
-from jupysweep.clusters import registry
 from jupysweep.disk import patient
-from jupysweep.driver.events import Stop
 from jupysweep.driver.executors.resizing import ResizingExecutor
+from jupysweep.driver.machine.events import Stop
 from jupysweep.driver.recovery import recover_dead_drivers
 from jupysweep.errors import BadInput, warn
 from jupysweep.permissions import make_private
-from jupysweep.record import budget, presence
+from jupysweep.places import registry
+from jupysweep.record import presence
 from jupysweep.record.entries import Departure, Entry, Join, leave
 from jupysweep.record.places import record_place, recorded_place
-from jupysweep.record.state import State
+from jupysweep.record.state import budget
+from jupysweep.record.state.sweep import State
 from jupysweep.record.store import Store
 from jupysweep.spec.places import Local, Place
 

@@ -12,23 +12,24 @@ import queue
 import time
 from typing import assert_never
 
-from jupysweep.clusters.events import Noted
 from jupysweep.disk import patient
-from jupysweep.driver import decisions, file_transfer, recovery
-from jupysweep.driver import events as ev
-from jupysweep.driver import instructions as do
+from jupysweep.driver import file_transfer, recovery
 from jupysweep.driver.background import BackgroundThread
 from jupysweep.driver.executors.base import Executor, failure
-from jupysweep.driver.machine import Machine
+from jupysweep.driver.machine import decisions
+from jupysweep.driver.machine import events as ev
+from jupysweep.driver.machine import instructions as do
+from jupysweep.driver.machine.machine import Machine
+from jupysweep.driver.machine.orders import Home
+from jupysweep.driver.machine.starting import AgentScope
 from jupysweep.driver.notifying import notify
-from jupysweep.driver.orders import Home
-from jupysweep.driver.starting import AgentScope
+from jupysweep.places.events import Noted
 from jupysweep.record import checkpoints, presence
 from jupysweep.record.entries import Departure
-from jupysweep.record.state import State
+from jupysweep.record.state.sweep import State
 from jupysweep.record.store import Store
-from jupysweep.search.choosing import policy_for
 from jupysweep.search.policy import Logs, Policy
+from jupysweep.search.registry import policy_for
 
 TURN_S = 0.1
 LOG_EVERY_S = 30.0  # With no decision to make, one log of another driver is read in this time.

@@ -5,7 +5,7 @@ import subprocess
 
 from jupysweep.record.entries import Departure
 from jupysweep.record.facts import Notice
-from jupysweep.record.stakes import WAITING
+from jupysweep.record.state.stakes import WAITING
 from jupysweep.record.store import Store
 from jupysweep.views.summary import Summary, number_text
 

@@ -11,9 +11,9 @@ import threading
 import warnings
 from pathlib import Path
 
-from jupysweep.clusters.dask import servers
-from jupysweep.driver.events import Post, Stop
 from jupysweep.driver.launch import PARENT_ENDED, dask_driver
+from jupysweep.driver.machine.events import Post, Stop
+from jupysweep.places.dask import servers
 from jupysweep.record.folder import Folder
 from jupysweep.record.store import Store
 from jupysweep.spec.places import place_from_json

@@ -5,10 +5,10 @@ import functools
 import math
 import time
 
-from jupysweep.clusters.slurm import commands as slurm
-from jupysweep.driver.decisions import death_entries
+from jupysweep.driver.machine.decisions import death_entries
+from jupysweep.places.slurm import commands as slurm
 from jupysweep.record import presence
-from jupysweep.record.drivers import DriverRecord
+from jupysweep.record.state.drivers import DriverRecord
 from jupysweep.record.store import Store
 
 ASK_SLURM_EVERY_S = presence.LAPSE_S / 4

@@ -16,18 +16,19 @@ import ipywidgets
 from IPython.core.getipython import get_ipython
 from IPython.display import HTML, display
 
-from jupysweep.clusters.registry import check_place
 from jupysweep.errors import BadInput, OpenQuestion, brief, explain
 from jupysweep.notebook import code, guessing, widgets
 from jupysweep.notebook.panel import Panel, panel_of
 from jupysweep.notebook.plan import Plan, plan
 from jupysweep.notebook.settings_form import SettingsForm
 from jupysweep.notebook.space_editor import SpaceEditor, fields_of
-from jupysweep.record.defining import SameSearch
+from jupysweep.operations.create import SameSearch
+from jupysweep.places.registry import check_place
+from jupysweep.project.arguments import read_definition
+from jupysweep.project.inspection import as_it_is_now
+from jupysweep.project.objective import outline, read_objective
 from jupysweep.record.folder import check_name, default_root, hide_from_git
-from jupysweep.spec.code.inspection import as_it_is_now
-from jupysweep.spec.definition import read_definition
-from jupysweep.spec.objective import Objective, outline, read_objective
+from jupysweep.spec.objective import Objective
 from jupysweep.spec.places import read_place
 from jupysweep.spec.space import Space
 from jupysweep.spec.values import Json, plural

@@ -3,11 +3,11 @@
 import dataclasses
 from typing import Any
 
+from jupysweep.spec.formats.text import literal, python_text
 from jupysweep.spec.places import Place
 from jupysweep.spec.policies import PBT
 from jupysweep.spec.resources import Resources
 from jupysweep.spec.space import Space
-from jupysweep.spec.text import literal, python_text
 from jupysweep.spec.values import Json
 
 

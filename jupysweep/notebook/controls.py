@@ -4,13 +4,14 @@ import contextlib
 from collections.abc import Callable
 
 from jupysweep.cli.options import values_of, words
-from jupysweep.control import Control
 from jupysweep.errors import BadInput, OpenQuestion
 from jupysweep.notebook import widgets
 from jupysweep.notebook.space_editor import SpaceEditor, fields_of
-from jupysweep.record import budget, steering
-from jupysweep.record.state import State
-from jupysweep.spec.text import read_value, value_text
+from jupysweep.operations.steer import Control
+from jupysweep.record import steering
+from jupysweep.record.state import budget
+from jupysweep.record.state.sweep import State
+from jupysweep.spec.formats.text import read_value, value_text
 from jupysweep.spec.values import plural
 from jupysweep.views.summary import Summary
 

@@ -10,7 +10,7 @@ import typing
 from collections.abc import Callable
 from typing import Any
 
-from jupysweep.spec.code.inspection import trial_argument
+from jupysweep.project.inspection import trial_argument
 from jupysweep.spec.objective import SPECIAL
 from jupysweep.spec.params import Choice, Constant, Integer, Param, Uniform
 from jupysweep.spec.values import is_number

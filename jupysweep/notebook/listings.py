@@ -3,7 +3,7 @@
 import time
 
 from jupysweep.record.folder import Folder
-from jupysweep.record.state import State
+from jupysweep.record.state.sweep import State
 from jupysweep.spec.values import duration_text, plural
 from jupysweep.views import markup
 from jupysweep.views import versions as version_views

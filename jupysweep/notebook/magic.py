@@ -16,8 +16,8 @@ from IPython.display import HTML, display
 from jupysweep.cli import options, sources
 from jupysweep.errors import BadInput, OpenQuestion, did_you_mean
 from jupysweep.spec.definition import PRUNERS, SAMPLERS
+from jupysweep.spec.formats.text import read_assignments
 from jupysweep.spec.places import read_place
-from jupysweep.spec.text import read_assignments
 from jupysweep.spec.values import Json, size_text
 
 _PARSER = click.Command(
@@ -78,8 +78,8 @@ def _as_usage_error() -> Iterator[None]:
 
 def _run(shell: Any, line: str, cell: str | None) -> None:
     from jupysweep.cli.showing import print_list
-    from jupysweep.clusters.registry import check_place
-    from jupysweep.record.defining import SameSearch
+    from jupysweep.operations.create import SameSearch
+    from jupysweep.places.registry import check_place
     from jupysweep.sweep import Sweep, in_notebook
 
     values = _PARSER.make_context("%sweep", options.words(line)).params

@@ -13,18 +13,18 @@ from typing import TYPE_CHECKING, Any
 
 from IPython.display import HTML
 
-from jupysweep.control import Control
 from jupysweep.errors import explain
 from jupysweep.notebook import listings, widgets
 from jupysweep.notebook.controls import Controls
 from jupysweep.notebook.surface import Picture, Surface
 from jupysweep.notebook.trial_detail import TrialDetail
 from jupysweep.notebook.trial_table import PAGE_ROWS, TrialTable
+from jupysweep.operations.steer import Control
 from jupysweep.record.steering import find_trial
-from jupysweep.spec.text import read_value
+from jupysweep.spec.formats.text import read_value
 from jupysweep.views import markup
 from jupysweep.views.filters import Filter
-from jupysweep.views.summary import TABS, Summary, kinds_for, metrics_of
+from jupysweep.views.summary import TABS, Summary, metrics_of, plots_for
 from jupysweep.views.tables import Table
 
 if TYPE_CHECKING:
@@ -281,7 +281,7 @@ class Panel:
         with self.sweep.view.reading(refresh=False) as state:
             has_versions = len(state.current) < len(state.trials) or len(state.family) > 1
             plots, lists = (
-                kinds_for(state),
+                plots_for(state),
                 ["candidates"] * bool(state.repeated) + ["versions"] * has_versions,
             )
         self._tabs.html = "".join(

@@ -7,11 +7,11 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from jupysweep.errors import SweepError
-from jupysweep.record import stakes
-from jupysweep.record.defining import present_of, sweep_to_edit
+from jupysweep.operations.create import present_of, sweep_to_edit
+from jupysweep.project.snapshot import Snapshot
 from jupysweep.record.folder import Folder, default_root, is_sweep
+from jupysweep.record.state import stakes
 from jupysweep.record.store import Store
-from jupysweep.spec.code.snapshot import Snapshot
 from jupysweep.spec.objective import Objective
 from jupysweep.spec.values import Json, duration_text, plural
 from jupysweep.views.view import SweepView

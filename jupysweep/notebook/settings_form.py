@@ -6,14 +6,14 @@ from collections.abc import Callable
 import ipywidgets
 
 from jupysweep.cli import options
-from jupysweep.clusters.slurm import commands as slurm
-from jupysweep.clusters.slurm import login
 from jupysweep.errors import BadInput, SweepError, did_you_mean
 from jupysweep.notebook import guessing, widgets
+from jupysweep.places.slurm import commands as slurm
+from jupysweep.places.slurm import login
 from jupysweep.spec.definition import ON_EDIT, PRUNERS, SAMPLERS, SCORES
+from jupysweep.spec.formats.text import read_value
 from jupysweep.spec.places import PLACES, Local, Place, Slurm
 from jupysweep.spec.resources import Resources
-from jupysweep.spec.text import read_value
 from jupysweep.spec.values import Json, clock_s, plural
 from jupysweep.views import markup
 

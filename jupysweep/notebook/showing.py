@@ -7,9 +7,9 @@ from typing import Any
 from IPython.core.getipython import get_ipython
 from IPython.display import display
 
-from jupysweep.control import Control
 from jupysweep.notebook.panel import Panel, panel_of, panels
-from jupysweep.waiting import StoppedWaiting
+from jupysweep.operations.steer import Control
+from jupysweep.operations.wait import StoppedWaiting
 
 _shown_in: dict[Panel, object] = {}
 

@@ -8,7 +8,8 @@ import ipywidgets
 
 from jupysweep.errors import BadInput
 from jupysweep.notebook import widgets
-from jupysweep.spec import params, text
+from jupysweep.spec import params
+from jupysweep.spec.formats import text
 from jupysweep.spec.params import Choice, Constant, Integer, Param, Uniform
 from jupysweep.spec.space import Space
 from jupysweep.spec.values import Json, plain

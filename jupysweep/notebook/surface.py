@@ -9,8 +9,8 @@ import anywidget
 import traitlets
 
 from jupysweep.notebook import widgets
-from jupysweep.record.state import State
-from jupysweep.record.trials import TrialRecord
+from jupysweep.record.state.sweep import State
+from jupysweep.record.state.trials import TrialRecord
 from jupysweep.views.summary import number_text
 
 if TYPE_CHECKING:

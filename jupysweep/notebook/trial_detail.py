@@ -5,11 +5,11 @@ import re
 import threading
 from typing import Any
 
-from jupysweep.control import Control
 from jupysweep.errors import SweepError, tail
 from jupysweep.notebook import widgets
 from jupysweep.notebook.surface import Handler, Surface
-from jupysweep.spec.text import literal
+from jupysweep.operations.steer import Control
+from jupysweep.spec.formats.text import literal
 from jupysweep.spec.values import Json, duration_text
 from jupysweep.views import markup
 from jupysweep.views.trial import Trial, log_heading

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from jupysweep.errors import BadInput
 from jupysweep.notebook import widgets
 from jupysweep.notebook.surface import Handler, Surface
-from jupysweep.record.state import State
+from jupysweep.record.state.sweep import State
 from jupysweep.views import markup
 from jupysweep.views.filters import Filter
 from jupysweep.views.summary import Summary

@@ -5,8 +5,10 @@ from typing import Literal, NotRequired, TypedDict, cast, get_args, get_type_hin
 from jupysweep.spec.values import Json
 from jupysweep.trial.protocol import FileUse
 
+MAX_NAMES = 50  # Of what has changed, in the entry for an edit.
+
 TrialState = Literal["waiting", "running", "complete", "pruned", "stopped", "failed"]
-Outcome = Literal["finished", "failed", "stopped"]  # Why a sweep came to rest.
+SweepOutcome = Literal["finished", "failed", "stopped"]  # Why a sweep came to rest.
 DriverKind = Literal["dask", "agent", "merge"]
 NoteKind = Literal["suggested", "system", "user", "run"]
 
@@ -120,7 +122,7 @@ class Join(_Entry):
 class Departure(TypedDict, total=False):
     """Why a driver left. Without an `outcome`, the sweep's status is not its to say."""
 
-    outcome: Outcome
+    outcome: SweepOutcome
     error: str
     why: str
     died: bool

@@ -52,7 +52,7 @@ class Used(About):
 
 
 class Loaded(TypedDict):
-    """Files of the project that a version's trials have loaded, each with a hash of its meaning."""
+    """Files of the project that a version's trials have loaded, each with its `source_hash`."""
 
     op: Literal["loaded"]
     code: str

@@ -19,7 +19,7 @@ from jupysweep.record import layout
 from jupysweep.spec.values import path_text
 
 if TYPE_CHECKING:
-    from jupysweep.record.mirror import Mirror
+    from jupysweep.remote.mirror import Mirror
 
 FORMAT = 3
 
@@ -165,7 +165,7 @@ class Folder:
     def find_mirror(self) -> Mirror | None:
         """Another process may have sent the sweep away."""
         if self.mirror is None and os.path.exists(f"{self.path}/{layout.MIRROR}"):
-            from jupysweep.record.mirror import Mirror
+            from jupysweep.remote.mirror import Mirror
 
             self.mirror = Mirror.of(self.path)
         return self.mirror
@@ -212,7 +212,7 @@ class Folder:
             publish(self.code / name, data, private=True)
 
     def load_code(self, name: str) -> Any:
-        from jupysweep.spec.code.pickles import load_code
+        from jupysweep.project.pickles import load_code
 
         with (self.code / name).open("rb") as file:
             return json.load(file) if name.endswith(".json") else load_code(file)

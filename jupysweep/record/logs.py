@@ -13,7 +13,7 @@ from typing import BinaryIO, NamedTuple
 from jupysweep.disk import patient
 from jupysweep.record.facts import About, Fact
 from jupysweep.record.reports import BLOCK_BYTES, KEY, START, Block, parse_lines
-from jupysweep.record.state import State
+from jupysweep.record.state.sweep import State
 
 _OTHER = re.compile(rb"\n(?!" + START + rb")(.+)")
 _RESTART = b'"kept":'  # In a report that the fold must see, even once its attempt is over.

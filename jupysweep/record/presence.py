@@ -11,11 +11,11 @@ from pathlib import Path
 
 import psutil
 
-from jupysweep.record import budget, stakes
-from jupysweep.record.drivers import DriverRecord
 from jupysweep.record.entries import DriverKind, Join
 from jupysweep.record.folder import Folder
-from jupysweep.record.state import State
+from jupysweep.record.state import budget, stakes
+from jupysweep.record.state.drivers import DriverRecord
+from jupysweep.record.state.sweep import State
 
 LAPSE_S = float(os.environ.get("JUPYSWEEP_LAPSE_S", 120))
 HEARTBEAT_S = LAPSE_S / 6

@@ -5,9 +5,10 @@ from collections.abc import Mapping
 from typing import Any
 
 from jupysweep.errors import BadInput, brief, did_you_mean, warn
+from jupysweep.project.objects import object_table, stored_object
 from jupysweep.record.entries import Entry
-from jupysweep.record.state import State
-from jupysweep.record.trials import FINAL, TrialRecord
+from jupysweep.record.state.sweep import State
+from jupysweep.record.state.trials import FINAL, TrialRecord
 from jupysweep.spec import objects
 from jupysweep.spec.definition import Definition, essence, read_settings
 from jupysweep.spec.distributions import Distribution
@@ -102,7 +103,7 @@ def _by_name(
             continue
         if "trial" in definition.objective.special(definition.space) and label not in definition.space.params:
             continue  # The objective has the object itself, among the choices that it suggests from.
-        entry = objects.stored(value, label, definition.objective.command is not None, pickles)
+        entry = stored_object(value, label, definition.objective.command is not None, pickles)
         if name := next((name for name, each in known.items() if essence(each) == essence(entry)), None):
             found[key] = json.loads(name)
         elif is_object:
@@ -141,7 +142,7 @@ def update(state: State, given: Json, pickles: objects.Pickles) -> Json:
     """The settings that change."""
     changes, definition = read_settings(given), state.definition
     if "space" in given:
-        table = objects.table_of(Space.of(given["space"]), definition.objective.command is not None, pickles)
+        table = object_table(Space.of(given["space"]), definition.objective.command is not None, pickles)
         changes |= {"objects": objects.joined(definition.objects, table)} if table else {}
     changes |= {"allowed": None} if "space" in given and definition.allowed else {}
     Definition.from_json(state.settings | changes).check()

@@ -19,15 +19,15 @@ from typing import Any
 
 from jupysweep.disk import patient, written_to
 from jupysweep.errors import NewerFormat, SweepError
+from jupysweep.project.objective import located
 from jupysweep.record import layout
 from jupysweep.record.entries import ENTRY_OPS, Entry
 from jupysweep.record.folder import Folder, publish
 from jupysweep.record.layout import PACK
 from jupysweep.record.logs import LogReader, LogWriter
-from jupysweep.record.state import State
+from jupysweep.record.state.sweep import State
 from jupysweep.record.upgrade import upgraded
 from jupysweep.spec.definition import Definition
-from jupysweep.spec.objective import located
 
 CROWD = 6  # Drivers, past which the latest files are copied into one too. Else each would open them all.
 

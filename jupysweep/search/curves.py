@@ -4,9 +4,9 @@ import math
 from dataclasses import dataclass, field
 
 from jupysweep.record.facts import Row
-from jupysweep.record.scoring import Fold, Goal
-from jupysweep.record.state import State
-from jupysweep.record.trials import TrialRecord
+from jupysweep.record.state.scoring import Fold, Goal
+from jupysweep.record.state.sweep import State
+from jupysweep.record.state.trials import TrialRecord
 from jupysweep.spec.values import is_number
 
 

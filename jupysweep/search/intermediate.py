@@ -5,8 +5,8 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 
 from jupysweep.record.facts import Row
-from jupysweep.record.scoring import Fold
-from jupysweep.record.trials import TrialRecord
+from jupysweep.record.state.scoring import Fold
+from jupysweep.record.state.trials import TrialRecord
 from jupysweep.spec.definition import Definition
 from jupysweep.spec.values import is_number
 

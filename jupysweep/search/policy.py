@@ -8,12 +8,12 @@ from typing import TYPE_CHECKING, Any, Literal
 
 from jupysweep.record.entries import Start
 from jupysweep.record.facts import Fact, Verdict
-from jupysweep.record.state import State
-from jupysweep.record.trials import TrialRecord
-from jupysweep.search.auto_pruner import AutoPruner
+from jupysweep.record.state.sweep import State
+from jupysweep.record.state.trials import TrialRecord
 from jupysweep.search.curves import Curves
-from jupysweep.search.draws import unit
-from jupysweep.search.last_step import is_furthest, is_likely_last
+from jupysweep.search.pruners.auto import AutoPruner
+from jupysweep.search.pruners.last_step import is_furthest, is_likely_last
+from jupysweep.search.samplers.draws import unit
 from jupysweep.spec.distributions import param_from_optuna
 from jupysweep.spec.space import Space
 from jupysweep.spec.values import Json, canonical
@@ -143,7 +143,7 @@ class Policy:
     def facts(self) -> list[Fact]:
         """What the sampler and the pruner have written since the last call, for the log."""
         facts: list[Fact] = []
-        for written in (self._pruner and self._pruner.written, self._study and self._study.mirror.written):
+        for written in (self._pruner and self._pruner.written, self._study and self._study.storage.written):
             while written:
                 facts += self._fact(*written.popleft())
         return facts

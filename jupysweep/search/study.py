@@ -1,4 +1,4 @@
-"""Optuna's samplers and pruners at work on the mirror."""
+"""Optuna's samplers and pruners at work on the storage."""
 
 import copy
 import math
@@ -11,10 +11,10 @@ from optuna import pruners, samplers
 from optuna.distributions import BaseDistribution, json_to_distribution
 from optuna.trial import TrialState
 
-from jupysweep.record.state import State
-from jupysweep.record.trials import TrialRecord
-from jupysweep.search.mirror import STUDY_NAME, Mirror
-from jupysweep.search.rungs import RungPruner
+from jupysweep.record.state.sweep import State
+from jupysweep.record.state.trials import TrialRecord
+from jupysweep.search.pruners.rungs import RungPruner
+from jupysweep.search.storage import STUDY_NAME, FoldStorage
 from jupysweep.spec.params import Param
 from jupysweep.spec.values import Json, plain
 
@@ -69,8 +69,8 @@ class Study:
         self._state = state
         with warnings.catch_warnings(action="ignore", category=optuna.exceptions.ExperimentalWarning):
             sampler, pruner = _sampler(state, seed, load), _pruner(state.definition.pruner, load)
-        self.mirror = Mirror(state, is_tpe=isinstance(sampler, samplers.TPESampler))
-        self._study = _Study(STUDY_NAME, self.mirror, sampler, pruner)
+        self.storage = FoldStorage(state, is_tpe=isinstance(sampler, samplers.TPESampler))
+        self._study = _Study(STUDY_NAME, self.storage, sampler, pruner)
         self._study.spent_key = f"jupysweep:spent:{state.epoch}:{state.definition.objective.version}"
         # These count the points that they have given, so an enqueued trial must not take one.
         self.is_exhaustive = isinstance(sampler, samplers.GridSampler | samplers.BruteForceSampler)
@@ -90,43 +90,43 @@ class Study:
         self, enqueued: TrialRecord | None, is_new: Callable[[Json], bool]
     ) -> Callable[[], tuple[Json, Json]]:
         """Sample a new trial's point, or what an enqueued one lacks. Gives it with the sampler's attributes."""
-        self.mirror.sync()
-        number = self.mirror.open_draft() if enqueued is None else enqueued.number
+        self.storage.sync()
+        number = self.storage.open_draft() if enqueued is None else enqueued.number
         space = self._state.definition.space
         fixed = space.flatten(enqueued.given) if enqueued else {}
-        blank = self.mirror.trials[number]
+        blank = self.storage.trials[number]
         # Every driver starts with the same sampler. One that has missed draws must not repeat them.
         reseed = self._own_draws != self._state.draws
         self._own_draws = self._state.draws + (enqueued is None)
 
         def pick(label: str, param: Param) -> Any:
-            if label in fixed or label not in self.mirror.codecs:
+            if label in fixed or label not in self.storage.codecs:
                 return fixed[label] if label in fixed else param.nth(0)
-            codec = self.mirror.codecs[label]
+            codec = self.storage.codecs[label]
             return codec.decode(_suggest(self._open[number], label, codec.distribution))
 
         def sample() -> tuple[Json, Json]:
             if reseed:
                 self._study.sampler.reseed_rng()
             for _ in range(3):
-                self.mirror.trials[number] = copy.deepcopy(blank)
+                self.storage.trials[number] = copy.deepcopy(blank)
                 self._begin(number)
                 point = space.point(pick)
                 if enqueued or is_new(point):
                     break
-            return point, plain(self.mirror.trials[number].system_attrs, "an attribute")
+            return point, plain(self.storage.trials[number].system_attrs, "an attribute")
 
         return sample
 
     def settle(self, number: int, claimed: bool) -> None:
         """The trial that was asked for has been claimed, or dropped."""
-        self.mirror.close_draft()
+        self.storage.close_draft()
         if not claimed:
             self._open.pop(number, None)
             self._own_draws = -1
 
     def suggest(self, number: int, name: str, distribution: str) -> Callable[[], Any]:
-        self.mirror.sync()
+        self.storage.sync()
 
         def sample() -> Any:
             trial = self._open.get(number) or self._begin(number)
@@ -135,8 +135,8 @@ class Study:
         return sample
 
     def tell(self, trial: TrialRecord) -> Callable[[], None]:
-        self.mirror.sync()
-        frozen = copy.copy(self.mirror.trials[trial.number])
+        self.storage.sync()
+        frozen = copy.copy(self.storage.trials[trial.number])
         state = TrialState.FAIL if trial.state == "failed" else frozen.state
         values = frozen.values if state == TrialState.COMPLETE else None
         frozen.state = TrialState.RUNNING  # As Optuna itself shows it to the sampler.
@@ -149,16 +149,16 @@ class Study:
         return tell
 
     def should_prune(self, number: int) -> bool:
-        self.mirror.sync()
-        trial = self.mirror.trials[number]
-        self.mirror.judging.step = trial.last_step
+        self.storage.sync()
+        trial = self.storage.trials[number]
+        self.storage.judging.step = trial.last_step
         try:
             return bool(self._study.pruner.prune(self._study, trial))
         finally:
-            self.mirror.judging.step = None
+            self.storage.judging.step = None
 
     def _begin(self, number: int) -> optuna.Trial:
-        self.mirror.next_id = number
+        self.storage.next_id = number
         self._open[number] = trial = self._study.ask()
         return trial
 

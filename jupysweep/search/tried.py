@@ -1,7 +1,7 @@
 """The points of the space that have been tried, and the numbers of the draws that have been made."""
 
-from jupysweep.record.state import State
-from jupysweep.record.trials import TrialRecord
+from jupysweep.record.state.sweep import State
+from jupysweep.record.state.trials import TrialRecord
 
 
 class Tried:

@@ -4,24 +4,19 @@ from __future__ import annotations
 
 import dataclasses
 import functools
-import json
 import os
-import sys
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-from jupysweep.errors import BadInput, NewerFormat, SweepError, brief, did_you_mean, require, warn
-from jupysweep.spec import command, objects, where
-from jupysweep.spec.code import inspection
-from jupysweep.spec.code.paths import is_among
-from jupysweep.spec.objective import Objective, read_objective
+from jupysweep.errors import BadInput, NewerFormat, SweepError, brief
+from jupysweep.spec.objective import Objective
 from jupysweep.spec.params import Choice, Constant
-from jupysweep.spec.policies import PBT, Rungs
-from jupysweep.spec.repeats import combinations, read_repeats
+from jupysweep.spec.policies import PBT
+from jupysweep.spec.repeats import combinations
 from jupysweep.spec.resources import Resources, names_gpu
 from jupysweep.spec.space import Space
-from jupysweep.spec.values import Json, canonical, finite, flag, path_text, pickle_name, seconds, whole
+from jupysweep.spec.values import Json, canonical, finite, seconds, whole
 
 SAMPLERS = ("auto", "tpe", "gp", "random", "qmc", "grid", "cmaes")
 PRUNERS = ("auto", "asha", "hyperband", "median")
@@ -40,7 +35,6 @@ _GPU_LIBRARIES = {
     "accelerate", "timm", "fastai", "skorch", "stable_baselines3", "ultralytics", "jax", "flax", "tensorflow",
     "keras", "cupy", "cudf", "cuml", "paddle",
 }  # fmt: skip
-_NEEDS = {"gp": ("torch",)}
 
 
 def _hours(value: Any, what: str) -> float:
@@ -267,152 +261,10 @@ class Definition:
         return Space({space.paths[label]: space.params[label] for label in kept})
 
 
-_DERIVED = ("objective", "objects", "entropy", "unsized", "names_value", "allowed", "warm", "origin")
-_DEFAULTS: Json = dict.fromkeys(
-    each.name for each in dataclasses.fields(Definition) if each.name not in _DERIVED
-)
-_DEFAULTS |= {"sampler": "tpe", "retries": 0, "snapshot": True, "score": "last", "on_edit": "auto"}
-
-
-def read_definition(objective: Any, **given: Any) -> tuple[Json, dict[str, bytes]]:
-    """Check the arguments of `Sweep`, less its name and root. Returns them as JSON, and the pickles that it names.
-
-    The order of `minimize` and `maximize` in `given` is the order in which the user wrote them. `warm` is a
-    function of the definition and the pickles.
-    """
-    settings = {name: given.get(name, default) for name, default in _DEFAULTS.items()}
-    settings["space"] = space = Space.of(settings["space"])
-    described, pickles = (
-        (objective, {}) if isinstance(objective, Objective) else read_objective(objective, space)
-    )
-    described, code = (
-        dataclasses.replace(described, live=not flag(settings.pop("snapshot"), "snapshot")),
-        described.file,
-    )
-    goals = {verb: _metric_names(settings.pop(verb), verb) for verb in ("minimize", "maximize")}
-    if code and sum(map(len, goals.values())) > 1:
-        written = [name for verb in given if verb in goals for name in goals[verb]]
-        described = dataclasses.replace(
-            described, returns=_tuple_order(objective, written, goals["minimize"])
-        )
-    is_optuna = "trial" in described.special(space)
-    data = {
-        "objective": dataclasses.asdict(described),
-        "minimize": goals["minimize"] if any(goals.values()) else ["value"],
-        "maximize": goals["maximize"],
-        "names_value": "value" in goals["minimize"] + goals["maximize"],
-        "sampler": _policy(settings.pop("sampler"), "sampler", SAMPLERS, pickles),
-        "pruner": _pruner(settings.pop("pruner"), is_optuna and sum(map(len, goals.values())) < 2, pickles),
-        "objects": objects.table_of(space, described.command is not None, pickles),
-        "score": _score(settings.pop("score")),
-        "on_edit": _on_edit(settings.pop("on_edit")),
-        "ignore": _ignored(settings.pop("ignore")),
-        "repeats": read_repeats(settings.pop("repeats")),
-        "where": where.describe(condition := settings.pop("where"), pickles),
-        "note": read_note(settings.pop("note")),
-        "notify": _notify(settings.pop("notify"), pickles),
-        **_paths(settings.pop("outputs"), settings.pop("shared"), described),
-        **read_settings(settings),
-    }
-    data |= _settled(data, is_optuna or (space.size or 2) < 2)
-    data |= {"warm": given["warm"](Definition.from_json(data), pickles)} if given.get("warm") else {}
-    definition = Definition.from_json(data)
-    definition.check()
-    definition.space.point(lambda _, param: param.at(0.5))  # Drawing may need a package that is missing.
-    described.check_names([name for name in definition.repeats if name != "seed"], definition.full_space)
-    unpickled = {
-        entry.get("file"): space.params[label].objects[name]
-        for label, entries in definition.objects.items()
-        for name, entry in entries.items()
-    }
-    test = where.Where(
-        definition.where, space, definition.objects, lambda file: unpickled.get(file, condition)
-    )
-    data["allowed"] = test.count()
-    if described.command:
-        _check_passed(described, definition.full_space)
-    elif code and is_optuna and not definition.pruner:
-        _say_default_pruner(objective)
-    return data, pickles
-
-
-def _settled(data: Json, has_no_axes: bool) -> Json:
-    """What "auto" stands for, by its `method`. A later release that does better gives that another name."""
-    is_multiple, found = len(data["minimize"] + data["maximize"]) > 1, dict[str, Any]()
-    if data["sampler"]["name"] == "auto":
-        is_tpe = is_multiple or has_no_axes
-        found["sampler"] = (
-            {"name": "tpe", "method": "tpe"} if is_tpe else {"name": "auto", "method": "rank-gp"}
-        )
-    if (data["pruner"] or {}).get("name") == "auto":
-        found["pruner"] = None if is_multiple else {"name": "auto", "method": "earned-halving"}
-    return found
-
-
-def _score(given: Any) -> str:
-    if not isinstance(given, str) or given not in SCORES:
-        raise BadInput(f'score is "last" or "best", not {brief(given)}.')
-    return given
-
-
-def _on_edit(given: Any) -> str:
-    if not isinstance(given, str) or given not in ON_EDIT:
-        raise BadInput(f'on_edit is "auto", "ask" or "rerun", not {brief(given)}.')
-    return given
-
-
-def _ignored(given: Any) -> list[str]:
-    listed = [] if given is None else list(given) if isinstance(given, list | tuple | set) else [given]
-    if len(listed) > MAX_IGNORED or not all(isinstance(each, str | os.PathLike) and each for each in listed):
-        raise BadInput(
-            f'ignore takes up to {MAX_IGNORED:,} names of variables or paths, such as ["START", "logs"]; '
-            f"not {brief(given)}."
-        )
-    return sorted({os.path.normpath(os.path.expanduser(path_text(each, "ignore"))) for each in listed})
-
-
 def read_note(given: Any) -> str | None:
     if given is not None and (not isinstance(given, str) or len(given) > MAX_NOTE):
         raise BadInput(f"a note is text of up to {MAX_NOTE:,} characters, not {brief(given)}.")
     return given or None
-
-
-def _notify(given: Any, files: dict[str, bytes]) -> Json | None:
-    if given is None:
-        return None
-    words = ["sh", "-c", given] if isinstance(given, str) and given.strip() else given
-    if not (
-        isinstance(words, list | tuple) and words and all(isinstance(w, str | os.PathLike) for w in words)
-    ):
-        raise BadInput(f'notify is a command, such as "mail -s done me@example.com"; not {brief(given)}.')
-    data = json.dumps(list(map(os.fspath, words))).encode()
-    files[name := pickle_name(data).replace(".pickle", ".json")] = data
-    return {"file": name}
-
-
-def _tuple_order(function: Any, written: list[str], minimized: list[str]) -> list[str]:
-    """What a returned tuple holds. The names in `return a, b` settle it; else its two likely orders must agree."""
-    returned = inspection.returned_names(function)
-    if sorted(returned) == sorted(written):
-        return returned
-    crossed = any(name in written and written.index(name) != n for n, name in enumerate(returned))
-    return written if written[: len(minimized)] == minimized and not crossed else []
-
-
-def _check_passed(objective: Objective, space: Space) -> None:
-    """Where it takes a run to tell, the first trial does."""
-    assert objective.command is not None
-    missing = command.unpassed(objective.command, command.varying(space))
-    if missing and objective.sources and not any(map(inspection.may_read_params, objective.sources)):
-        raise BadInput(command.not_passed(objective.command, missing))
-
-
-def _say_default_pruner(function: Any) -> None:
-    if any(name == "should_prune" or "Pruning" in name for name in inspection.names_used(function)):
-        warn(
-            "the objective asks whether to prune, and no pruner is given. As in Optuna, the median pruner answers. "
-            'Name one with pruner=, or give pruner="none".'
-        )
 
 
 def read_settings(settings: Json) -> Json:
@@ -435,79 +287,3 @@ def essence(value: Any) -> Any:
     if not isinstance(value, dict):
         return value
     return value["version"] if "version" in value else {key: essence(item) for key, item in value.items()}
-
-
-def _paths(outputs: Any, shared: Any, objective: Objective) -> Json:
-    found = {
-        "outputs": _named_paths("outputs", outputs, objective),
-        "shared": _named_paths("shared", shared, objective),
-    }
-    for path in found["outputs"]:
-        if os.path.isabs(path):
-            raise BadInput(
-                f"outputs takes paths in the project, or beside it such as ../models, and not {path!r}. Have the trial "
-                "write that under js.current().dir, which is ${trial_dir} in a command."
-            )
-        for other in (each for each in found["shared"] if is_among(path, [each])):
-            raise BadInput(
-                f"{path!r} is in outputs, and {other!r} in shared. Trials cannot both share it and have their own."
-            )
-    return found
-
-
-def _named_paths(argument: str, given: Any, objective: Objective) -> list[str]:
-    """From the working directory. An absolute path that is outside the project stays as it is."""
-    listed = [] if given is None else list(given)[:1001] if isinstance(given, list | tuple | set) else [given]
-    paths = []
-    for text in (os.path.expanduser(path_text(each, f"each of {argument}")) for each in listed):
-        whole = os.path.normpath(os.path.join(objective.cwd, text))
-        is_far = os.path.relpath(whole, objective.top).startswith("../../../")
-        is_outside = is_far or (os.path.isabs(text) and objective.key(whole) == whole)
-        if f"{objective.cwd}/".startswith(f"{whole.rstrip('/')}/") or len(listed) > 1000 or "*" in text:
-            raise BadInput(
-                f'{argument} takes up to 1,000 files or folders, such as ["model.pt", "checkpoints"], with no wildcard '
-                f"and without the working directory itself; not {text!r}."
-            )
-        paths.append(whole if is_outside else os.path.relpath(whole, objective.cwd))
-    return sorted(set(paths))
-
-
-def _metric_names(given: Any, verb: str) -> list[str]:
-    names = [] if given is None else list(given) if isinstance(given, list | tuple) else [given]
-    if len(names) > MAX_OBJECTIVES or not all(
-        isinstance(n, str) and 0 < len(n) < 1000 and n != "step" for n in names
-    ):
-        raise BadInput(
-            f"{verb} takes a metric's name, other than step, or a list of up to {MAX_OBJECTIVES}, "
-            f'as in {verb}="loss"; not {brief(given)}.'
-        )
-    return names
-
-
-def _pruner(given: Any, asked: bool, pickles: dict[str, bytes]) -> Json | None:
-    """An objective that may have `asked` Optuna's `should_prune` gets Optuna's default, unless told "none"."""
-    if isinstance(given, str) and given.lower() == "none":
-        return {"name": "none"} if asked else None
-    return None if given is None else _policy(given, "pruner", PRUNERS, pickles)
-
-
-def _policy(given: Any, what: str, names: tuple[str, ...], pickles: dict[str, bytes]) -> Json:
-    if isinstance(given, str) and given.lower() in names:
-        require(f'sampler "{given}"', *_NEEDS.get(given.lower(), ()))
-        return {"name": given.lower()}
-    if isinstance(given, PBT if what == "sampler" else Rungs):
-        fields = {k: v for k, v in dataclasses.asdict(given).items() if (k, v) != ("strict", True)}
-        return {"name": type(given).__name__.lower(), **fields}
-    module = sys.modules.get(f"optuna.{what}s")
-    if module is None or not isinstance(given, getattr(module, f"Base{what.title()}")):
-        raise BadInput(
-            f"unknown {what} {brief(given)}.{did_you_mean(given, names)} "
-            f"Use one of {', '.join(names)}, or an instance of an Optuna {what}."
-        )
-    from jupysweep.spec.code.fingerprint import Fingerprint
-    from jupysweep.spec.code.pickles import pickled_policy
-
-    data = pickled_policy(given, what)
-    pickles[pickle_name(data)] = data
-    version = Fingerprint((type(given), vars(given))).version
-    return {"name": type(given).__name__, "file": pickle_name(data), "version": version}

@@ -4,45 +4,12 @@ A *table* has, for each parameter's label and each value's name as canonical tex
 `literal`, or its pickle's `file` and `version`. Where it has a `plain` form as JSON, a command gets that.
 """
 
-import contextlib
 from typing import Any
 
-from jupysweep.errors import BadInput
-from jupysweep.spec.names import literal_of, named
 from jupysweep.spec.space import Space
-from jupysweep.spec.values import Json, canonical, pickle_name, plain
+from jupysweep.spec.values import Json, canonical
 
 Pickles = dict[str, bytes]
-
-
-def table_of(space: Space, is_command: bool, pickles: Pickles) -> Json:
-    """Adds the pickles that the table names."""
-    return {
-        label: {name: stored(value, label, is_command, pickles) for name, value in param.objects.items()}
-        for label, param in space.params.items()
-        if param.objects
-    }
-
-
-def stored(value: Any, label: str, is_command: bool, pickles: Pickles) -> Json:
-    literal = literal_of(value)
-    if is_command:
-        with contextlib.suppress(BadInput):
-            return {"plain": plain(value, label)}
-        if literal is None:
-            raise BadInput(
-                f"{label!r} has a {type(value).__name__} among its values, and a command takes only text."
-            )
-        return {"plain": literal}
-    if literal is not None:
-        return {"literal": literal}
-    from jupysweep.spec.code.fingerprint import Fingerprint
-    from jupysweep.spec.code.pickles import pickled
-
-    fingerprint = Fingerprint((value, named(value, label)))
-    data = pickled(value, f"a value of {label!r}", fingerprint)
-    pickles[pickle_name(data)] = data
-    return {"file": pickle_name(data), "version": fingerprint.version}
 
 
 def joined(old: Json, new: Json, space: Space | None = None) -> Json:

@@ -10,31 +10,10 @@ from typing import Any
 from jupysweep.errors import BadInput, brief
 from jupysweep.spec import objects
 from jupysweep.spec.space import Space
-from jupysweep.spec.values import Json, pickle_name
+from jupysweep.spec.values import Json
 
 MAX_TRIES = 100_000  # Refusals in a row; and points of a finite space that are counted.
 _SAMPLE = 5000
-
-
-def describe(given: Any, pickles: dict[str, bytes]) -> Json | None:
-    if given is None:
-        return None
-    if isinstance(given, str):
-        try:
-            return {"text": given, "version": ast.dump(ast.parse(given[:MAX_TRIES].strip(), mode="eval"))}
-        except (SyntaxError, ValueError, RecursionError, MemoryError) as error:
-            raise BadInput(f'where is an expression, such as "width % heads == 0": {error}.') from None
-    if not callable(given):
-        raise BadInput(
-            f'where takes a function, as in lambda p: p["width"] % p["heads"] == 0; not {brief(given)}.'
-        )
-    from jupysweep.spec.code.fingerprint import Fingerprint
-    from jupysweep.spec.code.pickles import pickled
-
-    fingerprint = Fingerprint(given)
-    data = pickled(given, "where", fingerprint)
-    pickles[pickle_name(data)] = data
-    return {"file": pickle_name(data), "version": fingerprint.version}
 
 
 class Where:

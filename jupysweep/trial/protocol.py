@@ -7,7 +7,7 @@ from typing import Any, Literal, NotRequired, TypedDict
 
 from jupysweep.spec.values import Json
 
-Entry = list[int] | str | None  # A file's size, time in ns and mode; a link's target; or a folder.
+FileInfo = list[int] | str | None  # A file's size, time in ns and mode; a link's target; or a folder.
 PROJECT = "project"  # In a `FileRequest`, where the project's own files seem to lie.
 
 # Of a metric. The first that gives a name has it.
@@ -315,7 +315,7 @@ class FileRequest(TypedDict):
 
     op: Literal["prepare", "list", "read", "write", "put", "remove", "commit", "which", "unsent", "left"]
     path: str
-    entry: NotRequired[Entry]
+    entry: NotRequired[FileInfo]
     offset: NotRequired[int]
     data: NotRequired[bytes]
     last: NotRequired[bool]
@@ -372,7 +372,7 @@ class Reply(Answer):
 
 class FileAnswer(TypedDict):
     op: Literal["file"]
-    files: NotRequired[dict[str, Entry]]
+    files: NotRequired[dict[str, FileInfo]]
     names: NotRequired[list[str]]
     path: NotRequired[str]
     data: NotRequired[bytes]

@@ -2,9 +2,9 @@
 
 import copy
 
-from jupysweep.record import candidates
-from jupysweep.record.state import State
-from jupysweep.record.trials import TrialRecord
+from jupysweep.record.state import candidates
+from jupysweep.record.state.sweep import State
+from jupysweep.record.state.trials import TrialRecord
 from jupysweep.views.statistics import estimate, spread_text
 from jupysweep.views.trial import Trial
 

@@ -11,9 +11,9 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
 from jupysweep.errors import BadInput, brief, did_you_mean, require, warn
-from jupysweep.record import candidates
-from jupysweep.record.state import State
-from jupysweep.record.trials import TrialRecord
+from jupysweep.record.state import candidates
+from jupysweep.record.state.sweep import State
+from jupysweep.record.state.trials import TrialRecord
 from jupysweep.spec.values import Json, printable
 from jupysweep.views import markup, statistics, usage
 from jupysweep.views.summary import metrics_of, number_text

@@ -1,7 +1,7 @@
 """What has happened to a sweep, in sentences."""
 
 from jupysweep.record.entries import End, Entry
-from jupysweep.record.hardware import device_text
+from jupysweep.record.state.hardware import device_text
 from jupysweep.spec.values import plural
 from jupysweep.views.summary import last_line
 

@@ -6,9 +6,9 @@ from pathlib import Path
 from typing import TextIO
 
 from jupysweep.errors import BadInput, require
-from jupysweep.record.state import State
+from jupysweep.record.state.sweep import State
 from jupysweep.views import markup, tables
-from jupysweep.views.summary import TABS, Summary, kinds_for, last_line
+from jupysweep.views.summary import TABS, Summary, last_line, plots_for
 from jupysweep.views.tensorboard import write_events
 
 MAX_REPORT_ROWS = 10_000
@@ -62,7 +62,7 @@ def report(state: State, name: str, summary: Summary) -> str:
 
     parts = []
     objectives = state.definition.metrics
-    for kind in kinds_for(state):
+    for kind in plots_for(state):
         for metric in objectives[:1] if kind in ("pareto", "timeline") else objectives:
             with contextlib.suppress(Blank):
                 picture = png(PLOTS[kind](PlotData(state, summary.live, metric)))

@@ -2,10 +2,10 @@
 
 import os
 
-from jupysweep.record import sharing
-from jupysweep.record.file_use import SharedFile
-from jupysweep.record.state import State
-from jupysweep.trial.site.workplace import is_temporary
+from jupysweep.record.state import sharing
+from jupysweep.record.state.file_use import SharedFile
+from jupysweep.record.state.sweep import State
+from jupysweep.trial.startup.workplace import is_temporary
 
 
 def notices(state: State, is_over: bool) -> list[str]:

@@ -7,12 +7,12 @@ from dataclasses import dataclass
 from typing import Any
 
 from jupysweep.errors import BadInput, did_you_mean
-from jupysweep.record.state import State
-from jupysweep.record.trials import TrialRecord
+from jupysweep.record.state.sweep import State
+from jupysweep.record.state.trials import TrialRecord
 from jupysweep.spec import narrowing
+from jupysweep.spec.formats.text import read_value, split, value_text
 from jupysweep.spec.params import Choice
 from jupysweep.spec.space import Space
-from jupysweep.spec.text import read_value, split, value_text
 from jupysweep.spec.values import is_number
 from jupysweep.views.tables import Table
 

@@ -8,11 +8,11 @@ from html import escape
 from importlib import resources
 from typing import Any
 
-from jupysweep.record.question import Question
-from jupysweep.record.state import State
-from jupysweep.record.trials import TrialRecord
+from jupysweep.record.state.sweep import State
+from jupysweep.record.state.trials import TrialRecord
 from jupysweep.spec.values import duration_text
 from jupysweep.views.advice import Advice
+from jupysweep.views.question import Question
 from jupysweep.views.summary import Summary, best_text, number_text, pareto_front, tie_text
 from jupysweep.views.tables import Table, candidate_rows
 from jupysweep.views.usage import HEADINGS, trial_usage, usage_texts

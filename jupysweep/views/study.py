@@ -16,12 +16,12 @@ from optuna.distributions import (
 )
 from optuna.trial import TrialState
 
-from jupysweep.record import candidates
-from jupysweep.record.state import State
-from jupysweep.record.trials import TrialRecord
+from jupysweep.record.state import candidates
+from jupysweep.record.state.sweep import State
+from jupysweep.record.state.trials import TrialRecord
 from jupysweep.search import intermediate
 from jupysweep.search.encoding import Codec, categories, holding
-from jupysweep.search.mirror import as_candidate
+from jupysweep.search.storage import as_candidate
 from jupysweep.spec.definition import LITERALS, USER_PREFIX
 from jupysweep.spec.distributions import Distribution
 from jupysweep.spec.params import Choice, Integer, Param, Uniform

@@ -10,14 +10,15 @@ from pathlib import Path
 from typing import Any
 
 from jupysweep.errors import RANK_PREFIX, exception_in, tail
-from jupysweep.record import budget, candidates, presence
+from jupysweep.record import presence
 from jupysweep.record.folder import Folder
-from jupysweep.record.hardware import device_text
-from jupysweep.record.question import open_question
-from jupysweep.record.state import State
-from jupysweep.record.trials import FINAL, TrialRecord
+from jupysweep.record.state import budget, candidates
+from jupysweep.record.state.hardware import device_text
+from jupysweep.record.state.sweep import State
+from jupysweep.record.state.trials import FINAL, TrialRecord
 from jupysweep.spec.values import ESCAPE_CODE, Json, duration_text, plural
 from jupysweep.views import file_notices
+from jupysweep.views.question import open_question
 from jupysweep.views.statistics import Estimate, spread_text
 from jupysweep.views.usage import idle_gpu_notice
 
@@ -86,7 +87,7 @@ def last_line(error: str | None) -> str:
     return f"{lines[0].removesuffix(' Its output ends:')} {' '.join(last.split())[:300]}"
 
 
-def kinds_for(state: State) -> list[str]:
+def plots_for(state: State) -> list[str]:
     """The plots that mean something for this sweep."""
     definition = state.definition
     special = {"pareto": len(definition.metrics) > 1, "lineage": definition.sampler["name"] == "pbt"}

@@ -5,9 +5,9 @@ from collections.abc import Container
 from typing import Any, TextIO
 
 from jupysweep.errors import require
-from jupysweep.record import candidates
-from jupysweep.record.state import State
-from jupysweep.record.trials import TrialRecord
+from jupysweep.record.state import candidates
+from jupysweep.record.state.sweep import State
+from jupysweep.record.state.trials import TrialRecord
 from jupysweep.spec.values import Json, canonical, is_number
 from jupysweep.views.statistics import estimate, spread_text
 from jupysweep.views.summary import metrics_of

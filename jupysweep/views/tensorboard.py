@@ -5,7 +5,7 @@ import time
 from pathlib import Path
 from typing import Any
 
-from jupysweep.record.state import State
+from jupysweep.record.state.sweep import State
 from jupysweep.spec.values import Json, canonical, is_number
 from jupysweep.views.summary import Summary
 from jupysweep.views.tables import Table

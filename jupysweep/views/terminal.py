@@ -9,7 +9,7 @@ from rich.progress_bar import ProgressBar
 from rich.table import Table as Grid
 from rich.text import Text
 
-from jupysweep.record.state import State
+from jupysweep.record.state.sweep import State
 from jupysweep.spec.values import duration_text, printable
 from jupysweep.views.summary import Summary, number_text
 from jupysweep.views.tables import Table

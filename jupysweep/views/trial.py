@@ -13,8 +13,8 @@ import jupysweep
 from jupysweep.errors import SweepError, warn
 from jupysweep.record import layout
 from jupysweep.record.folder import Folder
-from jupysweep.record.state import State
-from jupysweep.record.trials import TrialRecord, read_spans
+from jupysweep.record.state.sweep import State
+from jupysweep.record.state.trials import TrialRecord, read_spans
 from jupysweep.spec.values import Json
 from jupysweep.trial.process import checkpoints
 from jupysweep.views.events import why_ended

@@ -6,11 +6,11 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from jupysweep.record.drivers import DriverRecord
 from jupysweep.record.entries import Claim
 from jupysweep.record.facts import Job
-from jupysweep.record.state import State
-from jupysweep.record.trials import Attempt, TrialRecord
+from jupysweep.record.state.drivers import DriverRecord
+from jupysweep.record.state.sweep import State
+from jupysweep.record.state.trials import Attempt, TrialRecord
 from jupysweep.spec.values import Json, duration_text, plural, size_text
 from jupysweep.trial.node.usage import noted, of_nodes
 

@@ -5,11 +5,11 @@ import datetime
 from dataclasses import dataclass
 
 from jupysweep.errors import BadInput, brief
-from jupysweep.record import differences
 from jupysweep.record.folder import Folder
-from jupysweep.record.state import State
-from jupysweep.record.trials import TrialRecord
+from jupysweep.record.state.sweep import State
+from jupysweep.record.state.trials import TrialRecord
 from jupysweep.spec.values import Json
+from jupysweep.views import differences
 
 
 @dataclass(frozen=True)

@@ -5,17 +5,18 @@ import itertools
 import time
 from collections.abc import Iterable, Iterator
 
-from jupysweep.clusters.slurm.arrays import Watch
-from jupysweep.record import candidates, presence
+from jupysweep.places.slurm.arrays import Watch
+from jupysweep.record import presence
 from jupysweep.record.places import last_place
-from jupysweep.record.state import State
+from jupysweep.record.state import candidates
+from jupysweep.record.state.sweep import State
+from jupysweep.record.state.trials import TrialRecord
 from jupysweep.record.steering import find_trial
 from jupysweep.record.store import Store
-from jupysweep.record.trials import TrialRecord
 from jupysweep.spec.definition import Definition
 from jupysweep.spec.places import Place
 from jupysweep.spec.values import Json
-from jupysweep.trial.node.remote import alias_for
+from jupysweep.trial.node.remote_node import alias_for
 from jupysweep.views import usage
 from jupysweep.views.candidate import Candidate
 from jupysweep.views.summary import Summary

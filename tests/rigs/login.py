@@ -19,7 +19,7 @@ from unittest import mock
 
 import psutil
 
-from jupysweep.record.link import link_to
+from jupysweep.remote.connection import link_to
 from jupysweep.trial.node.environment import free_port
 from rigs import slurm
 from rigs.hosts import make_key

@@ -7,14 +7,14 @@ import pickle
 from dataclasses import dataclass, field
 
 import jupysweep as js
-from jupysweep.driver import events as ev
-from jupysweep.driver import instructions as do
-from jupysweep.driver.machine import Machine
-from jupysweep.driver.orders import Home
-from jupysweep.driver.starting import AgentScope
-from jupysweep.record.state import State
-from jupysweep.search.choosing import policy_for
-from jupysweep.spec.definition import read_definition
+from jupysweep.driver.machine import events as ev
+from jupysweep.driver.machine import instructions as do
+from jupysweep.driver.machine.machine import Machine
+from jupysweep.driver.machine.orders import Home
+from jupysweep.driver.machine.starting import AgentScope
+from jupysweep.project.arguments import read_definition
+from jupysweep.record.state.sweep import State
+from jupysweep.search.registry import policy_for
 
 
 def copied(data):

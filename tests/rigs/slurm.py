@@ -36,7 +36,7 @@ class SlurmLab:
         return [
             each
             for each in psutil.process_iter(["cmdline", "environ"])
-            if "jupysweep.clusters.slurm.cleanup" in (each.info["cmdline"] or ())
+            if "jupysweep.places.slurm.cleanup" in (each.info["cmdline"] or ())
             and (each.info["environ"] or {}).get("SLURM_CONF") == os.environ["SLURM_CONF"]
         ]
 

@@ -3,10 +3,10 @@
 import traceback
 from typing import Protocol
 
-from jupysweep.clusters.events import Demand
-from jupysweep.driver.decisions import disk_full
-from jupysweep.driver.events import Failed, Post
+from jupysweep.driver.machine.decisions import disk_full
+from jupysweep.driver.machine.events import Failed, Post
 from jupysweep.errors import SweepError, is_full_disk
+from jupysweep.places.events import Demand
 from jupysweep.trial.protocol import ToRunner
 
 

@@ -20,16 +20,24 @@ from typing import Any
 
 from distributed import Client, Future, KilledWorker
 
-from jupysweep.clusters.borrowed import annotation
-from jupysweep.clusters.dask import link, relay
-from jupysweep.clusters.dask.pipe import Pipe
-from jupysweep.clusters.events import Demand
-from jupysweep.clusters.pool import Pool
-from jupysweep.clusters.versions import versions
-from jupysweep.driver.events import Heard, Post, Slot, SlotLost, SlotOffered, SlotWaiting, SlotWithdrawn
 from jupysweep.driver.executors.base import failure
 from jupysweep.driver.executors.silence import PING_S, Silence
+from jupysweep.driver.machine.events import (
+    Heard,
+    Post,
+    Slot,
+    SlotLost,
+    SlotOffered,
+    SlotWaiting,
+    SlotWithdrawn,
+)
 from jupysweep.errors import SweepError
+from jupysweep.places.dask import relay, uplink
+from jupysweep.places.dask.pipe import Pipe
+from jupysweep.places.events import Demand
+from jupysweep.places.pool import Pool
+from jupysweep.places.user_cluster import annotation
+from jupysweep.places.versions import versions
 from jupysweep.spec.values import Json
 from jupysweep.trial.protocol import ToDriver, ToRunner
 
@@ -189,7 +197,7 @@ class DaskExecutor:
         names = [f"trial-{self._pool.driver}-{next(self._numbers)}" for _ in range(count)]
         same: Json = {"driver": self._pool.driver, "gpus": self._pool.resources.gpus}
         futures = self._client.map(
-            link.trial,
+            uplink.trial,
             names,
             key=names,
             workers=workers,

@@ -8,12 +8,12 @@ import threading
 import time
 from typing import Unpack
 
-from jupysweep.clusters.events import Demand, JobDeadline, Noted
-from jupysweep.clusters.sizing import Fit
-from jupysweep.clusters.slurm import commands as slurm
-from jupysweep.driver.events import Heard, Post, Slot, SlotOffered, SlotWaiting
 from jupysweep.driver.executors import srun
 from jupysweep.driver.executors.base import failure
+from jupysweep.driver.machine.events import Heard, Post, Slot, SlotOffered, SlotWaiting
+from jupysweep.places.events import Demand, JobDeadline, Noted
+from jupysweep.places.sizing import Fit
+from jupysweep.places.slurm import commands as slurm
 from jupysweep.record.facts import JobChange
 from jupysweep.trial.node.slots import NodeSlots
 from jupysweep.trial.protocol import ToDriver, ToRunner

@@ -4,9 +4,9 @@ import dataclasses
 import threading
 from collections.abc import Callable
 
-from jupysweep.clusters.events import Demand
-from jupysweep.driver.events import Event, Post, SlotOffered
 from jupysweep.driver.executors.base import Executor
+from jupysweep.driver.machine.events import Event, Post, SlotOffered
+from jupysweep.places.events import Demand
 from jupysweep.trial.protocol import ToRunner
 
 

@@ -21,16 +21,16 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from jupysweep.clusters.addresses import own_addresses, write_private
-from jupysweep.clusters.sizing import Fit, fit
-from jupysweep.driver.events import Heard, Post, Slot, SlotLost, SlotOffered, Stop
+from jupysweep.driver.machine.events import Heard, Post, Slot, SlotLost, SlotOffered, Stop
 from jupysweep.errors import BadInput, SweepError
+from jupysweep.places.addresses import own_addresses, write_private
+from jupysweep.places.sizing import Fit, fit
 from jupysweep.record.folder import Folder
 from jupysweep.spec.resources import Resources
 from jupysweep.spec.values import Json
 from jupysweep.trial.node.slots import NodeSlots
 from jupysweep.trial.protocol import ToDriver, ToRunner
-from jupysweep.trial.site.wire import Wire
+from jupysweep.trial.startup.wire import Wire
 
 MEET_S = 120.0
 

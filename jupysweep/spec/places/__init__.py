@@ -1,4 +1,4 @@
-"""Where a sweep can run, as plain descriptions. `jupysweep.clusters` brings them to life."""
+"""Where a sweep can run, as plain descriptions. `jupysweep.places` brings them to life."""
 
 from __future__ import annotations
 

@@ -163,7 +163,7 @@ class Slurm(Place):
 
     def script(self, resources: Resources | None = None) -> str:
         """The job script that a sweep with these resources would submit. Nothing is submitted."""
-        from jupysweep.clusters.registry import job_script
+        from jupysweep.places.registry import job_script
 
         if not isinstance(resources, Resources | None):
             raise BadInput(f"script() takes a js.Resources(gpus=…, cpus=…), not {brief(resources)}.")

@@ -10,14 +10,14 @@ from pathlib import Path
 from typing import Any
 
 from jupysweep.permissions import make_private
-from jupysweep.spec.command import as_passed, carriers, expand, not_passed, variables_of
+from jupysweep.spec.formats.command import as_passed, carriers, expand, not_passed, variables_of
+from jupysweep.spec.formats.yaml_text import dump_yaml
 from jupysweep.spec.objects import replaced
 from jupysweep.spec.values import Json
-from jupysweep.spec.yaml_text import dump_yaml
-from jupysweep.trial.node import evidence, unused
+from jupysweep.trial.node import process_events, unused
 from jupysweep.trial.node.printed.scraper import Ambiguous, Row, Scraper
 from jupysweep.trial.protocol import Order, Script
-from jupysweep.trial.site.parsers import PASSED_VARIABLE
+from jupysweep.trial.startup.parsers import PASSED_VARIABLE
 
 _READ_BYTES = 1 << 20
 
@@ -144,7 +144,7 @@ class Command:
 
     def misread(self, address: str) -> str | None:
         """What to say if the script is not running with the parameters that are on record."""
-        dropped, unpassed = evidence.unread(address, self._script["unpassed"])
+        dropped, unpassed = process_events.unread(address, self._script["unpassed"])
         if dropped:
             return (
                 f"The script does not know {', '.join(map(repr, dropped))}: its parser dropped that argument. "
@@ -161,7 +161,7 @@ class Command:
 
     def _settings(self) -> set[tuple[str, float]]:
         """The numbers that the script was given or has parsed, by the last part of their names."""
-        parsed = [each for event, each in evidence.events(self.address) if event == "parsed"]
+        parsed = [each for event, each in process_events.events(self.address) if event == "parsed"]
         return {
             (name.rpartition(".")[2], value)
             for each in [self._passed["values"], *parsed]
@@ -172,7 +172,7 @@ class Command:
         """What a Hydra application's `main` has returned, by the objectives' names."""
         call = self._order["call"]
         value: Any = next(
-            (each for event, each in reversed(evidence.events(self.address)) if event == "returned"), {}
+            (each for event, each in reversed(process_events.events(self.address)) if event == "returned"), {}
         )
         if isinstance(value, dict):
             return value
@@ -181,7 +181,7 @@ class Command:
 
     def hidden_death(self, address: str) -> str | None:
         values = [str(value) for value in self._order["call"]["params"].values()]
-        return evidence.hidden_death(
+        return process_events.hidden_death(
             address, [*values, self._order["run_id"], "/.jupysweep/"] if values else [""]
         )
 

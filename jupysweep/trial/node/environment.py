@@ -8,13 +8,13 @@ import sys
 import psutil
 
 from jupysweep.spec.values import Json
-from jupysweep.trial import site
+from jupysweep.trial import startup
 from jupysweep.trial.node.devices import CUDA, HIP, ROCR, is_amd
 from jupysweep.trial.protocol import Gang, Order
-from jupysweep.trial.site.channel import ADDRESS_VARIABLE
-from jupysweep.trial.site.hooks import PYTHON_VARIABLE, WORLD_VARIABLE
-from jupysweep.trial.site.pinning import GPUS_VARIABLE
-from jupysweep.trial.site.run_folders import DIR_VARIABLE, RESUMED_VARIABLE, RUN_VARIABLE
+from jupysweep.trial.startup.channel import ADDRESS_VARIABLE
+from jupysweep.trial.startup.hooks import PYTHON_VARIABLE, WORLD_VARIABLE
+from jupysweep.trial.startup.pinning import GPUS_VARIABLE
+from jupysweep.trial.startup.run_folders import DIR_VARIABLE, RESUMED_VARIABLE, RUN_VARIABLE
 
 _THREADS = ("OMP", "MKL", "OPENBLAS", "NUMEXPR", "NUMBA", "BLIS")
 
@@ -79,7 +79,7 @@ def for_attempt(order: Order, trial_dir: str, master: tuple[str, int]) -> dict[s
     values: Json = {"MASTER_ADDR": master[0], "MASTER_PORT": master[1]}
     values |= {RUN_VARIABLE: order["run_id"], DIR_VARIABLE: trial_dir}
     values[RESUMED_VARIABLE] = "1" if order["files"]["resumes"] else ""
-    values["PYTHONPATH"] = os.pathsep.join(filter(None, [*site.__path__, os.environ.get("PYTHONPATH")]))
+    values["PYTHONPATH"] = os.pathsep.join(filter(None, [*startup.__path__, os.environ.get("PYTHONPATH")]))
     values |= {"PET_MASTER_ADDR": master[0], "PET_MASTER_PORT": master[1]}
     values |= {"PET_RDZV_ENDPOINT": f"{master[0]}:{master[1]}", "PET_RDZV_ID": order["run_id"]}
     if gang["ranks"] * gang["nodes"] > 1:

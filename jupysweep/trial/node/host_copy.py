@@ -13,13 +13,13 @@ from collections.abc import Collection, Iterable
 from pathlib import Path
 from typing import Any
 
-from jupysweep.spec.code.paths import is_among, way_to
+from jupysweep.spec.paths import is_among, way_to
 from jupysweep.trial.node import project_tree, trees
 from jupysweep.trial.node.project_tree import Item, Plan
-from jupysweep.trial.protocol import Code, Entry
-from jupysweep.trial.site import links
-from jupysweep.trial.site.frozen import Manifest
-from jupysweep.trial.site.writes import COPY_MANIFEST
+from jupysweep.trial.protocol import Code, FileInfo
+from jupysweep.trial.startup import links
+from jupysweep.trial.startup.frozen import Manifest
+from jupysweep.trial.startup.writes import COPY_MANIFEST
 
 DISPUTED = "disputed"  # The source of a stand-in for a file that the two sides have with different contents.
 _LIFTED = ".jupysweep-lifted"  # A file for each stand-in that a trial has read, with its key.
@@ -27,7 +27,7 @@ _LIFTED = ".jupysweep-lifted"  # A file for each stand-in that a trial has read,
 
 def plan_for(
     sent: str,
-    files: dict[str, Entry],
+    files: dict[str, FileInfo],
     unsent: Iterable[str],
     manifest: Manifest,
     own: str | None = None,
@@ -108,7 +108,7 @@ def _origin(item: Item, manifest: Manifest) -> list[Any]:
     return list(item)
 
 
-def _entry(path: Path) -> Entry:
+def _entry(path: Path) -> FileInfo:
     try:
         return trees.entry_of(path)
     except OSError:

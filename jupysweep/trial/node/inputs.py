@@ -7,11 +7,11 @@ import threading
 import time
 from collections.abc import Callable
 
-from jupysweep.spec.code import digests
-from jupysweep.spec.code.meaning import meaning
-from jupysweep.spec.code.project import CONFIGS
+from jupysweep.project import digests
+from jupysweep.project.source_hash import source_hash
+from jupysweep.project.walk import CONFIGS
 from jupysweep.trial.node.scan import SHARE_OF_TIME, Stamp, stamp_of
-from jupysweep.trial.site.frozen import Manifest
+from jupysweep.trial.startup.frozen import Manifest
 
 _MAX_PARSED_BYTES = 1 << 20
 
@@ -32,7 +32,7 @@ class Hasher:
         self._of_file = functools.lru_cache(4096)(self._submit_file)
 
     def _of_frozen(self, key: str) -> str:
-        return meaning(key, self._manifest.read(self._manifest.path(key)))
+        return source_hash(key, self._manifest.read(self._manifest.path(key)))
 
     def of_file(self, key: str, as_read: Stamp) -> Future:
         return self._of_file(key, *as_read[:2], as_read.changed)
@@ -48,7 +48,7 @@ class Hasher:
         try:
             if is_code:
                 with open(digests.open_unnoticed(path), "rb") as file:
-                    found = meaning(key, file.read())
+                    found = source_hash(key, file.read())
             else:
                 found = digests.of_data(path)
         except OSError:

@@ -14,8 +14,8 @@ import threading
 
 from jupysweep.trial.node import environment
 from jupysweep.trial.protocol import Code, Fork, FromTemplate, Kill, Setup
-from jupysweep.trial.site.wire import Wire
-from jupysweep.trial.site.workplace import SETUP
+from jupysweep.trial.startup.wire import Wire
+from jupysweep.trial.startup.workplace import SETUP
 
 
 class Launcher:

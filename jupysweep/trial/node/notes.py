@@ -7,10 +7,10 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
-from jupysweep.spec.code.digests import CONTENTS
+from jupysweep.project.digests import CONTENTS
 from jupysweep.trial.node.scan import Stamp
-from jupysweep.trial.site.evidence import USES
-from jupysweep.trial.site.workplace import is_hidden, is_temporary
+from jupysweep.trial.startup.event_files import USES
+from jupysweep.trial.startup.workplace import is_hidden, is_temporary
 
 
 @dataclass

@@ -8,15 +8,15 @@ import shutil
 from collections.abc import Iterator
 from pathlib import Path
 
-from jupysweep.spec.code.paths import is_among, way_to
-from jupysweep.spec.code.project import KINDS
+from jupysweep.project.walk import KINDS
+from jupysweep.spec.paths import is_among, way_to
 from jupysweep.trial.node import host_copy, project_tree, scan, trees
 from jupysweep.trial.node.project_tree import Item, Plan
 from jupysweep.trial.protocol import Code, FileRules
-from jupysweep.trial.site import links
-from jupysweep.trial.site.frozen import Manifest
-from jupysweep.trial.site.workplace import LEVELS
-from jupysweep.trial.site.writes import original_of
+from jupysweep.trial.startup import links
+from jupysweep.trial.startup.frozen import Manifest
+from jupysweep.trial.startup.workplace import LEVELS
+from jupysweep.trial.startup.writes import original_of
 
 _MAX_NEIGHBOURS = (
     1000,

@@ -7,8 +7,8 @@ import socket
 import threading
 from pathlib import Path
 
-from jupysweep.spec.code import digests
-from jupysweep.spec.code.paths import is_among
+from jupysweep.project import digests
+from jupysweep.spec.paths import is_among
 from jupysweep.trial.node import host_copy, other_sweeps
 from jupysweep.trial.node.files import Files
 from jupysweep.trial.node.inputs import Future, Hasher
@@ -17,10 +17,10 @@ from jupysweep.trial.node.own_folder import OwnFolder
 from jupysweep.trial.node.scan import Growth, Scanner, Stamp, stamp_of
 from jupysweep.trial.node.unseen import UnseenChanges
 from jupysweep.trial.protocol import Code, FileUse, Order, Outcome, ToDriver, Used
-from jupysweep.trial.site.frozen import Manifest
-from jupysweep.trial.site.links import STAND_IN_TIME
-from jupysweep.trial.site.workplace import is_hidden, is_temporary
-from jupysweep.trial.site.writes import original_of
+from jupysweep.trial.startup.frozen import Manifest
+from jupysweep.trial.startup.links import STAND_IN_TIME
+from jupysweep.trial.startup.workplace import is_hidden, is_temporary
+from jupysweep.trial.startup.writes import original_of
 
 LARGE_BYTES = 50 << 20  # The user is told if every trial builds the same file of this size.
 

@@ -6,10 +6,10 @@ import shutil
 from collections.abc import Collection, Iterator, Mapping
 from typing import Literal, NamedTuple
 
-from jupysweep.spec.code.paths import way_to
+from jupysweep.spec.paths import way_to
 from jupysweep.trial.node import scan
-from jupysweep.trial.site import links
-from jupysweep.trial.site.frozen import Manifest
+from jupysweep.trial.startup import links
+from jupysweep.trial.startup.frozen import Manifest
 
 SMALL_BYTES = 1 << 20
 

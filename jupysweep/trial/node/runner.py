@@ -13,7 +13,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from jupysweep.spec.values import duration_text
-from jupysweep.trial.node import deaths, environment, evidence, limits, memory, usage
+from jupysweep.trial.node import deaths, environment, limits, memory, process_events, usage
 from jupysweep.trial.node.command import Command
 from jupysweep.trial.node.events import EventLoop
 from jupysweep.trial.node.files import Files, Interrupted, code_files, damaged_code
@@ -36,10 +36,10 @@ from jupysweep.trial.protocol import (
     Result,
     ToDriver,
 )
-from jupysweep.trial.site.hooks import STACK_SIGNAL
-from jupysweep.trial.site.seeds import SEED_VARIABLE
-from jupysweep.trial.site.wire import Wire
-from jupysweep.trial.site.workplace import OWN_VARIABLE
+from jupysweep.trial.startup.hooks import STACK_SIGNAL
+from jupysweep.trial.startup.seeds import SEED_VARIABLE
+from jupysweep.trial.startup.wire import Wire
+from jupysweep.trial.startup.workplace import OWN_VARIABLE
 
 TERM_GRACE_S = 3.0  # From SIGTERM to SIGKILL.
 UNWIND_GRACE_S = 5.0  # For a trial whose report raised to run its `finally` blocks.
@@ -321,7 +321,7 @@ class _Runner:
 
     def _start(self, rank: _Rank, launcher: Launcher) -> None:
         launcher.ready = True
-        evidence.clear(launcher.address)
+        process_events.clear(launcher.address)
         argv = list(map(self._project.in_own, self._command.argv)) if self._command else None
         seed = (self._order["seed"] + (0 if self._code["is_seeded"] else rank.number)) % 2**32
         launcher.start(
@@ -380,7 +380,7 @@ class _Runner:
                 while self._hear_trial(rank, wire):
                     pass
         rank.exited = True
-        if self._command and (error := evidence.mistake(rank.address)):
+        if self._command and (error := process_events.mistake(rank.address)):
             self._result(rank, {"op": "result", "outcome": Mistake(error).outcome})
         elif self._command and code == 0:
             self._result(
@@ -472,7 +472,7 @@ class _Runner:
 
     def _cut_short(self, rank: _Rank, returned: bool) -> str | None:
         hidden = self._command and self._command.hidden_death(rank.address)
-        return evidence.cut_short(rank.address, returned) or (
+        return process_events.cut_short(rank.address, returned) or (
             f"{hidden} Its output ends:\n{rank.log.tail()}" if hidden else None
         )
 
@@ -509,7 +509,7 @@ class _Runner:
                 wire.send(message)
 
     def _send_stacks(self) -> None:
-        parts = (f"Rank {rank.number}:\n{evidence.take_stack(rank.address)}" for rank in self._ranks)
+        parts = (f"Rank {rank.number}:\n{process_events.take_stack(rank.address)}" for rank in self._ranks)
         self._outbox.append({"op": "stack", "text": "\n".join(parts)})
 
     # Ending

@@ -9,7 +9,7 @@ import zlib
 from collections.abc import Collection, Iterable
 from typing import NamedTuple
 
-from jupysweep.spec.code.digests import open_unnoticed
+from jupysweep.project.digests import open_unnoticed
 
 MAX_IN_TREE = 200  # A folder with more entries than this, at any depth, is large.
 MAX_IN_FOLDER = 1000  # So is one that has frozen files, if it has more entries than this of its own.

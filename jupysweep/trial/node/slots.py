@@ -13,7 +13,7 @@ from jupysweep.trial.node.files import Files, Interrupted
 from jupysweep.trial.node.gpu_locks import GpuLocks, Taken
 from jupysweep.trial.node.launcher import Launchers
 from jupysweep.trial.node.mailbox import Mailbox
-from jupysweep.trial.node.remote import Remote
+from jupysweep.trial.node.remote_node import Remote
 from jupysweep.trial.node.runner import run_attempt
 from jupysweep.trial.protocol import FileAnswer, FileRequest, Order, Outcome, ToDriver, ToRunner
 

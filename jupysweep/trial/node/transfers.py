@@ -7,18 +7,18 @@ import time
 from collections.abc import Callable
 from pathlib import Path
 
-from jupysweep.spec.code.paths import way_to
+from jupysweep.spec.paths import way_to
 from jupysweep.spec.values import Json
 from jupysweep.trial.node import trees
 from jupysweep.trial.node.files import Files, code_files
 from jupysweep.trial.process.checkpoints import STATES
-from jupysweep.trial.protocol import Entry, FileAnswer, FileRequest, Order
+from jupysweep.trial.protocol import FileAnswer, FileInfo, FileRequest, Order
 
 Ask = Callable[[FileRequest], FileAnswer]  # Sends the driver a request, and waits for its answer.
 SETTLE_S = 1.0  # A file that is younger may be half written.
 
 
-def fetch(ask: Ask, name: str, entry: Entry, target: Path, sender: str) -> None:
+def fetch(ask: Ask, name: str, entry: FileInfo, target: Path, sender: str) -> None:
     offset, last = 0, False
     while not last:
         data = ask({"op": "read", "path": name, "offset": offset})["data"] if isinstance(entry, list) else b""
@@ -26,7 +26,7 @@ def fetch(ask: Ask, name: str, entry: Entry, target: Path, sender: str) -> None:
         offset += len(data)
 
 
-def send(ask: Ask, source: str, entry: Entry, name: str) -> bool:
+def send(ask: Ask, source: str, entry: FileInfo, name: str) -> bool:
     """Returns False if it changed meanwhile. The driver then keeps what it had."""
     if not isinstance(entry, list):
         ask({"op": "put", "path": name, "entry": entry})
@@ -53,7 +53,7 @@ class TransferredFiles(Files):
     def __init__(self, order: Order, root: str, alias: str, ask: Ask) -> None:
         super().__init__(order, root)
         self._alias, self._ask = alias, ask
-        self._sent: dict[str, Entry] = {}
+        self._sent: dict[str, FileInfo] = {}
         self._sync_at, self._is_home = 0.0, False
         self._owner = Path(self.path(f"attempts/{order['trial']}"))  # Which attempt has its folder here.
 
@@ -137,7 +137,7 @@ class TransferredFiles(Files):
             shutil.rmtree(self.path(self._paths["own"]), ignore_errors=True)
             self._owner.unlink(missing_ok=True)
 
-    def _fetch(self, entries: dict[str, Entry]) -> dict[str, Entry]:
+    def _fetch(self, entries: dict[str, FileInfo]) -> dict[str, FileInfo]:
         """What is here already is as new. Returns the entries of what the driver has."""
         for name, entry in entries.items():
             if not os.path.lexists(self.path(name)):
@@ -145,7 +145,7 @@ class TransferredFiles(Files):
                 entries[name] = trees.entry_of(self.path(name))
         return entries
 
-    def _made_in_own_folder(self, found: dict[str, Entry]) -> dict[str, str]:
+    def _made_in_own_folder(self, found: dict[str, FileInfo]) -> dict[str, str]:
         """Add those files under the names that they will have. Returns where each is now."""
         sources = {}
         for key in self.own.made() if self.own and self.own.is_open else ():

@@ -8,13 +8,13 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from jupysweep.disk import write_sparsely
-from jupysweep.trial.protocol import Entry
+from jupysweep.trial.protocol import FileInfo
 
 CHUNK_BYTES = 1 << 20
 DRAFT = ".jupysweep-draft"
 
 
-def entry_of(path: str | Path, aliases: Sequence[str] = ()) -> Entry:
+def entry_of(path: str | Path, aliases: Sequence[str] = ()) -> FileInfo:
     """A link within the first of `aliases`, which are names of one folder, is made relative."""
     about = os.lstat(path)
     if not stat.S_ISLNK(about.st_mode):
@@ -26,9 +26,9 @@ def entry_of(path: str | Path, aliases: Sequence[str] = ()) -> Entry:
     return target
 
 
-def tree(root: str, relative: str = "", aliases: Sequence[str] = ()) -> dict[str, Entry]:
+def tree(root: str, relative: str = "", aliases: Sequence[str] = ()) -> dict[str, FileInfo]:
     """`relative` and all that is in it, by paths from `root`, each folder before what it holds."""
-    found: dict[str, Entry] = {}
+    found: dict[str, FileInfo] = {}
     pending = [relative]
     while pending:
         path = os.path.join(root, name := pending.pop())
@@ -41,7 +41,9 @@ def tree(root: str, relative: str = "", aliases: Sequence[str] = ()) -> dict[str
     return found
 
 
-def put(path: Path, entry: Entry, sender: str, offset: int = 0, data: bytes = b"", last: bool = True) -> None:
+def put(
+    path: Path, entry: FileInfo, sender: str, offset: int = 0, data: bytes = b"", last: bool = True
+) -> None:
     """Take in a folder, a link, or a chunk of a file. What was there stays until the new one is whole."""
     path.parent.mkdir(parents=True, exist_ok=True)
     draft = path.with_name(f"{DRAFT}-{sender}")

@@ -10,7 +10,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from jupysweep.trial.node import evidence
+from jupysweep.trial.node import process_events
 
 _SHELL = re.compile(r"(?:ba|da|z|k)?sh")
 _SHEBANG = re.compile(rb"#!.*[/ ](?:ba|da|z|k)?sh\b")
@@ -27,7 +27,7 @@ def why_unused(address: str, carriers: Mapping[str, list[str]], argv: list[str],
     Args:
         carriers: For each parameter that varies, the words of `argv` that hand it over.
     """
-    events = evidence.events(address)
+    events = process_events.events(address)
     read = {name for event, name in events if event == "read"}
     if "*" in read:
         return None

@@ -11,8 +11,8 @@ from typing import TYPE_CHECKING, Any
 from jupysweep.spec.values import Json, whole
 from jupysweep.trial.process import checkpoints, generators
 from jupysweep.trial.process.metrics import read_metrics
-from jupysweep.trial.site import evidence
-from jupysweep.trial.site.channel import Channel, channel
+from jupysweep.trial.startup import event_files
+from jupysweep.trial.startup.channel import Channel, channel
 
 if TYPE_CHECKING:
     from jupysweep.trial.protocol import Context, Metrics
@@ -37,7 +37,7 @@ class Current:
     def params(self) -> Json:
         if not self._context["params_read"]:
             self._context["params_read"] = True
-            evidence.note("read", "*")
+            event_files.note("read", "*")
         return self._context["params"]
 
 

@@ -19,12 +19,12 @@ from collections.abc import Callable, Mapping
 from multiprocessing.reduction import ForkingPickler
 from typing import Any, NamedTuple
 
-from jupysweep.spec.code.pickles import dumps, load_code
+from jupysweep.project.pickles import dumps, load_code
 from jupysweep.spec.objects import replaced
 from jupysweep.trial.process.metrics import read_result
 from jupysweep.trial.protocol import Outcome, Result
-from jupysweep.trial.site.channel import Channel, TrialEnded
-from jupysweep.trial.site.watch import Watch
+from jupysweep.trial.startup.channel import Channel, TrialEnded
+from jupysweep.trial.startup.watch import Watch
 
 LOADING_VARIABLE = "JUPYSWEEP_LOADING"
 

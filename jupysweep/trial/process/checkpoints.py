@@ -60,7 +60,7 @@ def damage(item: Path) -> str | None:
 
 
 def load(item: Path) -> Any:
-    from jupysweep.spec.code.pickles import Unpickler
+    from jupysweep.project.pickles import Unpickler
 
     if words := damage(item):
         raise SweepError(f"the trial cannot be restored, since {words} Restore it from a backup.")
@@ -95,7 +95,7 @@ def working_copy(item: Path, parent: str, attempt: int) -> Path:
 
 
 def _dump(checkpoint: Any, folder: Path) -> Path:
-    from jupysweep.spec.code.pickles import Pickler
+    from jupysweep.project.pickles import Pickler
 
     try:
         with (folder / PICKLED).open("wb") as file:

@@ -16,7 +16,7 @@ from typing import Any
 from jupysweep.errors import BadInput
 from jupysweep.spec.values import Json
 from jupysweep.trial.process import api, checkpoints
-from jupysweep.trial.site.channel import Channel, channel
+from jupysweep.trial.startup.channel import Channel, channel
 
 # In this process, which is one attempt.
 _numbers = itertools.count(1)

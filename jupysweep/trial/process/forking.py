@@ -10,9 +10,9 @@ from typing import Any
 
 from jupysweep.trial.process import call, relocation, settings
 from jupysweep.trial.protocol import Setup
-from jupysweep.trial.site.installed import is_installed
-from jupysweep.trial.site.patching import after, around, when_imported
-from jupysweep.trial.site.seeds import SEED_VARIABLE, Seeds
+from jupysweep.trial.startup.installed import is_installed
+from jupysweep.trial.startup.patching import after, around, when_imported
+from jupysweep.trial.startup.seeds import SEED_VARIABLE, Seeds
 
 
 class _Generators:

@@ -18,7 +18,7 @@ from collections.abc import Callable
 from types import CodeType, FrameType
 from typing import Any
 
-from jupysweep.trial.site.installed import is_installed
+from jupysweep.trial.startup.installed import is_installed
 
 Place = tuple[str, str]  # A function's file name, without its folder, and its qualified name.
 

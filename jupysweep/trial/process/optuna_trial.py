@@ -13,7 +13,7 @@ from optuna.trial import FrozenTrial, TrialState
 from jupysweep.errors import SweepError, brief
 from jupysweep.spec.definition import LITERALS, USER_PREFIX
 from jupysweep.spec.values import Json, plain
-from jupysweep.trial.site.channel import Channel
+from jupysweep.trial.startup.channel import Channel
 
 
 class _DriversSampler(optuna.samplers.BaseSampler):

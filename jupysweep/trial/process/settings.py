@@ -8,8 +8,8 @@ import logging
 import sys
 from typing import Any
 
-from jupysweep.spec.code.pickles import load_code
-from jupysweep.trial.site.patching import when_imported
+from jupysweep.project.pickles import load_code
+from jupysweep.trial.startup.patching import when_imported
 
 
 def apply(file: str) -> None:

@@ -24,10 +24,10 @@ from jupysweep.errors import is_full_disk
 from jupysweep.trial.process import call, relocation
 from jupysweep.trial.process.forking import Preloaded
 from jupysweep.trial.protocol import Fork, FromTemplate, Kill, Setup
-from jupysweep.trial.site import evidence, hooks, installed
-from jupysweep.trial.site.channel import ADDRESS_VARIABLE, channel
-from jupysweep.trial.site.watch import Watch
-from jupysweep.trial.site.wire import Wire
+from jupysweep.trial.startup import event_files, hooks, installed
+from jupysweep.trial.startup.channel import ADDRESS_VARIABLE, channel
+from jupysweep.trial.startup.watch import Watch
+from jupysweep.trial.startup.wire import Wire
 
 _PR_SET_PDEATHSIG, _PR_SET_CHILD_SUBREAPER = 1, 36
 _WATCHED = (signal.SIGCHLD, signal.SIGTERM)
@@ -43,7 +43,7 @@ def main() -> None:
         return
     os.chdir(setup["cwd"])
     sys.path[:] = dict.fromkeys([*setup["import_path"], *sys.path])
-    evidence.note_use(setup["address"], "packages", "", installed.packages())
+    event_files.note_use(setup["address"], "packages", "", installed.packages())
     watch = hooks.install_for_files(setup["address"]) if setup["file"] else None
     preloaded = _preload(control, setup) if setup["preload"] else None
     with contextlib.suppress(ConnectionError):
@@ -200,7 +200,7 @@ class _ForkServer:
                 _exec(order["command"])
             assert self._watch is not None
             self._watch.begin_trial()
-            evidence.record_signals()
+            event_files.record_signals()
             line = channel(order["context"])
             assert line is not None
             call.run(self._objective, line, self._watch)

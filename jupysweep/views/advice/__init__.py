@@ -4,7 +4,7 @@ import functools
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from jupysweep.record.state import State
+from jupysweep.record.state.sweep import State
 from jupysweep.views.advice import curves, resources, space
 from jupysweep.views.advice.finding import Finding
 

@@ -5,9 +5,9 @@ import math
 import statistics
 from collections.abc import Iterator
 
-from jupysweep.record import candidates
-from jupysweep.record.state import State
-from jupysweep.record.trials import TrialRecord
+from jupysweep.record.state import candidates
+from jupysweep.record.state.sweep import State
+from jupysweep.record.state.trials import TrialRecord
 from jupysweep.spec.values import canonical
 from jupysweep.views.advice.finding import Finding
 from jupysweep.views.statistics import difference

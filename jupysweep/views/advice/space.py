@@ -7,8 +7,8 @@ from collections.abc import Iterator
 from typing import Any
 
 from jupysweep.errors import BadInput
-from jupysweep.record import budget, candidates
-from jupysweep.record.state import State
+from jupysweep.record.state import budget, candidates
+from jupysweep.record.state.sweep import State
 from jupysweep.spec.params import Choice, Integer, Param, Uniform
 from jupysweep.spec.space import Space
 from jupysweep.spec.values import Json, canonical, is_number

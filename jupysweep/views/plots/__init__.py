@@ -1,12 +1,12 @@
-"""A sweep's plots. To add one, write a function of a `PlotData` and name it here and in `summary.kinds_for`."""
+"""A sweep's plots. To add one, write a function of a `PlotData` and name it here and in `summary.plots_for`."""
 
 from collections.abc import Callable, Mapping
 
 from matplotlib.figure import Figure
 
 from jupysweep.errors import BadInput, brief, did_you_mean
-from jupysweep.record.drivers import DriverRecord
-from jupysweep.record.state import State
+from jupysweep.record.state.drivers import DriverRecord
+from jupysweep.record.state.sweep import State
 from jupysweep.views.canvas import GREY, Blank, Plot, new_figure
 from jupysweep.views.plots import parameters, progress, schedule
 from jupysweep.views.plots.data import PlotData as PlotData

@@ -4,10 +4,10 @@ import math
 from collections.abc import Container, Mapping, Sequence
 from typing import Any, TypeVar
 
-from jupysweep.record import candidates
-from jupysweep.record.drivers import DriverRecord
-from jupysweep.record.state import State
-from jupysweep.record.trials import TrialRecord
+from jupysweep.record.state import candidates
+from jupysweep.record.state.drivers import DriverRecord
+from jupysweep.record.state.sweep import State
+from jupysweep.record.state.trials import TrialRecord
 from jupysweep.spec.values import canonical
 from jupysweep.views.canvas import Blank
 from jupysweep.views.filters import Clause

@@ -8,10 +8,10 @@ from dataclasses import dataclass, field
 import numpy
 from matplotlib.collections import LineCollection
 
-from jupysweep.record import candidates
 from jupysweep.record.facts import Row
-from jupysweep.record.scoring import Fold
-from jupysweep.record.trials import TrialRecord
+from jupysweep.record.state import candidates
+from jupysweep.record.state.scoring import Fold
+from jupysweep.record.state.trials import TrialRecord
 from jupysweep.views.canvas import (
     BLUE,
     GREEN,

@@ -1,0 +1,72 @@
+"""Try a place with one tiny trial."""
+
+import contextlib
+import os
+import platform
+import re
+import secrets
+import shutil
+
+import jupysweep as js
+from jupysweep.errors import BadInput, SweepError, tail
+from jupysweep.places.registry import check_place
+from jupysweep.record.folder import default_root
+from jupysweep.spec.places import Place
+from jupysweep.spec.resources import Resources
+from jupysweep.spec.values import Json
+
+_ROUTINE = re.compile(r"\*\*\* (JOB|STEP) .* CANCELLED AT|^srun: |this agent ran")
+
+
+def probe() -> Json:
+    js.report(value=0, checkpoint="written")
+    return {"python": platform.python_version(), "gpus": os.environ.get("CUDA_VISIBLE_DEVICES") or "none"}
+
+
+def try_place(place: Place, resources: Resources, script: bool) -> None:
+    if script:
+        if not isinstance(place, js.Slurm):
+            raise BadInput("--script prints a Slurm job script. Add --slurm or --slurm-array.")
+        print(place.script(resources), end="")
+        return
+    check_place(place, resources, detach=False)
+    # In the real root, since part of the check is that the nodes can write there.
+    root, errors = default_root(), []
+    had_root = root.exists()
+    try:
+        for each in place.parts(resources):
+            try:
+                _try(each, resources)
+            except SweepError as error:
+                errors.append(str(error))
+    finally:
+        with contextlib.suppress(OSError):
+            had_root or root.rmdir()  # type: ignore[func-returns-value]
+    if errors:
+        raise SweepError("\n".join(errors))
+
+
+def _try(place: Place, resources: Resources) -> None:
+    sweep = js.Sweep(
+        probe, name=f"check-{secrets.token_hex(3)}", trials=1, sampler="random", resources=resources
+    )
+    try:
+        trial = sweep.start(place).follow(lines=True).trials[0]
+        if trial.state != "complete" or trial.restore() != "written":
+            raise SweepError(f"the trial started, and then failed:\n{trial.error}")
+        logs = (tail(log) for log in sweep.view.folder.fetch("jobs").glob("*.log"))
+        said = [line for log in logs for line in log.splitlines() if not _ROUTINE.search(line)]
+    finally:
+        try:
+            sweep.stop()
+            with contextlib.suppress(SweepError):
+                sweep.delete()
+        finally:
+            shutil.rmtree(sweep.path, ignore_errors=True)
+    found = trial.metrics
+    print(
+        f"OK: a trial ran on {trial.host} with Python {found['python']} and GPUs {found['gpus']}, "
+        "and made a checkpoint."
+    )
+    if said:
+        print("But see whether its job's output is as you expect:", *said, sep="\n  ")

@@ -1,0 +1,80 @@
+"""Where a trial's attempt runs, and what its own folder starts with."""
+
+import itertools
+import os
+
+from jupysweep.record.state import budget
+from jupysweep.record.state.file_use import SharedFile
+from jupysweep.record.state.sweep import State
+from jupysweep.record.state.trials import TrialRecord
+from jupysweep.trial.node.files import MADE_NOTE
+from jupysweep.trial.protocol import FileRules
+
+_MAX_MADE, _MAX_WATCHED = 2000, 50
+
+
+def rules_for(state: State, trial: TrialRecord) -> FileRules:
+    definition, files = state.definition, state.files
+    named = definition.keys_of(definition.outputs)
+    outputs = [*named, *(path for path in files.outputs if not os.path.isabs(path))]
+    is_edited = definition.objective.snapshot in files.edits
+    has_moved = bool(outputs or files.inherited or is_edited)
+    resumes = len(trial.attempts) - 1 > trial.fresh_from
+    made_before = _made_before(trial) if resumes else {}
+    made = list(itertools.islice((path for path in reversed(files) if files[path].is_made), _MAX_MADE))
+    rules = FileRules(
+        folder="own" if has_moved else "probe" if files.suspects or made_before else "project",
+        outputs=outputs,
+        hidden=[],
+        originals={},
+        copied=[],
+        suspects=list(files.suspects),
+        shared=[path for path in made if files[path].is_for_all and path not in files.outputs],
+        made=[*made, *definition.ignored_keys],
+        watched=[path for path in reversed(files) if _is_watched(files[path])][:_MAX_WATCHED],
+        made_before=made_before,
+        resumes=resumes,
+        is_as_frozen=is_edited,
+        is_first=not state.counts["complete"],
+        is_last=budget.most_at_once(state) <= len(state.running),
+        is_quiet=not files,
+        compares_files=state.counts["complete"] < 3,
+    )
+    if rules["folder"] != "project":
+        _fill_own_folder(state, trial, rules, named)
+    return rules
+
+
+def _made_before(trial: TrialRecord) -> dict[str, str]:
+    found: dict[str, str] = {}
+    for attempt in trial.attempts[trial.fresh_from : -1]:
+        found |= attempt.notes.get("run", {}).get(MADE_NOTE, {})
+    return found
+
+
+def _is_watched(file: SharedFile) -> bool:
+    return bool(file.witnesses) and not file.writers and not file.is_for_all
+
+
+def _fill_own_folder(state: State, trial: TrialRecord, rules: FileRules, named: list[str]) -> None:
+    """It looks like the project before the sweep, with the caches, and with what only this trial has written."""
+    files = state.files
+    rules["copied"] += files.suspects
+    rules["hidden"] += files.inherited
+    rules["originals"] |= {
+        path: was_read for path, was_read in files.inherited.items() if was_read is not None
+    }
+    for path, file in files.items():
+        if os.path.isabs(path) or path in files.suspects or path in named or path in rules["shared"]:
+            continue
+        writers = file.possible_writers or dict([file.maker] if file.maker else [])
+        own = [key for key in writers if key[0] == trial.number]
+        is_only_own = len(own) == len(writers) or (not file.writers and path not in files.outputs)
+        if is_only_own and any(key[1] >= trial.fresh_from for key in own):
+            rules["copied"] += [] if file.maker else [path]
+            continue
+        is_cache = not file.is_late and (not own or bool(file.foreign_readers()))
+        if path in files.outputs or (writers and file.is_made and not is_cache):
+            rules["hidden"].append(path)
+            if file.was_there:
+                rules["originals"][path] = file.is_read_first

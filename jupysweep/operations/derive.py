@@ -1,0 +1,341 @@
+"""New sweeps from one that has results, with its frozen code: refine, confirm, ablate and rerun.
+
+Their `origin` says `how` they were made, and from which `sweep`. Its `id` seeds what modules draw as they are
+imported, as it did there, and its `salt` keeps each trial's own draws apart from those there.
+`seeds` counts past those used so far.
+"""
+
+import contextlib
+import dataclasses
+import itertools
+import json
+import os
+import re
+import shutil
+import time
+from collections.abc import Mapping
+from typing import Any
+
+from jupysweep.errors import BadInput, brief, did_you_mean
+from jupysweep.operations import edits, leftovers
+from jupysweep.operations.create import next_numbered
+from jupysweep.record import steering
+from jupysweep.record.entries import Entry, Start
+from jupysweep.record.folder import Folder, check_name, is_sweep
+from jupysweep.record.places import last_place, record_place
+from jupysweep.record.state import caches, candidates
+from jupysweep.record.state.sweep import State
+from jupysweep.record.state.trials import TrialRecord
+from jupysweep.record.state.versions import version_name
+from jupysweep.record.store import Store
+from jupysweep.search import warm_start
+from jupysweep.spec import narrowing
+from jupysweep.spec.definition import Definition, essence, read_settings
+from jupysweep.spec.distributions import param_from_optuna
+from jupysweep.spec.params import Constant
+from jupysweep.spec.repeats import read_repeats
+from jupysweep.spec.space import Space
+from jupysweep.spec.values import Json, canonical, is_number, whole
+
+_SCRIPTS_FIRST_SEED = 100  # A script's own default is not known, and is hardly ever this.
+
+_Point = tuple[Json, list[str], Start]  # A trial's parameters, its tags, and what else it starts with.
+
+
+def best_of(state: State, top: int, by: str | None) -> list[TrialRecord]:
+    """The best candidates; with `by`, the best for each value of that parameter."""
+    ranked, space = candidates.ranked(state), state.definition.space
+    if not ranked and state.undecided:
+        raise BadInput(
+            "the sweep's results are from before an edit. Keep them with keep_results() or `jupysweep keep`, or run "
+            "the sweep again."
+        )
+    if not ranked:
+        raise BadInput("the sweep has no result yet. Run it first.")
+    if by is None:
+        return ranked[: whole(top, "top", 1)]
+    labels = list(dict.fromkeys(label for trial in ranked for label in space.flatten(trial.point)))
+    if not isinstance(by, str) or by not in labels:
+        raise BadInput(f"by names a parameter, and {brief(by)} is none.{did_you_mean(by, labels)}")
+    groups: dict[str, list[TrialRecord]] = {}
+    for trial in ranked:
+        groups.setdefault(canonical(space.flatten(trial.point).get(by)), []).append(trial)
+    name, sign, had = state.definition.metrics[0], state.definition.signs[0], set(groups)
+    pruned = (
+        t
+        for t in state.current
+        if t.state == "pruned" and t.first is t and is_number(t.metrics.get(name, ""))
+    )
+    for trial in sorted(pruned, key=lambda t: (-t.length, sign * t.metrics[name])):
+        # A slow starter has its turn too.
+        if (key := canonical(space.flatten(trial.point).get(by))) not in had:
+            groups.setdefault(key, []).append(trial)
+    return [trial for group in groups.values() for trial in group[: whole(top, "top", 1)]]
+
+
+def refine(store: Store, top: int, trials: int, by: str | None, name: str | None) -> Store:
+    state = _without_pbt(store)
+    definition, best = state.definition, best_of(state, top, by)
+    points = [definition.space.flatten(trial.point) for trial in best]
+    leaves = {definition.space.paths[label]: param for label, param in definition.space.params.items()}
+    for label, each in best[0].notes("suggested").items():  # What an Optuna objective always asks for, alike.
+        if all(
+            t.notes("suggested").get(label, {}).get("distribution") == each["distribution"]
+            for t in candidates.ranked(state)
+        ):
+            from optuna.distributions import json_to_distribution
+
+            leaves[label,] = param_from_optuna(json_to_distribution(each["distribution"]))
+    files: dict[str, bytes] = {}
+    changes = read_settings({"space": narrowing.around(Space(leaves), points), "trials": trials})
+    changes["warm"] = warm_start.stored(warm_start.results_of(state, 0), files)
+    if definition.needs_metric and definition.sampler["name"] not in ("tpe", "gp", "auto"):
+        changes["sampler"] = {"name": "tpe"}
+    return _derive(store, "refine", changes, [], files, name)
+
+
+def confirm(store: Store, top: int, repeats: Any, by: str | None, name: str | None) -> Store:
+    state = _without_pbt(store)
+    space = state.definition.space
+    points = [trial.point for trial in best_of(state, top, by)]
+    if by and state.definition.warm and state.definition.origin:  # A value that refining never came back to.
+        had = {canonical(space.flatten(point).get(by)) for point in points}
+        earlier = json.loads((store.folder.code / state.definition.warm["file"]).read_bytes())
+        for value in getattr(space.params.get(by), "values", ()):
+            own = [each["point"] for each in earlier if "scores" in each and each["point"].get(by) == value]
+            points += [point | space.nest(point) for point in own[:top] if canonical(value) not in had]
+            points = [
+                {k: v for k, v in point.items() if k in space.names or k not in space.params}
+                for point in points
+            ]
+    return _of_points(store, "confirm", [(point, [], {}) for point in points], _repeats(state, repeats), name)
+
+
+def ablate(store: Store, repeats: Any, changes: Json, name: str | None) -> Store:
+    state = _without_pbt(store)
+    space, ranked = state.definition.space, best_of(state, 10**9, None)
+    if not changes:
+        raise BadInput("say what to change, as in ablate(dropout=0, augment=False).")
+    best = space.flatten(ranked[0].point)
+    points: list[_Point] = [(ranked[0].point, ["best"], {})]
+    # A change may bring in a conditional parameter. It is as in the best candidate that has it.
+    known = {k: v for trial in reversed(ranked) for k, v in space.flatten(trial.point).items()}
+    suggested = {name for trial in ranked for name in trial.notes("suggested")}
+    for label, given in changes.items():
+        is_many = isinstance(given, list | range) and _depth(given) > _depth(best.get(label))
+        for value in given if is_many else [given]:
+            if label in best and value == best[label] and type(value) is type(best[label]):
+                raise BadInput(f"the best candidate has {label}={value!r} already, so that is no change.")
+            point = space.point(lambda k, p, own=known | {label: value}: own.get(k, p.at(0.5)))  # type: ignore[misc]
+            if label in space.params and label not in point:
+                raise BadInput(
+                    f"the best candidate has no {label!r}, since that depends on another parameter."
+                )
+            # An Optuna objective may take another branch, so what it suggests is only offered to it.
+            hints = {k: v for k, v in known.items() if k in suggested and k != label}
+            others = {
+                k: v for k, v in (best | {label: value}).items() if k not in space.params and k not in hints
+            }
+            points.append(
+                (space.nest(point) | others, [f"{label}={value}"[:200]], {"hints": hints} if hints else {})
+            )
+    own = state.definition.repeats if repeats is None else _repeats(state, repeats)
+    return _of_points(store, "ablate", points, own, name)
+
+
+def rerun(store: Store, number: int, params: Any, resume: bool, seed: int, name: str | None) -> Store:
+    """`seed` is the one that its global generators had."""
+    state = store.state
+    trial, space = state.trials[number], state.definition.full_space
+    if not trial.attempts:
+        raise BadInput(f"trial {number} has not run.")
+    if trial.lineage and trial.lineage["parent"] is not None and not resume:
+        raise BadInput(f"under PBT, trial {number} went on from another's model. Rerun it with resume=True.")
+    if not isinstance(params, Mapping | None):
+        raise BadInput(f'params is a dict, such as {{"epochs": 100}}; not {brief(params)}.')
+    changed = space.flatten(dict(params or {}))
+    point = space.flatten(trial.params) | changed
+    if changed.keys() & space.params.keys() and space.conditional:  # Others may now come in, or drop out.
+        active = space.point(lambda label, param: point.get(label, param.at(0.5)))
+        point = active | {k: v for k, v in point.items() if k not in space.params or k in changed}
+    repeats = {key: [point.pop(key)] for key in trial.repeat}
+    given = state.definition.space.nest(point) | {k: v for k, v in point.items() if k not in space.params}
+    kept, checkpoint = trial.restart
+    if resume and not (checkpoint and store.folder.fetch(checkpoint, True).exists()):
+        raise BadInput(f"trial {number} has no checkpoint to go on from. Leave resume out.")
+    start = (
+        Start(checkpoint=checkpoint, step=next(trial.rows(kept - 1))["step"] if kept else 0)
+        if resume
+        else Start()
+    )
+    objective = state.versions[trial.code].objective
+    if objective is None and trial.is_earlier:
+        raise BadInput(f"the code that trial {number} ran is not in this sweep's folder.")
+    changes: Json = {"objective": dataclasses.asdict(objective)} if objective and trial.is_earlier else {}
+    origin = {"trial": number, "trial_seed": seed}
+    return _of_points(store, "rerun", [(given, trial.tags, start)], repeats, name, changes, origin)
+
+
+def check(store: Store, trial: TrialRecord, seed: int) -> Store:
+    """A new sweep that runs a trial of an earlier version with the current code, and none of the project's caches."""
+    state = _without_pbt(store)
+    space = state.definition.space
+    point = space.flatten(trial.params)
+    point |= {label: each.value for label, each in space.params.items() if isinstance(each, Constant)}
+    repeats = {key: [point.pop(key)] for key in trial.repeat}
+    given = space.nest(point) | {k: v for k, v in point.items() if k not in space.params}
+    origin = {"trial": trial.number, "trial_seed": seed, "time": time.time()}
+    new = _of_points(store, "check", [(given, [], {})], repeats, None, {"notify": None}, origin)
+    if stale := {path: None for path in state.files if caches.is_from_earlier_version(state, path)}:
+        new.publish(lambda _: [{"op": "redo", "trials": [], "outputs": [], "inherited": {**stale}}])
+    return new
+
+
+def again(store: Store) -> Store:
+    """The same search from the start, under the next number."""
+    state, folder = store.state, store.folder
+    if state.definition.origin:
+        raise BadInput("this sweep was made from another. Confirm or refine again for new results.")
+    path = next_numbered(folder.path.parent, re.sub(r"-\d+$", "", folder.name))
+    return _create(
+        Folder.create(path),
+        store,
+        state.settings | {"objective": dataclasses.asdict(state.definition.objective)},
+        [],
+        {},
+    )
+
+
+def _depth(value: Any) -> int:
+    """Of its sequences, one within another."""
+    is_sequence = isinstance(value, list | tuple | range)
+    return 1 + max(map(_depth, value[:100]), default=0) if is_sequence else 0
+
+
+def _without_pbt(store: Store) -> State:
+    if store.state.definition.pbt:
+        raise BadInput(
+            "PBT finds a schedule, and not a point to run again. Run it with several seeds, and compare."
+        )
+    return store.state
+
+
+def _seeds_used(state: State) -> int:
+    definition = state.definition
+    seeds = [definition.objective.defaults.get("seed"), *(trial.params.get("seed") for trial in state.trials)]
+    used = [each + 1 for each in seeds if type(each) is int]
+    unknown = _SCRIPTS_FIRST_SEED if definition.objective.command else 0
+    return max([*used, (definition.origin or {}).get("seeds", 0)]) or unknown
+
+
+def _repeats(state: State, given: Any) -> Json:
+    """Other names that the objective needs, such as its folds, stay."""
+    return state.definition.repeats | read_repeats(given, _seeds_used(state))
+
+
+def _of_points(
+    store: Store,
+    how: str,
+    points: list[_Point],
+    repeats: Json,
+    name: str | None,
+    changes: Json | None = None,
+    origin: Json | None = None,
+) -> Store:
+    definition, files = store.state.definition, dict[str, bytes]()
+    space = definition.space
+    leaves = {space.paths[label]: param for label, param in space.params.items() if label not in repeats}
+    asks = "trial" in definition.objective.special(space) and len(definition.metrics) == 1
+    changes = (changes or {}) | {
+        "space": Space(leaves).to_json(),
+        "repeats": repeats,
+        "where": None,
+        "warm": None,
+    }
+    changes |= {"sampler": {"name": "random"}, "pruner": {"name": "none"} if asks else None}
+    scratch = State()
+    scratch.apply({"op": "update", "set": store.state.settings | changes})
+    queued: dict[str, Entry] = {}
+    for point, tags, start in points:
+        given = {key: value for key, value in point.items() if key not in repeats}
+        *updates, entry = steering.enqueue(scratch, given, tags, files)
+        for update in updates:
+            scratch.apply(update)
+        assert entry["op"] == "enqueue"
+        queued.setdefault(canonical(entry["params"]), entry | {"start": start} if start else entry)
+    changes |= {"trials": len(queued), "objects": scratch.definition.objects}
+    return _derive(store, how, changes, list(queued.values()), files, name, origin)
+
+
+def _derive(
+    store: Store,
+    how: str,
+    changes: Json,
+    queued: list[Entry],
+    files: dict[str, bytes],
+    name: str | None,
+    origin: Json | None = None,
+) -> Store:
+    """Made again in the same way, it is the same sweep."""
+    state, source = store.state, store.folder
+    edits.warn_of_changed_data(store)
+    said = {"how": how, "sweep": source.name, "id": (state.definition.origin or {}).get("id", source.id)}
+    salt = canonical([how, (state.definition.origin or {}).get("salt"), essence(changes), queued])
+    origin = said | {"seeds": _seeds_used(state), "salt": version_name(salt)} | (origin or {})
+    settings = state.settings | {"objective": dataclasses.asdict(state.definition.objective)}
+    settings |= dict.fromkeys(("timeout", "target", "allowed")) | {"note": f"{how} of {source.name}"}
+    settings |= changes | {"origin": origin}
+    Definition.from_json(settings).check()
+    stem = f"{source.name[:150]}-{how}" + (f"-{origin['trial']}" if "trial" in origin else "")
+    for each in (
+        [check_name(name)] if name else itertools.chain([stem], (f"{stem}-{n}" for n in itertools.count(2)))
+    ):
+        path = source.path.parent / each
+        found = Store(Folder(path)) if is_sweep(path) else None
+        given = found.state.given if found else {}
+        versions = state.versions[settings["objective"]["version"]].family
+        if found and given and given.get("origin") == origin and given["objective"]["version"] in versions:
+            return found
+        if not given and (found or not path.exists()):
+            return _create(Folder.create(path), store, settings, queued, files)
+    raise BadInput(f"there is another sweep {name!r} already. Give another name.")
+
+
+def _create(
+    folder: Folder, store: Store, settings: Json, queued: list[Entry], files: dict[str, bytes]
+) -> Store:
+    source, state = store.folder, store.state
+    folder.keep_code(files)
+    for name in _files_named(settings) - files.keys():
+        with contextlib.suppress(OSError):  # The sweeps in a root store each file once.
+            os.link(source.code / name, folder.code / name)
+        if not (folder.code / name).exists():
+            folder.keep_code({name: (source.code / name).read_bytes()})
+    for entry in queued:
+        if entry["op"] == "enqueue" and (item := entry.get("start", {}).get("checkpoint")):
+            old = (source.path / item).parent
+            shutil.copytree(old, folder.path / "checkpoints/inherited" / old.name, dirs_exist_ok=True)
+            entry["start"] = entry["start"] | {
+                "checkpoint": f"checkpoints/inherited/{old.name}/{item.rpartition('/')[2]}"
+            }
+    settings = settings | {"objective": settings["objective"] | {"home": str(folder.path)}}
+    place = record_place(folder, last) if (last := last_place(source, state.place)) else None
+    define: Entry = {"op": "define", "given": settings, "set": settings, "place": place}
+    outputs = leftovers.inherit(folder, store)
+    new = Store(folder)
+    new.publish(lambda made: [] if made.given else [define, *outputs, *queued])
+    return new
+
+
+def _files_named(settings: Json) -> set[str]:
+    objective = settings["objective"]
+    parts = [settings.get(key) or {} for key in ("sampler", "pruner", "where", "warm", "notify")]
+    parts += [entry for table in settings.get("objects", {}).values() for entry in table.values()]
+    names = [
+        objective["file"],
+        objective["settings"],
+        objective["snapshot"],
+        objective["source"],
+        *objective["packs"],
+    ]
+    return set(filter(None, [*names, *(part.get("file") for part in parts)]))

@@ -1,0 +1,350 @@
+"""Start and steer a sweep, and make others from it. This is all of a `Sweep` that the panel uses."""
+
+import time
+from collections.abc import Callable, Iterable, Mapping
+from pathlib import Path
+from typing import Any, Self
+
+from jupysweep.driver import launch
+from jupysweep.driver.machine.orders import seed_of
+from jupysweep.errors import BadInput, SweepError, brief, warn
+from jupysweep.operations import check_edit, cleanup, derive, edits, leftovers
+from jupysweep.places.slurm import arrays, login
+from jupysweep.record import steering
+from jupysweep.record.entries import Entry
+from jupysweep.record.places import record_place
+from jupysweep.record.state.sweep import State
+from jupysweep.record.store import Store
+from jupysweep.spec.definition import read_note
+from jupysweep.spec.places import Place, read_place
+from jupysweep.spec.resources import Resources
+from jupysweep.spec.values import flag, whole
+from jupysweep.spec.where import Where
+from jupysweep.views import advice, question
+from jupysweep.views.advice import Advice
+from jupysweep.views.summary import pareto_front
+from jupysweep.views.versions import Version, versions
+from jupysweep.views.view import SweepView
+
+_KEEP: Any = object()
+
+
+class Control:
+    """
+    Attributes:
+        view: The same sweep, to read.
+        started_on: The place that this handle last started it on. Only a handle knows a password, or a client.
+    """
+
+    def __init__(self, store: Store, objective: Any = None) -> None:
+        self._store, self._objective = store, objective
+        self.view = SweepView(store)
+        self.started_on: Place | None = None
+
+    @property
+    def name(self) -> str:
+        return self._store.folder.name
+
+    @property
+    def path(self) -> Path:
+        return self._store.folder.path
+
+    @property
+    def status(self) -> str:
+        """One of "idle", "running", "paused", "finished" and "failed"."""
+        return self.view.summary().status
+
+    def launch(self, on: Any = None, *, detach: bool = False) -> None:
+        """What `start` does, without showing anything."""
+        with self.view.reading() as state:
+            place = self.last_place() if on is None else read_place(on)
+            included = getattr(place, "include", None) or []
+            edits.check_before_start(self._store, state.definition.keys_of(list(included)))
+            launch.start(self._store, place, flag(detach, "detach"))
+            self.view.array.forget()
+        self.started_on = place
+
+    def learn_from(self, other: "Control") -> None:
+        """Take over what only a newer handle on the same sweep knows."""
+        self.started_on, self._objective = (
+            other.started_on or self.started_on,
+            other._objective or self._objective,
+        )
+
+    def launch_or_vanish(self, on: Any, detach: bool) -> None:
+        """`launch`. If that is refused, a sweep that has never been started leaves no folder."""
+        try:
+            self.launch(on, detach=detach)
+        except SweepError:
+            with self.view.reading() as state:
+                is_new = not (state.drivers or state.trials) and time.time() < state.created + 60
+            if is_new and not self._store.folder.mirror:
+                cleanup.delete(self._store.folder)
+            raise
+
+    def last_place(self) -> Place | None:
+        own = None if self._store.folder.mirror else self.started_on
+        return (
+            own
+            if own and record_place(self._store.folder, own) == self._store.state.place
+            else self.view.last_place()
+        )
+
+    def pause(self) -> None:
+        """Start no more trials. Running ones finish, and idle jobs are given back."""
+        self._steer(lambda state: [{"op": "pause"}])
+
+    def resume(self) -> None:
+        if self._store.folder.find_mirror():
+            self._on_cluster("resume")
+            return
+        self._steer(lambda state: [{"op": "resume"}])
+        arrays.resubmit(self._store, self.view.array)
+
+    def stop(self, *, wait: bool = True) -> None:
+        """End the running trials and free every job. The trials wait, and go on at the next start."""
+        if self._store.folder.find_mirror():
+            self._on_cluster("stop")
+        else:
+            self._steer(lambda state: [{"op": "stop"}])
+            self.view.array.cancel()
+        deadline = time.monotonic() + 45
+        while wait and self.status in ("running", "paused"):
+            if time.monotonic() > deadline:
+                words = f"sweep {self.name!r} has not stopped yet: a driver does not answer. It stops when it does."
+                warn(words)
+                return
+            time.sleep(0.05)
+
+    def stop_trial(self, number: int) -> None:
+        """End a trial for good."""
+        self._steer(lambda state: steering.stop_trial(state, number))
+
+    def enqueue(self, params: Mapping[str, Any], tags: Iterable[str] | str = ()) -> int:
+        """Try these parameters next; the sampler fills in any that are left out. Returns the trial's number."""
+
+        def entries(state: State, pickles: dict[str, bytes]) -> list[Entry]:
+            found, definition = steering.enqueue(state, params, tags, pickles), state.definition
+            point = definition.space.flatten(found[-1]["params"]) if found[-1]["op"] == "enqueue" else {}
+            is_whole = definition.space.point(lambda k, p: point.get(k, p.at(0.5))).keys() <= point.keys()
+            where = Where(
+                definition.where, definition.space, definition.objects, self._store.folder.load_code
+            )
+            if is_whole and not where.allows(point):
+                raise BadInput(f"the sweep's `where` refuses {brief(params)}. Change either.")
+            return found
+
+        with self._store.lock:
+            self._steer_with_code(entries)
+            return self._store.state.last_enqueued
+
+    def retry_failed(self) -> None:
+        """Make the failed trials wait again, under their own numbers, for the project's code as it is now.
+
+        The other results are kept, since mending a crash does not change them.
+        """
+        with self.view.reading() as state:
+            if any(trial.state == "failed" for trial in state.trials):
+                edits.take_edits(self._store, self._objective)
+                self._steer(steering.retry_failed)
+
+    def retry_stopped(self) -> None:
+        """Make the trials that `stop_trial` has ended wait again."""
+        self._steer(steering.retry_stopped)
+
+    def keep_results(self, code: str | None = None, *, check: bool = False) -> None:
+        """Say that the last edit does not change results, so that the trials before it count again.
+
+        Args:
+            code: The one edit to keep, as the question names it; that is safe to leave in a cell. Or another
+                version to count, as its trials have it.
+            check: First run the best trial again, and the best for each value of each text or boolean choice.
+
+        Raises:
+            SweepError: The check gave another result.
+        """
+        with self.view.reading() as state:
+            entries = question.keep_results(state, code)
+        for entry in entries:
+            assert entry["op"] == "keep"
+            if flag(check, "check"):
+                earlier = next(each for each in entry["versions"] if each not in state.family)
+                check_edit.check(self._store, earlier, self._of, self.last_place())
+            self._steer(lambda state: entries)
+
+    def discard_results(self) -> None:
+        """Say that the last edit changes results, so that the budget starts again. It also undoes a keep."""
+        self._steer(question.discard_results)
+
+    @property
+    def versions(self) -> list[Version]:
+        """Each version of the code that has trials, and the current one: its date, trials and changes."""
+        with self.view.reading() as state:
+            return versions(state)
+
+    def update(
+        self,
+        *,
+        space: Any = _KEEP,
+        trials: int | None = _KEEP,
+        concurrency: int | None = _KEEP,
+        gpu_hours: float | None = _KEEP,
+        cpu_hours: float | None = _KEEP,
+        resources: Resources | None = _KEEP,
+    ) -> None:
+        """Change the sweep and keep its history. None lifts a limit."""
+        given = {"space": space, "trials": trials, "concurrency": concurrency, "resources": resources}
+        given |= {"gpu_hours": gpu_hours, "cpu_hours": cpu_hours}
+        given = {name: value for name, value in given.items() if value is not _KEEP}
+
+        def entries(state: State, pickles: dict[str, bytes]) -> list[Entry]:
+            changes = steering.update(state, given, pickles)
+            if "space" in changes:
+                return [edits.with_version(self._store, changes)]
+            return [{"op": "update", "set": changes}] if changes else []
+
+        self._steer_with_code(entries)
+
+    @property
+    def advice(self) -> list[Advice]:
+        """What an expert would say on seeing this sweep."""
+        with self.view.reading() as state:
+            return advice.on(
+                state, self.view.summary().status == "finished", self.update, lambda: self.confirm(repeats=10)
+            )
+
+    @property
+    def note(self) -> str | None:
+        """Free text, shown in lists. It can be set."""
+        with self.view.reading() as state:
+            return state.definition.note
+
+    @note.setter
+    def note(self, text: str | None) -> None:
+        self._steer(lambda state: [{"op": "update", "set": {"note": read_note(text)}}])
+
+    @property
+    def size(self) -> int:
+        """Its bytes on disk."""
+        return cleanup.size_of(self.path)
+
+    def clean(self, keep_top: int = 3, files: bool = False) -> int:
+        """Drop the checkpoints of finished trials other than the best candidates'. Returns the bytes freed.
+
+        Args:
+            files: Drop their own folders too.
+        """
+        with self.view.reading() as state:
+            front = pareto_front(state) if len(state.definition.metrics) > 1 else []
+            keep_top, files = whole(keep_top, "keep_top", 0), flag(files, "files")
+            there = (
+                self._on_cluster("clean", keep_top=keep_top, files=files) if self._store.folder.mirror else 0
+            )
+            return int(there) + cleanup.clean(self._store.folder, state, keep_top, front, files)
+
+    def delete(self) -> None:
+        """Remove its folder; and if that is a mirror, the sweep on the cluster."""
+        summary = self.view.summary()
+        if summary.live or summary.status == "running" or self.view.array.queued():
+            raise SweepError(f"sweep {self.name!r} is running. Stop it first.")
+        if mirror := self._store.folder.mirror:
+            mirror.ask("delete")
+        leftovers.save_originals(self._store)
+        cleanup.delete(self._store.folder)
+
+    def fetch(self, top: int = 3) -> None:
+        """Bring home the checkpoints, files and logs of the best candidates' trials, if they are on a cluster."""
+        trials = [trial for each in self.view.candidates(whole(top, "top", 1)) for trial in each.trials]
+        for trial in trials if self._store.folder.mirror else ():
+            trial.fetch()
+
+    def stack(self, number: int) -> str:
+        """Where a running trial's Python threads are now."""
+        with self.view.reading() as state:
+            before, trial = len(state.stacks), steering.find_trial(state, number)
+            self._steer(lambda state: steering.ask_stack(state, number))
+        deadline = time.monotonic() + 30
+        while time.monotonic() < deadline and trial.state == "running":
+            time.sleep(0.05)
+            with self.view.reading() as state:
+                texts = {
+                    each["node"]: each["text"] for each in state.stacks[before:] if each["trial"] == number
+                }
+                if len(texts) == len(trial.attempts[-1].claim["hosts"]):
+                    return "\n".join(texts[node] for node in sorted(texts))
+        raise SweepError(f"trial {number} gave no stack: it has ended, or its node does not answer.")
+
+    # From a best trial to a result. Each new sweep has the same frozen code, and runs by default where this one did.
+
+    def refine(
+        self, top: int = 5, trials: int = 20, *, by: str | None = None, name: str | None = None
+    ) -> Self:
+        """A new sweep, not started, on a space drawn in around the best candidates. It learns from this one.
+
+        Args:
+            by: Draw it around the best `top` for each value of this parameter.
+        """
+        with self.view.reading():
+            return self._of(derive.refine(self._store, top, trials, by, name))
+
+    def confirm(
+        self, top: int = 3, repeats: Any = 5, by: str | None = None, *, name: str | None = None
+    ) -> Self:
+        """A new sweep, not started, of the best candidates, with no pruner.
+
+        Args:
+            repeats: A number of seeds, which count on from those used so far; or a dict, as `Sweep` takes.
+            by: Take the best `top` for each value of this parameter.
+        """
+        with self.view.reading():
+            return self._of(derive.confirm(self._store, top, repeats, by, name))
+
+    def ablate(self, repeats: Any = None, **changes: Any) -> Self:
+        """A new sweep, not started: the best parameters, and those with one change at a time. A list is several."""
+        with self.view.reading():
+            return self._of(derive.ablate(self._store, repeats, changes, None))
+
+    def again(self) -> Self:
+        """A new sweep, not started, of the same search."""
+        with self.view.reading():
+            return self._of(derive.again(self._store))
+
+    def rerun(
+        self,
+        number: int,
+        params: Mapping[str, Any] | None = None,
+        *,
+        resume: bool = False,
+        name: str | None = None,
+    ) -> Self:
+        """See `Trial.rerun`."""
+        with self.view.reading() as state:
+            trial = steering.find_trial(state, number)
+            seed = seed_of(state, self.view.folder.id, trial)
+            return self._of(
+                derive.rerun(self._store, trial.number, params, flag(resume, "resume"), seed, name)
+            )
+
+    @classmethod
+    def _of(cls, store: Store) -> Self:
+        """A handle on a sweep that has been defined."""
+        handle = cls.__new__(cls)
+        Control.__init__(handle, store)
+        return handle
+
+    def _on_cluster(self, action: str, **arguments: Any) -> Any:
+        with self._store.lock:
+            return login.call(self._store, action, **arguments)
+
+    def _steer(self, decide: Callable[[State], list[Entry]]) -> None:
+        with self.view.reading():
+            self._store.publish(decide)
+
+    def _steer_with_code(self, decide: Callable[[State, dict[str, bytes]], list[Entry]]) -> None:
+        def entries(state: State) -> list[Entry]:
+            pickles: dict[str, bytes] = {}
+            found = decide(state, pickles)
+            self._store.folder.keep_code(pickles)
+            return found
+
+        self._steer(entries)

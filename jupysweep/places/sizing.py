@@ -1,0 +1,140 @@
+"""How many trials fit on this machine, and how many jobs to hold. No Dask, no Slurm."""
+
+import dataclasses
+import math
+import os
+import resource
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import psutil
+
+from jupysweep.errors import BadInput, warn
+from jupysweep.places import allowance
+from jupysweep.spec.places import Local
+from jupysweep.spec.places.base import read_gpu_ids
+from jupysweep.spec.resources import Resources
+from jupysweep.spec.values import plural
+from jupysweep.trial.node import limits
+from jupysweep.trial.node.devices import check_gpu_ids, visible_gpus
+from jupysweep.trial.node.gpu_locks import GpuLocks
+
+
+@dataclass(frozen=True)
+class Fit:
+    """A sweep on this node: what each trial gets, how many run at once, and on which GPUs.
+
+    Attributes:
+        held: The GPUs and cores that it keeps from others.
+    """
+
+    resources: Resources
+    slots: int
+    gpus: list[str]
+    held: tuple[int, int]
+
+    @property
+    def shares_job(self) -> bool:
+        return self.slots > 1 and "SLURM_JOB_ID" in os.environ
+
+    def locks(self) -> GpuLocks:
+        return GpuLocks(self.gpus, self.resources.gpus)
+
+
+def fit(
+    resources: Resources,
+    slots: int | None,
+    gpu_ids: Sequence[str] | None,
+    *,
+    wants_gpu: bool = False,
+    owns_job: bool = False,
+    where: str = "this machine",
+) -> Fit:
+    """How many trials this process's cores, memory and GPUs hold at once.
+
+    Args:
+        wants_gpu: Each trial gets one, if there are any.
+        owns_job: The job is for this sweep alone. If Slurm has given it a whole node, that is filled.
+    """
+    needs_list = resources.gpus or wants_gpu or owns_job
+    gpus = list(visible_gpus() if gpu_ids is None else gpu_ids) if needs_list else []
+    if wants_gpu and gpus:
+        resources = dataclasses.replace(resources, gpus=1)
+    if not (by_gpus := resources.trials_on(len(gpus))):
+        raise resources.too_many_gpus("this Slurm job" if "SLURM_JOB_ID" in os.environ else where, len(gpus))
+    if resources.gpus:
+        check_gpu_ids(gpus, where)
+    # A GPU that waits for a spare core is the greater waste.
+    room = int(by_gpus) if resources.gpus else allowance.cores() // resources.cores
+    if resources.memory_bytes:
+        room = min(room, allowance.memory() // resources.memory_bytes)
+    if slots and owns_job and resources.nodes == 1:
+        has_spare = allowance.has_spare_cores(slots * resources.cores)
+        if len(gpus) > resources.gpus_for(slots) if resources.gpus else has_spare:
+            slots = max(slots, room)
+    slots = max(1, int(min(slots or room, by_gpus)))
+    for flag, most in _within_limits(resources).items():
+        if 1 < slots > most:
+            slots = max(1, most)
+            warn(f"{limits.said(flag)} So only {plural(slots, 'trial')} can run at once.")
+    held = (len(gpus), allowance.job_cores()) if owns_job else (resources.gpus_for(slots), 0)
+    return Fit(
+        resources, slots, gpus if resources.gpus else [], (held[0], held[1] or slots * resources.cores)
+    )
+
+
+def _within_limits(resources: Resources) -> dict[str, int]:
+    """How many trials the process that runs them has the descriptors for, and its user the threads."""
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (files := max(soft, min(hard, 10_240)), hard))
+    found = {"-n": (files - 24) // (4 + 6 * resources.ranks)}
+    if os.geteuid() and 0 < (most := resource.getrlimit(resource.RLIMIT_NPROC)[0]) < 10_000:
+        processes = (each.info for each in psutil.process_iter(["uids", "num_threads"]))
+        used = sum(
+            each["num_threads"] or 1
+            for each in processes
+            if each["uids"] and each["uids"].real == os.getuid()
+        )
+        found["-u"] = (most - used - 8) // (1 + 2 * resources.ranks + resources.cores)
+    return found
+
+
+def check_local(place: Local, resources: Resources) -> None:
+    fit(resources, place.slots, read_gpu_ids(place.gpu_ids))
+    sizes = {
+        "cpus": (resources.cpus, allowance.cores(), ""),
+        "memory": (resources.memory_bytes, allowance.memory(), "MB"),
+    }
+    for name, (asked, has, unit) in sizes.items():
+        if "SLURM_JOB_ID" in os.environ and asked and asked > has:
+            raise BadInput(
+                f"each trial asks for {name}={getattr(resources, name)}, and this Slurm job has "
+                f"{has >> 20 if unit else has}{unit}. Lower Resources({name}=), or use js.Slurm()."
+            )
+
+
+@dataclass(frozen=True)
+class Held:
+    """A job in the queue. `phase` is "ready", "starting", "pending", or "ending" once it is given up."""
+
+    name: str
+    phase: str
+    busy: int = 0
+    closed: bool = False
+
+
+def plan_jobs(jobs: Sequence[Held], trials: int, slots: int, max_jobs: int) -> tuple[int, list[str]]:
+    """How many jobs to submit, and which to give up, so as to have room for `trials`.
+
+    `jobs` come oldest first. A busy job is never given up; of the rest, the furthest from working go first.
+    """
+    live = [job for job in jobs if job.phase != "ending"]
+    short = trials - sum(job.busy if job.closed else slots for job in live if job.busy)
+    surplus = [job.name for job in live if job.closed and not job.busy]
+    phases = ("ready", "starting", "pending")
+    for job in sorted((j for j in live if not j.busy and not j.closed), key=lambda j: phases.index(j.phase)):
+        if short > 0:
+            short -= slots
+        else:
+            surplus.append(job.name)
+    return max(0, min(math.ceil(short / slots), max_jobs - len(jobs))), surplus

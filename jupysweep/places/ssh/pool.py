@@ -1,0 +1,136 @@
+"""A worker on each host. It reaches the scheduler through its own SSH connection, and dies with it."""
+
+import asyncio
+import importlib.metadata
+import itertools
+import json
+import time
+from typing import Any
+
+import asyncssh
+
+from jupysweep.errors import SweepError, tail
+from jupysweep.places.dask import servers
+from jupysweep.places.dask.keys import Keys, listen
+from jupysweep.places.events import Noted
+from jupysweep.places.pool import Pool
+from jupysweep.places.ssh.host import Connection, HostError
+from jupysweep.places.ssh.sync import sync
+from jupysweep.project.select import listing
+from jupysweep.record.presence import LAPSE_S
+from jupysweep.spec.places import SSH
+from jupysweep.spec.values import Json
+from jupysweep.trial.node.remote_node import alias_for
+
+MAX_BACKOFF_S = 30.0
+
+_JOB = "ssh"  # A gang's nodes come from one job, and any hosts may form a gang.
+
+
+class SSHPool(Pool):
+    silence_s = 20.0
+
+    def __init__(self, place: SSH, *args: Any) -> None:
+        super().__init__(*args)
+        self._place, self._objective = place, self.definition.objective
+        self._working: dict[str, str] = {}  # Each linked host's name among the jobs.
+        self._runs = {name: itertools.count(1) for name in place.hosts}
+        self._errors: dict[str, str] = {}
+        self._enough_worked = False
+        self._hosts = {name: Connection(name, place, self._objective.top) for name in place.hosts}
+
+    async def open(self) -> tuple[str, Any]:
+        self._scheduler = await servers.QuietScheduler(**servers.scheduler_options())
+        self._keys = Keys()
+        self._port = await listen(self._scheduler, self._keys, "127.0.0.1")
+        return self._scheduler.address, None
+
+    async def run(self) -> None:
+        # Listed once, so that a host which drops out and returns keeps the code that the others have.
+        objective = self._objective
+        self._files = await asyncio.to_thread(listing, objective.top, self._place.include, objective.cwd)
+        self._libraries = await asyncio.to_thread(_versions_of, objective.libraries)
+        alias_for(self.folder.id, str(self.folder.path), replace=True)
+        await asyncio.gather(*map(self._keep, self._hosts.values()))
+
+    def joined(self, hello: Json) -> bool:
+        name = hello["host"]
+        run = next(self._runs[name])
+        self._working[name] = job = (name if run == 1 else f"{name} (run {run})") + self.suffix
+        self._enough_worked |= len(self._working) >= self.resources.nodes
+        self._errors.pop(name, None)
+        self.problem(name)
+        self.note_job(job, **self.running(name, hello["held"]))
+        return True
+
+    def leaving(self, hello: Json) -> None:
+        """The other hosts go on."""
+
+    async def explain_loss(self, hello: Json) -> tuple[str, str]:
+        # Hang up, once its last words have had time to come.
+        asyncio.get_running_loop().call_later(2, self._hosts[hello["host"]].connection.abort)
+        return await super().explain_loss(hello)
+
+    async def close(self) -> None:
+        for name in list(self._working):
+            self._ended(name)
+
+    def _ended(self, name: str) -> bool:
+        if job := self._working.pop(name, None):
+            self.note_job(job, state="ended", ended=time.time())
+        return bool(job)
+
+    async def _keep(self, host: Connection) -> None:
+        backoff_s = 1.0
+        while True:
+            try:
+                async with host.connected():
+                    await self._serve(host)
+            except HostError as error:
+                self._errors[host.name] = str(error)
+            backoff_s = 1.0 if self._ended(host.name) else min(2 * backoff_s, MAX_BACKOFF_S)
+            if not self._enough_worked and len(self._runs) - len(self._errors) < self.resources.nodes:
+                raise SweepError("\n".join(["Too few hosts can be used.", *self._errors.values()]))
+            self.problem(host.name, f"{self._errors[host.name]} Trying it again meanwhile.")
+            await asyncio.sleep(backoff_s)
+
+    async def _serve(self, host: Connection) -> None:
+        """Run a worker until it ends, which raises."""
+        await host.kill(self.folder.id)  # A worker that was cut off may still be waiting for its driver.
+        python, address, theirs = await host.find_python(self._objective.packages)
+        other = [
+            f"{k} {theirs[k]} (here {v})"
+            for k, v in self._libraries.items()
+            if theirs.get(k, v).partition("+")[0] != v.partition("+")[0]
+        ]
+        text = f"{host.name} has {', '.join(other[:6])}, so its results may differ. Install the same there."
+        self.post(Noted({"op": "notice", "key": f"libraries of {host.name}", "text": text * bool(other)}))
+        workdir, _ = await sync(host, self._objective.top, self._files)
+        try:
+            tunnel = await host.connection.forward_remote_port("127.0.0.1", 0, "127.0.0.1", self._port)
+        except asyncssh.ChannelListenError:
+            raise host.error("its sshd forwards no ports. Set `AllowTcpForwarding yes` there.") from None
+        addresses = [f"127.0.0.1:{tunnel.get_port()}"]
+        fit = {name: host.options[name] for name in ("slots", "gpu_ids")} | {
+            "wants_gpu": self.definition.wants_gpu
+        }
+        settings = self.worker_settings(addresses, self._keys.pem, LAPSE_S, where=host.name, **fit)
+        remote = {"base": f"{workdir}.sweeps/{self.folder.id}", "sent": workdir, "env": host.options["env"]}
+        settings["known"] = {"host": host.name, "node": host.name, "address": address, "remote": remote}
+        settings["env"] = host.options["env"]
+        process = await host.start(f"{python} -P -m jupysweep.places.dask.worker - {_JOB}", self.folder.id)
+        process.stdin.write(json.dumps(settings) + "\n")
+        log = self.folder.jobs / f"{self.driver}-{self._place.hosts.index(host.name)}.log"
+        log.write_bytes(b"")
+        while said := await process.stdout.read(1 << 16):
+            with log.open("a", encoding="utf-8") as file:
+                file.write(said)
+        words = tail(log, 8).removeprefix("jupysweep: ")
+        raise host.error(f"its worker ended. {words}" if words else "its worker ended, or it dropped out.")
+
+
+def _versions_of(modules: list[str]) -> dict[str, str]:
+    providers = importlib.metadata.packages_distributions() if modules else {}
+    return {
+        name: importlib.metadata.version(name) for module in modules for name in providers.get(module, [])
+    }

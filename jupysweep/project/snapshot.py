@@ -1,0 +1,251 @@
+"""A project's code and configs as they are now, to be frozen in a sweep's folder."""
+
+import contextlib
+import dataclasses
+import hashlib
+import json
+import os
+import re
+import sys
+from pathlib import Path
+
+from jupysweep.errors import BadInput
+from jupysweep.project import packs, variables, walk
+from jupysweep.project.ignored import ignored_among
+from jupysweep.project.reach import Reach
+from jupysweep.project.source_hash import DOCSTRINGS, docstrings, source_hash
+from jupysweep.spec.objective import Objective
+from jupysweep.spec.resources import GPU_DEVICE
+from jupysweep.spec.values import Json
+from jupysweep.trial.startup import installed
+from jupysweep.trial.startup.frozen import FOLDER, LEFT_OUT
+from jupysweep.trial.startup.workplace import SYSTEM
+
+MAX_FILES, MAX_BYTES = 50_000, 200 << 20
+MAX_CONFIG_BYTES, MAX_TEXT_BYTES = 1 << 20, 256 << 10
+_MAX_NAMED = 100
+
+_SECRET_NAME = re.compile(
+    r"(?i)(?:.*[._-])?(?:secrets?|credentials?|creds|tokens?|passwords?|(?:api_?)?keys?|kaggle|service.?account)"
+    r"(?:[._-].*)?\.(?!py$)\w+|(?:secrets?|credentials)\.py|\.env.*|.*\.(?:pem|key|p12|env)|\.netrc|id_[a-z\d]+"
+)
+_SECRET_TEXT = re.compile(
+    rb"(?i)PRIVATE KEY-|(?:api_?key|secret(?:_?\w*key)?|password|(?:access|auth|api|hf)_?token)['\"]?"
+    rb" *[:=] *['\"]?[^\s'\"$<{]{8}"
+)
+
+
+def is_credential(path: str) -> bool:
+    return bool(_SECRET_NAME.fullmatch(os.path.basename(path)))
+
+
+def has_secret(config: bytes) -> bool:
+    return bool(_SECRET_TEXT.search(config))
+
+
+def read_live(objective: Objective, key: str) -> bytes | None:
+    with contextlib.suppress(OSError):
+        path = Path(objective.top, key)
+        if key.endswith("/"):  # How format 2 holds a folder of configs that trials listed.
+            names = (name for name in os.listdir(path) if name.endswith(walk.SETTINGS) and name[0] != ".")
+            return os.fsencode("/".join(sorted(names)))
+        with path.open("rb") as file:
+            return file.read(MAX_BYTES)
+    return None
+
+
+# A GPU as a device: quoted, or as the value of a flag or a config's key.
+_NAMES_GPU = re.compile(rf"""(?m)(["']){GPU_DEVICE}\1|(?:[=:] *|device ){GPU_DEVICE}(?:$|\s)""".encode())
+
+
+class Snapshot:
+    """Its paths are absolute. The record's are `Objective.key`s.
+
+    Attributes:
+        objective: The one that it was taken for, with all that it found except how it is stored.
+    """
+
+    def __init__(self, objective: Objective) -> None:
+        self._objective, self.files = objective, dict[str, bytes]()
+        self._marks: dict[str, str] = {}  # The files that were seen and not taken.
+        self._walk, self._packages, self._sizes = walk.Walk(), dict[str, str](), dict[str, int]()
+        named = _named_by_command(objective)
+        sources = [os.path.join(objective.top, each) for each in objective.sources]
+        sources += [
+            path
+            for word in objective.command or ()
+            for path in _files_in(word, objective.cwd)
+            if path.endswith(walk.KINDS)
+        ]
+        if not objective.live:
+            self._take_all([*sources, *(path for path in named if path.endswith(walk.KINDS))])
+        candidates = {path: data for path in sources if (data := read_live(objective, path))} | self.files
+        ignored = ignored_among(objective.top, list(self.files))
+        texts = [" ".join([*(objective.command or ()), *objective.mentions]).encode(errors="replace")]
+        reach = Reach(
+            candidates, objective.top, sources, texts, objective.modules + objective.imported, ignored
+        )
+        for path in ignored - reach.paths:  # It may be private, and the frozen copy goes to other machines.
+            del self.files[path]
+        on_path = {objective.cwd, *objective.import_path, *map(os.path.dirname, sources)}
+        mentioned = (
+            objective.key(path)
+            for path in reach.named & self.files.keys()
+            if path.endswith(walk.CONFIGS) or (path.endswith(".py") and os.path.dirname(path) in on_path)
+        )
+        self.objective = dataclasses.replace(
+            objective,
+            parts=_with_docstrings(
+                objective.parts, [candidates[each] for each in sorted(reach.named) if each.endswith(".py")]
+            ),
+            sources={objective.key(path): self.source_hash(path) for path in sources},
+            named=[objective.key(path) for path in named if not path.endswith(".py")],
+            mentioned=sorted(mentioned),
+            libraries=reach.libraries,
+            names_gpu=objective.names_gpu
+            or any(map(_NAMES_GPU.search, [*texts, *(candidates[path] for path in reach.named)])),
+            variables=variables.described(objective.variables, (candidates[path] for path in reach.paths)),
+            git=walk.commit_of(
+                objective.top, (each for each in [*self.files, *sources] if each.endswith(".py"))
+            ),
+        )
+
+    def read(self, key: str) -> bytes | None:
+        frozen = self.files.get(os.path.join(self._objective.top, key))
+        return read_live(self._objective, key) if frozen is None else frozen
+
+    def source_hash(self, key: str) -> str:
+        return source_hash(key, self.read(key))
+
+    def hashes(self) -> dict[str, str]:
+        """Of each frozen file's contents, by its path."""
+        return {path: hashlib.sha256(data).hexdigest()[:20] for path, data in sorted(self.files.items())}
+
+    def stored(self, folder: Path) -> tuple[Objective, dict[str, bytes]]:
+        """The files to add to a sweep's code `folder`, and the objective that names them."""
+        hashes = self.hashes()
+        places = packs.places_in(folder)
+        places = (
+            packs.reusable(folder, {self._objective.key(k): v for k, v in hashes.items()}, places) | places
+        )
+        new = {sha: self.files[path] for path, sha in hashes.items() if sha not in places}
+        pack, offset = hashlib.sha256(packed := b"".join(new.values())).hexdigest()[:16] + ".pack", 0
+        for sha, data in new.items():
+            places[sha], offset = [sha, pack, offset, len(data)], offset + len(data)
+        key, listed = self._objective.key, dict[str, Json]()
+        for path, entry in (self._marks | {path: places[sha] for path, sha in hashes.items()}).items():
+            while True:
+                path, name = os.path.split(path)
+                is_known = path in listed
+                listed.setdefault(path, {})[name], entry = entry, FOLDER
+                if is_known or path in (self._objective.top, "/"):
+                    break
+        manifest = {
+            "folders": {key(folder): entries for folder, entries in listed.items()},
+            "whole": sorted(map(key, self._walk.whole)),
+            "modules": {name: key(os.path.dirname(path)) for name, path in self._packages.items()},
+            "live": self._objective.live,
+            "packages": installed.packages(),
+        }
+        data = json.dumps(manifest, sort_keys=True).encode()
+        name = hashlib.sha256(data).hexdigest()[:16] + ".files"
+        needed = sorted({places[sha][1] for sha in hashes.values()})
+        files = ({pack: packed} if new else {}) | {name: data}
+        return dataclasses.replace(self.objective, snapshot=name, packs=needed), files
+
+    def _take_all(self, sources: list[str]) -> None:
+        root, found = self._objective.top, self._walk
+        for folder in dict.fromkeys([root, self._objective.cwd]):
+            if folder not in found.whole:
+                found.add(folder)
+        self._take([*sources, *found.files, *walk.tracked(root)])
+        outside = walk.importable_outside_site()
+        while used := {name: path for name, path in outside.items() if self._imports(name, path)}:
+            self._packages |= used
+            outside = {name: path for name, path in outside.items() if name not in used}
+            for path in used.values():
+                if os.path.isdir(path) and path not in found.whole:
+                    found.add(path)
+            self._take([*found.files, *(path for path in used.values() if path.endswith(".py"))])
+
+    def _imports(self, name: str, path: str) -> bool:
+        word, pattern = (
+            name.encode(),
+            re.compile(rb"(?:from|import|-m|_target_:) +%b\b" % re.escape(name.encode())),
+        )
+        texts = [" ".join(self._objective.command or ()).encode(errors="replace"), *self.files.values()]
+        is_held = name in self._objective.modules or any(
+            f"{each}/".startswith(f"{path}/") for each in self.files
+        )
+        return is_held or any(word in text and pattern.search(text) for text in texts)
+
+    def _take(self, paths: list[str]) -> None:
+        sizes = {}
+        for path in (
+            each for each in dict.fromkeys(paths) if each not in self.files and each not in self._marks
+        ):
+            with contextlib.suppress(OSError):
+                size = os.stat(path).st_size
+                limit = MAX_TEXT_BYTES if path.endswith(walk.MAYBE_DATA) else MAX_CONFIG_BYTES
+                self._marks[path] = LEFT_OUT
+                if (
+                    os.path.isfile(path)
+                    and not is_credential(path)
+                    and (path.endswith(".py") or size <= limit)
+                ):
+                    sizes[path] = size
+        self._sizes |= sizes
+        if len(self._sizes) > MAX_FILES or sum(self._sizes.values()) > MAX_BYTES:
+            raise BadInput(self._too_large())
+        for path in sizes:
+            with contextlib.suppress(OSError), open(path, "rb", buffering=0) as file:
+                data = file.read()
+                if path.endswith(".py") or not has_secret(data):
+                    self.files[path] = data
+
+    def _too_large(self) -> str:
+        sizes = self._sizes
+        largest = sorted(sizes, key=sizes.__getitem__)[:-6:-1]
+        return (
+            f"the project in {self._objective.top} has {len(sizes):,} files of code and configs, of "
+            f"{sum(sizes.values()) >> 20:,} MB, and at most {MAX_FILES:,} files and {MAX_BYTES >> 20} MB are frozen. "
+            f"The largest are {', '.join(f'{self._objective.key(p)} ({sizes[p] >> 10:,} KB)' for p in largest)}. "
+            "Move those out, work from the project's own folder, or give snapshot=False."
+        )
+
+
+def _with_docstrings(parts: dict[str, str] | None, sources: list[bytes]) -> dict[str, str] | None:
+    if parts is None:
+        return None
+    is_read = DOCSTRINGS in parts or any(b".__doc__" in each or b"getdoc(" in each for each in sources)
+    found = docstrings(sources) if is_read else None
+    return parts | {f"{DOCSTRINGS} of the modules": found} if found else parts
+
+
+def _named_by_command(objective: Objective) -> list[str]:
+    """The files that a command names, and those that its shell scripts name. The system's own are left out."""
+    found: dict[str, None] = {}
+    pending = list(objective.command or ())
+    while pending and len(found) < _MAX_NAMED:
+        for path in _files_in(pending.pop(), objective.cwd):
+            if path not in found and not path.startswith((*SYSTEM, f"{sys.prefix}/", f"{sys.base_prefix}/")):
+                found[path] = None
+                if path.endswith(walk.SHELL) or _is_shell_script(path):
+                    lines = Path(path).read_bytes().decode(errors="replace").splitlines()
+                    pending += (line for line in lines if not line.lstrip().startswith("#"))
+    return sorted(found)
+
+
+def _files_in(word: str, cwd: str) -> list[str]:
+    """Those that an item of a command names: itself, a flag's value, a `${config:}`, or a word of a shell's line."""
+    paths = (
+        os.path.join(cwd, each) for each in {word, *re.split(r"\$\{config:|[\s=;&|<>'\"(){}]", word)[:200]}
+    )
+    files = sorted(each for each in paths if len(each) < 4000 and os.path.isfile(each))
+    return [os.path.join(os.path.realpath(os.path.dirname(each)), os.path.basename(each)) for each in files]
+
+
+def _is_shell_script(path: str) -> bool:
+    with contextlib.suppress(OSError), open(path, "rb") as file:
+        return bool(re.match(rb"#!.*sh\b", file.readline(200)))
+    return False

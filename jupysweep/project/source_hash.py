@@ -1,0 +1,68 @@
+"""A hash of what a file says, which comments and layout do not change."""
+
+import ast
+import contextlib
+import functools
+import hashlib
+import json
+import os
+import re
+import threading
+import tomllib
+import warnings
+from collections.abc import Iterable
+from typing import Any
+
+DOCSTRINGS = "the docstrings"  # A part of a version whose code reads them.
+
+_lock = threading.Lock()
+
+
+@functools.lru_cache(1024)
+def source_hash(name: str, data: bytes | None) -> str:
+    """Empty for a file that is not there."""
+    if data is None:
+        return ""
+    with _lock, warnings.catch_warnings(action="ignore"):
+        while True:
+            try:
+                said = _said(os.path.splitext(name)[1], data)
+            except SystemError:  # Python 3.11's parser fails if another thread enters it meanwhile.
+                continue
+            except (SyntaxError, ValueError, RecursionError):  # Then each byte counts.
+                said = data
+            return hashlib.sha256(repr(said).encode()).hexdigest()[:12]
+
+
+def _said(suffix: str, data: bytes) -> Any:
+    if suffix == ".py":
+        tree = ast.parse(data)
+        for node in ast.walk(tree) if b"__doc__" not in data else ():  # See `docstrings`.
+            if isinstance(node, ast.Module | ast.ClassDef | ast.FunctionDef):
+                node.body = [
+                    n
+                    for n in node.body
+                    if not (isinstance(n, ast.Expr) and isinstance(n.value, ast.Constant))
+                ]
+        return ast.dump(tree)
+    if suffix in (".yaml", ".yml"):
+        import yaml
+
+        events = yaml.parse(data, getattr(yaml, "CSafeLoader", yaml.SafeLoader))
+        with contextlib.suppress(yaml.YAMLError):
+            return re.findall(rb"# *@package.*", data), list(events)  # Hydra reads that comment.
+    if suffix in (".json", ".toml"):
+        return json.loads(data) if suffix == ".json" else tomllib.loads(data.decode())
+    if suffix in (".ini", ".cfg", ".conf", ".gin", ".sh", ".bash"):
+        return [line for line in data.splitlines() if not re.fullmatch(rb"\s*(?:[#;](?!!).*)?", line)]
+    return data
+
+
+def docstrings(sources: Iterable[bytes]) -> str | None:
+    """A hash of the docstrings in these Python files. They count where code reads another object's."""
+    found = []
+    for source in sources:
+        with _lock, warnings.catch_warnings(action="ignore"), contextlib.suppress(SyntaxError, ValueError):
+            documented = (ast.Module, ast.ClassDef, ast.FunctionDef)
+            found += [ast.get_docstring(n) for n in ast.walk(ast.parse(source)) if isinstance(n, documented)]
+    return hashlib.sha256(repr([*filter(None, found)]).encode()).hexdigest()[:12] if any(found) else None

@@ -1,0 +1,350 @@
+"""Decide which files trials cannot share, and which trials must run again. These are functions of the state alone."""
+
+import math
+import os
+from collections import Counter
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+
+from jupysweep.record.entries import Redo
+from jupysweep.record.state import caches
+from jupysweep.record.state.file_use import AttemptKey, SharedFile, Uses
+from jupysweep.record.state.sweep import State
+from jupysweep.spec.paths import is_among, way_to
+from jupysweep.trial.protocol import FileUse
+from jupysweep.trial.startup.workplace import is_temporary
+
+CHEAP_S = 300.0  # A trial that took no longer is run again on a mere suspicion.
+MAX_REDOS = 4  # Of one trial.
+
+
+@dataclass
+class Verdict:
+    """
+    Attributes:
+        error: Why the sweep cannot continue.
+    """
+
+    trials: set[int] = field(default_factory=set)
+    outputs: list[str] = field(default_factory=list)
+    suspects: dict[str, int] = field(default_factory=dict)
+    edited: list[str] = field(default_factory=list)
+    error: str | None = None
+
+    def entry(self) -> Redo | None:
+        if not (self.trials or self.outputs or self.suspects or self.edited):
+            return None
+        entry = Redo(op="redo", trials=sorted(self.trials), outputs=sorted(set(self.outputs)))
+        if self.suspects:
+            entry["suspects"] = self.suspects
+        if self.edited:
+            entry["edited"] = sorted(set(self.edited))
+        return entry
+
+
+def judge(state: State, news: Iterable[tuple[str, AttemptKey, FileUse]]) -> Verdict:
+    """What follows from these uses of files, which the state has already."""
+    verdict, paths = Verdict(), dict[str, None]()
+    for path, attempt, use in news:
+        paths[path] = None
+        if use.get("edited"):
+            _judge_edit(state, verdict, path, attempt, use)
+        if (
+            use.get("read") == "first"
+            and _counts(state, attempt)
+            and caches.is_from_earlier_version(state, path)
+        ):
+            verdict.trials.add(attempt[0])
+            verdict.error = caches.refusal(state, [path])
+        if use.get("torn") and _counts(state, attempt) and _rivals(state, attempt, state.files[path].writers):
+            verdict.trials.add(attempt[0])  # It read a cache that another trial had only begun to write.
+    named = _named(state)
+    for path in paths:
+        file = state.files[path]
+        if (file.is_for_all and len(file.writers) < 2) or is_among(path, named):
+            continue
+        if path in state.files.outputs or _is_output(state, path, file):
+            _judge_output(state, verdict, path, file)
+        elif path not in state.files.suspects and _is_replaced_later(state, file):
+            verdict.suspects[path] = 1
+    if any(state.files[path].witnesses for path in paths) and not verdict.outputs:
+        _judge_first_trials(state, verdict)
+    return verdict
+
+
+def _named(state: State) -> list[str]:
+    return state.definition.keys_of(state.definition.shared)
+
+
+def _judge_edit(state: State, verdict: Verdict, path: str, attempt: AttemptKey, use: FileUse) -> None:
+    if not _counts(state, attempt):
+        return
+    if path not in state.files.edits.get(state.definition.objective.snapshot, ()):
+        verdict.edited.append(path)
+    if not use.get("own"):
+        verdict.trials.add(attempt[0])
+    if use.get("escaped") or os.path.isabs(path):
+        verdict.error = (
+            f"{path} has changed since the sweep was defined, and trials read it by a path that does not lead to the "
+            "frozen copy, such as an absolute one. Undo the edit and start the sweep, or define the sweep again to "
+            f'take the edit. If trials write that file, give shared=["{path}"].'
+        )
+
+
+def _judge_output(state: State, verdict: Verdict, path: str, file: SharedFile) -> None:
+    if path not in state.files.outputs:
+        verdict.outputs.append(path)
+    spoiled = _spoiled(state, file)
+    verdict.trials.update(number for number, _ in spoiled)
+    is_stuck = os.path.isabs(path) or any(file.writers.get(key, {}).get("escaped") for key in spoiled)
+    if any(_times_redone(state, key[0]) >= MAX_REDOS for key in spoiled):
+        verdict.error = (
+            f"Trials still reach each other's {path} from their own folders. Have them write it under "
+            f'js.current().dir, which is ${{trial_dir}} in a command. If they may share it, give shared=["{path}"].'
+        )
+    elif spoiled and is_stuck:
+        verdict.error = (
+            f"Trials write and read {path} by an absolute path, so one may get another's. Use a path that is relative "
+            "to the working directory, or one under js.current().dir, which is ${trial_dir} in a command. If trials "
+            f'are meant to share that file, give shared=["{path}"].'
+        )
+    elif _is_original_lost(state, path, file):
+        verdict.error = (
+            f"Trials read {path} and then replace it, in a way that jupysweep saw too late to keep the file that was "
+            "there. Restore that file. Then have trials save under another name, and define the sweep again."
+        )
+    if not is_stuck:  # A trial that saves it every epoch would be spoiled in the end, so it starts again now.
+        verdict.trials.update(key[0] for key in _periodic_savers(state, file))
+
+
+def _times_redone(state: State, number: int) -> int:
+    return sum(1 for each in state.trials[number].attempts if each.end and each.end["cause"] == "redone")
+
+
+# What a file is
+
+
+def _is_output(state: State, path: str, file: SharedFile) -> bool:
+    if file.own_writers:
+        is_proven = len(file.own_writers) >= state.files.suspects.get(path, 2)
+        if file.writers:
+            return is_proven or any(number not in file.own_writers for number, _ in file.writers)
+        suspected = {number for number, _ in file.first_witnesses()}
+        return is_proven or (bool(suspected) and not suspected.issuperset(file.own_writers))
+    writers = file.writers
+    if any(use.get("clash") for use in writers.values()):
+        return True
+    if file.maker and "folder" in file.maker[1] and writers:
+        return file.maker[0][0] not in {number for number, _ in writers}
+    if len({number for number, _ in writers}) > 1:
+        late = {number for (number, _), use in writers.items() if use.get("late")}
+        first = min(writers, key=lambda key: _span(state, key)[1])
+        later = (key for key, use in writers.items() if key[0] != first[0] and not use.get("new"))
+        if len(late) > 1 or any(use["wrote"] > 1 for use in writers.values()):
+            return True
+        if any(_span(state, key)[0] > _span(state, first)[1] for key in later):
+            return True
+    # An older file that has changed once, with no writer seen, is taken to be the user's edit.
+    is_written_late = bool(file.possible_writers) and file.is_made and file.is_late
+    return is_written_late and not is_temporary(path) and _has_foreign_read(state, file)
+
+
+def _has_foreign_read(state: State, file: SharedFile) -> bool:
+    readers = (key for key in file.readers if file.writers or key not in file.witnesses)
+    writers = file.possible_writers
+    return any(_earlier(state, key, writers) for key in readers)
+
+
+def _is_replaced_later(state: State, file: SharedFile) -> bool:
+    """Whether it was replaced, unseen, after all the trials that may first have written it had ended."""
+    if file.writers or len(file.witnesses) < 2:
+        return False
+    first = file.first_witnesses()
+    if any(_span(state, key)[1] == math.inf for key in first):
+        return False
+    last_change, trials = max(use["unseen"][1] for use in first.values()), {number for number, _ in first}
+    later = (use for key, use in file.possible_writers.items() if key[0] not in trials)
+    return any(use["unseen"][1] > last_change for use in later)
+
+
+def _is_original_lost(state: State, path: str, file: SharedFile) -> bool:
+    """Only a file that Python is about to write can be copied first. A host still has what its copy was made from."""
+    if file.writers or not file.was_there or path.endswith(".py"):
+        return False
+    objective = state.definition.objective
+    if any(use.get("keeps") for use in file.witnesses.values()) or path in state.definition.keys_of(
+        state.definition.outputs
+    ):
+        return False
+    readers = (key for key in file.first_witnesses() if file.readers.get(key, {}).get("read") == "first")
+    return any(state.trials[key[0]].attempts[key[1]].claim["code"] == objective.version for key in readers)
+
+
+# Whom it has spoiled
+
+
+def _spoiled(state: State, file: SharedFile) -> list[AttemptKey]:
+    """The attempts that count, and that may have read another trial's copy."""
+    writers = file.possible_writers
+    readers: dict[AttemptKey, str] = {key: use["read"] for key, use in file.readers.items()}
+    if not file.writers:  # What writes unseen may read unseen.
+        readers = dict.fromkeys(writers, "own") | readers
+    for key, use in writers.items():  # It may have failed because the file was another's, or had gone.
+        if (end := state.trials[key[0]].attempts[key[1]].end) and end["cause"] == "failed":
+            readers.setdefault(key, "own" if use.get("new") else "first")
+    if file.maker:
+        writers = writers | {file.maker[0]: file.maker[1]}
+    found = []
+    for key, read in readers.items():
+        host = (file.readers.get(key) or writers[key]).get("host")
+        near = {other: use for other, use in writers.items() if use.get("host") == host}
+        if _counts(state, key) and (_earlier if read == "first" else _rivals)(state, key, near):
+            found.append(key)
+    return found
+
+
+def _periodic_savers(state: State, file: SharedFile) -> list[AttemptKey]:
+    writers = file.possible_writers
+    running = (key for key in writers if _span(state, key)[1] == math.inf and _counts(state, key))
+    saves = {key: writers[key].get("wrote") or writers[key].get("replaced", 0) for key in running}
+    return [key for key, count in saves.items() if count > 1 and _rivals(state, key, writers)]
+
+
+def _span(state: State, key: AttemptKey) -> tuple[float, float]:
+    """Where an attempt began and ended, in the ledger."""
+    attempt = state.trials[key[0]].attempts[key[1]]
+    return attempt.began, attempt.ended or math.inf
+
+
+def _counts(state: State, key: AttemptKey) -> bool:
+    trial = state.trials[key[0]]
+    return key[1] >= trial.fresh_from and not trial.is_earlier and not trial.must_stop
+
+
+def _earlier(state: State, key: AttemptKey, others: Uses) -> bool:
+    """Whether another trial's attempt among these began before this one ended."""
+    return any(other[0] != key[0] and _span(state, other)[0] < _span(state, key)[1] for other in others)
+
+
+def _rivals(state: State, key: AttemptKey, others: Uses) -> bool:
+    """Whether another trial's attempt among these ran at the same time as this one, or as one that it resumed."""
+    first = min(key[1], state.trials[key[0]].fresh_from)
+    began, ended = _span(state, (key[0], first))[0], _span(state, key)[1]
+    spans = (_span(state, other) for other in others if other[0] != key[0])
+    return any(other_began < ended and other_ended > began for other_began, other_ended in spans)
+
+
+# Questions that no later trial answers
+
+
+def _judge_first_trials(state: State, verdict: Verdict) -> None:
+    """Trials that keep replacing fewer files, unseen, than there are trials must share some. One moves to show that."""
+    files = state.files
+    if state.counts["complete"] or files.suspects or any(file.probes for file in files.values()):
+        return
+    unseen = {
+        path: file
+        for path, file in files.items()
+        if file.witnesses and not file.is_for_all and not file.writers
+    }
+    saves: dict[AttemptKey, list[str]] = {}
+    for path, file in unseen.items():
+        for key, use in file.witnesses.items():
+            if (
+                use["replaced"] > 1
+                and use.get("age_s", math.inf) < CHEAP_S
+                and _span(state, key)[1] == math.inf
+            ):
+                saves.setdefault(key, []).append(path)
+    if len(unseen) < len(saves) and not _has_own_folders(state, unseen):
+        youngest = max(saves, key=lambda key: _span(state, key)[0])
+        verdict.trials.add(youngest[0])
+        verdict.suspects |= dict.fromkeys(saves[youngest], 1)
+
+
+def _has_own_folders(state: State, paths: Iterable[str]) -> bool:
+    """Whether these files lie in folders that different trials made, as where each names a folder after itself."""
+    makers = set()
+    for path in paths:
+        folders = (state.files[each].maker for each in way_to(path) if each in state.files)
+        makers.add(next((maker[0][0] for maker in folders if maker), None))
+    return len(makers - {None}) > 1
+
+
+def open_questions(state: State) -> dict[str, SharedFile]:
+    """The files that trials which ran together may all have written, and that no later trial has shown to be caches."""
+    complete = [
+        (t.number, len(t.attempts) - 1) for t in state.current if t.state == "complete" and t.attempts
+    ]
+    if not complete or not state.files:
+        return {}
+    first = min(complete, key=lambda key: _span(state, key)[1])
+    complete.sort(key=lambda key: -_span(state, key)[0])
+    found, named = {}, _named(state)
+    for path, file in state.files.items():
+        writers = file.possible_writers
+        if path in state.files.outputs or file.is_for_all or is_among(path, named):
+            continue
+        if os.path.isabs(path) and not _is_read_where_shared(file):
+            continue
+        if path in state.files.suspects:
+            found[path] = file
+        elif len({key[0] for key in writers if _counts(state, key)}) > 1 and not file.was_cleared:
+            ended = min(_span(state, key)[1] for key in writers)
+            latest = next((key for key in complete if key not in writers), None)
+            is_answered = latest is not None and _span(state, latest)[0] > ended
+            if not is_answered and (file.writers or first in writers or len(file.readers) > 1):
+                found[path] = file
+    if _has_own_folders(
+        state, (path for path, file in state.files.items() if file.witnesses and not file.writers)
+    ):
+        return {path: file for path, file in found.items() if file.writers or path in state.files.suspects}
+    return found
+
+
+def _is_read_where_shared(file: SharedFile) -> bool:
+    """Whether a trial has read it on a host where several wrote it."""
+    hosts = Counter(use.get("host") for use in file.writers.values())
+    return any(hosts[use.get("host")] > 1 for use in file.readers.values())
+
+
+def lost_outputs(state: State) -> list[str]:
+    """The outputs that the best trial wrote in the project, where others have written them too."""
+    if state.best is None:
+        return []
+    found = []
+    for path in (each for each in state.files.outputs if each in state.files and not os.path.isabs(each)):
+        uses = (
+            use
+            for key, use in state.files[path].possible_writers.items()
+            if key[0] == state.best.number and _counts(state, key)
+        )
+        if any(not use.get("gone") and not use.get("escaped") for use in uses):
+            found.append(path)
+    return found
+
+
+def at_rest(state: State) -> Redo | None:
+    """The trial to run once more before the sweep finishes: to answer an open question, or for its lost outputs."""
+    if (
+        state.definition.pbt or state.best is None
+    ):  # A stretch cannot run again once its parent's checkpoint has gone.
+        return None
+    if lost_outputs(state):
+        return Redo(op="redo", trials=[state.best.number], outputs=[])
+    questions = open_questions(state)
+    in_project = [path for path in questions if not os.path.isabs(path)]
+    for path, file in questions.items():
+        keys = sorted(file.possible_writers, key=lambda key: -_span(state, key)[1])
+        numbers = [key[0] for key in keys if state.trials[key[0]].state == "complete"]
+        untried = [n for n in numbers if n not in file.probes and not state.trials[n].is_earlier]
+        if os.path.isabs(path) and untried:  # No folder separates it, so the last writer simply runs again.
+            return Redo(op="redo", trials=untried[:1], outputs=[])
+        if len(file.probes) < 2 and untried:
+            number = state.best.number if state.best.number in untried else untried[0]
+            end = state.trials[number].end
+            is_cheap = end is not None and end.get("usage", {}).get("seconds", 0) <= CHEAP_S
+            if file.writers or len(file.readers) > 1 or is_cheap:
+                needed = {each: state.files.suspects.get(each, 2) for each in in_project[:50]}
+                return Redo(op="redo", trials=[number], outputs=[], suspects=needed)
+    return None

@@ -1,0 +1,35 @@
+"""What an edit has put at stake, and whether the user must be asked. These are functions of the state alone."""
+
+from typing import NamedTuple
+
+from jupysweep.record.state.sweep import State
+from jupysweep.record.state.trials import TrialRecord
+
+COSTLY_S = 300.0
+WAITING = "an edit needs an answer"  # Why a driver leaves.
+
+
+class Stakes(NamedTuple):
+    trials: int
+    seconds: float
+
+
+def of_trials(state: State, trials: list[TrialRecord]) -> Stakes:
+    """A failed trial has no result to lose."""
+    sound, seconds = [trial for trial in trials if trial.attempts and trial.state != "failed"], 0.0
+    for attempt in (each for trial in sound for each in trial.attempts):
+        ended = attempt.end["time"] if attempt.end else state.drivers[attempt.claim["driver"]].last_time
+        seconds += max(0.0, ended - attempt.claim["time"])
+    return Stakes(len(sound), seconds)
+
+
+def is_costly(stakes: Stakes, on_edit: str) -> bool:
+    return bool(stakes.trials) and (on_edit == "ask" or (on_edit == "auto" and stakes.seconds > COSTLY_S))
+
+
+def unanswered(state: State) -> Stakes | None:
+    """None unless the sweep must wait for the user's answer."""
+    if state.undecided is None:
+        return None
+    stakes = of_trials(state, state.trials_of(state.undecided))
+    return stakes if is_costly(stakes, state.definition.on_edit) else None

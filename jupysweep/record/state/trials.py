@@ -1,0 +1,274 @@
+"""A trial and its attempts, as the fold has them."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Container, Iterator
+from dataclasses import dataclass, field
+from typing import Any, TypeVar, cast
+
+from jupysweep.record.entries import Claim, End, Lineage, NoteKind, Start, TrialState
+from jupysweep.record.facts import Row, Verdict
+from jupysweep.record.reports import Reports
+from jupysweep.record.state.scoring import Best, Fold, Goal, Tally
+from jupysweep.spec.values import Json
+
+FINAL = ("complete", "pruned", "stopped", "failed")
+
+_Fold = TypeVar("_Fold", bound=Fold)
+
+
+def without_rungs(attrs: Json) -> Json:
+    """Optuna's attributes of a trial, less what its reports put there."""
+    return {key: value for key, value in attrs.items() if "rung" not in key}
+
+
+@dataclass(slots=True)
+class Attempt:
+    """Its facts may be read before its claim, which is empty until then. `began` and `ended` count entries."""
+
+    claim: Claim = field(default_factory=lambda: cast(Claim, {}))
+    end: End | None = None
+    began: int = 0
+    ended: int = 0
+    notes: dict[NoteKind, Json] = field(default_factory=dict)
+    verdict: Verdict | None = None
+    reports: Reports = field(default_factory=Reports)
+    _beginnings: tuple[tuple[int, int], ...] = ()
+    _searched: int = 0  # How many reports have been searched for a checkpoint.
+    _saved: tuple[int, str] | None = None
+
+    def add(self, report: Row) -> None:
+        count = len(self.reports)
+        if "kept" in report:
+            self._beginnings += ((count, report["kept"]),)
+        self.reports.add(report)
+        if self._searched == count:
+            self._search(report)
+
+    def _search(self, report: Row) -> None:
+        self._searched += 1
+        if "checkpoint" in report:
+            self._saved = self._searched, report["checkpoint"]
+
+    def counted(self) -> int:
+        """How many rows count. What a driver says after another has ended its attempt does not."""
+        count = len(self.reports)
+        return count if self.end is None else min(count, self.end.get("reports", count))
+
+    def beginning(self) -> tuple[int, int]:
+        """Its first row that stands, and how many rows of earlier attempts lead up to that."""
+        found = (each for each in reversed(self._beginnings) if each[0] < self.counted())
+        return next(found, (0, self.claim.get("kept", 0)))
+
+    def last_checkpoint(self) -> tuple[int, str] | None:
+        """How many rows it covers, and its path."""
+        counted = self.counted()
+        if self._saved and self._saved[0] > counted:
+            self._searched, self._saved = 0, None
+        for report in self.reports.read(self._searched, counted) if self._searched < counted else ():
+            self._search(report)
+        return self._saved
+
+    def last_step(self) -> int | None:
+        if self.end and "last_step" in self.end:
+            return self.end["last_step"]
+        counted = self.counted()
+        return next((each["row"]["step"] for each in self.reports.read(max(0, counted - 1), counted)), None)
+
+
+Span = tuple[Attempt, int, int]  # Its reports from one index up to another.
+
+
+def read_spans(spans: list[Span], skip: int = 0) -> Iterator[Row]:
+    for attempt, start, stop in spans:
+        yield from attempt.reports.read(start + skip, stop) if start + skip < stop else ()
+        skip = max(0, skip - (stop - start))
+
+
+def _spans(attempts: list[Attempt], last: Attempt) -> list[Span]:
+    spans: list[Span] = []
+    for attempt in (each for each in attempts if each.counted() or each is last):
+        (first, kept), before, spans = attempt.beginning(), spans, []
+        for earlier, start, stop in before:
+            spans += [(earlier, start, min(stop, start + kept))] * (kept > 0)
+            kept -= stop - start
+        spans.append((attempt, first, attempt.counted()))
+    return spans
+
+
+@dataclass(slots=True, eq=False)
+class TrialRecord:
+    number: int
+    given: Json  # The parameters that it was enqueued or claimed with.
+    code: str = ""  # The version that it belongs to.
+    is_earlier: bool = False  # That version is not the current one, nor joined to it.
+    fresh_from: int = 0  # The first attempt that counts.
+    state: TrialState = "waiting"
+    tags: list[str] = field(default_factory=list)
+    attempts: list[Attempt] = field(default_factory=list)
+    error: str | None = None
+    failures: int = 0
+    losses: int = 0
+    must_stop: bool = False
+    goal: Goal = field(default_factory=Goal)
+    repeat: Json = field(default_factory=dict)  # Its own seed, say.
+    # Its candidate's, if that has repeats.
+    repeats: list[TrialRecord] = field(default_factory=list, repr=False)
+    inherited: Start | None = None  # What it was enqueued to go on from.
+    folds: dict[object, Any] = field(default_factory=dict, repr=False)  # For whoever keeps one here.
+
+    @property
+    def first(self) -> TrialRecord:
+        """Of its candidate's trials."""
+        return self.repeats[0] if self.repeats else self
+
+    @property
+    def is_held(self) -> bool:
+        """Whether it is a repeat that must wait for the first one's result."""
+        first = self.first
+        return first is not self and first.attempts[0].claim.get("holds", False) and first.state != "complete"
+
+    def notes(self, kind: NoteKind) -> Json:
+        if not self.attempts:
+            return {}
+        last = self.attempts[-1]
+        return {**last.claim.get("notes", {}).get(kind, {}), **last.notes.get(kind, {})}
+
+    @property
+    def params(self) -> Json:
+        return self.point | self.repeat
+
+    @property
+    def point(self) -> Json:
+        """Its candidate's parameters."""
+        return self.given | {name: each["value"] for name, each in self.notes("suggested").items()}
+
+    @property
+    def constraints(self) -> Json:
+        """Optuna's, by the names of their attributes. Each is a list, and is met if none of it is above 0."""
+        found = {k: v for k, v in self.notes("system").items() if k.partition(":")[0] == "constraints"}
+        return {
+            key: value if isinstance(value, list) else [value]
+            for key, value in found.items()
+            if value is not None
+        }
+
+    def spans(self) -> list[Span]:
+        """Where its history lies."""
+        return _spans(self.attempts[self.fresh_from :], self.attempts[-1]) if self.attempts else []
+
+    @property
+    def length(self) -> int:
+        return sum(stop - start for _, start, stop in self.spans())
+
+    def rows(self, skip: int = 0) -> Iterator[Json]:
+        return (report["row"] for report in read_spans(self.spans(), skip))
+
+    def earlier_reports(self) -> Iterator[Row]:
+        """The history before its last attempt."""
+        return read_spans(_spans(self.attempts[self.fresh_from : -1], self.attempts[-1]))
+
+    def caught_up(self, fold: _Fold | None, make: Callable[[], _Fold]) -> _Fold:
+        """The fold, with what is new in the history; or a new one, if that has taken another course."""
+        spans = self.spans()
+        start = len(self.attempts), [each[1:] for each in spans[:-1]], spans and spans[-1][1]
+        length = sum(stop - first for _, first, stop in spans)
+        if fold is None or fold.start != start or fold.read > length:
+            fold = make()
+            fold.start = start
+        for report in read_spans(spans, fold.read) if fold.read < length else ():
+            fold.add(report)
+            fold.read += 1
+        return fold
+
+    @property
+    def tally(self) -> Tally:
+        key = self.goal.name, self.goal.sign
+        tally: Tally = self.caught_up(self.folds.get(key), lambda: Tally(*key))
+        self.folds[key] = tally
+        return tally
+
+    @property
+    def is_settled(self) -> bool:
+        """Whether its end says all that its reports come to."""
+        return self.state in FINAL and "metrics" in (self.end or ())
+
+    @property
+    def metrics(self) -> Json:
+        if self.is_settled and (end := self.end):
+            return end["metrics"]
+        return self.tally.metrics(self.scores_best) if self.attempts else {}
+
+    @property
+    def scores_best(self) -> bool:
+        """A script can choose that for itself, through W&B's `define_metric`."""
+        return self.goal.is_best or (
+            bool(self.attempts) and "score" in self.attempts[-1].notes.get("run", ())
+        )
+
+    def best(self) -> Best | None:
+        """If it is scored so, its best step, and that step's checkpoint."""
+        if self.is_settled and (end := self.end):
+            return (end["best_step"], end.get("best")) if "best_step" in end else None
+        return self.tally.best if self.scores_best else None
+
+    @property
+    def restart(self) -> tuple[int, str | None]:
+        """Where another attempt would go on from: the rows that it keeps, and their checkpoint."""
+        if not self.attempts:
+            return 0, None
+        if self.starts_afresh:
+            return 0, self.attempts[0].claim.get("checkpoint")
+        claim = self.attempts[-1].claim
+        if own := self.attempts[-1].last_checkpoint():
+            first, kept = self.attempts[-1].beginning()
+            return kept + max(0, own[0] - first), own[1]
+        return claim.get("kept", 0), claim.get("checkpoint")
+
+    @property
+    def starts_afresh(self) -> bool:
+        """Whether its next attempt takes nothing over from those that it has had."""
+        return 0 < len(self.attempts) == self.fresh_from
+
+    @property
+    def end(self) -> End | None:
+        """Of its last attempt."""
+        return self.attempts[-1].end if self.attempts else None
+
+    @property
+    def cause(self) -> str | None:
+        return self.end["cause"] if self.end else None
+
+    @property
+    def is_drawn(self) -> bool:
+        """Whether a sampler made it; else it was enqueued."""
+        return bool(self.attempts) and "draw" in self.attempts[0].claim
+
+    @property
+    def lineage(self) -> Lineage | None:
+        return self.attempts[0].claim.get("lineage") if self.attempts else None
+
+    @property
+    def kept_checkpoints(self) -> list[str]:
+        """Those that outlast its attempts, the latest first."""
+        latest, best = self.restart[1], self.best() if self.state in FINAL else None
+        may_go_on = self.scores_best and self.state != "complete"  # Its later rows would then be dropped.
+        resumed = self.tally.best_when_saved if may_go_on else None
+        return [path for path in dict.fromkeys((latest, best and best[1], resumed and resumed[1])) if path]
+
+    @property
+    def restart_step(self) -> int:
+        """The step that its last attempt counts on from."""
+        kept = self.attempts[-1].claim.get("kept", 0)
+        start = self.lineage["start"] if self.lineage else self.attempts[0].claim.get("step", 0)
+        return int(next(self.rows(kept - 1))["step"]) if kept else start
+
+    @property
+    def owner(self) -> str | None:
+        return self.attempts[-1].claim["driver"] if self.state == "running" else None
+
+    def seen_state(self, live: Container[str]) -> str:
+        """Its state for a user: with its driver dead it waits, and one of earlier code waits for nothing."""
+        if self.state == "waiting" or (self.state == "running" and self.owner not in live):
+            return "stopped" if self.is_earlier else "waiting"
+        return self.state

@@ -1,0 +1,1 @@
+"""The rules that end a poor trial early."""

@@ -1,0 +1,21 @@
+"""Whether a report may be a trial's last. Pruning it there would save nothing, and lose its result."""
+
+from jupysweep.record.state.resuming import LENGTH
+from jupysweep.record.state.sweep import State
+from jupysweep.record.state.trials import TrialRecord
+
+
+def is_likely_last(state: State, trial: TrialRecord, step: int) -> bool:
+    """Another trial ended there, or a parameter of its own says so."""
+    params = state.definition.space.flatten(trial.params)
+    return step in state.last_steps or any(
+        LENGTH.search(label) and value in (step, trial.length) for label, value in params.items()
+    )
+
+
+def is_furthest(state: State, trial: TrialRecord, step: int) -> bool:
+    """No trial has ended yet, and the furthest of the others stands there. It may be about to."""
+    if state.last_steps:
+        return False
+    others = (each.attempts[-1].last_step() for each in state.current if each is not trial and each.attempts)
+    return max((each for each in others if each is not None), default=None) == step

@@ -1,0 +1,45 @@
+"""The points that a sampler that learns tries first: the best of earlier code and of other sweeps, and the defaults."""
+
+from jupysweep.record.entries import Start
+from jupysweep.record.state import candidates
+from jupysweep.record.state.sweep import State
+from jupysweep.search import warm_start
+from jupysweep.spec.definition import Definition
+from jupysweep.spec.values import Json
+from jupysweep.spec.where import Where
+
+LEADS = 3  # Of each kind.
+
+
+def defaults_of(definition: Definition) -> Json:
+    """Those of the function's that the space allows, by label."""
+    space = definition.space
+    given = space.flatten(definition.objective.defaults) if "method" in definition.sampler else {}
+    varying = {label: param for label, param in space.params.items() if param.size != 1}
+    return {k: v for k, v in given.items() if k in varying and varying[k].contains(v)}
+
+
+class FirstPoints:
+    def __init__(self, state: State, results: list[warm_start.Result]) -> None:
+        self._state, self._space = state, state.definition.space
+        earlier = [trial for trial in state.trials if trial.is_earlier and state.has_result(trial)]
+        latest = state.versions[earlier[-1].code].family if earlier else set()
+        best = candidates.ranked(state, (trial for trial in earlier if trial.code in latest))[:LEADS]
+        self._first_points = [
+            (t.given, {k: each["value"] for k, each in t.notes("suggested").items()}) for t in best
+        ]
+        if defaults := defaults_of(state.definition):
+            self._first_points.append((self._space.nest(warm_start.fitted(self._space, defaults)), {}))
+        # A model that has the whole of each sweep gains little from more of its points, and they may all be poor.
+        count = (
+            len({each["source"] for each in results}) if state.definition.sampler["name"] == "auto" else LEADS
+        )
+        self._first_points += [(point, {}) for point in warm_start.best_points(self._space, results, count)]
+
+    def next(self, where: Where, draw: int) -> Start | None:
+        for given, hints in self._first_points if len(self._state.drawn) < len(self._first_points) else ():
+            claims = (each.attempts[0].claim for each in self._state.current if each.attempts)
+            tried = any((each.get("params"), each.get("hints", {})) == (given, hints) for each in claims)
+            if self._space.key(given) is not None and not tried and where.allows(self._space.flatten(given)):
+                return {"params": given, "hints": hints, "draw": draw}
+        return None
