@@ -46,7 +46,9 @@ def strike(fault, kind, sweep, lab, rng):
         pids = [driver.join["pid"] for driver in sweep.view.summary().live.values()]
     if kind == "trial":
         # Only a row of the attempt that is running now names a process that is still this sweep's.
-        attempts = (sweep._store.state.trials[number].attempts[-1] for number in sweep._store.state.running)
+        attempts = (
+            sweep._store.state.trials[number].attempts[-1] for number in sweep._store.state.trials.running
+        )
         pids = [
             next(each.reports.read(0, 1))["row"]["pid"]
             for each in attempts

@@ -50,7 +50,7 @@ class Replay:
 
     def _claim(self, number, start):
         code = self.state.definition.objective.version
-        claim = {"op": "claim", "trial": number, "attempt": 0, "code": code, "epoch": self.state.epoch}
+        claim = {"op": "claim", "trial": number, "attempt": 0, "code": code, "epoch": self.state.search.epoch}
         self.state.apply(claim | {"hosts": ["h"], "devices": [[]], "gpus": 0, "cpus": 1, **ABOUT, **start})
 
     def _log(self, trial, **fact):

@@ -133,7 +133,7 @@ def regret(name, sampler, seed):
         running += [sweep.begin(sweep.propose())] if number < 100 else []
         if number >= WORKERS - 1:
             sweep.end(trial := running.pop(0), "complete", function(**trial.params))
-    return sweep.state.best.metrics["value"] - least
+    return sweep.state.results.best.metrics["value"] - least
 
 
 def ask_ms(count):

@@ -235,7 +235,7 @@ class Sweep(Control):
     def best(self) -> Trial | None:
         """The best complete trial, by the first objective. With repeats, the best candidate's median trial."""
         with self.view.reading() as state:
-            return self.view.trials([state.best])[0] if state.best else None
+            return self.view.trials([state.results.best])[0] if state.results.best else None
 
     @property
     def candidates(self) -> list[Candidate]:

@@ -95,7 +95,7 @@ def reported(sweep, count):
 
 def driver_pid(sweep):
     with sweep.view.reading() as state:
-        (driver,) = sweep.view.summary().live.values() or state.present.values()
+        (driver,) = sweep.view.summary().live.values() or state.drivers.present.values()
         return driver.join["pid"]
 
 

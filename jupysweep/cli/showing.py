@@ -101,10 +101,10 @@ def print_status(sweep: Sweep, as_json: bool) -> None:
             print(f"job {job['id']}: {job['state']} {job.get('hosts') or job.get('reason') or ''}")
     console = Console()
     with sweep.view.reading() as state:
-        running = sweep.view.trials(state.trials[number] for number in state.running)
+        running = sweep.view.trials(state.trials[number] for number in state.trials.running)
         silences = {trial.number: trial.silent_s or 0 for trial in running if trial.state == "running"}
         if state.trials:
-            if state.repeated and state.best:
+            if state.trials.repeated and state.results.best:
                 console.print("", plain_grid(*candidate_rows(state, 5)))
             console.print("", trial_grid(state, summary, 10, console.width, silences))
 
@@ -146,8 +146,8 @@ def print_best(sweep: Sweep) -> None:
         )
         print(f"{'Pareto' if several else 'Best'} trial {trial.number}: {metrics}\n  {params}")
     with sweep.view.reading() as state:
-        if state.best and (state.repeated or tie_text(state)):
+        if state.results.best and (state.trials.repeated or tie_text(state)):
             print(
-                f"{'Over its repeats' if state.repeated else 'Best'}: {one_line(sweep.view.summary().best)}"
+                f"{'Over its repeats' if state.trials.repeated else 'Best'}: {one_line(sweep.view.summary().best)}"
             )
     print(f"Results are in {sweep.path}")

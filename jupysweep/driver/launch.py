@@ -50,7 +50,9 @@ def join(store: Store, entry: Join) -> str | None:
 
 
 def _dask_join(state: State) -> Join | None:
-    return next((driver.join for driver in state.present.values() if driver.join["kind"] == "dask"), None)
+    return next(
+        (driver.join for driver in state.drivers.present.values() if driver.join["kind"] == "dask"), None
+    )
 
 
 def dask_driver(store: Store, name: str, place: Place) -> Driver:
@@ -63,7 +65,7 @@ def dask_driver(store: Store, name: str, place: Place) -> Driver:
         token = f"{name}-{count + 1}" if count else name
         return DaskExecutor(functools.partial(pool, place, store.folder, token, store.state.definition))
 
-    return Driver(store, name, ResizingExecutor(make, store.state.sizing, pool.is_elastic))
+    return Driver(store, name, ResizingExecutor(make, store.state.run.sizing, pool.is_elastic))
 
 
 def start(store: Store, given: Place | None, detach: bool) -> None:
@@ -73,7 +75,7 @@ def start(store: Store, given: Place | None, detach: bool) -> None:
     if backend is not registry.LOGIN:
         store.folder.refuse_mirror()
     recover_dead_drivers(store)
-    if budget.is_spent(state) and state.outcome in ("finished", "failed"):
+    if budget.is_spent(state) and state.run.outcome in ("finished", "failed"):
         return
     if backend.pool and (joined := _dask_join(state)):
         _say_what_is_ignored(store, joined, given, detach)
@@ -160,7 +162,7 @@ def _start_thread(store: Store, place: Place) -> None:
 
 def _leave_for(name: str, state: State) -> list[Entry]:
     """A driver that is stopped while it still imports cannot say so itself, and would seem to have crashed."""
-    silent = name in state.present and not state.present[name].last_time
+    silent = name in state.drivers.present and not state.drivers.present[name].last_time
     return [leave(name, PARENT_ENDED)] if silent else []
 
 
@@ -168,7 +170,9 @@ def _stop_attached() -> None:
     alive = [each for each in _attached if each[-1].is_alive()]
     # One that has left the ledger is only on its way out.
     working = [
-        (s, name) for s, name, _, _ in alive if s.folder.ledger.exists() and name in s.refresh().present
+        (s, name)
+        for s, name, _, _ in alive
+        if s.folder.ledger.exists() and name in s.refresh().drivers.present
     ]
     for _, _, stop, _ in alive:
         stop()

@@ -108,7 +108,7 @@ class Driver:
         self._keep_house()
         # Steering is looked for less and less often, and by a crowd of drivers no more often than by a few.
         quiet_s = time.monotonic() - self._steered_at
-        most_s = min(5 + len(self._store.state.present) / 2, 25) if self._scope.agent else 1
+        most_s = min(5 + len(self._store.state.drivers.present) / 2, 25) if self._scope.agent else 1
         if time.monotonic() >= self._read_at + min(max(TURN_S, quiet_s / 10), most_s):
             self._handle(self._refresh(do.Refresh()))
         self._handle(ev.Tick())
@@ -137,7 +137,9 @@ class Driver:
         self._store.log.beat(presence.HEARTBEAT_S)
         if self._is_due("alive", 10 if state.definition.gpu_hours or state.definition.cpu_hours else 60):
             self._handle(Noted({"op": "alive", "time": time.time()}))
-        if len(state.present) > 1 and self._is_due("dead drivers", max(1, len(state.present) / 8)):
+        if len(state.drivers.present) > 1 and self._is_due(
+            "dead drivers", max(1, len(state.drivers.present) / 8)
+        ):
             self._name_the_dead()
 
     def _is_due(self, what: str, every_s: float) -> bool:
@@ -162,7 +164,7 @@ class Driver:
             case do.Send(slot, message):
                 self._executor.send(slot, message)
             case do.Judge(work, logs):
-                if len(store.state.present) > 1:
+                if len(store.state.drivers.present) > 1:
                     self._read(logs)
                 return work()
             case do.Append(entries, sync):
@@ -207,11 +209,11 @@ class Driver:
 
     def _read(self, logs: Logs) -> None:
         now, state = time.monotonic(), self._store.state
-        steered = state.paused, state.given, len(state.stack_requests)
+        steered = state.run.paused, state.given, len(state.run.stack_requests)
         count = int((now - self._logs_read_at) / LOG_EVERY_S) + {"none": 0, "some": 2, "all": math.inf}[logs]
         self._store.refresh(count)
         self._read_at, self._logs_read_at = now, now if count else self._logs_read_at
-        if steered != (state.paused, state.given, len(state.stack_requests)):
+        if steered != (state.run.paused, state.given, len(state.run.stack_requests)):
             self._steered_at = now
 
     def _refresh(self, refresh: do.Refresh) -> ev.LedgerAdvanced:

@@ -19,12 +19,16 @@ def notify(store: Store, departure: Departure) -> Notice | None:
     if not command or word not in ("finished", "failed", "waiting"):
         return None
     store.refresh()
-    if not store.publish(lambda state: [{"op": "notify", "error": error}] if state.is_news(error) else []):
+    if not store.publish(
+        lambda state: (
+            [{"op": "notify", "error": error}] if state.run.is_news(state.trials.claims, error) else []
+        )
+    ):
         return None
     state, folder = store.state, store.folder
     summary = Summary(folder, state, [])
     lines = [f"{folder.name}: {word} · {summary.progress}", error, *summary.problems]
-    if best := state.best:
+    if best := state.results.best:
         params = ", ".join(f"{name}={number_text(value)}" for name, value in best.params.items())
         lines.insert(1, f"Best trial {best.number}: {summary.best}\n  {params}")
     text = "\n".join([*filter(None, lines), f"Results are in {folder.path}\n"]).encode(

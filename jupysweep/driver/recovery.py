@@ -32,10 +32,10 @@ class DeadDriverCheck:
 
     def find(self, now: bool = False) -> list[str]:
         """Heartbeats are read only now and then, unless it is needed `now`."""
-        names = list(self._store.state.present)
+        names = list(self._store.state.drivers.present)
         first = names.index(self._own_name) + 1 if self._own_name in names else 0
         ring = (name for name in names[first:] + names[:first] if name != self._own_name)
-        others = {name: self._store.state.present[name] for name in ring}
+        others = {name: self._store.state.drivers.present[name] for name in ring}
         known = {name: presence.by_its_process(driver) for name, driver in others.items()}
         dead = [name for name in others if known[name] is False]
         dead += self._ended_by_slurm(others)

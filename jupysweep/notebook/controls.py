@@ -75,9 +75,9 @@ class Controls:
 
     def update(self, state: State, summary: Summary, waiting: bool) -> None:
         driven = summary.status == "running" or bool(summary.live)
-        has_result = state.best and not driven and not state.definition.pbt
+        has_result = state.results.best and not driven and not state.definition.pbt
         visible: dict[str, object] = {
-            "retry": state.counts["failed"],
+            "retry": state.trials.counts["failed"],
             "stopped": len(stopped := steering.stopped_by_hand(state)),
             "refine": has_result and state.definition.space.params,
             "confirm": has_result,
@@ -91,7 +91,7 @@ class Controls:
         for name, widget in self._buttons.items():
             widgets.reveal(widget, visible[name] and not waiting)
         widgets.reveal(self._interrupt, waiting)
-        self._buttons["retry"].description = f"Retry {state.counts['failed']:,} failed"
+        self._buttons["retry"].description = f"Retry {state.trials.counts['failed']:,} failed"
         self._buttons[
             "keep"
         ].tooltip = "The last edit does not change results: count the earlier trials again"
@@ -108,8 +108,8 @@ class Controls:
             value = getattr(state.definition, name)
             if self._shown.get(name, widget) != value:
                 self._shown[name], widget.value = value, str(value or "")
-        if self._shown.get("space") != state.epoch:
-            self._shown["space"] = state.epoch
+        if self._shown.get("space") != state.search.epoch:
+            self._shown["space"] = state.search.epoch
             self._editor.load([fields_of(space.paths[label], param) for label, param in space.params.items()])
             examples = ((label, param.at(0.5)) for label, param in space.params.items() if param.size != 1)
             short = (f"{k}={f'{v:.2g}' if isinstance(v, float) else value_text(v)}" for k, v in examples)

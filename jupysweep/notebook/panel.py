@@ -123,7 +123,12 @@ class Panel:
             with self._paces["top"].charge():
                 summary = self.sweep.view.summary()
             with self.sweep.view.reading(refresh=False) as state:
-                revision, epoch, begun, sizing = state.revision, state.epoch, bool(state.trials), state.sizing
+                revision, epoch, begun, sizing = (
+                    state.revision,
+                    state.search.epoch,
+                    bool(state.trials),
+                    state.run.sizing,
+                )
             clock = time.monotonic() // CLOCK_S if summary.live or summary.status == "running" else None
             trials = revision, summary.status, clock
             looking_at = self._tab, self._metric.value, self._table.chosen, self._table.text, self._loads
@@ -239,7 +244,7 @@ class Panel:
 
     def _number(self, given: Any) -> int:
         with self.sweep.view.reading() as state:
-            is_best = given == "best" and state.best
+            is_best = given == "best" and state.results.best
             return (is_best or find_trial(state, read_value(str(given).lstrip("#")))).number
 
     def _open_tab(self, tab: str) -> None:
@@ -279,10 +284,10 @@ class Panel:
 
     def _update_tabs(self) -> None:
         with self.sweep.view.reading(refresh=False) as state:
-            has_versions = len(state.current) < len(state.trials) or len(state.family) > 1
+            has_versions = len(state.trials.current) < len(state.trials) or len(state.family) > 1
             plots, lists = (
                 plots_for(state),
-                ["candidates"] * bool(state.repeated) + ["versions"] * has_versions,
+                ["candidates"] * bool(state.trials.repeated) + ["versions"] * has_versions,
             )
         self._tabs.html = "".join(
             markup.action("tab", k, TABS.get(k, k.title()), "tab", aria_pressed=str(k == self._tab).lower())

@@ -42,7 +42,7 @@ def plan(given: Json, objective: Callable[[], Objective], name: str | None) -> P
 
 def _for_sweep(store: Store, given: Json, snapshot: Snapshot) -> Plan:
     state, name, present = store.state, store.folder.name, present_of(store, given, snapshot)
-    version, before = present.version(), state.undecided or state.definition.objective.version
+    version, before = present.version(), state.versions.undecided or state.definition.objective.version
     at_stake = stakes.of_trials(state, state.trials_of(before))
     if version not in state.versions[before].family and at_stake.trials:
         changed = ", ".join(present.changes(state.versions[before])[:4])

@@ -48,7 +48,7 @@ def run_agent(
             return {"why": "followed"}, 0
         step = srun.Leader(store.folder, layout)
     array = os.environ.get("SLURM_ARRAY_JOB_ID")
-    if store.state.arrays.get(array or "", store.state.sizing) != store.state.sizing:
+    if store.state.run.arrays.get(array or "", store.state.run.sizing) != store.state.run.sizing:
         return {"why": RESIZED}, 0
     if joined := [
         each.join["time"] for each in store.state.drivers.values() if array and each.array == array
@@ -58,7 +58,7 @@ def run_agent(
     check_before_start(store)
     ran = 0
     while True:
-        definition, sizing = store.state.definition, store.state.sizing
+        definition, sizing = store.state.definition, store.state.run.sizing
         if not step:
             fitted = fit(
                 definition.resources,

@@ -58,7 +58,7 @@ class Present:
         state = self._store.state
         if not state.settings or version == state.definition.objective.version:
             return {}
-        before = state.versions[state.undecided or state.definition.objective.version]
+        before = state.versions[state.versions.undecided or state.definition.objective.version]
         edit = Edit(changed=self.changes(before)[:MAX_NAMES])
         if version not in state.versions and before.rewritten:
             edit["found"] = {key: self._rewritten_now(key) for key in before.rewritten}
@@ -67,7 +67,7 @@ class Present:
     def changes(self, version: Version) -> list[str]:
         """The names of the code, variables, constants, files and libraries in which it differs from a version."""
         old = version.objective
-        if old is None or old.parts is None:
+        if old is None or (self._snapshot and not old.parts):
             return ["the code"]
         if self._snapshot is None:
             is_same = (old.parts, old.snapshot) == (self._objective.parts, self._objective.snapshot)
@@ -165,8 +165,8 @@ class Present:
         return found + [each for each in upgrades if each.split()[0] not in self._definition.ignore]
 
     def _parts(self, old: Objective) -> list[str]:
-        parts = self._objective.parts or {}
-        found = _differing(old.parts or {}, parts)
+        parts = self._objective.parts
+        found = _differing(old.parts, parts)
         if not found or old.hashing == HASHING:
             return [each for part in found for each in self._fields(old, part)]
         # An earlier release has hashed it in another way. Its pickle shows what today's hashes would have been.

@@ -50,7 +50,9 @@ def _needed(state: State, keep_top: int, front: list[TrialRecord]) -> set[int]:
     for trials in earlier.values():
         kept += _best_of_earlier(state, trials, keep_top)
     numbers = {each.number for trial in kept for each in trial.repeats or [trial]}
-    is_over = state.outcome == "finished" and budget.new_trials(state) > 0  # Else its members may yet go on.
+    is_over = (
+        state.run.outcome == "finished" and budget.new_trials(state) > 0
+    )  # Else its members may yet go on.
     members: dict[int, list[int]] = {}
     for trial in (each for each in state.trials if each.lineage):
         assert trial.lineage is not None

@@ -51,7 +51,7 @@ def open_store(name_or_path: str | os.PathLike[str]) -> Store:
             store = Store(Folder(Path(os.path.abspath(path))))
             if not store.state.given:
                 raise SweepError(f"{path} was cut short while it was being created. Create the sweep again.")
-            for words in store.state.damage.values():
+            for words in store.folder.damage.values():
                 warn(words)
             return store
     hint = did_you_mean(given, [path.name for path in sweeps_in(root)])
@@ -97,13 +97,13 @@ def present_of(store: Store, given: Json, snapshot: Snapshot) -> Present:
 def _say_what_is_kept(state: State, old: Objective, before: Json, name: str) -> None:
     parts = {"space": "space", "objects": "values"}
     changed = [word for key, word in parts.items() if not _same(before.get(key, {}), state.given[key])]
-    kept = f"keeps its {plural(len(state.current), 'earlier trial')}"
-    if old.parts is None:
+    kept = f"keeps its {plural(len(state.trials.current), 'earlier trial')}"
+    if not old.parts:
         warn(
             f"sweep {name!r} goes on with the code as it is now, and {kept}: its folder is too old to show whether "
             "that is changed code. If it is, give the sweep another name."
         )
-    elif changed and state.current:
+    elif changed and state.trials.current:
         counted = " They count towards `trials`." if "space" in changed else ""
         warn(
             f"sweep {name!r} goes on with changed {' and '.join(changed)}, and {kept}. For a fresh start, give it "
@@ -149,7 +149,9 @@ def _entries(state: State, given: Json, present: Present, name: str) -> list[Ent
         else []
     )
     # A retry takes the edits that come after it too; and of format 1 nothing says whether the code is the same.
-    if entries and (retry or state.retried & state.waiting or state.definition.objective.parts is None):
+    if entries and (
+        retry or state.trials.retried & state.trials.waiting or not state.definition.objective.parts
+    ):
         entries.append(steering.keep(state, given["objective"]["version"]))
     return [*entries, {"op": "retry", "trials": retry}] if retry else entries
 
@@ -161,9 +163,9 @@ def _as_given(state: State, key: str) -> Any:
 
 def _failed_by_a_wrong_name(state: State) -> list[int]:
     """If no trial ever gave the objective, its name was a mistake, and mending that mixes no results."""
-    if state.present or state.counts["complete"] or state.counts["pruned"]:
+    if state.drivers.present or state.trials.counts["complete"] or state.trials.counts["pruned"]:
         return []
-    failed = (trial for trial in state.current if trial.state == "failed")
+    failed = (trial for trial in state.trials.current if trial.state == "failed")
     return [trial.number for trial in failed if trial.cause == "no metric"]
 
 
@@ -208,7 +210,7 @@ def _same_searches(root: Path, given: Json, may_grow: bool) -> Iterator[Store]:
     for _, path in sorted(_numbered(root, _stem(given["objective"])).items(), reverse=True)[:MAX_COMPARED]:
         with contextlib.suppress(SweepError):  # A damaged one is no reason not to make another.
             state = (store := Store(Folder(path))).state
-            if not (state.drivers or state.array):
+            if not (state.drivers or state.run.array):
                 continue
             differing = {key for key in keys if not _same(given[key], _as_given(state, key))}
             if may_grow:
@@ -244,8 +246,11 @@ def _unnamed(root: Path, given: Json, snapshot: Snapshot, is_edit: bool) -> Path
                 f"this is a new sweep, since its code or settings differ, and {last.folder.name!r} is still "
                 f"running. `jupysweep stop {last.folder.name}`, or its panel, ends that one."
             )
-        elif stores and stores[0].state.best:
-            name, spent = stores[0].folder.name, stakes.of_trials(stores[0].state, stores[0].state.current)
+        elif stores and stores[0].state.results.best:
+            name, spent = (
+                stores[0].folder.name,
+                stakes.of_trials(stores[0].state, stores[0].state.trials.current),
+            )
             warn(
                 f"this is a new sweep, and it repeats the search of {name!r}, which has "
                 f"{plural(spent.trials, 'trial')} with "
@@ -261,7 +266,7 @@ def _is_to_resume(store: Store, present: Present, given: Json) -> bool:
         return False
     if present.version() in state.family:
         return True
-    version = state.undecided or state.definition.objective.version
+    version = state.versions.undecided or state.definition.objective.version
     values = given["objective"]["values"]
     is_same_code = all(each in values or each[0] == "$" for each in present.changes(state.versions[version]))
     return is_same_code and stakes.is_costly(

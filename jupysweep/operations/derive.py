@@ -45,7 +45,7 @@ _Point = tuple[Json, list[str], Start]  # A trial's parameters, its tags, and wh
 def best_of(state: State, top: int, by: str | None) -> list[TrialRecord]:
     """The best candidates; with `by`, the best for each value of that parameter."""
     ranked, space = candidates.ranked(state), state.definition.space
-    if not ranked and state.undecided:
+    if not ranked and state.versions.undecided:
         raise BadInput(
             "the sweep's results are from before an edit. Keep them with keep_results() or `jupysweep keep`, or run "
             "the sweep again."
@@ -63,7 +63,7 @@ def best_of(state: State, top: int, by: str | None) -> list[TrialRecord]:
     name, sign, had = state.definition.metrics[0], state.definition.signs[0], set(groups)
     pruned = (
         t
-        for t in state.current
+        for t in state.trials.current
         if t.state == "pruned" and t.first is t and is_number(t.metrics.get(name, ""))
     )
     for trial in sorted(pruned, key=lambda t: (-t.length, sign * t.metrics[name])):
@@ -319,7 +319,7 @@ def _create(
                 "checkpoint": f"checkpoints/inherited/{old.name}/{item.rpartition('/')[2]}"
             }
     settings = settings | {"objective": settings["objective"] | {"home": str(folder.path)}}
-    place = record_place(folder, last) if (last := last_place(source, state.place)) else None
+    place = record_place(folder, last) if (last := last_place(source, state.run.place)) else None
     define: Entry = {"op": "define", "given": settings, "set": settings, "place": place}
     outputs = leftovers.inherit(folder, store)
     new = Store(folder)

@@ -54,7 +54,7 @@ def say_what_changed(store: Store, before: str, changed: list[str]) -> bool:
     if open_question(store.folder, state):
         words += ["It starts no trial until you call keep_results() or discard_results()."]
     else:
-        started = sum(bool(trial.attempts) for trial in state.current)
+        started = sum(bool(trial.attempts) for trial in state.trials.current)
         words += [
             lost,
             f"the {started:,} that ran this code before count again."
@@ -80,8 +80,6 @@ def with_version(store: Store, changes: Json, included: Collection[str] = ()) ->
     """The entry for these changes of settings. The code stays frozen, but other data or constants are an edit."""
     state = store.state
     entry = Update(op="update", set=changes)
-    if state.definition.objective.parts is None:
-        return entry
     definition = dataclasses.replace(
         Definition.from_json(state.settings | changes), objective=state.definition.objective
     )
@@ -107,7 +105,7 @@ def _take_changed_data(store: Store, included: Collection[str]) -> None:
 def _check_caches(store: Store) -> None:
     """One that no other trial has read may be an output. If a trial does read it, the sweep stops then."""
     state = store.state
-    if len(state.current) == len(state.trials) or store.folder.mirror or budget.is_spent(state):
+    if len(state.trials.current) == len(state.trials) or store.folder.mirror or budget.is_spent(state):
         return
     earlier = [path for path in state.files if caches.is_from_earlier_version(state, path)]
     gone = [
@@ -128,7 +126,8 @@ def freeze(folder: Folder, snapshot: Snapshot) -> Objective:
 def take_edits(store: Store, given: Any) -> None:
     """Freeze the project again as it is now; and the function that was `given`, if its cell has been run again."""
     definition = store.refresh().definition
-    if (objective := definition.objective).parts is None:
+    objective = definition.objective
+    if not objective.parts:  # Nothing shows whether its code has been edited.
         return
     if callable(given) and os.getcwd() == objective.cwd:
         anew, pickles = read_objective(as_it_is_now(given), definition.space)
@@ -163,9 +162,7 @@ def check_before_start(store: Store, included: Collection[str] = ()) -> None:
         error := damaged_code((str(store.folder.code / each) for each in files), not state.drivers)
     ):
         raise SweepError(error)
-    if objective.parts is None:
-        return
-    if not state.running:  # Running trials tell what they have read.
+    if not state.trials.running:  # Running trials tell what they have read.
         _take_changed_data(store, included)
     if question := open_question(store.folder, state):
         raise OpenQuestion(str(question))

@@ -133,7 +133,8 @@ class _Sweep:
         view = self._control.view
         summary, state = view.summary(), self._store.state
         silences = {
-            n: view.folder.silent_s(n, len(state.trials[n].attempts) - 1) for n in sorted(state.running)[:50]
+            n: view.folder.silent_s(n, len(state.trials[n].attempts) - 1)
+            for n in sorted(state.trials.running)[:50]
         }
         standing: Json = {"live": list(summary.live), "notice": summary.death_notice, "silences": silences}
         standing |= {"queued": view.array.known, "was_cancelled": view.array.was_cancelled}

@@ -31,7 +31,7 @@ def merge_into(target: Store, sources: list[Store]) -> int:
     """Returns how many trials were new. They get new numbers, and keep their logs, files and checkpoints."""
     for store in (target, *sources):
         store.folder.refuse_mirror()
-    if target.refresh().present:
+    if target.refresh().drivers.present:
         raise BadInput(f"{target.folder.name} has a driver. Stop it before you merge.")
     _move_in(target)
     goal = target.state.definition.goal
@@ -57,7 +57,7 @@ def _merge_one(target: Store, source: Store) -> int:
             f"{source.folder.path} has {plural(len(foreign), 'trial')} of other code, kept as earlier trials that "
             "do not count. If the difference does not change results, run `jupysweep keep`."
         )
-    tried = {canonical(trial.params) for trial in target.state.current if trial.state in FINAL}
+    tried = {canonical(trial.params) for trial in target.state.trials.current if trial.state in FINAL}
     same = (trial for trial in new if codes[trial.code] in target.state.family)
     if repeated := [t for t in same if t.is_drawn and t.params and canonical(t.params) in tried]:
         warn(
@@ -95,10 +95,10 @@ def _merge_one(target: Store, source: Store) -> int:
         _check_unchanged(state, target, first)
         points = {
             state.definition.space.key(trial.given)
-            for trial in (*state.current, *new)
+            for trial in (*state.trials.current, *new)
             if codes.get(trial.code, trial.code) in state.family
         } - {None}
-        whole = len(points) == budget.points(state) and not state.waiting
+        whole = len(points) == budget.points(state) and not state.trials.waiting
         return [join, *entries, leave(driver, {"outcome": "finished"} if whole else {})]
 
     try:
@@ -140,7 +140,7 @@ def _code_here(target: State, source: State, code: str) -> str:
 def _is_same(one: Objective | None, other: Objective | None) -> bool:
     if one is None or other is None:
         return False
-    if one.parts is None or other.parts is None:
+    if not (one.parts and other.parts):
         return one.version == other.version
     return one.parts == other.parts and not differing(hashes(one.variables), hashes(other.variables))
 
@@ -148,12 +148,16 @@ def _is_same(one: Objective | None, other: Objective | None) -> bool:
 def _shared_epoch(one: State, other: State) -> int | None:
     """The epoch in which two sweeps make the same draws, if they do."""
     same = all(one.settings[key] == other.settings[key] for key in ("space", "sampler", "seed"))
-    return one.epoch if same and one.epoch == other.epoch and one.definition.seed is not None else None
+    return (
+        one.search.epoch
+        if same and one.search.epoch == other.search.epoch and one.definition.seed is not None
+        else None
+    )
 
 
 def _check_unchanged(state: State, target: Store, trials: int) -> None:
     """The log that is written already has the trials' numbers in it."""
-    if state.present or len(state.trials) != trials:
+    if state.drivers.present or len(state.trials) != trials:
         raise BadInput(f"{target.folder.name} was started during the merge. Stop it, and merge again.")
 
 

@@ -86,7 +86,7 @@ class Control:
         own = None if self._store.folder.mirror else self.started_on
         return (
             own
-            if own and record_place(self._store.folder, own) == self._store.state.place
+            if own and record_place(self._store.folder, own) == self._store.state.run.place
             else self.view.last_place()
         )
 
@@ -136,7 +136,7 @@ class Control:
 
         with self._store.lock:
             self._steer_with_code(entries)
-            return self._store.state.last_enqueued
+            return self._store.state.trials.last_enqueued
 
     def retry_failed(self) -> None:
         """Make the failed trials wait again, under their own numbers, for the project's code as it is now.
@@ -261,14 +261,16 @@ class Control:
     def stack(self, number: int) -> str:
         """Where a running trial's Python threads are now."""
         with self.view.reading() as state:
-            before, trial = len(state.stacks), steering.find_trial(state, number)
+            before, trial = len(state.run.stacks), steering.find_trial(state, number)
             self._steer(lambda state: steering.ask_stack(state, number))
         deadline = time.monotonic() + 30
         while time.monotonic() < deadline and trial.state == "running":
             time.sleep(0.05)
             with self.view.reading() as state:
                 texts = {
-                    each["node"]: each["text"] for each in state.stacks[before:] if each["trial"] == number
+                    each["node"]: each["text"]
+                    for each in state.run.stacks[before:]
+                    if each["trial"] == number
                 }
                 if len(texts) == len(trial.attempts[-1].claim["hosts"]):
                     return "\n".join(texts[node] for node in sorted(texts))

@@ -50,11 +50,11 @@ def pauses(
             raise SweepError(f"Sweep {view.folder.name!r} failed. {summary.problems[0]}")
         if at_rest and summary.question:
             raise OpenQuestion(str(summary.question))
-        if stalls.is_recent() and summary.status == "idle" and state.present:
+        if stalls.is_recent() and summary.status == "idle" and state.drivers.present:
             yield 0.25
             continue
-        if summary.status == "idle" and state.outcome != "stopped":
-            on = f"on=js.{recorded_place(view.folder, state.place)!r}" if state.place else ""
+        if summary.status == "idle" and state.run.outcome != "stopped":
+            on = f"on=js.{recorded_place(view.folder, state.run.place)!r}" if state.run.place else ""
             notice = notice or f"Trials are left and nothing runs them: call start({on})."
             raise SweepError(f"Sweep {view.folder.name!r} is not running. {notice}")
         paused = ["The sweep is paused; resume it to go on."] if summary.status == "paused" else []

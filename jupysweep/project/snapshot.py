@@ -214,9 +214,7 @@ class Snapshot:
         )
 
 
-def _with_docstrings(parts: dict[str, str] | None, sources: list[bytes]) -> dict[str, str] | None:
-    if parts is None:
-        return None
+def _with_docstrings(parts: dict[str, str], sources: list[bytes]) -> dict[str, str]:
     is_read = DOCSTRINGS in parts or any(b".__doc__" in each or b"getdoc(" in each for each in sources)
     found = docstrings(sources) if is_read else None
     return parts | {f"{DOCSTRINGS} of the modules": found} if found else parts

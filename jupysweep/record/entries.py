@@ -16,6 +16,7 @@ NoteKind = Literal["suggested", "system", "user", "run"]
 class _Entry(TypedDict):
     time: NotRequired[float]  # The store adds it, by the writer's clock.
     logged: NotRequired[tuple[str, int]]  # And a driver's name, with how many bytes of its log are on disk.
+    joins: NotRequired[list[str]]  # Versions that give the same results. Only `upgrade` adds it.
 
 
 class Edit(TypedDict, total=False):

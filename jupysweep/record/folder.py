@@ -141,6 +141,7 @@ class Folder:
         self.mirror: Mirror | None = None
         self.ledger, self.drivers, self.code = path / "ledger", path / "drivers", path / "code"
         self.jobs, self.hosts = path / "jobs", path / "hosts"
+        self.damage: dict[str, str] = {}  # What to say of each driver's log that has lost facts.
         self._skew_s, self._clock_read_at = 0.0, -math.inf
 
     @classmethod

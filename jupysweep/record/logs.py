@@ -12,6 +12,7 @@ from typing import BinaryIO, NamedTuple
 
 from jupysweep.disk import patient
 from jupysweep.record.facts import About, Fact
+from jupysweep.record.folder import Folder
 from jupysweep.record.reports import BLOCK_BYTES, KEY, START, Block, parse_lines
 from jupysweep.record.state.sweep import State
 
@@ -99,14 +100,16 @@ class _Blocks:
 
 
 class LogReader:
-    """
+    """Reads another driver's log into the state.
+
     Attributes:
         promised: How long the ledger says that it is, at least.
         is_due: Whether the ledger has news that only makes sense with it.
     """
 
-    def __init__(self, path: Path, driver: str, state: State) -> None:
-        self._path, self._driver, self._state = path, driver, state
+    def __init__(self, folder: Folder, driver: str, state: State) -> None:
+        path = folder.facts(driver)
+        self._path, self._driver, self._damage = path, driver, folder.damage
         self.blocks = _Blocks(path, driver, state)
         self._offset = self.promised = 0
         self.is_due, self.read_at = True, 0.0
@@ -122,9 +125,9 @@ class LogReader:
                         self._offset += summary.size
             self._read_to(log, None)
         self.is_due, self.read_at = False, time.monotonic()
-        self._state.damage.pop(self._driver, None)
+        self._damage.pop(self._driver, None)
         if self._offset < self.promised:
-            self._state.damage[self._driver] = (
+            self._damage[self._driver] = (
                 f"{self._path} is {'cut short' if self._path.exists() else 'missing'}. Results are whole, but its "
                 "trials' histories, checkpoints and suggested parameters may not be. Restore it from a backup."
             )

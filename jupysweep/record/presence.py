@@ -104,18 +104,20 @@ def is_alive(folder: Folder, driver: DriverRecord) -> bool:
 def live_drivers(folder: Folder, state: State) -> dict[str, DriverRecord]:
     if folder.mirror:
         return {
-            name: driver for name, driver in state.present.items() if name in folder.mirror.standing["live"]
+            name: driver
+            for name, driver in state.drivers.present.items()
+            if name in folder.mirror.standing["live"]
         }
-    return {name: driver for name, driver in state.present.items() if is_alive(folder, driver)}
+    return {name: driver for name, driver in state.drivers.present.items() if is_alive(folder, driver)}
 
 
 def status(state: State, driven: bool) -> str:
     if driven:
-        return "paused" if state.paused else "running"
-    if state.outcome in ("finished", "failed"):
-        return state.outcome
+        return "paused" if state.run.paused else "running"
+    if state.run.outcome in ("finished", "failed"):
+        return state.run.outcome
     if stakes.unanswered(state):
         return "idle"
     if budget.is_spent(state):
         return "failed" if budget.all_failed(state) else "finished"
-    return "paused" if state.paused else "idle"
+    return "paused" if state.run.paused else "idle"

@@ -117,15 +117,15 @@ def retry_failed(state: State) -> list[Entry]:
     failed = [trial for trial in state.trials if trial.state == "failed"]
     if not failed:
         return []
-    own = state.family if state.counts["failed"] else state.versions[failed[-1].code].family
+    own = state.family if state.trials.counts["failed"] else state.versions[failed[-1].code].family
     retry: Entry = {"op": "retry", "trials": [trial.number for trial in failed if trial.code in own]}
     return [retry] if own is state.family else [keep(state, failed[-1].code), retry]
 
 
 def stopped_by_hand(state: State) -> list[int]:
     return (
-        [trial.number for trial in state.current if trial.state == "stopped" and trial.must_stop]
-        if state.counts["stopped"]
+        [trial.number for trial in state.trials.current if trial.state == "stopped" and trial.must_stop]
+        if state.trials.counts["stopped"]
         else []
     )
 

@@ -26,7 +26,7 @@ from jupysweep.record.folder import Folder, publish
 from jupysweep.record.layout import PACK
 from jupysweep.record.logs import LogReader, LogWriter
 from jupysweep.record.state.sweep import State
-from jupysweep.record.upgrade import upgraded
+from jupysweep.record.upgrade import Upgrader
 from jupysweep.spec.definition import Definition
 
 CROWD = 6  # Drivers, past which the latest files are copied into one too. Else each would open them all.
@@ -53,6 +53,7 @@ class Store:
         self.lock = threading.RLock()
         self._ledger = str(folder.ledger)
         self._next = 0
+        self._upgrader = Upgrader()
         self._unpacked: list[bytes] = []  # The files since the last multiple of PACK.
         self._logs: dict[str, LogReader] = {}  # Those of others that may have more in them.
         self._writer: str | None = None
@@ -82,7 +83,7 @@ class Store:
                 if count < logs or log.is_due:
                     log.blocks.keeps_data = self._writer is not None
                     log.read()
-                    if driver not in self.state.present:
+                    if driver not in self.state.drivers.present:
                         del self._logs[driver]
             return self.state
 
@@ -103,7 +104,7 @@ class Store:
             raise SweepError(
                 f"{gone or f'{self.folder.path} was moved or deleted. Open the sweep anew'}."
             ) from None
-        if self._writer and len(self.state.present) > CROWD and self._read_entries():
+        if self._writer and len(self.state.drivers.present) > CROWD and self._read_entries():
             self._read_recent()
         while self._read_pack() or self._read_entries():
             pass
@@ -135,7 +136,7 @@ class Store:
         if self._next % PACK == 0:
             with contextlib.suppress(OSError):  # Readers can do without it.
                 publish(self._pack_path(self._next - PACK), b"\n".join(self._unpacked))
-        if len(self.state.present) > CROWD and self._next % 3 == 0:
+        if len(self.state.drivers.present) > CROWD and self._next % 3 == 0:
             self._write_recent()
         return True
 
@@ -170,7 +171,7 @@ class Store:
         return True
 
     def _write_recent(self) -> None:
-        files = self._unpacked[-6 * len(self.state.present) :]
+        files = self._unpacked[-6 * len(self.state.drivers.present) :]
         with contextlib.suppress(OSError):
             draft = self.folder.drivers / f".{self._writer}.recent"
             draft.write_bytes(b"\n".join([b"%d" % (self._next - len(files)), *files, b""]))
@@ -215,15 +216,13 @@ class Store:
         if self._next % PACK == 0:
             self._unpacked = []
         self._unpacked.append(data)
-        self._fold(list(map(upgraded, entries)))
+        self._fold(entries)
 
     def _fold(self, entries: list[Entry]) -> None:
-        for entry in entries:
+        for entry in map(self._upgrader.upgraded, entries):
             self.state.apply(entry)
             if entry["op"] == "join" and entry["driver"] != self._writer:
-                self._logs[entry["driver"]] = LogReader(
-                    self.folder.facts(entry["driver"]), entry["driver"], self.state
-                )
+                self._logs[entry["driver"]] = LogReader(self.folder, entry["driver"], self.state)
             if "logged" in entry and (log := self._logs.get(entry["logged"][0])):
                 log.promised = entry["logged"][1]
             for number in _go_on(entry):

@@ -42,7 +42,7 @@ class Policy:
 
     def __init__(self, state: State, seed: Seed, study: Study | None) -> None:
         self._state, self._space, self._seed, self._study = state, state.definition.space, seed, study
-        self._made_for = state.epoch, state.generation, state.definition.pruner
+        self._made_for = state.search.epoch, state.versions.generation, state.definition.pruner
         self._curves = Curves(state)
         is_auto = (state.definition.pruner or {}).get("name") == "auto"
         self._pruner = AutoPruner(state, self._curves) if is_auto else None
@@ -50,7 +50,11 @@ class Policy:
 
     @property
     def is_current(self) -> bool:
-        return self._made_for == (self._state.epoch, self._state.generation, self._state.definition.pruner)
+        return self._made_for == (
+            self._state.search.epoch,
+            self._state.versions.generation,
+            self._state.definition.pruner,
+        )
 
     # What is next
 
@@ -58,7 +62,7 @@ class Policy:
     def needs(self) -> Logs:
         """How many other drivers' logs it needs to propose. Results are in the ledger, but not what trials suggest."""
         definition = self._state.definition
-        is_exact = definition.pbt or "file" in definition.sampler or self._state.suggests
+        is_exact = definition.pbt or "file" in definition.sampler or self._state.search.suggests
         return "all" if self.learns and is_exact else "some" if self.learns and definition.pruner else "none"
 
     def available(self) -> float:

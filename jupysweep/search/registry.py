@@ -25,7 +25,7 @@ def policy_for(
 
 def _chosen(state: State, sweep_id: str, load: Callable[[str], Any], shard: tuple[int, int]) -> Policy:
     definition = state.definition
-    name, seed = definition.sampler["name"], (definition.seeded_by(sweep_id), state.epoch)
+    name, seed = definition.sampler["name"], (definition.seeded_by(sweep_id), state.search.epoch)
     if definition.pbt:
         return PBTPolicy(state, seed, definition.pbt)
     takes_trial = "trial" in definition.objective.special(definition.space)
@@ -50,5 +50,5 @@ def _study(state: State, seed: Seed, load: Callable[[str], Any]) -> "Study":
     from jupysweep.search.study import Study  # Optuna takes long to import.
 
     definition = state.definition
-    own = int(unit(seed) * 2**32) if definition.seed is None or state.epoch > 1 else definition.seed
+    own = int(unit(seed) * 2**32) if definition.seed is None or state.search.epoch > 1 else definition.seed
     return Study(state, own % 2**32, load)

@@ -49,7 +49,7 @@ class FoldStorage(BaseStorage):
     """
 
     def __init__(self, state: State, is_tpe: bool) -> None:
-        self._state, self._definition, self._epoch = state, state.definition, state.epoch
+        self._state, self._definition, self._epoch = state, state.definition, state.search.epoch
         self._is_tpe, self._intermediate = is_tpe, Intermediate(state.definition)
         self.codecs = {label: Codec(p) for label, p in state.definition.space.params.items() if p.size != 1}
         self._always = self.codecs.keys() - state.definition.space.conditional
@@ -60,18 +60,19 @@ class FoldStorage(BaseStorage):
         self._warm: list[FrozenTrial] = []
         self._study_attrs: Json = {}
         self._stale = set(range(len(state.trials)))
+        self._clock = state.trials.clock
         self._draft: int | None = None
 
     def sync(self) -> None:
         """Catch up with the fold. While a draft holds the next number, trials from there on wait."""
-        self._stale |= self._state.changed
-        self._state.changed.clear()
+        self._stale.update(self._state.trials.changed_since(self._clock))
+        self._clock = self._state.trials.clock
         limit = len(self._state.trials) if self._draft is None else self._draft
         for number in sorted(number for number in self._stale if number < limit):
             self._stale.remove(number)
             frozen = self._freeze(self._state.trials[number])
             self.trials[number : number + 1] = [frozen]
-        self._study_attrs = self._study_attrs | self._state.study_attrs
+        self._study_attrs = self._study_attrs | self._state.search.study_attrs
 
     def learn(self, results: list[Result]) -> None:
         """Show samplers those of another sweep's results that lie in this space, as if they were its own."""
@@ -157,7 +158,7 @@ class FoldStorage(BaseStorage):
 
     def _got_as_far_as_the_best(self, trial: TrialRecord) -> bool:
         """Whether a failed trial has all the suggested parameters and the constraints that a result has."""
-        best = self._state.best
+        best = self._state.results.best
         if best is None:
             return "trial" not in self._definition.objective.special(self._definition.space)
         return best.params.keys() <= trial.params.keys() | self._definition.space.optional_names and (

@@ -71,7 +71,7 @@ class Study:
             sampler, pruner = _sampler(state, seed, load), _pruner(state.definition.pruner, load)
         self.storage = FoldStorage(state, is_tpe=isinstance(sampler, samplers.TPESampler))
         self._study = _Study(STUDY_NAME, self.storage, sampler, pruner)
-        self._study.spent_key = f"jupysweep:spent:{state.epoch}:{state.definition.objective.version}"
+        self._study.spent_key = f"jupysweep:spent:{state.search.epoch}:{state.definition.objective.version}"
         # These count the points that they have given, so an enqueued trial must not take one.
         self.is_exhaustive = isinstance(sampler, samplers.GridSampler | samplers.BruteForceSampler)
         # Of trials' numbers.
@@ -81,10 +81,10 @@ class Study:
 
     def remaining(self) -> float:
         """How many more trials the sampler has to give."""
-        if self._study.spent_key in self._state.study_attrs:
+        if self._study.spent_key in self._state.search.study_attrs:
             return 0
         # GridSampler repeats points for trials that start while its last ones run.
-        return max(0, getattr(self._study.sampler, "_n_min_trials", math.inf) - len(self._state.drawn))
+        return max(0, getattr(self._study.sampler, "_n_min_trials", math.inf) - len(self._state.search.drawn))
 
     def ask(
         self, enqueued: TrialRecord | None, is_new: Callable[[Json], bool]
@@ -96,8 +96,8 @@ class Study:
         fixed = space.flatten(enqueued.given) if enqueued else {}
         blank = self.storage.trials[number]
         # Every driver starts with the same sampler. One that has missed draws must not repeat them.
-        reseed = self._own_draws != self._state.draws
-        self._own_draws = self._state.draws + (enqueued is None)
+        reseed = self._own_draws != self._state.search.draws
+        self._own_draws = self._state.search.draws + (enqueued is None)
 
         def pick(label: str, param: Param) -> Any:
             if label in fixed or label not in self.storage.codecs:

@@ -16,9 +16,9 @@ class Tried:
     def points(self) -> set[str]:
         """Each as `Space.key` gives it."""
         state = self._state
-        if self._unstarted or self._counted < len(state.current):
-            trials = self._unstarted + state.current[self._counted :]
-            self._counted = len(state.current)
+        if self._unstarted or self._counted < len(state.trials.current):
+            trials = self._unstarted + state.trials.current[self._counted :]
+            self._counted = len(state.trials.current)
             self._unstarted = [trial for trial in trials if not trial.attempts and trial.state == "waiting"]
             self._points.update(
                 filter(None, (state.definition.space.key(t.given) for t in trials if t.attempts))
@@ -26,6 +26,6 @@ class Tried:
         return self._points
 
     def next_draw(self) -> int:
-        while self._draw in self._state.drawn:
+        while self._draw in self._state.search.drawn:
             self._draw += 1
         return self._draw

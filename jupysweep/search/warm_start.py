@@ -39,7 +39,7 @@ def results_of(state: State, source: int, wanted: dict[str, int] | None = None) 
     partial = [each for each in ranked if not candidates.is_whole(state, each)] if whole is not ranked else []
     rest = [
         t
-        for t in state.current
+        for t in state.trials.current
         if t.first is t and t.state in ("pruned", "failed") and not candidates.results(state, t)
     ]
 

@@ -30,7 +30,9 @@ class Objective:
     settings: str | None = None  # The pickle of what its caller had set.
     variables: Json = field(default_factory=dict)  # See `code.variables`.
     git: Json | None = None
-    parts: dict[str, str] | None = None  # Its code and data by name, hashed. None in format 1.
+    parts: dict[str, str] = field(
+        default_factory=dict
+    )  # Its code and data by name, hashed. Format 1 has none.
     hashing: int = 1
     cell: str | None = None  # The notebook's id of the `%%sweep` cell that it is.
     values: list[str] = field(default_factory=list)  # Those of its parts that are variables, and not code.

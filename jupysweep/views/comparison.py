@@ -56,12 +56,12 @@ class Entrant:
 
 def _groups(state: State, name: str, by: str | None) -> dict[str, list[TrialRecord]]:
     if by is None:
-        return {name: state.current}
+        return {name: state.trials.current}
     space = state.definition.space
     groups: dict[str, list[TrialRecord]] = {
         number_text(v): [] for v in getattr(space.params.get(by), "values", ())
     }
-    for trial in state.current:
+    for trial in state.trials.current:
         point = ({CHANGE: trial.tags[0]} if trial.tags else {}) | space.flatten(trial.first.point)
         if by in point:
             value = point[by]

@@ -21,7 +21,7 @@ def changed_names(old: Version, new: Version) -> list[str]:
     """Formats before 3 have no names on record, so those are worked out."""
     if new.changed or not (old.objective and new.objective):
         return new.changed
-    return differing(old.objective.parts or {}, new.objective.parts or {}) + differing(old.files, new.files)
+    return differing(old.objective.parts, new.objective.parts) + differing(old.files, new.files)
 
 
 def diff(folder: Folder, old: Version, new: Version) -> list[str]:

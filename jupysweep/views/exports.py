@@ -70,7 +70,11 @@ def report(state: State, name: str, summary: Summary) -> str:
                 parts.append(
                     f"<h2>{markup.text(TABS.get(kind, kind.title()) + of)}</h2>{markup.picture(picture, kind)}"
                 )
-    parts += ["<h2>Candidates</h2>", markup.candidate_table(state, MAX_REPORT_ROWS)] if state.repeated else []
+    parts += (
+        ["<h2>Candidates</h2>", markup.candidate_table(state, MAX_REPORT_ROWS)]
+        if state.trials.repeated
+        else []
+    )
     parts += ["<h2>Trials</h2>", markup.trial_table(state, summary, MAX_REPORT_ROWS)]
     failed = [trial for trial in state.trials if trial.error][:MAX_REPORT_ROWS]
     parts += ["<h2>Errors</h2>"] * bool(failed)

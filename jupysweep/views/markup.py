@@ -80,7 +80,7 @@ def standing(state: State, summary: Summary, is_live: bool = False) -> str:
         f'<span style="width:{count / total:.2%}"></span>' for count in (summary.done, summary.running)
     )
     best = ""
-    if state.best:
+    if state.results.best:
         metric = state.definition.metrics[0]
         best = (
             f"<span>Best {cell(metric)} <b>{text(best_text(state, metric))}</b>{text(tie_text(state))}</span>"

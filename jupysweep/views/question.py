@@ -24,10 +24,10 @@ class Question:
     """
 
     def __init__(self, folder: Folder, state: State, at_stake: stakes.Stakes) -> None:
-        assert state.undecided
+        assert state.versions.undecided
         self._folder, objective = folder, state.definition.objective
-        self._old, self._new = state.versions[state.undecided], state.versions[objective.version]
-        self.code = code_of_edit(state.undecided, objective.version)
+        self._old, self._new = state.versions[state.versions.undecided], state.versions[objective.version]
+        self.code = code_of_edit(state.versions.undecided, objective.version)
         self._name = shlex.quote(folder.name if folder.path.parent == default_root() else str(folder.path))
         names = differences.changed_names(self._old, self._new)
         listed = ", ".join(names[:6]) + (" and more" if len(names) > 6 else "")
@@ -80,8 +80,8 @@ def code_of_edit(old: str, new: str) -> str:
 def earlier_version(state: State) -> str | None:
     """The version whose results a keep would bring back."""
     earlier = [trial for trial in state.trials if trial.is_earlier and trial.attempts]
-    if state.undecided or not earlier:
-        return state.undecided
+    if state.versions.undecided or not earlier:
+        return state.versions.undecided
     return max(earlier, key=lambda trial: trial.attempts[-1].began).code
 
 
@@ -102,4 +102,4 @@ def keep_results(state: State, code: object = None) -> list[Entry]:
 
 def discard_results(state: State) -> list[Entry]:
     """With no edit to answer and no keep to undo, it does nothing, so a cell may run it twice."""
-    return [{"op": "discard"}] if state.undecided or len(state.family) > 1 else []
+    return [{"op": "discard"}] if state.versions.undecided or len(state.family) > 1 else []

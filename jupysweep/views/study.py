@@ -76,7 +76,7 @@ def to_study(state: State, name: str, storage: str | None = None) -> optuna.Stud
         study = optuna.create_study(study_name=name, storage=storage, directions=directions)
     finally:
         optuna.logging.set_verbosity(verbosity)
-    for key, value in state.study_attrs.items():
+    for key, value in state.search.study_attrs.items():
         if key.startswith(USER_PREFIX):
             study.set_user_attr(key.removeprefix(USER_PREFIX), value)
         elif not key.startswith("jupysweep:"):

@@ -45,23 +45,24 @@ def scientific(value: float, decimals: int) -> str:
 
 def best_text(state: State, metric: str) -> str:
     """The best candidate's value, with its spread if it has repeats."""
-    assert state.best is not None
-    values = list(candidates.evidence(state, state.best, metric).values())
-    if not state.best.repeats:
+    best = state.results.best
+    assert best is not None
+    values = list(candidates.evidence(state, state.results.best, metric).values())
+    if not state.results.best.repeats:
         return number_text(values[0])
     spread = statistics.stdev(values) if len(values) > 1 and all(map(math.isfinite, values)) else math.nan
     text = spread_text(Estimate(statistics.fmean(values), spread, math.nan, math.nan, len(values)))
     return (
         text
-        if candidates.is_whole(state, state.best)
-        else f"{text} ({len(candidates.results(state, state.best))} of {len(state.best.repeats)} repeats)"
+        if candidates.is_whole(state, state.results.best)
+        else f"{text} ({len(candidates.results(state, best))} of {len(best.repeats)} repeats)"
     )
 
 
 def tie_text(state: State) -> str:
     return (
-        f" (a tie with {plural(state.ties, 'other')})"
-        if state.ties and len(state.definition.metrics) == 1
+        f" (a tie with {plural(state.results.ties, 'other')})"
+        if state.results.ties and len(state.definition.metrics) == 1
         else ""
     )
 
@@ -97,7 +98,9 @@ def plots_for(state: State) -> list[str]:
 
 def metrics_of(state: State) -> list[str]:
     return [
-        name for name in dict.fromkeys([*state.definition.metrics, *state.metric_names]) if name != "step"
+        name
+        for name in dict.fromkeys([*state.definition.metrics, *state.results.metric_names])
+        if name != "step"
     ]
 
 
@@ -122,10 +125,10 @@ def pareto_front(state: State) -> list[TrialRecord]:
 
 def death_notice(folder: Folder, state: State, was_cancelled: bool = False) -> str | None:
     """What to say of an idle sweep that nobody stopped: its last driver died, or its job array ended."""
-    if state.outcome or folder.mirror:
+    if state.run.outcome or folder.mirror:
         return folder.mirror.standing["notice"] if folder.mirror else None
-    array = state.array if state.array and state.place == state.array["place"] else None
-    name, driver = next(reversed((state.present or state.drivers).items()), ("", None))
+    array = state.run.array if state.run.array and state.run.place == state.run.array["place"] else None
+    name, driver = next(reversed((state.drivers.present or state.drivers).items()), ("", None))
     died = driver and (not driver.leave or driver.leave.get("died"))
     if (
         driver
@@ -152,19 +155,19 @@ class Summary:
     def __init__(self, folder: Folder, state: State, queued: list[Json], was_cancelled: bool = False) -> None:
         self.live = presence.live_drivers(folder, state)
         self.status = presence.status(state, bool(self.live or queued))
-        is_fresh = not (state.drivers or state.array)
-        idle = "stopped" if state.outcome == "stopped" else "not started" if is_fresh else "idle"
+        is_fresh = not (state.drivers or state.run.array)
+        idle = "stopped" if state.run.outcome == "stopped" else "not started" if is_fresh else "idle"
         self.word = idle if self.status == "idle" else self.status
         self.question = open_question(folder, state)
         if self.question and self.status == "idle":
             self.word = "waiting for you"
         self.death_notice = death_notice(folder, state, was_cancelled) if self.status == "idle" else None
-        self.done = sum(state.counts[name] for name in FINAL)
-        self.running = sum(state.trials[number].owner in self.live for number in state.running)
+        self.done = sum(state.trials.counts[name] for name in FINAL)
+        self.running = sum(state.trials[number].owner in self.live for number in state.trials.running)
         self.total = budget.planned(state)
         self._is_cut_short = budget.is_out_of_hours(state) and self.done + self.running < (self.total or 0)
         if self.status == "finished" and not self._is_cut_short:
-            self.total = len(state.current)
+            self.total = len(state.trials.current)
         jobs: list[Mapping[str, Any]] = [
             *queued,
             *(job for d in self.live.values() for job in d.jobs.values()),
@@ -176,21 +179,27 @@ class Summary:
         left_s = self._left_s(state)
         self.best = (
             ", ".join(f"{name} {best_text(state, name)}" for name in state.definition.metrics)
-            if state.best
+            if state.results.best
             else ""
         )
         self.best += tie_text(state)
         parts = [f"{self.done:,} of {self.total:,} done" if self.total else f"{self.done:,} done"]
         parts += [f"{self.running} running"] if self.running else []
         parts += [
-            f"{state.counts[name]:,} {name}" for name in ("pruned", "failed", "stopped") if state.counts[name]
+            f"{state.trials.counts[name]:,} {name}"
+            for name in ("pruned", "failed", "stopped")
+            if state.trials.counts[name]
         ]
-        parts += [f"{plural(len(state.current) - state.repeated, 'candidate')}"] if state.repeated else []
+        parts += (
+            [f"{plural(len(state.trials.current) - state.trials.repeated, 'candidate')}"]
+            if state.trials.repeated
+            else []
+        )
         parts += [
             f"{spent:.3g} of {allowed:g} {kind}-hours"
             for kind, (spent, allowed) in budget.hours(state).items()
         ]
-        self.earlier = len(state.trials) - len(state.current)
+        self.earlier = len(state.trials) - len(state.trials.current)
         parts += [f"{self.earlier:,} of earlier code"] if self.earlier else []
         if pending:
             reasons = {job.get("reason") or "None" for job in pending} - {"None"}
@@ -209,14 +218,18 @@ class Summary:
 
     def _problems(self, folder: Folder, state: State) -> list[str]:
         problems = (
-            [state.error or budget.why_hopeless(state, at_rest=True) or ""] if self.status == "failed" else []
+            [state.run.error or budget.why_hopeless(state, at_rest=True) or ""]
+            if self.status == "failed"
+            else []
         )
         problems = [ESCAPE_CODE.sub("", each) for each in problems]
         if self.question:
             problems.append(str(self.question))
-        problems += state.damage.values()
-        problems += [f"Trial {end['trial']} started again: {end['words']}" for end in state.restarts[-3:]]
-        for device, aside in list(state.hardware.aside.items())[:8]:
+        problems += folder.damage.values()
+        problems += [
+            f"Trial {end['trial']} started again: {end['words']}" for end in state.results.restarts[-3:]
+        ]
+        for device, aside in list(state.run.hardware.aside.items())[:8]:
             problems.append(
                 f"{device_text(device)} is set aside until the next start: "
                 f"{plural(len(aside.entry['trials']), 'trial')} "
@@ -227,9 +240,9 @@ class Summary:
             for text in state.notices.values()
             if text
         ]
-        if state.edits_met and not self.question and len(state.current) < len(state.trials):
+        if state.run.edits_met and not self.question and len(state.trials.current) < len(state.trials):
             problems.append(
-                f"{', '.join(state.edits_met[:3])} changed while the sweep ran, so earlier trials no longer count, "
+                f"{', '.join(state.run.edits_met[:3])} changed while the sweep ran, so earlier trials no longer count, "
                 "and the budget started again. If that does not change results, keep them with keep_results(), or "
                 "`jupysweep keep`."
             )
@@ -241,27 +254,32 @@ class Summary:
             )
         problems += filter(None, [self.death_notice, idle_gpu_notice(state)])
         problems += [text for driver in self.live.values() for text in driver.problems.values() if text]
-        failed = [trial for trial in state.failed_since_start[-1:] if trial.state == "failed"]
+        failed = [trial for trial in state.run.failed[-1:] if trial.state == "failed"]
         if failed and self.status != "failed":
             problems.append(f"Trial {failed[0].number} failed: {last_line(failed[0].error)}")
-        if self.status == "finished" and 0 < state.counts["failed"] == len(state.current):
+        if self.status == "finished" and 0 < state.trials.counts["failed"] == len(state.trials.current):
             problems.append("Every trial failed, so there is no best one.")
         if self._is_cut_short:
             problems.append(
                 "The hours are spent, so no more trials start. To go on, define the sweep again with more of them, "
                 "or raise them with update() or in the panel."
             )
-        if state.best and self.status == "finished":
-            problems += filter(None, [candidates.unvaried(state, state.best)])
+        if state.results.best and self.status == "finished":
+            problems += filter(None, [candidates.unvaried(state, state.results.best)])
         prunes = state.definition.pruner not in (None, {"name": "none"})
-        if prunes and state.best and "unreported" in (state.best.end or ()) and not state.counts["pruned"]:
+        if (
+            prunes
+            and state.results.best
+            and "unreported" in (state.results.best.end or ())
+            and not state.trials.counts["pruned"]
+        ):
             others = ", ".join(metrics_of(state)[1:6])
             problems.append(
                 f"The pruner has nothing to judge: trials give {state.goal.name!r} only at their end. Report it as "
                 f"they go, or make one of their reports the objective: {others}."
             )
         problems += file_notices.notices(state, is_over=self.status == "finished")
-        for trial in (state.trials[number] for number in sorted(state.running)[:3]):
+        for trial in (state.trials[number] for number in sorted(state.trials.running)[:3]):
             age_s = folder.silent_s(trial.number, len(trial.attempts) - 1)
             if trial.owner in self.live and age_s > QUIET_S:
                 silent = duration_text(age_s // QUIET_S * QUIET_S)
@@ -271,7 +289,7 @@ class Summary:
     def _left_s(self, state: State) -> float | None:
         if self.status != "running" or not self.total or not self.running or self._is_cut_short:
             return None
-        last = [trial.attempts[-1] for trial in state.current[-self.running - 40 :] if trial.attempts]
+        last = [trial.attempts[-1] for trial in state.trials.current[-self.running - 40 :] if trial.attempts]
         durations = [each.end["time"] - each.claim["time"] for each in last if each.end]
         if len(durations) < 2:
             return None

@@ -24,12 +24,14 @@ class Table:
 
     def __init__(self, state: State, live: Container[str]) -> None:
         self._state, self._space, self._live = state, state.definition.full_space, live
-        scores_best = state.goal.is_best or bool(state.best and state.best.best())
+        scores_best = state.goal.is_best or bool(state.results.best and state.results.best.best())
         self.extra = ["candidate"] * bool(state.definition.repeats) + ["best_step"] * scores_best
         self.extra += ["member", "parent"] * bool(state.definition.pbt)
         labels = dict.fromkeys(self._space.params)
         for trial in (
-            state.trials if state.epoch > 1 or state.suggests or state.draws < len(state.trials) else ()
+            state.trials
+            if state.search.epoch > 1 or state.search.suggests or state.search.draws < len(state.trials)
+            else ()
         ):
             labels.update(dict.fromkeys(self._space.flatten(trial.params)))
         objectives = state.definition.metrics
@@ -38,7 +40,11 @@ class Table:
         }
         taken = {*_FIRST, *_LAST, *self.extra, *self.params.values()}
         self.metrics = {name: f"metrics.{name}" if name in taken else name for name in metrics_of(state)}
-        fixed = {label for label, param in self._space.params.items() if param.size == 1 and state.epoch == 1}
+        fixed = {
+            label
+            for label, param in self._space.params.items()
+            if param.size == 1 and state.search.epoch == 1
+        }
         self.varied = [column for label, column in self.params.items() if label not in fixed]
         self.columns = [*_FIRST, *self.metrics.values(), *self.params.values(), *self.extra, *_LAST]
 

@@ -116,11 +116,13 @@ def idle_gpu_notice(state: State) -> str | None:
         "Move the model and its data there, and choose the device inside the objective. If they need none, give "
         "resources=js.Resources()."
     )
-    for number in sorted(state.running):
+    for number in sorted(state.trials.running):
         usage = measured(state.trials[number].attempts[-1])
         if usage.get("gpu_used") == 0 and usage["seconds"] >= IDLE_GPU_S:
             return f"Trial {number} has held a GPU for over a minute, and has put nothing on it. {advice}"
-    ended = (trial.end for trial in reversed(state.current[-200:]) if trial.state in ("complete", "pruned"))
+    ended = (
+        trial.end for trial in reversed(state.trials.current[-200:]) if trial.state in ("complete", "pruned")
+    )
     usages = (end["usage"] for end in ended if end and "gpu_used" in end.get("usage", {}))
     idle = list(itertools.takewhile(lambda usage: not usage["gpu_used"], usages))
     if sum(usage["seconds"] for usage in idle) >= IDLE_GPU_S:

@@ -42,7 +42,7 @@ class SweepView:
         queued = self.array.queued()
         with self.reading() as state:
             found = Summary(self.folder, state, queued, self.array.was_cancelled)
-            if len(found.live) < len(state.present):
+            if len(found.live) < len(state.drivers.present):
                 # A driver may have left in good order since the state was read.
                 found = Summary(self.folder, self._store.refresh(), queued, self.array.was_cancelled)
             return found
@@ -80,4 +80,4 @@ class SweepView:
             return usage.usage(state, self.summary().live, time.time())
 
     def last_place(self) -> Place | None:
-        return last_place(self.folder, self._store.state.place)
+        return last_place(self.folder, self._store.state.run.place)

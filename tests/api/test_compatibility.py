@@ -237,3 +237,17 @@ def test_the_protocol_number_follows_the_messages():
     tree = ast.parse((REPOSITORY / "jupysweep/trial/protocol.py").read_text())
     fields = [ast.unparse(node) for node in ast.walk(tree) if isinstance(node, ast.AnnAssign)]
     assert (PROTOCOL, zlib.crc32(" ".join(sorted(fields)).encode())) == (3, 0)
+
+
+def test_the_entries_in_a_pack_are_upgraded_too(monkeypatch, old):
+    before = js.open(old).to_dataframe()
+    lines = [(old / f"ledger/{number}.json").read_bytes() for number in range(4)]
+    (old / "ledger/0-3.jsonl").write_bytes(b"\n".join(lines))
+    for number in range(4):
+        (old / f"ledger/{number}.json").unlink()
+    for module in ("layout", "store"):
+        monkeypatch.setattr(f"jupysweep.record.{module}.PACK", 4)
+    sweep = js.open(old)
+    assert sweep.to_dataframe().equals(before)
+    with sweep.view.reading() as state:
+        assert state.settings["objective"]["parts"] == {}

@@ -156,7 +156,7 @@ def test_the_builders_code_makes_an_equal_sweep(shell):
     typed = shell.user_ns["sweep"].wait()
     assert typed.path != built.path
     assert essence(typed._store.state.settings) == essence(built._store.state.settings)
-    assert typed._store.state.place == built._store.state.place
+    assert typed._store.state.run.place == built._store.state.run.place
 
 
 def test_a_required_argument_waits_for_a_value():

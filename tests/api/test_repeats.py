@@ -55,7 +55,11 @@ def test_every_sampler_counts_candidates(sampler, monkeypatch):
     world = World(space, steps=1, value=noisy, sampler=sampler, repeats=3, trials=12)
     state = world.run(slots=2)
     points = collections.Counter(json.dumps(trial.given) for trial in state.trials)
-    assert (list(points.values()), state.counts["complete"], budget.planned(state)) == ([3] * 12, 36, 36)
+    assert (list(points.values()), state.trials.counts["complete"], budget.planned(state)) == (
+        [3] * 12,
+        36,
+        36,
+    )
 
 
 @settings(max_examples=25)
@@ -90,7 +94,7 @@ def test_the_sampler_and_the_target_go_by_a_whole_candidates_mean():
         return [[0, 9, 9], [1, 1, 1], [0, 0, 0]][params["x"]][params["seed"]]
 
     state = World({"x": range(3)}, steps=1, value=score, sampler="grid", repeats=3, target=2).run()
-    assert (len(state.trials), candidates.mean(state, state.best)) == (6, 1)
+    assert (len(state.trials), candidates.mean(state, state.results.best)) == (6, 1)
     mirror = FoldStorage(state, is_tpe=True)
     mirror.sync()
     assert [trial.value for trial in mirror.trials if trial.values] == [6, 1]
@@ -150,7 +154,7 @@ def test_a_refused_point_is_never_started_and_costs_nothing(sampler, is_finite):
     state = World(space, steps=4, value=noisy, sampler=sampler, trials=20, where="x > y").run(slots=2)
     assert all(trial.given["x"] > trial.given["y"] for trial in state.trials)
     expected = 12 if isinstance(sampler, js.PBT) else 15 if is_finite or sampler == "grid" else 20
-    assert (len(state.trials), budget.planned(state), state.outcome) == (expected, expected, "finished")
+    assert (len(state.trials), budget.planned(state), state.run.outcome) == (expected, expected, "finished")
 
 
 def test_where_takes_a_function_that_sees_tuples():

@@ -79,7 +79,7 @@ class AttemptFiles:
             # Another trial may be writing what it read. In the first trials, that may not be on record yet.
             is_new = path not in self._state.files or self._key not in self._state.files[path].readers
             may_matter = path in self._state.files or (
-                self._rules["is_first"] and len(self._state.running) > 1
+                self._rules["is_first"] and len(self._state.trials.running) > 1
             )
             if "read" in use and is_new and may_matter:
                 self._pending[path] = use
@@ -129,7 +129,7 @@ class AttemptFiles:
         """The version that it runs: another than its claim's, if a file that was not frozen has changed."""
         versions, claimed = self._state.versions, self._objective
         changed = self.changed_inputs()
-        if not changed or claimed.parts is None:
+        if not changed:
             return claimed.version
         loaded = {key: each for key, each in self._inputs().items() if not self._lists_trials_files(key)}
         for name, version in versions.items():

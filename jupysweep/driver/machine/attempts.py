@@ -315,7 +315,7 @@ class RunningAttempt:
         outcome = self.outcome(now)
         if outcome["state"] == "full":
             return decisions.disk_full(outcome["error"])
-        again = [each for each in self._state.edits_met if each in self.files.changed_inputs()]
+        again = [each for each in self._state.run.edits_met if each in self.files.changed_inputs()]
         if again and self.new_version():
             return (
                 f"{again[0]} keeps changing under the trials. If they write it, name it in outputs=. If it does not "

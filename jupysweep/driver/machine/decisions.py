@@ -167,13 +167,13 @@ def ending(
 
 def death_entries(state: State, name: str, departure: Departure | None = None) -> list[Entry]:
     """The entries that declare a driver dead. One that declares it of itself says why, in `departure`."""
-    if name not in state.present:
+    if name not in state.drivers.present:
         return []
-    join = state.present[name].join
+    join = state.drivers.present[name].join
     # A Dask driver runs no trial itself, so none is suspected of killing it.
     cause = "driver" if join["kind"] == "dask" or departure else "lost"
     outcome = Outcome(state="lost", cause=cause, words=f"its {join['kind']} driver on {join['host']} died")
-    running = (state.trials[number] for number in sorted(state.running))
+    running = (state.trials[number] for number in sorted(state.trials.running))
     ends = []
     for trial in (each for each in running if each.owner == name):
         # The driver may only be frozen. What it notes after it wakes must not change the attempt's usage.

@@ -21,11 +21,11 @@ class Demands:
 
     def __init__(self, state: State, out: Outbox, slots: Slots) -> None:
         self._state, self._out, self._slots = state, out, slots
-        self._last, self.sizing = Demand(), state.sizing
+        self._last, self.sizing = Demand(), state.run.sizing
         self.waits: dict[str, tuple[str, float]] = {}
 
     def want(self, startable: int, attempts: Iterable[RunningAttempt]) -> None:
-        slots, sizing = self._slots, self._state.sizing
+        slots, sizing = self._slots, self._state.run.sizing
         old = {each for each in attempts if each.gang[0].sizing != sizing} if sizing != self.sizing else ()
         aside = tuple((slot.job, slot.host) for slot in slots.aside.values())
         outdated = dict(Counter(each.job for each in old))

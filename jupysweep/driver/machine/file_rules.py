@@ -35,10 +35,10 @@ def rules_for(state: State, trial: TrialRecord) -> FileRules:
         made_before=made_before,
         resumes=resumes,
         is_as_frozen=is_edited,
-        is_first=not state.counts["complete"],
-        is_last=budget.most_at_once(state) <= len(state.running),
+        is_first=not state.trials.counts["complete"],
+        is_last=budget.most_at_once(state) <= len(state.trials.running),
         is_quiet=not files,
-        compares_files=state.counts["complete"] < 3,
+        compares_files=state.trials.counts["complete"] < 3,
     )
     if rules["folder"] != "project":
         _fill_own_folder(state, trial, rules, named)

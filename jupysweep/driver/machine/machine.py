@@ -81,9 +81,9 @@ class Machine:
         self._dead: dict[str, None] = {}
         self._appending = _Append()
         self._must_read = self._suspects = False
-        self._generation, self._looked_at = state.generation, -1
+        self._generation, self._looked_at = state.versions.generation, -1
         self._demands = Demands(state, self._out, self.slots)
-        self._stacks_asked = len(state.stack_requests)
+        self._stacks_asked = len(state.run.stack_requests)
         self._judged = 0  # How much of the news about files has been acted on.
         self._informed = self._thorough = False  # What has been read since the last tick.
         self.departure: Departure | None = None
@@ -183,17 +183,20 @@ class Machine:
                 attempt.synced()
         else:
             self._appended(isinstance(event, ev.AppendWon), now)
-        if not isinstance(event, ev.AppendWon) or self._state.generation != self._generation:
-            self._generation = self._state.generation
+        if not isinstance(event, ev.AppendWon) or self._state.versions.generation != self._generation:
+            self._generation = self._state.versions.generation
             self._obey(now)
 
     def _obey(self, now: float) -> None:
         state = self._state
-        if self._name not in state.present:
+        if self._name not in state.drivers.present:
             self._leave({"why": "declared dead"}, now)
-        elif state.present[self._name].must_stop:
+        elif state.drivers.present[self._name].must_stop:
             self._leave({"outcome": "stopped", "why": "stopped"}, now)
-        asked, self._stacks_asked = state.stack_requests[self._stacks_asked :], len(state.stack_requests)
+        asked, self._stacks_asked = (
+            state.run.stack_requests[self._stacks_asked :],
+            len(state.run.stack_requests),
+        )
         for attempt in dict.fromkeys(self.attempts.values()):
             if attempt.trial.must_stop and attempt.told is None:
                 attempt.terminate("stopped")
@@ -230,8 +233,8 @@ class Machine:
         return True
 
     def _declare_a_death(self) -> bool:
-        self._dead = {name: None for name in self._dead if name in self._state.present}
-        if not self._dead or self._name not in self._state.present:
+        self._dead = {name: None for name in self._dead if name in self._state.drivers.present}
+        if not self._dead or self._name not in self._state.drivers.present:
             return False
         name = next(iter(self._dead))
         return self._append(_Append(dead=name), decisions.death_entries(self._state, name))
@@ -255,7 +258,7 @@ class Machine:
     def _redo(self, now: float) -> bool:
         """Set aside the results that a shared file has spoiled."""
         news = self._state.files.news
-        if self._judged == len(news) or self._name not in self._state.present:
+        if self._judged == len(news) or self._name not in self._state.drivers.present:
             return False
         verdict = sharing.judge(self._state, news[self._judged :])
         if verdict.error:
@@ -273,9 +276,9 @@ class Machine:
 
     def _set_aside(self) -> bool:
         state = self._state
-        running = (state.trials[number].attempts[-1] for number in state.running)
-        entry = state.hardware.suspect(each.claim for each in running if each.reports)
-        return entry is not None and self._name in state.present and self._append(_Append(), [entry])
+        running = (state.trials[number].attempts[-1] for number in state.trials.running)
+        entry = state.run.hardware.suspect(each.claim for each in running if each.reports)
+        return entry is not None and self._name in state.drivers.present and self._append(_Append(), [entry])
 
     def _end_and_start(self, now: float) -> bool:
         for attempt in [each for each in self._over if not each.is_ours]:
@@ -406,14 +409,14 @@ class Machine:
         elif not self._thorough:
             if (
                 not self._scope.agent
-                and (state.running or state.paused)
+                and (state.trials.running or state.run.paused)
                 and self._looked_at == state.revision
             ):
                 return  # Nothing can have become final.
             self._looked_at = state.revision
-            is_last = not state.running or state.failed_since_start
+            is_last = not state.trials.running or state.run.failed
             self._out.add(do.Refresh(thorough=True, logs="all" if is_last else "none"))
-        elif not state.running and (verdict := self._verdict(now)):
+        elif not state.trials.running and (verdict := self._verdict(now)):
             if (
                 verdict.get("outcome") == "finished"
                 and self.starter.may_run_one_more(now)
@@ -422,14 +425,14 @@ class Machine:
                 self._append(_Append(), [last])
             else:
                 self._leave(verdict, now)
-        elif self._scope.agent and not (self._suspects and state.running):
+        elif self._scope.agent and not (self._suspects and state.trials.running):
             self._leave({"why": "idle"}, now)
 
     def _why_useless(self, now: float) -> str | None:
         """Why an agent can start nothing, though there is work."""
         if self.slots.closed:
             return "out of time"
-        if self._state.sizing != self._demands.sizing:
+        if self._state.run.sizing != self._demands.sizing:
             return RESIZED
         is_all = (
             self.slots.aside
@@ -441,7 +444,7 @@ class Machine:
 
     def _verdict(self, now: float) -> Departure | None:
         state = self._state
-        unfinished = len(state.waiting) or min(budget.new_trials(state), self._policy.available())
+        unfinished = len(state.trials.waiting) or min(budget.new_trials(state), self._policy.available())
         whole = self._scope.shard[1] == 1  # The end of one shard is not the end of the sweep.
         over = self.starter.timed_out(now) or budget.is_satisfied(state) or (whole and not unfinished)
         if error := budget.why_hopeless(state, at_rest=over):
@@ -467,9 +470,9 @@ class Machine:
         if not self._closing and (not self.attempts or now >= self._give_up_at):
             self._closing = True
             self._out.add(do.CloseExecutor())
-        elif self._closed and self._name in self._state.present:
+        elif self._closed and self._name in self._state.drivers.present:
             # Steering may have added work since the verdict; the sweep is then idle, not finished.
-            holds = self._policy.is_current and not self._state.running and self._verdict(now)
+            holds = self._policy.is_current and not self._state.trials.running and self._verdict(now)
             stale = self.departure.get("outcome") == "finished" and not holds
             said = Departure() if stale else self.departure
             self._append(_Append(), [leave(self._name, said)], sync=True)

@@ -49,7 +49,7 @@ def orders_for(home: Home, state: State, trial: TrialRecord, gang: list[Slot], j
             "run_id": layout.run_id(home.id, number),
             "timeout_s": definition.trial_timeout,
             "seed": seed_of(state, home.id, trial),
-            "has_worked": code["version"] in state.working_code,
+            "has_worked": code["version"] in state.results.working_code,
             "code": code,
             "call": call,
             "script": script,

@@ -35,16 +35,16 @@ class Slots:
 
     def sort(self) -> None:
         """Catch up with the sweep's resources, and with the devices that are set aside."""
-        if self._sorted_for != (news := (self._state.sizing, set(self._state.hardware.aside))):
+        if self._sorted_for != (news := (self._state.run.sizing, set(self._state.run.hardware.aside))):
             slots, self.free, self.aside = [*self.free.values(), *self.aside.values()], {}, {}
             self._sorted_for = news
             for slot in slots:
                 self._file(slot)
 
     def _file(self, slot: Slot) -> None:
-        if slot.job in self.closed or slot.sizing != self._state.sizing:
+        if slot.job in self.closed or slot.sizing != self._state.run.sizing:
             self._out.add(Send(slot.name, {"op": "dismiss"}))
-        elif any(each in self._state.hardware.aside for each in devices_of([slot.host], [slot.devices])):
+        elif any(each in self._state.run.hardware.aside for each in devices_of([slot.host], [slot.devices])):
             self.aside[slot.name] = slot
         else:
             self.free[slot.name] = slot

@@ -62,7 +62,9 @@ class Starter:
     def may_run_one_more(self, now: float) -> bool:
         """Whether a trial that has ended would run, if it were made to wait again."""
         state, scope = self._state, self._scope
-        is_spent = self.timed_out(now) or budget.is_out_of_hours(state) or state.halted or state.paused
+        is_spent = (
+            self.timed_out(now) or budget.is_out_of_hours(state) or state.run.halted or state.run.paused
+        )
         return not (is_spent or (self._slots.closed and scope.agent) or scope.count or scope.tag is not None)
 
     def startable(self, policy: Policy, now: float) -> int:
@@ -165,7 +167,7 @@ class Starter:
         return 0 if self._scope.tag is not None else min(budget.new_trials(self._state), policy.available())
 
     def _waiting(self) -> list[TrialRecord]:
-        trials = (self._state.trials[number] for number in sorted(self._state.waiting))
+        trials = (self._state.trials[number] for number in sorted(self._state.trials.waiting))
         return [t for t in trials if (self._scope.tag is None or self._scope.tag in t.tags) and not t.is_held]
 
     def _claim(self, number: int, attempt: int, start: Start, gang: list[Slot]) -> Claim:
@@ -181,7 +183,7 @@ class Starter:
             "cpus": definition.resources.cores,
             "ranks": definition.resources.world_size,
             "code": definition.objective.version,
-            "epoch": self._state.epoch,
+            "epoch": self._state.search.epoch,
             "git": definition.objective.git,
         }
         if definition.repeats and not attempt and "repeat" not in start:

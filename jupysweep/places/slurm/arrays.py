@@ -33,14 +33,14 @@ def submit(store: Store, place: SlurmArray) -> None:
     queued, recorded = Watch(store).queued(), record_place(folder, place) or {}
     if (
         queued
-        and (old := state.array)
-        and (old["id"] in state.stopped_arrays or state.arrays[old["id"]] != state.sizing)
+        and (old := state.run.array)
+        and (old["id"] in state.run.stopped_arrays or state.run.arrays[old["id"]] != state.run.sizing)
     ):
         slurm.cancel_named(old["name"], "--state=PENDING")  # Its agents start no more trials.
         queued = []
-    if queued and state.array and state.array["place"] != recorded:
+    if queued and state.run.array and state.run.array["place"] != recorded:
         warn(
-            f"sweep {folder.name!r} is already running on js.{recorded_place(folder, state.array['place'])!r}. "
+            f"sweep {folder.name!r} is already running on js.{recorded_place(folder, state.run.array['place'])!r}. "
             "To change that, stop it and start it again."
         )
     if queued or not budget.most_at_once(state):
@@ -73,8 +73,8 @@ def submit(store: Store, place: SlurmArray) -> None:
 def resubmit(store: Store, watch: "Watch") -> None:
     """Agents do not wait through a pause, so resuming a sweep that ran as an array needs new ones."""
     state = store.refresh()
-    if state.array and state.place == state.array["place"] and state.outcome is None:
-        place = recorded_place(store.folder, state.array["place"])
+    if state.run.array and state.run.place == state.run.array["place"] and state.run.outcome is None:
+        place = recorded_place(store.folder, state.run.array["place"])
         assert isinstance(place, SlurmArray)
         submit(store, place)
         watch.forget()
@@ -104,14 +104,14 @@ class Watch:
         if mirror := self._store.folder.mirror:
             self.was_cancelled = mirror.standing["was_cancelled"]
             return list(mirror.standing["queued"])
-        array = state.array
+        array = state.run.array
         if array is None or array["id"] == self._over:
             return []
         if array["id"] != self._array:  # Another process has submitted a new one.
             self._array = array["id"]
             self.forget()
-        if self._drivers != len(state.present):
-            self._drivers, self._gap_s = len(state.present), POLL_FIRST_S
+        if self._drivers != len(state.drivers.present):
+            self._drivers, self._gap_s = len(state.drivers.present), POLL_FIRST_S
         if time.monotonic() >= self._asked_at + self._gap_s:
             self._asked_at, self._gap_s = time.monotonic(), min(1.5 * self._gap_s, POLL_LAST_S)
             try:
@@ -119,7 +119,7 @@ class Watch:
             except slurm.SlurmError as error:  # With no Slurm on this host, only live agents can tell.
                 problem = f"Slurm does not answer, so job array {array['id']} is taken to go on.\n{error}"
                 unknown = {"id": array["id"], "state": "unknown", "problem": problem}
-                self._queued = [unknown] if error.may_pass and not state.outcome else []
+                self._queued = [unknown] if error.may_pass and not state.run.outcome else []
                 return self._queued
             jobs = [job for job in listed.values() if job.state not in slurm.ENDED]
             self.was_cancelled = any(job.state == "CANCELLED" for job in listed.values())
@@ -140,7 +140,7 @@ class Watch:
     def cancel(self) -> None:
         self.forget()
         self.queued()
-        array = self._store.state.array
+        array = self._store.state.run.array
         if array and array["id"] != self._over and shutil.which("scancel"):
             try:
                 slurm.cancel_named(array["name"])

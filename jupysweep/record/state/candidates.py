@@ -7,18 +7,19 @@ import statistics
 from collections.abc import Iterable
 from typing import Protocol
 
+from jupysweep.record.state.trial_list import TrialList
 from jupysweep.record.state.trials import TrialRecord
 from jupysweep.spec.definition import Definition
 from jupysweep.spec.values import canonical, is_number
 
 
 class State(Protocol):
-    """What is needed here of `record.state.State`, which itself ranks candidates."""
+    """What is needed here of `sweep.State`, which itself ranks candidates."""
 
     @property
     def definition(self) -> Definition: ...
     @property
-    def current(self) -> list[TrialRecord]: ...
+    def trials(self) -> TrialList: ...
     def is_sound(self, trial: TrialRecord) -> bool: ...
     def score(self, trial: TrialRecord) -> float: ...
 
@@ -56,7 +57,7 @@ def median(state: State, trial: TrialRecord) -> TrialRecord:
 
 def ranked(state: State, trials: Iterable[TrialRecord] | None = None) -> list[TrialRecord]:
     """The first trial of each candidate that has a result, best first."""
-    firsts = (each for each in (state.current if trials is None else trials) if each.first is each)
+    firsts = (each for each in (state.trials.current if trials is None else trials) if each.first is each)
     return sorted((each for each in firsts if results(state, each)), key=lambda each: rank(state, each))
 
 

@@ -1,4 +1,4 @@
-"""A driver, as the fold has it."""
+"""The fold of a sweep's drivers: which are present, and their jobs and problems."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass, field
@@ -41,3 +41,30 @@ class DriverRecord:
         )
         used = sum(claim[kind] * len(claim["hosts"]) * (self.last_time - claim["time"]) for claim in running)
         return float(max(held, self._ended_s[kind] + used))
+
+
+class Drivers(dict[str, DriverRecord]):
+    """Every driver that has joined, by name.
+
+    Attributes:
+        present: Those that have not left.
+    """
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.present: dict[str, DriverRecord] = {}
+
+    def join(self, entry: entries.Join) -> DriverRecord:
+        self[entry["driver"]] = self.present[entry["driver"]] = driver = DriverRecord(entry)
+        return driver
+
+    def leave(self, entry: entries.Leave) -> DriverRecord:
+        driver = self.present.pop(entry["driver"])
+        driver.leave = entry
+        return driver
+
+    def heard(self, name: str, time: float) -> DriverRecord:
+        """Note that a driver was alive at this time by its own clock."""
+        driver = self[name]
+        driver.last_time = max(driver.last_time, time)
+        return driver

@@ -240,7 +240,7 @@ def _rivals(state: State, key: AttemptKey, others: Uses) -> bool:
 def _judge_first_trials(state: State, verdict: Verdict) -> None:
     """Trials that keep replacing fewer files, unseen, than there are trials must share some. One moves to show that."""
     files = state.files
-    if state.counts["complete"] or files.suspects or any(file.probes for file in files.values()):
+    if state.trials.counts["complete"] or files.suspects or any(file.probes for file in files.values()):
         return
     unseen = {
         path: file
@@ -274,7 +274,7 @@ def _has_own_folders(state: State, paths: Iterable[str]) -> bool:
 def open_questions(state: State) -> dict[str, SharedFile]:
     """The files that trials which ran together may all have written, and that no later trial has shown to be caches."""
     complete = [
-        (t.number, len(t.attempts) - 1) for t in state.current if t.state == "complete" and t.attempts
+        (t.number, len(t.attempts) - 1) for t in state.trials.current if t.state == "complete" and t.attempts
     ]
     if not complete or not state.files:
         return {}
@@ -310,14 +310,14 @@ def _is_read_where_shared(file: SharedFile) -> bool:
 
 def lost_outputs(state: State) -> list[str]:
     """The outputs that the best trial wrote in the project, where others have written them too."""
-    if state.best is None:
+    if state.results.best is None:
         return []
     found = []
     for path in (each for each in state.files.outputs if each in state.files and not os.path.isabs(each)):
         uses = (
             use
             for key, use in state.files[path].possible_writers.items()
-            if key[0] == state.best.number and _counts(state, key)
+            if key[0] == state.results.best.number and _counts(state, key)
         )
         if any(not use.get("gone") and not use.get("escaped") for use in uses):
             found.append(path)
@@ -327,11 +327,11 @@ def lost_outputs(state: State) -> list[str]:
 def at_rest(state: State) -> Redo | None:
     """The trial to run once more before the sweep finishes: to answer an open question, or for its lost outputs."""
     if (
-        state.definition.pbt or state.best is None
+        state.definition.pbt or state.results.best is None
     ):  # A stretch cannot run again once its parent's checkpoint has gone.
         return None
     if lost_outputs(state):
-        return Redo(op="redo", trials=[state.best.number], outputs=[])
+        return Redo(op="redo", trials=[state.results.best.number], outputs=[])
     questions = open_questions(state)
     in_project = [path for path in questions if not os.path.isabs(path)]
     for path, file in questions.items():
@@ -341,7 +341,7 @@ def at_rest(state: State) -> Redo | None:
         if os.path.isabs(path) and untried:  # No folder separates it, so the last writer simply runs again.
             return Redo(op="redo", trials=untried[:1], outputs=[])
         if len(file.probes) < 2 and untried:
-            number = state.best.number if state.best.number in untried else untried[0]
+            number = state.results.best.number if state.results.best.number in untried else untried[0]
             end = state.trials[number].end
             is_cheap = end is not None and end.get("usage", {}).get("seconds", 0) <= CHEAP_S
             if file.writers or len(file.readers) > 1 or is_cheap:

@@ -29,7 +29,7 @@ def is_costly(stakes: Stakes, on_edit: str) -> bool:
 
 def unanswered(state: State) -> Stakes | None:
     """None unless the sweep must wait for the user's answer."""
-    if state.undecided is None:
+    if state.versions.undecided is None:
         return None
-    stakes = of_trials(state, state.trials_of(state.undecided))
+    stakes = of_trials(state, state.trials_of(state.versions.undecided))
     return stakes if is_costly(stakes, state.definition.on_edit) else None

@@ -128,6 +128,23 @@ class TrialRecord:
         first = self.first
         return first is not self and first.attempts[0].claim.get("holds", False) and first.state != "complete"
 
+    def take_end(self, end: End, position: int) -> None:
+        """Take in the end of an attempt, which is the entry at this position in the ledger."""
+        attempt = self.attempts[end["attempt"]]
+        attempt.end, attempt.ended = end, position
+        if "metrics" in end:
+            attempt.reports.let_go(keep=0)
+            self.folds.clear()
+        if end.get("afresh"):
+            self.fresh_from = len(self.attempts)
+        self.error = end.get("error") if end["state"] == "failed" else None
+        if end.get("saved"):
+            self.losses = 0
+        if end["cause"] == "failed":
+            self.failures += 1
+        elif end["cause"] == "lost":
+            self.losses += 1
+
     def notes(self, kind: NoteKind) -> Json:
         if not self.attempts:
             return {}

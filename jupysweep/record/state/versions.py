@@ -57,13 +57,23 @@ class Version:
 
 
 class Versions(dict[str, Version]):
+    """Every version, by name.
+
+    Attributes:
+        generation: Rises when results are set aside or brought back.
+        undecided: The version before an edit, until the edit is answered or has run.
+    """
+
+    generation = 0
+    undecided: str | None = None
+
     def __missing__(self, name: str) -> Version:
         return self.setdefault(name, Version({name}))
 
     def define(self, objective: Objective) -> None:
         version = self[objective.version]
         version.objective = objective
-        version.files |= objective.sources if objective.parts is not None else {}
+        version.files |= objective.sources
 
     def join(self, names: Iterable[str]) -> None:
         family = set[str]().union(*(self[name].family for name in names))

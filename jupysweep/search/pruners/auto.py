@@ -70,9 +70,9 @@ class _Field:
     """The trials as they stand at each rung."""
 
     def __init__(self, state: State, curves: Curves) -> None:
-        latest = state.current[-LATEST:]
-        if state.best and state.best.number < latest[0].number:
-            latest = [state.best.first, *latest]
+        latest = state.trials.current[-LATEST:]
+        if state.results.best and state.results.best.number < latest[0].number:
+            latest = [state.results.best.first, *latest]
         self.trials = [(each, curves.of(each)) for each in latest if each.attempts and each.first is each]
         complete = (pair for pair in self.trials if pair[0].state == "complete" and state.is_sound(pair[0]))
         self.finishers = sorted(complete, key=lambda pair: state.score(pair[0]))

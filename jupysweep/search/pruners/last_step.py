@@ -8,14 +8,16 @@ from jupysweep.record.state.trials import TrialRecord
 def is_likely_last(state: State, trial: TrialRecord, step: int) -> bool:
     """Another trial ended there, or a parameter of its own says so."""
     params = state.definition.space.flatten(trial.params)
-    return step in state.last_steps or any(
+    return step in state.results.last_steps or any(
         LENGTH.search(label) and value in (step, trial.length) for label, value in params.items()
     )
 
 
 def is_furthest(state: State, trial: TrialRecord, step: int) -> bool:
     """No trial has ended yet, and the furthest of the others stands there. It may be about to."""
-    if state.last_steps:
+    if state.results.last_steps:
         return False
-    others = (each.attempts[-1].last_step() for each in state.current if each is not trial and each.attempts)
+    others = (
+        each.attempts[-1].last_step() for each in state.trials.current if each is not trial and each.attempts
+    )
     return max((each for each in others if each is not None), default=None) == step

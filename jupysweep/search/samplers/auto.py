@@ -101,8 +101,10 @@ class AutoPolicy(Policy):
     def _chooser(self, number: int) -> Callable[[Json, set[str]], Json | None]:
         """Reads the state, and returns what needs none of it."""
         state = self._state
-        older = (state.trials[n] for n in self._elite if len(state.current) > LATEST)
-        trials = [t for t in dict.fromkeys([*older, *state.current[-LATEST:]]) if t.attempts and t.first is t]
+        older = (state.trials[n] for n in self._elite if len(state.trials.current) > LATEST)
+        trials = [
+            t for t in dict.fromkeys([*older, *state.trials.current[-LATEST:]]) if t.attempts and t.first is t
+        ]
         points = {t.number: self._space.flatten(t.point) for t in trials if t.number not in self._rows}
         values = {t.number: value for t in trials if (value := self._value(t)) is not None}
         doubts = {t.number: self._doubt(t) for t in trials if t.number in values}

@@ -72,7 +72,7 @@ class DrawPolicy(Policy):
     def _untried(self, draw: int) -> int:
         """This shard's first draw from here on that nobody has made, and whose point has not been tried."""
         while draw < (self._size or math.inf) and (
-            draw in self._state.drawn
+            draw in self._state.search.drawn
             or (self._size and canonical(self._draws.point(draw, True)) in self._tried.points())
             or not self._is_allowed(draw)
         ):

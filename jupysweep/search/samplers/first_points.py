@@ -37,8 +37,10 @@ class FirstPoints:
         self._first_points += [(point, {}) for point in warm_start.best_points(self._space, results, count)]
 
     def next(self, where: Where, draw: int) -> Start | None:
-        for given, hints in self._first_points if len(self._state.drawn) < len(self._first_points) else ():
-            claims = (each.attempts[0].claim for each in self._state.current if each.attempts)
+        for given, hints in (
+            self._first_points if len(self._state.search.drawn) < len(self._first_points) else ()
+        ):
+            claims = (each.attempts[0].claim for each in self._state.trials.current if each.attempts)
             tried = any((each.get("params"), each.get("hints", {})) == (given, hints) for each in claims)
             if self._space.key(given) is not None and not tried and where.allows(self._space.flatten(given)):
                 return {"params": given, "hints": hints, "draw": draw}

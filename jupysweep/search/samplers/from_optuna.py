@@ -30,7 +30,7 @@ class OptunaPolicy(Policy):
         super().__init__(state, seed, study)
         self._tried = Tried(state)
         is_refined = (state.definition.origin or {}).get("how") == "refine"
-        if is_refined and len(state.current) == len(state.trials) and study.is_independent:
+        if is_refined and len(state.trials.current) == len(state.trials) and study.is_independent:
             study.storage.learn(warm)  # They are results of this very code.
             warm = []
         self._first_points = FirstPoints(state, warm)

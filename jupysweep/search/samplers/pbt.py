@@ -116,14 +116,18 @@ class PBTPolicy(Policy):
         """Stretches whose checkpoints no stretch can need any more, the best trial's aside."""
         self._catch_up()
         state = self._state
-        needed = {line["parent"] for n in state.running | state.waiting if (line := state.trials[n].lineage)}
+        needed = {
+            line["parent"]
+            for n in state.trials.running | state.trials.waiting
+            if (line := state.trials[n].lineage)
+        }
         needed |= {t.number for m in self._members for t in self._usable(m)}
         failed = (t for stretches in self._members.values() for t in stretches if t.state == "failed")
         needed |= {
             number for t in failed for number in (t.number, _lineage(t)["parent"])
         }  # They may be retried.
-        best = [state.best] if state.best else []
-        needed |= state.running | state.waiting | {trial.number for trial in best}
+        best = [state.results.best] if state.results.best else []
+        needed |= state.trials.running | state.trials.waiting | {trial.number for trial in best}
         recent = [*self._once_best, *(t for stretches in self._members.values() for t in stretches[-8:])]
         self._once_best = best
         new = {(t.number, len(t.attempts)) for t in recent if t.number not in needed} - self._spared
@@ -134,8 +138,8 @@ class PBTPolicy(Policy):
         return int(min(start + self._interval, self._steps))
 
     def _catch_up(self) -> None:
-        self._unplaced += self._state.current[self._counted :]
-        self._counted = len(self._state.current)
+        self._unplaced += self._state.trials.current[self._counted :]
+        self._counted = len(self._state.trials.current)
         for trial in self._unplaced:
             if trial.lineage:
                 self._members.setdefault(trial.lineage["member"], []).append(trial)

@@ -19,7 +19,9 @@ SPARE = 4  # How many times its peak a trial must ask for. It is left twice its 
 
 def _usages(state: State, name: str) -> list[tuple[TrialRecord, Json]]:
     """Of the trials that are over, or have run for ten minutes."""
-    found = ((trial, measured(trial.attempts[-1])) for trial in state.current[-LATEST:] if trial.attempts)
+    found = (
+        (trial, measured(trial.attempts[-1])) for trial in state.trials.current[-LATEST:] if trial.attempts
+    )
     return [
         (t, usage)
         for t, usage in found
@@ -28,7 +30,11 @@ def _usages(state: State, name: str) -> list[tuple[TrialRecord, Json]]:
 
 
 def _has_run_out(state: State) -> bool:
-    failed = (trial for trial in state.current[-LATEST:] if trial.error) if state.counts["failed"] else ()
+    failed = (
+        (trial for trial in state.trials.current[-LATEST:] if trial.error)
+        if state.trials.counts["failed"]
+        else ()
+    )
     return any("memory" in (trial.error or "").lower() for trial in failed)
 
 
@@ -52,7 +58,7 @@ def idle(state: State) -> Iterator[Finding]:
     shares = int(min(MAX_SHARES, FULL / max(busy, 0.01), FULL * size / max(peak, 1)))
     if shares < 2 or resources.gpus > 1 or resources.world_size > 1 or _has_run_out(state):
         yield Finding("idle", f"{text} Loading data may hold them up: try more cpus.")
-    elif (state.place or {}).get("kind", "").startswith("Slurm"):  # A job holds whole GPUs.
+    elif (state.run.place or {}).get("kind", "").startswith("Slurm"):  # A job holds whole GPUs.
         yield Finding(
             "idle", f"{text} {shares} would fit on each: give Resources(gpus=1/{shares}) and slots={shares}."
         )

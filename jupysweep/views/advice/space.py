@@ -87,7 +87,7 @@ def edges(state: State) -> Iterator[Finding]:
                 f"Widen it to {number_text((wider.low, wider.high)[side])}"
                 + f", with {more} more trials" * bool(more),
                 _replaced(state, label, wider)
-                | ({"trials": len(state.current) - state.repeated + more} if more else {}),
+                | ({"trials": len(state.trials.current) - state.trials.repeated + more} if more else {}),
             )
 
 
@@ -147,12 +147,12 @@ def _regions(
 
 
 def failures(state: State) -> Iterator[Finding]:
-    if state.counts["failed"] < MIN_FAILURES:
+    if state.trials.counts["failed"] < MIN_FAILURES:
         return
     space, found = state.definition.space, []
     ended = [
         t
-        for t in state.current[-LATEST:]
+        for t in state.trials.current[-LATEST:]
         if t.state in ("complete", "pruned", "failed") and t.attempts and t.first is t
     ]
     points, count = (
@@ -201,7 +201,9 @@ def failures(state: State) -> Iterator[Finding]:
         f"{len(ended) - inside}. Trial {last.number}: {last_line(last.error)[:200]}"
     )
     rest = _without(param, is_inside, [each for each, _ in known], side)
-    has_best = state.best and any(is_inside(each) for each, trial in known if trial is state.best.first)
+    has_best = state.results.best and any(
+        is_inside(each) for each, trial in known if trial is state.results.best.first
+    )
     if rest and not (has_best or label in space.switches or state.definition.pbt):
         yield Finding("failures", text, f"Leave out {region}", _replaced(state, label, rest))
     else:

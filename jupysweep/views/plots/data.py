@@ -46,9 +46,11 @@ class PlotData:
         self.sign = dict(zip(definition.metrics, definition.signs, strict=True)).get(self.metric, 0)
         self.only = only
         self.trials = (
-            state.current if only is None else [each for each in state.current if each.number in only]
+            state.trials.current
+            if only is None
+            else [each for each in state.trials.current if each.number in only]
         )
-        self.best = state.best
+        self.best = state.results.best
         if self.metric in definition.metrics[1:]:
             first = min(
                 candidates.ranked(state),

@@ -55,7 +55,7 @@ def history(data: PlotData) -> Plot:
     if any(not scale.low <= value <= scale.high for _, value in complete + pruned):
         axes.plot([], [], "v" if data.sign < 0 else "^", color="grey", markersize=4, label="off the scale")
     last = len(data.state.trials) - 1
-    if data.sign and data.state.repeated:  # One lucky repeat is not the best so far.
+    if data.sign and data.state.trials.repeated:  # One lucky repeat is not the best so far.
         whole = (t for t, _ in complete if t is t.repeats[-1] and candidates.is_whole(data.state, t))
         complete = [(t, candidates.mean(data.state, t, data.metric)) for t in whole]
     if data.sign and complete:
@@ -103,7 +103,7 @@ def _curve(trial: TrialRecord, metric: str) -> list[tuple[float, float]]:
 def curves(data: PlotData) -> Plot:
     state, best = data.state, data.best
     if data.chosen is None:
-        running = [state.trials[number] for number in sorted(state.running)]
+        running = [state.trials[number] for number in sorted(state.trials.running)]
         running = list(filter(data.shows, running))[: MAX_CURVES // 2]
         others = [trial for trial in data.trials if trial.state != "running" and trial is not best]
         complete = thinned([trial for trial in others if trial.state == "complete"], MAX_CURVES // 2)
@@ -156,13 +156,13 @@ def pareto(data: PlotData) -> Plot:
     if len(definition.metrics) < 2:
         raise Blank("A Pareto front needs several objectives.")
     complete = [trial for trial in data.trials if state.has_result(trial)]
-    if state.repeated:  # A point is a candidate's mean, as the front has it.
+    if state.trials.repeated:  # A point is a candidate's mean, as the front has it.
         complete = [
             trial for trial in complete if state.is_sound(trial) and candidates.median(state, trial) is trial
         ]
 
     def value(trial: TrialRecord, name: str) -> float:
-        return candidates.mean(state, trial, name) if state.repeated else trial.metrics[name]
+        return candidates.mean(state, trial, name) if state.trials.repeated else trial.metrics[name]
 
     if not complete:
         raise Blank("No trial is complete yet.")

@@ -93,7 +93,8 @@ def lineage(data: PlotData) -> Plot:
             "No stretch is complete yet." if data.state.definition.pbt else "Only js.PBT makes a lineage."
         )
     best = min(
-        (trials[number] for number in ends), key=lambda t: (t is not data.state.best, data.state.score(t))
+        (trials[number] for number in ends),
+        key=lambda t: (t is not data.state.results.best, data.state.score(t)),
     )
     chain = [best]
     while (parent := of[chain[0].number]["parent"]) is not None:

@@ -29,12 +29,12 @@ def check(world):
     """What must hold after every event."""
     state = world.state
     assert len(state.trials) <= TRIALS
-    assert len(state.running) <= (state.definition.concurrency or TRIALS)
+    assert len(state.trials.running) <= (state.definition.concurrency or TRIALS)
     points = [trial.params["x"] for trial in state.trials if trial.is_drawn]
     assert len(set(points)) == len(points)
     for trial in state.trials:
         assert all(attempt.end for attempt in trial.attempts[:-1])
-        assert trial.owner in (None, *state.present)
+        assert trial.owner in (None, *state.drivers.present)
         assert steps(trial) == list(range(1, trial.length + 1))
         assert not trial.restart[1] or trial.restart[1] in world.checkpoints
 
@@ -88,7 +88,7 @@ def test_no_order_of_faults_loses_or_doubles_work(search):
         seen["lost races"] += sum(driver.lost_races for driver in drivers)
         world.append({"op": "resume"})
         last = Driver(world, 2)
-        last.dead = [name for name in world.state.present if name != last.name]
+        last.dead = [name for name in world.state.drivers.present if name != last.name]
         last.inbox += map(ev.DriverDied, last.dead)
         for _ in range(300):
             last.go_on()
@@ -96,7 +96,7 @@ def test_no_order_of_faults_loses_or_doubles_work(search):
             if last.left:
                 break
         state = Reader(world).state
-        assert (state.outcome, len(state.trials)) == ("finished", TRIALS), seed
+        assert (state.run.outcome, len(state.trials)) == ("finished", TRIALS), seed
         assert [(t.state, list(t.rows())) for t in state.trials] == [
             (t.state, list(t.rows())) for t in world.state.trials
         ]
@@ -145,7 +145,7 @@ def test_seeded_draws_do_not_depend_on_concurrency(sampler):
 @pytest.mark.parametrize("sampler", ["tpe", "random", "cmaes"])
 def test_a_finite_space_is_never_drawn_twice(sampler):
     state = World({"x": js.integer(1, 15)}, sampler=sampler, trials=100).run(4)
-    assert (state.outcome, sorted(trial.params["x"] for trial in state.trials)) == (
+    assert (state.run.outcome, sorted(trial.params["x"] for trial in state.trials)) == (
         "finished",
         list(range(1, 16)),
     )

@@ -34,7 +34,7 @@ def searched(function, space, count, **settings):
 
 def median_best(function, space, count, **settings):
     sweeps = (searched(function, space, count, seed=seed, **settings) for seed in range(5))
-    return statistics.median(each.state.best.metrics["value"] for each in sweeps)
+    return statistics.median(each.state.results.best.metrics["value"] for each in sweeps)
 
 
 def test_a_value_comes_back_from_its_place():
@@ -96,7 +96,7 @@ def test_slow_starters_that_win_are_found_and_sound_rungs_still_cut():
     assert best("auto") > 0.75 > best("asha")
     state = trained(lambda x, step: x + 1 / step, 150, sampler="random", pruner="auto", seed=0)
     assert sum(trial.length for trial in state.trials) < 150 * 20 / 3
-    assert state.best.params["x"] == min(trial.params["x"] for trial in state.trials)
+    assert state.results.best.params["x"] == min(trial.params["x"] for trial in state.trials)
 
 
 @pytest.mark.parametrize(("score", "favoured"), [("last", 0.75), ("best", 0.25)])
@@ -143,7 +143,7 @@ def test_a_trial_that_reports_more_often_is_not_judged_by_those_that_have_traine
 def test_a_best_point_on_a_bound_is_the_bound_and_is_tried_once():
     sweeps = [searched(lambda x, y: x - y, SQUARE, 40, seed=seed) for seed in range(3)]
     assert all(len({str(trial.params) for trial in each.state.trials}) == 40 for each in sweeps)
-    assert all(each.state.best.params == {"x": 0, "y": 1} for each in sweeps)
+    assert all(each.state.results.best.params == {"x": 0, "y": 1} for each in sweeps)
 
 
 @pytest.mark.parametrize("sampler", ["auto", "tpe"])
