@@ -9,7 +9,7 @@ from rigs.login import LoginNode
 
 import jupysweep as js
 from benchmarks import table
-from jupysweep.remote.connection import link_to
+from jupysweep.remote.connection import to_login_node
 
 
 def slow(x):
@@ -31,7 +31,7 @@ def delays(place):
 def run():
     with LoginNode(Path.cwd()) as hpc:
         hpc.link.delay_s = 0.1
-        place, link = js.Slurm(max_jobs=1, slots=2, **hpc.options), link_to("hpc", sys.executable)
+        place, link = js.Slurm(max_jobs=1, slots=2, **hpc.options), to_login_node("hpc", sys.executable)
         late = delays(place)
         big = js.Sweep(
             lambda x: x, {"x": js.uniform(0, 1)}, name="big", trials=10_000, sampler="random"

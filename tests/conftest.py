@@ -143,5 +143,6 @@ def stand_in(workdir, monkeypatch):
 def hosts(monkeypatch):
     with Hosts() as hosts:
         monkeypatch.setenv("HOME", str(hosts.home))
+        monkeypatch.setenv("PATH", f"{hosts.home}/bin:{os.environ['PATH']}")
         monkeypatch.delenv("SSH_AUTH_SOCK", raising=False)
         yield hosts

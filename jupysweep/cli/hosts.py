@@ -1,22 +1,21 @@
 """Do one thing on each SSH host at once."""
 
-import asyncio
 import contextlib
-import json
 import os
-import re
 import shlex
 import sys
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import jupysweep as js
 from jupysweep.driver.file_transfer import host_folder
 from jupysweep.errors import BadInput, SweepError
-from jupysweep.places.ssh.host import Connection, HostError
-from jupysweep.places.ssh.sync import sync
-from jupysweep.project.select import listing
+from jupysweep.places.ssh.host import RemoteHost
+from jupysweep.project.listing import listing
 from jupysweep.project.walk import root_of
-from jupysweep.record.folder import Folder, default_root, sweeps_in
+from jupysweep.record.folder import default_root, sweeps_in
+from jupysweep.remote.ssh import Offline
 from jupysweep.spec.places import SSH
 from jupysweep.spec.values import Json, plural
 
@@ -26,6 +25,7 @@ _STATS = (
     "if command -v nvidia-smi >/dev/null; then nvidia-smi --format=csv,noheader "
     "--query-gpu=index,name,utilization.gpu,memory.used,memory.total | sed 's/^/GPU /'; else echo no GPUs; fi"
 )
+_MAX_AT_ONCE = 200
 _BIN = "import os, sys; print(os.path.dirname(sys.executable))"
 
 
@@ -43,40 +43,23 @@ def _place(sweeps: list[Path], given: Json) -> SSH:
     return SSH(hosts, **given)
 
 
-async def _execute(host: Connection, script: str, label: str, mark: str | None) -> None:
-    process = await host.start(script, mark)
-    process.stdin.write_eof()
-    while said := await process.stdout.readline():
-        print(f"{label} | {said.rstrip()}", flush=True)
-    if (status := (await process.wait()).returncode) != 0:
-        raise host.error("the connection closed." if status is None else f"exit status {status}.")
+def _execute(host: RemoteHost, script: str, label: str, mark: str | None) -> None:
+    status, _ = host.run(script, mark=mark, show=lambda line: _say(label, line.rstrip()))
+    if status:
+        raise host.error(f"exit status {status}.")
 
 
-def _in_the_copy(host: Connection, command: list[str]) -> str:
+def _say(label: str, words: str) -> None:
+    print(f"{label} | {words}\n", end="", flush=True)  # One write, since each host has a thread.
+
+
+def _in_the_copy(host: RemoteHost, command: list[str]) -> str:
     # One word is a line for the shell, as with ssh. Several are arguments, and stay as they are.
     line = command[0] if len(command) == 1 else shlex.join(command)
     folder, find = shlex.quote(host.workdir), " || ".join(f"{each} -c '{_BIN}'" for each in host.pythons)
     exports = "".join(f"export {name}={shlex.quote(value)}; " for name, value in host.options["env"].items())
     path = f"bin=$( ({find}) 2>/dev/null </dev/null | tail -n 1); PATH=${{bin:+$bin:}}$PATH; "
     return f"{exports}{path}mkdir -p -m 700 {folder} && cd {folder} || exit; {line}"
-
-
-async def _fetch(host: Connection, folder: Folder) -> str:
-    python, _, _ = await host.find_python([])
-    base = shlex.quote(f"{host.workdir}.sweeps/{folder.id}")
-    said = (
-        await (await host.start(f"{python} -P -m jupysweep.trial.node.remote_node {base}")).communicate()
-    )[0]
-    if not (match := re.search(r"^jupysweep-left (.*)$", said, re.MULTILINE)):
-        raise host.error(f"cannot list what trials left: {said.strip()[-300:]}")
-    left, home = json.loads(match[1]), host_folder(folder, host.name)
-    async with host.connection.start_sftp_client(path_errors="surrogateescape") as sftp:
-        for name, path in left.items():
-            if not (target := Path(os.path.normpath(home / name))).is_relative_to(home):
-                raise host.error(f"it names a file outside its folder: {name!r}.")
-            target.parent.mkdir(parents=True, exist_ok=True)
-            await sftp.get(path, target, preserve=True, follow_symlinks=True)
-    return f"{plural(len(left), 'file')} fetched to {home}"
 
 
 def on_hosts(action: str, words: list[str], given: Json) -> None:
@@ -93,32 +76,43 @@ def on_hosts(action: str, words: list[str], given: Json) -> None:
     width = max(map(len, place.hosts))
     files = listing(root, place.include, os.getcwd()) if action == "sync" else {}
 
-    async def act(host: Connection) -> None:
+    def act(host: RemoteHost) -> None:
         label = f"{host.name:{width}}"
         if action == "sync":
-            folder, sent = await sync(host, root, files)
-            print(f"{label} | {plural(sent, 'file')} sent to {folder}")
+            folder, sent = host.send_project(host.find_python([])[0], files)
+            _say(label, f"{plural(sent, 'file')} sent to {folder}")
         elif action == "kill":
-            print(f"{label} | {await host.kill(sweep.view.folder.id if sweep else '')}")
+            _say(label, host.kill(sweep.view.folder.id if sweep else ""))
         elif action == "fetch" and sweep:
-            print(f"{label} | {await _fetch(host, sweep.view.folder)}")
+            home = host_folder(sweep.view.folder, host.name)
+            count = host.fetch_left(host.find_python([])[0], sweep.view.folder.id, home)
+            _say(label, f"{plural(count, 'file')} fetched to {home}")
         elif action == "exec":
-            await _execute(host, _in_the_copy(host, words), label, "exec")
+            _execute(host, _in_the_copy(host, words), label, "exec")
         else:
-            await _execute(host, _STATS, label, None)
+            _execute(host, _STATS, label, None)
 
-    async def succeeds(host: Connection) -> bool:
+    failed = _on_each([RemoteHost(name, place, root) for name in place.hosts], act)
+    if failed:
+        raise SweepError(f"{action} failed on {', '.join(failed)}.")
+
+
+def _on_each(hosts: list[RemoteHost], act: Callable[[RemoteHost], None]) -> list[str]:
+    """Act on all hosts at once, and return the names of those on which that failed."""
+
+    def succeeds(host: RemoteHost) -> bool:
         try:
-            async with host.connected():
-                await act(host)
-        except HostError as error:
-            print(error, file=sys.stderr)
+            host.wait_its_turn()
+            act(host)
+        except Offline as error:
+            print(f"{error}\n", end="", file=sys.stderr)
             return False
         return True
 
-    async def everywhere() -> list[bool]:
-        return await asyncio.gather(*(succeeds(Connection(name, place, root)) for name in place.hosts))
-
-    failed = [name for name, worked in zip(place.hosts, asyncio.run(everywhere()), strict=True) if not worked]
-    if failed:
-        raise SweepError(f"{action} failed on {', '.join(failed)}.")
+    with ThreadPoolExecutor(min(len(hosts), _MAX_AT_ONCE)) as threads:
+        try:
+            worked = list(threads.map(succeeds, hosts))
+        finally:  # Ctrl-C does not reach ssh, which has a session of its own.
+            for host in hosts:
+                host.hanging_up()()
+    return [host.name for host, has_worked in zip(hosts, worked, strict=True) if not has_worked]

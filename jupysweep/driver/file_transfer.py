@@ -6,7 +6,7 @@ import re
 from pathlib import Path
 
 from jupysweep.permissions import make_private
-from jupysweep.project.select import listing, unsent_of
+from jupysweep.project.listing import listing, unsent_of
 from jupysweep.record.folder import Folder
 from jupysweep.spec.formats.command import variables_of
 from jupysweep.spec.objective import Objective

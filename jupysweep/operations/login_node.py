@@ -1,4 +1,4 @@
-"""The helper on a login node. It answers a mirror's requests over its standard input and output, and opens no port.
+"""The helper on a login node: it answers a mirror's requests about its sweep, and about the cluster.
 
 In the `workdir`, sweeps/ has the sweeps. .jupysweep/ has each project as it was last sent, and each sweep's copy.
 """
@@ -12,10 +12,8 @@ import importlib.util
 import json
 import os
 import platform
-import select
 import shutil
 import sys
-import threading
 import time
 import warnings
 from pathlib import Path
@@ -23,33 +21,23 @@ from typing import Any
 from unittest import mock
 
 from jupysweep.driver import launch
-from jupysweep.errors import BadInput, SweepError, explain
+from jupysweep.errors import BadInput, SweepError
 from jupysweep.operations.steer import Control
 from jupysweep.places.registry import check_place
 from jupysweep.places.slurm import commands as slurm
 from jupysweep.record import layout
 from jupysweep.record.folder import FORMAT, Folder, check_name, hide_from_git, is_sweep, publish
 from jupysweep.record.store import Store
-from jupysweep.remote import sync
-from jupysweep.remote.connection import GREETING
+from jupysweep.remote import helper, sync
 from jupysweep.remote.login_project import ClusterProject, Sent
 from jupysweep.spec.places import Slurm, place_from_json
 from jupysweep.spec.resources import Resources
 from jupysweep.spec.values import Json
-from jupysweep.trial.node import host_copy, trees
-from jupysweep.trial.protocol import FileInfo
-from jupysweep.version import SIGNATURE
+from jupysweep.trial.node import host_copy
 
-BEAT_S = 3.0
-IDLE_S = 600.0  # Then it ends. A link that was cut may never say so.
-
-_ROUTINE = {
-    "claim",
-    "end",
-    "join",
-    "leave",
-    "files",
-}  # No steering depends on these, and a busy sweep would win every race.
+# No steering depends on these entries, and with them a busy sweep would win every race.
+_ROUTINE = {"claim", "end", "join", "leave", "files"}
+_FILE_REQUESTS = ("list", "fetch", "lacks", "put")
 
 
 class _Cluster:
@@ -151,7 +139,8 @@ class _Sweep:
                 log.seek(logs.get(driver, 0))
                 # NFS may show zeros for a while.
                 data = (log.read(room) + log.readline()).partition(b"\0")[0]
-                reply["logs"] |= {driver: sync.encoded(data)} if data else {}
+                if data:
+                    reply["logs"][driver] = sync.encoded(data)
                 if (room := room - len(data)) <= 0:
                     return reply
         while first < self._store.length and room > 0:
@@ -175,28 +164,9 @@ class _Sweep:
             number += 1
         return {"is_won": True}
 
-    def list(self, name: str) -> Json:
-        return {"files": trees.tree(str(self._path), name)}
-
-    def fetch(self, parcel: Any) -> Json:
-        return {"contents": sync.packed(self._path, parcel)}
-
-    def lacks(self, to: str, files: dict[str, FileInfo]) -> Json:
-        root, there = self._root(to), {}
-        for name in files:
-            with contextlib.suppress(FileNotFoundError, NotADirectoryError):
-                there[name] = trees.entry_of(root / name)
-        return {"names": [*sync.lacking(files, there)]}
-
-    def put(self, to: str, parcel: Any, contents: Any) -> Json:
-        for name, *_ in parcel:  # What was a file or a link may now be a folder.
-            for parent in (self._root(to) / each for each in reversed(Path(name).parents[:-1])):
-                if parent.is_symlink() or parent.is_file():
-                    parent.unlink()
-        return {"changed": sync.unpack(self._root(to), parcel, contents)}
-
-    def _root(self, to: str) -> Path:
-        return self._path if to == "folder" else self._sent
+    def files(self, to: str) -> helper.FileService:
+        """The files of its "folder", or of the "project" as it was last sent."""
+        return helper.FileService(self._path if to == "folder" else self._sent)
 
     def digests(self, keys: dict[str, str]) -> Json:
         return {"digests": self._project.digests(keys, self._store.refresh().files.is_made)}
@@ -239,42 +209,17 @@ _sweep = functools.lru_cache(32)(_Sweep)
 
 
 def _answer(op: str, sweep: Json | None = None, **request: Any) -> Json:
-    try:
-        if sweep is None:
-            asked: Any = _Cluster(*(request.pop(name) for name in ("place", "resources", "workdir")))
-        else:
-            asked = _sweep(**sweep)
-            if op not in ("make", "delete"):
-                asked.check_is_there()
-        return dict(getattr(asked, op)(**request))
-    except OSError as error:
-        return {"error": f"{error.strerror}: {error.filename}."}
-    except Exception as error:
-        return {"error": explain(error), "is_input": isinstance(error, BadInput)}
-
-
-def main() -> None:
-    replies, lock = os.fdopen(os.dup(1), "wb"), threading.Lock()
-    os.dup2(2, 1)
-
-    def say(line: bytes) -> None:
-        with lock:
-            replies.write(line + b"\n")
-            replies.flush()
-
-    def beat() -> None:
-        while True:
-            time.sleep(BEAT_S)
-            say(b"")
-
-    say(b"\n" + GREETING + SIGNATURE.encode())
-    threading.Thread(target=beat, daemon=True).start()
-    while select.select([sys.stdin], [], [], IDLE_S)[0] and (line := sys.stdin.buffer.readline()).endswith(
-        b"\n"
-    ):
-        say(json.dumps(_answer(**json.loads(line))).encode())
-    os._exit(0)
+    asked: object
+    if sweep is None:
+        asked = _Cluster(*(request.pop(name) for name in ("place", "resources", "workdir")))
+    else:
+        asked = own = _sweep(**sweep)
+        if op not in ("make", "delete"):
+            own.check_is_there()
+        if op in _FILE_REQUESTS:
+            asked = own.files(request.pop("to", "folder"))
+    return dict(getattr(asked, op)(**request))
 
 
 if __name__ == "__main__":
-    main()
+    helper.serve(_answer)

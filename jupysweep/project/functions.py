@@ -15,8 +15,9 @@ from jupysweep.errors import BadInput, warn
 from jupysweep.project import chosen_devices, parameter_use, settings, statements, variables
 from jupysweep.project.fingerprint import Fingerprint
 from jupysweep.project.pickles import pickled, pickled_setting
+from jupysweep.project.select import KINDS
 from jupysweep.project.source_hash import DOCSTRINGS
-from jupysweep.project.walk import KINDS, own_import_path
+from jupysweep.project.walk import own_import_path
 from jupysweep.spec.resources import names_gpu
 from jupysweep.spec.space import Space
 from jupysweep.spec.values import Json, pickle_name

@@ -1,179 +1,76 @@
-"""What goes to a host that shares no disk: what git would take, less credentials, and what the user includes."""
+"""The one rule for which files are a project's own. Freezing and sending both follow it.
 
-import collections
-import contextlib
-import functools
-import glob
-import itertools
+A file is left out if it is in a folder that a tool keeps, if it may hold a secret, or if git ignores it (`ignored.py`).
+Of the rest, `snapshot.py` freezes the code and the configs, and `listing.py` lists all for another machine.
+"""
+
 import os
 import re
-import stat
-from collections.abc import Callable, Iterator, Sequence
-from pathlib import Path
 
-from jupysweep.errors import BadInput
-from jupysweep.project.ignored import Rules, ignored_by_git, is_ignored_by, outer_rules, rules_of
-from jupysweep.project.snapshot import has_secret, is_credential
-from jupysweep.project.walk import CONFIGS
-from jupysweep.spec.objective import Objective
-from jupysweep.spec.paths import is_among
-from jupysweep.trial.startup.frozen import Manifest
+SETTINGS = (
+    ".yaml",
+    ".yml",
+    ".toml",
+    ".ini",
+    ".cfg",
+    ".conf",
+    ".gin",
+    ".jsonnet",
+    ".libsonnet",
+    ".j2",
+    ".jinja",
+)
+MAYBE_DATA = (".json", ".txt")
+CONFIGS = SETTINGS + MAYBE_DATA
+SHELL = (".sh", ".bash", ".sbatch", ".slurm")
+KINDS = (".py", *SHELL, *CONFIGS)
 
-MAX_FILES, MAX_BYTES = 100_000, 10 << 30  # What is included may be any size.
-MAX_LEFT_OUT = 2000
-_NEVER = (".git", "__pycache__", ".ipynb_checkpoints")
-_NOT_OURS = ("pyvenv.cfg", "conda-meta", "ledger/0.json")
+_CACHES = (".git", "__pycache__", ".ipynb_checkpoints")
+_MARKERS = ("pyvenv.cfg", "conda-meta", "ledger/0.json")  # Of an environment, or of a sweep's folder.
+_MAX_SECRET_BYTES = 1 << 20  # A larger file is data, whatever its name.
+_SECRET_NAME = re.compile(
+    r"(?i)(?:.*[._-])?(?:secrets?|credentials?|creds|tokens?|passwords?|(?:api_?)?keys?|kaggle|service.?account)"
+    r"(?:[._-].*)?\.(?!py$)\w+|(?:secrets?|credentials)\.py|\.env.*|.*\.(?:pem|key|p12|env)|\.netrc|id_[a-z\d]+"
+)
+_SECRET_TEXT = re.compile(
+    rb"(?i)PRIVATE KEY-|(?:api_?key|secret(?:_?\w*key)?|password|(?:access|auth|api|hf)_?token)['\"]?"
+    rb" *[:=] *['\"]?[^\s'\"$<{]{8}"
+)
 _PRIVATE = re.compile(
     r"\.(ssh|aws|azure|gnupg|kube|docker|kaggle|git-credentials|pypirc|npmrc|pgpass|s3cfg|boto)|gcloud"
 )
 _PLURAL = re.compile(r"(?i).+[._-](tokens|keys)[._-].*|(tokens?|keys?)[_-].*")  # Such as a tokenizer has.
 
-Listing = dict[str, list[int] | str | None]
+
+def is_kept_by_a_tool(path: str | os.PathLike[str]) -> bool:
+    """Whether it is git's own folder, a cache of Python's or Jupyter's, an environment, or a sweep's folder."""
+    return os.path.basename(path) in _CACHES or any(os.path.exists(f"{path}/{each}") for each in _MARKERS)
 
 
-def _holds_secret(path: Path) -> bool:
-    names = {path.name, path.resolve().name}
-    if any(map(_PRIVATE.fullmatch, (*names, path.resolve().parent.name))):
+def has_secret_name(path: str | os.PathLike[str]) -> bool:
+    """Whether its name, or that of the file that it links to, is one that credentials have."""
+    real = os.path.realpath(path) if os.path.islink(path) else os.fspath(path)
+    names = {os.path.basename(path), os.path.basename(real)}
+    if any(map(_PRIVATE.fullmatch, (*names, os.path.basename(os.path.dirname(real))))):
         return True
-    if not path.is_file() or path.stat().st_size > 1 << 20:
+    is_named = any(_SECRET_NAME.fullmatch(name) and not _PLURAL.fullmatch(name) for name in names)
+    return is_named and _is_small_file(path)
+
+
+def has_secret_text(path: str, data: bytes) -> bool:
+    """Whether it is a config that holds a token, a password or a key."""
+    return path.endswith(CONFIGS) and bool(_SECRET_TEXT.search(data))
+
+
+def may_hold_secret(path: str | os.PathLike[str]) -> bool:
+    """Both of those, for a file that has not been read."""
+    if has_secret_name(path):
+        return True
+    if not (os.fspath(path).endswith(CONFIGS) and _is_small_file(path)):
         return False
-    is_named = any(is_credential(name) and not _PLURAL.fullmatch(name) for name in names)
-    return is_named or (path.name.endswith(CONFIGS) and has_secret(path.read_bytes()))
+    with open(path, "rb") as file:
+        return has_secret_text(os.fspath(path), file.read())
 
 
-def _walk(
-    folder: Path, is_ignored: Callable[[Path], bool] | None, rules: Rules
-) -> Iterator[tuple[Path, bool]]:
-    """Each path, and whether it goes as a link. In a repository, git says what it ignores."""
-    names = ignored_by_git(str(folder))
-    is_ignored = is_ignored if names is None else {folder / name for name in names}.__contains__
-    rules = rules_of(folder) + rules
-    for path in sorted(folder.iterdir()):
-        is_folder = path.is_dir() and not path.is_symlink()
-        if (
-            path.name in _NEVER
-            or _holds_secret(path)
-            or any(os.path.exists(path / each) for each in _NOT_OURS)
-        ):
-            continue
-        if is_ignored(path) if is_ignored else is_ignored_by(path, is_folder, rules):
-            near = [path, *(itertools.islice(path.iterdir(), 200) if is_folder else ())]
-            leads_out = (
-                each for each in near if each.is_symlink() and not each.resolve().is_relative_to(folder)
-            )
-            yield from ((each, True) for each in leads_out if not _holds_secret(each))
-        elif is_folder:
-            yield from _walk(path, is_ignored, rules)
-        else:
-            yield path, path.is_symlink() and not path.is_file()
-
-
-def _file(path: Path) -> list[int]:
-    about = path.stat()
-    return [about.st_size, about.st_mtime_ns, stat.S_IMODE(about.st_mode)]
-
-
-def _link(path: Path, root: str) -> str:
-    """One that leads out of the project must do so from any copy."""
-    target = os.path.normpath(path.parent / os.readlink(path))
-    return os.path.relpath(target, path.parent) if f"{target}/".startswith(f"{root}/") else target
-
-
-def named_by(root: str, cwd: str, patterns: Sequence[str]) -> Iterator[Path]:
-    """The files and folders that `include` names."""
-    for pattern in patterns:
-        places = (os.path.join(each, os.path.expanduser(pattern)) for each in (cwd, root))
-        found = next(
-            filter(None, ([p] if os.path.exists(p) else glob.glob(p, recursive=True) for p in places)), []
-        )
-        paths = [Path(os.path.normpath(each)) for each in found]
-        if not paths or not all(path.is_relative_to(root) for path in paths):
-            raise BadInput(
-                f"include names {pattern!r}, which is not in the project {root}. Link to it from there."
-            )
-        yield from paths
-
-
-def _included(root: str, cwd: str, patterns: Sequence[str]) -> Iterator[Path]:
-    for path in named_by(root, cwd, patterns):
-        inner = (Path(folder, name) for folder, _, names in os.walk(path, followlinks=True) for name in names)
-        yield from filter(Path.is_file, (path, *inner))
-
-
-def listing(root: str, include: Sequence[str] = (), cwd: str | None = None) -> Listing:
-    """Each file's size, time and mode, or a link's target, by its path from the root."""
-    found: Listing = {}
-    total = 0
-    try:
-        for path, is_link in _walk(Path(root), None, outer_rules(Path(root))):
-            name = str(path.relative_to(root))
-            if is_link or path.is_file():
-                found[name] = _link(path, root) if is_link else _file(path)
-                total += 0 if is_link else path.stat().st_size
-            if len(found) > MAX_FILES or total > MAX_BYTES:
-                raise BadInput(
-                    f"{root} is copied to each host, and has over {MAX_FILES:,} files or {MAX_BYTES >> 30} GB, "
-                    f"counting {name}. List the data in .gitignore."
-                )
-        for path in _included(root, cwd or root, include):
-            for parent in path.relative_to(root).parents:
-                found.pop(str(parent), None)  # A link to what is sent itself.
-            found[str(path.relative_to(root))] = _file(path)
-    except OSError as error:
-        raise BadInput(f"cannot read {error.filename}: {error.strerror}. List it in .gitignore.") from None
-    return found
-
-
-def left_out(root: str, sent: Listing, is_named: Callable[[str], bool]) -> list[str]:
-    """The paths that are not sent, those nearest the root first. A folder's ends in a slash.
-
-    Even the name of a hidden file or of a credential stays here, unless the objective's code `is_named` it.
-    """
-    folders = {str(parent) for name in sent for parent in Path(name).parents}
-    found: list[str] = []
-    pending = collections.deque([Path(root)])
-    while pending and len(found) < MAX_LEFT_OUT:
-        with contextlib.suppress(OSError):
-            for path in itertools.islice(pending.popleft().iterdir(), MAX_LEFT_OUT // 10):
-                name, is_folder = str(path.relative_to(root)), path.is_dir() and not path.is_symlink()
-                if (
-                    (name in sent and not is_folder)
-                    or path.name in _NEVER
-                    or any(os.path.exists(path / each) for each in _NOT_OURS)
-                ):
-                    continue
-                if (
-                    name not in folders
-                    and (path.name[0] == "." or is_credential(name))
-                    and not is_named(path.name)
-                ):
-                    continue
-                if name not in folders:
-                    found.append(f"{name}/" if is_folder else name)
-                if is_folder:
-                    pending.append(path)
-    return found
-
-
-def unsent_of(objective: Objective, code: Path, sent: Listing) -> list[str]:
-    """What a host's copy has stand-ins for. `code` is the sweep's folder of that name."""
-    manifest = Manifest(objective.top, objective.snapshot and str(code / objective.snapshot))
-
-    @functools.cache
-    def texts() -> bytes:
-        parts = [manifest.read(path) for path in manifest.files() if manifest.key(path) in objective.sources]
-        parts += [(code / objective.file).read_bytes()] if objective.file else []
-        words = [
-            *(objective.command or ()),
-            *objective.named,
-            *[".env" for each in objective.libraries if each == "dotenv"],
-        ]
-        return b" ".join([*parts, *map(os.fsencode, words)])
-
-    def is_named(name: str) -> bool:
-        return bool(re.search(rb"(?<!\w)%b(?![A-Za-z])" % re.escape(os.fsencode(name)), texts()))
-
-    sweeps = objective.key(str(code.parents[1]))
-    return [
-        name for name in left_out(objective.top, sent, is_named) if not is_among(name.rstrip("/"), [sweeps])
-    ]
+def _is_small_file(path: str | os.PathLike[str]) -> bool:
+    return os.path.isfile(path) and os.path.getsize(path) <= _MAX_SECRET_BYTES

@@ -10,7 +10,7 @@ import sys
 from pathlib import Path
 
 from jupysweep.errors import BadInput
-from jupysweep.project import packs, variables, walk
+from jupysweep.project import packs, select, variables, walk
 from jupysweep.project.ignored import ignored_among
 from jupysweep.project.reach import Reach
 from jupysweep.project.source_hash import DOCSTRINGS, docstrings, source_hash
@@ -25,29 +25,12 @@ MAX_FILES, MAX_BYTES = 50_000, 200 << 20
 MAX_CONFIG_BYTES, MAX_TEXT_BYTES = 1 << 20, 256 << 10
 _MAX_NAMED = 100
 
-_SECRET_NAME = re.compile(
-    r"(?i)(?:.*[._-])?(?:secrets?|credentials?|creds|tokens?|passwords?|(?:api_?)?keys?|kaggle|service.?account)"
-    r"(?:[._-].*)?\.(?!py$)\w+|(?:secrets?|credentials)\.py|\.env.*|.*\.(?:pem|key|p12|env)|\.netrc|id_[a-z\d]+"
-)
-_SECRET_TEXT = re.compile(
-    rb"(?i)PRIVATE KEY-|(?:api_?key|secret(?:_?\w*key)?|password|(?:access|auth|api|hf)_?token)['\"]?"
-    rb" *[:=] *['\"]?[^\s'\"$<{]{8}"
-)
-
-
-def is_credential(path: str) -> bool:
-    return bool(_SECRET_NAME.fullmatch(os.path.basename(path)))
-
-
-def has_secret(config: bytes) -> bool:
-    return bool(_SECRET_TEXT.search(config))
-
 
 def read_live(objective: Objective, key: str) -> bytes | None:
     with contextlib.suppress(OSError):
         path = Path(objective.top, key)
         if key.endswith("/"):  # How format 2 holds a folder of configs that trials listed.
-            names = (name for name in os.listdir(path) if name.endswith(walk.SETTINGS) and name[0] != ".")
+            names = (name for name in os.listdir(path) if name.endswith(select.SETTINGS) and name[0] != ".")
             return os.fsencode("/".join(sorted(names)))
         with path.open("rb") as file:
             return file.read(MAX_BYTES)
@@ -75,10 +58,10 @@ class Snapshot:
             path
             for word in objective.command or ()
             for path in _files_in(word, objective.cwd)
-            if path.endswith(walk.KINDS)
+            if path.endswith(select.KINDS)
         ]
         if not objective.live:
-            self._take_all([*sources, *(path for path in named if path.endswith(walk.KINDS))])
+            self._take_all([*sources, *(path for path in named if path.endswith(select.KINDS))])
         candidates = {path: data for path in sources if (data := read_live(objective, path))} | self.files
         ignored = ignored_among(objective.top, list(self.files))
         texts = [" ".join([*(objective.command or ()), *objective.mentions]).encode(errors="replace")]
@@ -91,7 +74,7 @@ class Snapshot:
         mentioned = (
             objective.key(path)
             for path in reach.named & self.files.keys()
-            if path.endswith(walk.CONFIGS) or (path.endswith(".py") and os.path.dirname(path) in on_path)
+            if path.endswith(select.CONFIGS) or (path.endswith(".py") and os.path.dirname(path) in on_path)
         )
         self.objective = dataclasses.replace(
             objective,
@@ -186,11 +169,11 @@ class Snapshot:
         ):
             with contextlib.suppress(OSError):
                 size = os.stat(path).st_size
-                limit = MAX_TEXT_BYTES if path.endswith(walk.MAYBE_DATA) else MAX_CONFIG_BYTES
+                limit = MAX_TEXT_BYTES if path.endswith(select.MAYBE_DATA) else MAX_CONFIG_BYTES
                 self._marks[path] = LEFT_OUT
                 if (
                     os.path.isfile(path)
-                    and not is_credential(path)
+                    and not select.has_secret_name(path)
                     and (path.endswith(".py") or size <= limit)
                 ):
                     sizes[path] = size
@@ -200,7 +183,7 @@ class Snapshot:
         for path in sizes:
             with contextlib.suppress(OSError), open(path, "rb", buffering=0) as file:
                 data = file.read()
-                if path.endswith(".py") or not has_secret(data):
+                if not select.has_secret_text(path, data):
                     self.files[path] = data
 
     def _too_large(self) -> str:
@@ -228,7 +211,7 @@ def _named_by_command(objective: Objective) -> list[str]:
         for path in _files_in(pending.pop(), objective.cwd):
             if path not in found and not path.startswith((*SYSTEM, f"{sys.prefix}/", f"{sys.base_prefix}/")):
                 found[path] = None
-                if path.endswith(walk.SHELL) or _is_shell_script(path):
+                if path.endswith(select.SHELL) or _is_shell_script(path):
                     lines = Path(path).read_bytes().decode(errors="replace").splitlines()
                     pending += (line for line in lines if not line.lstrip().startswith("#"))
     return sorted(found)

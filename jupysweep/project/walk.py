@@ -9,33 +9,15 @@ import sys
 from collections.abc import Iterable
 from pathlib import Path
 
+from jupysweep.project.select import CONFIGS, KINDS, MAYBE_DATA, SETTINGS, is_kept_by_a_tool
 from jupysweep.spec.values import Json
 from jupysweep.trial.startup.installed import is_installed
-
-SETTINGS = (
-    ".yaml",
-    ".yml",
-    ".toml",
-    ".ini",
-    ".cfg",
-    ".conf",
-    ".gin",
-    ".jsonnet",
-    ".libsonnet",
-    ".j2",
-    ".jinja",
-)
-MAYBE_DATA = (".json", ".txt")
-CONFIGS = SETTINGS + MAYBE_DATA
-SHELL = (".sh", ".bash", ".sbatch", ".slurm")
-KINDS = (".py", *SHELL, *CONFIGS)
 
 _BARREN = 2000  # Entries with no code among them, after which a folder is taken for data.
 _MANY = 200  # JSON and text files in one folder, past which they are data.
 _SKIPPED = re.compile(r"\..*|__pycache__|node_modules|.*\.egg-info|wandb|mlruns|lightning_logs")
 _RESULTS = re.compile(r"(?i)data|datasets?|outputs?|multirun|runs|logs?|results?|checkpoints?")
 _LINKED = re.compile(r"(?i)co?nf|cfg|settings|params|prompts")
-_NOT_OURS = {"sweep.json", "pyvenv.cfg", "conda-meta"}
 
 
 def root_of(cwd: str) -> str:
@@ -102,7 +84,7 @@ class Walk:
             return 0
         self._seen.add(folder)
         names, inner = self._list(folder, is_top)
-        if not is_top and (_NOT_OURS.intersection(names + inner) or is_installed(f"{folder}/")):
+        if not is_top and (is_kept_by_a_tool(folder) or is_installed(f"{folder}/")):
             return 0
         has_code = is_top or any(name.endswith(".py") for name in names)
         barren, before = 0 if has_code else len(names) + len(inner), (len(self.files), len(self.whole))

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import contextlib
 import fcntl
+import functools
 import hashlib
 import json
 import math
@@ -21,10 +22,10 @@ from typing import Any
 
 from jupysweep.errors import BadInput, SweepError, brief
 from jupysweep.project.ignored import matching_rules
-from jupysweep.project.select import listing, named_by, unsent_of
+from jupysweep.project.listing import listing, named_by, unsent_of
 from jupysweep.record import layout
 from jupysweep.remote import sync
-from jupysweep.remote.connection import link_to
+from jupysweep.remote.connection import to_login_node
 from jupysweep.spec.definition import Definition
 from jupysweep.spec.places import Slurm, place_from_json
 from jupysweep.spec.values import Json
@@ -39,7 +40,8 @@ _FETCHED = re.compile(r"(checkpoints|trials)/\w+(/.+)?|output/[\d.]+log|jobs")
 
 
 class Mirror:
-    """
+    """Keeps a local folder up to date with a sweep on a cluster, and passes on what is written to it.
+
     Attributes:
         there: The sweep's path on the cluster, and its id.
         standing: What only the cluster knows: which drivers are `live`, what is `queued`, and more.
@@ -65,7 +67,7 @@ class Mirror:
 
     def move_to(self, place: Any) -> None:
         self.place: Slurm = place
-        self._link = link_to(place.login, place.options.get("python"))
+        self._connection = to_login_node(place.login, place.options.get("python"))
 
     def save(self) -> None:
         about = {"place": self.place.to_json(), "there": self.there, "standing": self.standing}
@@ -77,7 +79,7 @@ class Mirror:
         draft.replace(self._path / layout.MIRROR)
 
     def ask(self, op: str, insist: bool = True, **request: Any) -> Json:
-        return self._link.ask(op, insist, sweep=self.there, **request)
+        return self._connection.ask(op, insist, sweep=self.there, **request)
 
     # Reading
 
@@ -98,6 +100,21 @@ class Mirror:
         then = time.localtime(self.standing["time"])
         form = "%H:%M" if then[:3] == time.localtime()[:3] else "%a %d %b, %H:%M"
         return f"as of {time.strftime(form, then)}" if self.trouble or is_late else ""
+
+    def problems(self) -> list[str]:
+        """What the user should know of the connection, and of files that stay on the cluster."""
+        found, login = [], self.place.login
+        if as_of := self.as_of:
+            found.append(
+                f"This is {as_of}, and cannot be steered: {self.trouble or f'{login} does not answer.'}"
+            )
+        if left := self.standing.get("left"):
+            names = ", ".join(left[:3]) + (" and more" if len(left) > 3 else "")
+            found.append(
+                f"Trials wrote {names} on {login}, outside their own folders. That is not fetched, and is deleted "
+                "with the sweep. What they write under js.current().dir comes home."
+            )
+        return found
 
     def _try(self) -> None:
         try:
@@ -173,7 +190,7 @@ class Mirror:
         listed, here = self.ask("list", False, name=name)["files"], trees.tree(str(self._path), name)
         for each in listed:
             _checked(each, re.escape(name) + r"(?s:/.+)?")
-        old, new, changed = here.get(name), listed.get(name), []
+        old, new = here.get(name), listed.get(name)
         if (
             name.startswith("output/")
             and isinstance(old, list)
@@ -182,13 +199,11 @@ class Mirror:
         ):
             for offset in range(old[0], new[0], sync.MAX_BYTES):
                 piece = name, new, offset, min(sync.MAX_BYTES, new[0] - offset)
-                if (data := self.ask("fetch", parcel=[piece])["contents"][0]) is None:
+                if (data := self.ask("fetch", batch=[piece])["contents"][0]) is None:
                     return [name]
                 self._grow(name, offset, data)
             return []
-        for parcel in sync.planned(sync.lacking(listed, here)):
-            changed += sync.unpack(self._path, parcel, self.ask("fetch", parcel=parcel)["contents"])
-        return changed
+        return sync.fetch(self.ask, self._path, sync.lacking(listed, here))
 
     # Writing
 
@@ -225,12 +240,7 @@ class Mirror:
 
     def send(self, to: str, root: Path, files: dict[str, FileInfo]) -> None:
         with self._transferring():
-            wanted = set(self.ask("lacks", to=to, files=files)["names"])
-            for parcel in sync.planned({name: entry for name, entry in files.items() if name in wanted}):
-                for name in self.ask("put", to=to, parcel=parcel, contents=sync.packed(root, parcel))[
-                    "changed"
-                ]:
-                    raise SweepError(f"{name} changed while it was being sent. Try again.")
+            sync.send(functools.partial(self.ask, to=to), root, files)
 
     @contextlib.contextmanager
     def _transferring(self) -> Iterator[None]:

@@ -1,18 +1,26 @@
-"""Files as they cross a link, in parcels of a few megabytes. No name in one can lead out of its folder."""
+"""Move files to and from a helper: only those that differ, in batches of a few megabytes.
+
+A file takes its place only once it is whole. No name can lead out of its folder.
+"""
 
 import base64
+import contextlib
 import os
-from collections.abc import Iterator
+import stat
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
 from jupysweep.errors import SweepError, brief
+from jupysweep.spec.values import Json
 from jupysweep.trial.node import trees
 from jupysweep.trial.protocol import FileInfo
 
 MAX_BYTES = 4 << 20
 MAX_PIECES = 2000
+TRIES = 3  # For a file that changes on its way.
 
+Ask = Callable[..., Json]  # Makes a request of a `helper.FileService`.
 Piece = tuple[str, FileInfo, int, int]  # A name and its entry; and of a file, an offset and a length.
 
 
@@ -37,36 +45,87 @@ def inside(root: Path, name: Any) -> Path:
     return path
 
 
-def lacking(wanted: dict[str, FileInfo], there: dict[str, FileInfo]) -> dict[str, FileInfo]:
-    """Some disks keep only a file's whole seconds."""
+def send(ask: Ask, root: Path, files: Mapping[str, FileInfo]) -> int:
+    """Send those of these files that the other side lacks, as they are now. Returns how many it lacked."""
+    current = _as_they_are_now(root, files)
+    pending = {name: current[name] for name in ask("lacks", files=current)["names"]}
+    count = len(pending)
+    for _ in range(TRIES):
+        changed: list[str] = []
+        for batch in planned(pending):
+            changed += ask("put", batch=batch, contents=read_batch(root, batch))["changed"]
+        pending = _as_they_are_now(root, {name: pending[name] for name in changed})
+        if not pending:
+            return count
+    raise SweepError(f"{next(iter(pending))} keeps changing while it is sent. Try again once it is written.")
 
-    def mark(entry: FileInfo) -> object:
-        return (entry[0], entry[1] // 10**9) if isinstance(entry, list) else entry
 
+def fetch(
+    ask: Ask, root: Path, files: Mapping[str, FileInfo], sources: Mapping[str, str] | None = None
+) -> list[str]:
+    """Bring these files here, and return the names of those that changed on the way.
+
+    Args:
+        sources: The names on the other side, where they differ.
+    """
+    changed: list[str] = []
+    for batch in planned(files):
+        asked = [((sources or {}).get(name, name), *rest) for name, *rest in batch]
+        changed += write_batch(root, batch, ask("fetch", batch=asked)["contents"])
+    return changed
+
+
+def _as_they_are_now(root: Path, files: Mapping[str, FileInfo]) -> dict[str, FileInfo]:
+    """Files may have been edited or removed since they were listed."""
+    found: dict[str, FileInfo] = {}
+    for name, info in files.items():
+        if not isinstance(info, list):
+            found[name] = info
+            continue
+        with contextlib.suppress(FileNotFoundError):
+            about = (root / name).stat()
+            found[name] = [about.st_size, about.st_mtime_ns, stat.S_IMODE(about.st_mode)]
+    return found
+
+
+def lacking(wanted: Mapping[str, FileInfo], there: Mapping[str, FileInfo]) -> dict[str, FileInfo]:
+    """Those of the wanted files that have no current copy there."""
     return {
-        name: entry for name, entry in wanted.items() if name not in there or mark(there[name]) != mark(entry)
+        name: info for name, info in wanted.items() if name not in there or not _is_copy(there[name], info)
     }
 
 
-def planned(entries: dict[str, FileInfo]) -> Iterator[list[Piece]]:
-    parcel: list[Piece] = []
+def _is_copy(copy: FileInfo, original: FileInfo) -> bool:
+    if not (isinstance(copy, list) and isinstance(original, list)):
+        return copy == original
+    # A disk may keep a time less exactly, down to whole seconds.
+    has_time = any(copy[1] == original[1] - original[1] % 10**digits for digits in (0, 2, 3, 6, 7, 9))
+    return (
+        copy[0] == original[0] and has_time and bool(copy[2] & stat.S_IXUSR or not original[2] & stat.S_IXUSR)
+    )
+
+
+def planned(entries: Mapping[str, FileInfo]) -> Iterator[list[Piece]]:
+    """Cut these files into batches."""
+    batch: list[Piece] = []
     room = MAX_BYTES
     for name, entry in entries.items():
         size = entry[0] if isinstance(entry, list) else 0
         for offset in range(0, size or 1, MAX_BYTES):
             length = min(MAX_BYTES, size - offset)
-            if length > room or len(parcel) == MAX_PIECES:
-                yield parcel
-                parcel, room = [], MAX_BYTES
-            parcel.append((name, entry, offset, length))
+            if length > room or len(batch) == MAX_PIECES:
+                yield batch
+                batch, room = [], MAX_BYTES
+            batch.append((name, entry, offset, length))
             room -= length
-    yield from [parcel] * bool(parcel)
+    if batch:
+        yield batch
 
 
-def packed(root: Path, parcel: list[Piece]) -> list[str | None]:
+def read_batch(root: Path, batch: list[Piece]) -> list[str | None]:
     """Each piece's bytes; None if its file has since been replaced or removed. One that has only grown will do."""
     found: list[str | None] = []
-    for name, entry, offset, length in parcel:
+    for name, entry, offset, length in batch:
         if not isinstance(entry, list):
             found.append("")
             continue
@@ -79,10 +138,10 @@ def packed(root: Path, parcel: list[Piece]) -> list[str | None]:
     return found
 
 
-def unpack(root: Path, parcel: list[Piece], contents: list[str | None]) -> list[str]:
-    """A file takes its place only once it is whole. Returns the names of those that changed on the way."""
+def write_batch(root: Path, batch: list[Piece], contents: list[str | None]) -> list[str]:
+    """Write a batch's pieces, and return the names of the files that changed on the way."""
     changed = []
-    for (name, entry, offset, length), data in zip(parcel, contents, strict=True):
+    for (name, entry, offset, length), data in zip(batch, contents, strict=True):
         path = inside(root, name)
         draft = path.with_name(f"{trees.DRAFT}-link")
         if data is None or (

@@ -15,8 +15,8 @@ def notices(state: State, is_over: bool) -> list[str]:
     found = [*_moves(state), *_absolute(state), *_caches(state), *_logs(state), *_rebuilt(state)]
     if is_over and (lost := sharing.lost_outputs(state)) and state.results.best:
         found.append(
-            f"The best trial, {state.results.best.number}, saved {_listed(state, lost)} in the project, where other trials "
-            "saved theirs too. To get its own copy, call best.rerun()."
+            f"The best trial, {state.results.best.number}, saved {_listed(state, lost)} in the project, where other "
+            "trials saved theirs too. To get its own copy, call best.rerun()."
         )
     if is_over and (unclear := list(sharing.open_questions(state))):
         found.append(

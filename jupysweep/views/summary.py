@@ -47,14 +47,14 @@ def best_text(state: State, metric: str) -> str:
     """The best candidate's value, with its spread if it has repeats."""
     best = state.results.best
     assert best is not None
-    values = list(candidates.evidence(state, state.results.best, metric).values())
-    if not state.results.best.repeats:
+    values = list(candidates.evidence(state, best, metric).values())
+    if not best.repeats:
         return number_text(values[0])
     spread = statistics.stdev(values) if len(values) > 1 and all(map(math.isfinite, values)) else math.nan
     text = spread_text(Estimate(statistics.fmean(values), spread, math.nan, math.nan, len(values)))
     return (
         text
-        if candidates.is_whole(state, state.results.best)
+        if candidates.is_whole(state, best)
         else f"{text} ({len(candidates.results(state, best))} of {len(best.repeats)} repeats)"
     )
 
@@ -208,10 +208,9 @@ class Summary:
                 + (f" ({', '.join(sorted(reasons))})" if reasons else "")
             )
         parts += [f"about {duration_text(max(2, left_s))} left"] if left_s else []
-        if folder.mirror and (as_of := folder.mirror.as_of):
-            parts.append(as_of)
-            why = folder.mirror.trouble or f"{folder.mirror.place.login} does not answer."
-            self.problems.append(f"This is {as_of}, and cannot be steered: {why}")
+        if folder.mirror:
+            parts += filter(None, [folder.mirror.as_of])
+            self.problems += folder.mirror.problems()
         self.progress = " · ".join(parts)
         why = f" ({self.word})" if self.word != self.status else ""
         self.line = f"{self.status}{why} · {self.progress}" + (f" · best {self.best}" if self.best else "")
@@ -245,12 +244,6 @@ class Summary:
                 f"{', '.join(state.run.edits_met[:3])} changed while the sweep ran, so earlier trials no longer count, "
                 "and the budget started again. If that does not change results, keep them with keep_results(), or "
                 "`jupysweep keep`."
-            )
-        if folder.mirror and (left := folder.mirror.standing.get("left")):
-            names = ", ".join(left[:3]) + " and more" * (len(left) > 3)
-            problems.append(
-                f"Trials wrote {names} on {folder.mirror.place.login}, outside their own folders. That is not "
-                "fetched, and is deleted with the sweep. What they write under js.current().dir comes home."
             )
         problems += filter(None, [self.death_notice, idle_gpu_notice(state)])
         problems += [text for driver in self.live.values() for text in driver.problems.values() if text]

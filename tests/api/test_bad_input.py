@@ -134,12 +134,7 @@ def test_a_mistyped_metric_can_be_mended_until_there_is_a_result():
 
 
 def test_options_that_would_do_nothing_are_refused():
-    with pytest.raises(js.SweepError, match=r"takes slot=. Did you mean 'slots'"):
+    with pytest.raises(js.SweepError, match=r"takes no slot=. Did you mean 'slots'"):
         js.SSH("h1", slot=1)
-    assert js.SSH("h1", port=22, known_hosts=None, config=[]).options.keys() == {
-        "port",
-        "known_hosts",
-        "config",
-    }
     with pytest.raises(js.SweepError, match="GPUs that no trial sees"):
         js.Sweep(lambda: 0).start(js.Slurm(directives=["--gres=gpu:1"]))

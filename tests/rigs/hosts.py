@@ -38,7 +38,7 @@ PidFile none
 StrictModes no
 UsePAM no
 PasswordAuthentication no
-Subsystem sftp /usr/lib/openssh/sftp-server
+AllowTcpForwarding local
 """
 
 
@@ -52,7 +52,7 @@ def make_key(path):
 
 
 class Hosts:
-    """`home` is a home folder for the tests' side, whose ~/.ssh knows the hosts."""
+    """`home` is a home folder for the tests' side, whose `bin/ssh` knows the hosts."""
 
     def __enter__(self):
         self._dir = Path(tempfile.mkdtemp(prefix="hosts-", dir="/tmp"))
@@ -66,8 +66,16 @@ class Hosts:
         self._daemons = {name: self._boot(name, f"10.77.0.{n}", public) for n, name in enumerate(NAMES, 1)}
         with (self.home / ".ssh/config").open("a") as config:
             config.write(
-                "Host behind\n HostName 10.77.0.3\n ProxyJump h1\nHost *\n IdentityFile ~/.ssh/lab_key\n"
+                "Host behind\n HostName 10.77.0.3\n ProxyJump h1\nHost *\n"
+                f" IdentityFile {self.home}/.ssh/lab_key\n ControlPath {self.home}/%C\n"
             )
+        # ssh finds ~ in /etc/passwd, and not in HOME.
+        (self.home / ".ssh/all").write_text(
+            f"UserKnownHostsFile {self.home}/.ssh/known_hosts\nInclude {self.home}/.ssh/config\n"
+        )
+        (self.home / "bin").mkdir()
+        (self.home / "bin/ssh").write_text(f'#!/bin/sh\nexec /usr/bin/ssh -F {self.home}/.ssh/all "$@"\n')
+        (self.home / "bin/ssh").chmod(0o755)
         return self
 
     def __exit__(self, *_):

@@ -19,7 +19,7 @@ from unittest import mock
 
 import psutil
 
-from jupysweep.remote.connection import link_to
+from jupysweep.remote.connection import to_login_node
 from jupysweep.trial.node.environment import free_port
 from rigs import slurm
 from rigs.hosts import make_key
@@ -164,7 +164,7 @@ class LoginNode:
     def __exit__(self, *_):
         self._path.stop()
         self.link.close()
-        link_to.cache_clear()
+        to_login_node.cache_clear()
         subprocess.run([slurm.SCRIPT, "down", self.dir / "slurm"], check=True)
         for process in self.processes():
             with contextlib.suppress(psutil.NoSuchProcess):

@@ -151,7 +151,7 @@ def test_a_cut_at_any_point_of_a_transfer_costs_nothing(hpc):
         for count in range(99):
             hpc.link.allowance = 500 * 3**count
             with contextlib.suppress(js.SweepError):
-                connection.link_to("hpc", sys.executable)._failed_at = 0
+                connection.to_login_node("hpc", sys.executable)._failed_at = 0
                 found = work()
                 hpc.link.restore()
                 assert count > 5
@@ -314,8 +314,8 @@ def test_a_path_in_a_reply_cannot_lead_out_of_the_mirror(reply, workdir):
     path = js.Sweep(lambda: 0).path
     about = {"place": js.Slurm(login="hpc").to_json(), "there": {}, "standing": {}}
     mirror = Mirror(path, json.loads(json.dumps(about)))
-    mirror.ask = lambda op, *_, parcel=(), **__: (
-        {"logs": {}, "contents": [sync.encoded(b"x")] * len(parcel)} | reply
+    mirror.ask = lambda op, *_, batch=(), **__: (
+        {"logs": {}, "contents": [sync.encoded(b"x")] * len(batch)} | reply
     )
     with pytest.raises(js.SweepError, match="Nothing was written there"):
         mirror.fetch("trials/0") if "files" in reply else mirror.pull()

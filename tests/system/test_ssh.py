@@ -15,7 +15,7 @@ from support import cli, driver_pid, reported, running, states, steps, until, wr
 
 import jupysweep as js
 from jupysweep.places.dask.keys import Keys
-from jupysweep.project.select import listing
+from jupysweep.project.listing import listing
 
 SPACE = {"x": js.uniform(0, 1)}
 
@@ -73,7 +73,7 @@ def test_a_host_that_is_cut_off_loses_its_trial_and_is_used_again(hosts):
     with hosts.cut_off(first):
         let_go(hosts, first)  # Its attempt goes on, unheard.
         until(lambda: sweep.trials[0].attempts == 2 and len(sweep.trials[0].history) == 3)
-        until(lambda: any(problem.startswith(f"{first}: ") for problem in sweep.problems))
+        until(lambda: any(problem.startswith(first) for problem in sweep.problems))
     sweep.update(trials=2)
     until(lambda: states(sweep) == ["running", "complete"] and not sweep.problems)
     let_go(hosts)
@@ -89,7 +89,7 @@ def test_a_host_that_is_down_is_reported_and_kill_9_leaves_the_rest_clean(hosts)
         js.SSH(["h1", "h2:2222"], slots=2, python=f"true && A=1 {sys.executable}")
     )
     reported(sweep, 2)
-    assert "h2:2222: cannot connect" in until(lambda: sweep.problems)[0]
+    assert "h2:2222 cannot be reached" in until(lambda: sweep.problems)[0]
     os.kill(driver_pid(sweep), signal.SIGKILL)
     until(hosts.are_clean, 30)
 
@@ -138,10 +138,9 @@ def test_pbt_and_commands_work_across_hosts(hosts):
 @pytest.mark.parametrize(
     ("fault", "words"),
     [
-        ("key", "h1: it refused every key.*ssh-copy-id h1"),
-        ("host key", "h1: its host key is unknown.*Run `ssh h1`"),
-        ("config", "h1: there is no file .*gone_key"),
-        ("greeting", "h1: its shell prints something.*bashrc"),
+        ("key", "h1 wants a password, a code or another key.*ssh-add"),
+        ("host key", "the key of h1 is unknown.*Run `ssh h1`"),
+        ("config", "ssh refuses an option for h1.*nonsense"),
         ("python", "h1: it has no Python to run.*python="),
         (
             "packages",
@@ -157,9 +156,7 @@ def test_what_is_wrong_with_a_host_is_one_message_with_the_fix(hosts, fault, wor
         (hosts.home / ".ssh/known_hosts").write_text(f"elsewhere {make_key('other')}")
     if fault == "config":
         with (hosts.home / ".ssh/config").open("a") as config:
-            config.write(" IdentityFile ~/.ssh/gone_key\n")
-    if fault == "greeting":
-        (hosts.folder("h1") / "home/.bashrc").write_text("echo Welcome to the lab")
+            config.write(" Nonsense yes\n")
     python = {"python": "/no/python", "packages": f"{sys.executable} -S"}.get(fault)
     sweep = js.Sweep(lambda: pytest.approx(1), trials=1, resources=js.Resources(gpus=int(fault == "gpus")))
     with pytest.raises(js.SweepError, match=words):
@@ -240,8 +237,37 @@ def test_a_host_whose_clock_is_behind_accepts_the_certificate():
     assert certificate.not_valid_before_utc.timestamp() < time.time() - 86400
 
 
-def test_a_password_is_never_shown():
-    assert repr(js.SSH("h1", password="secret")) == "SSH(hosts=['h1'], password=…)"
+def test_a_shell_that_prints_a_greeting_does_no_harm(hosts):
+    (hosts.folder("h1") / "home/.bashrc").write_text("printf 'Welcome\\nto the lab'")
+    assert js.Sweep(lambda: 1, trials=1).run(js.SSH("h1")).best.metrics == {"value": 1}
+
+
+def test_a_host_that_wants_a_second_factor_is_used_through_the_users_own_login(hosts):
+    with running("ssh", "-MN", "h1", stdin=subprocess.DEVNULL):
+        until(lambda: not subprocess.run(["ssh", "-Ocheck", "h1"], capture_output=True).returncode)
+        (hosts.folder("h1") / "authorized_keys").write_text("")  # So no other login works.
+        assert js.Sweep(lambda: 1, trials=2).run(js.SSH("h1")).best.host == "h1"
+        until(hosts.are_clean)
+
+
+def test_the_options_of_a_connection_reach_ssh(hosts):
+    (hosts.home / ".ssh/config").write_text("")
+    known = (hosts.home / ".ssh/known_hosts").rename("known hosts")
+    keys = {"client_keys": [hosts.home / ".ssh/lab_key"], "known_hosts": known.absolute()}
+    place = js.SSH(
+        "lab", port=22, username="root", connect_timeout=30, options=["HostName=10.77.0.2"], **keys
+    )
+    assert (
+        js.Sweep(lambda: {"value": 1, "on": os.uname().nodename}, trials=1).run(place).best.metrics["on"]
+        == "h2"
+    )
+
+
+def test_what_the_user_has_made_on_a_host_is_not_replaced(hosts):
+    cli("hosts", "exec", "--ssh", "h1", "--", "mkdir data && touch data/rows")
+    Path("data").symlink_to("/no/data")
+    assert "in the way of the project's data" in cli("hosts", "sync", "--ssh", "h1", status=1).stderr
+    assert list(hosts.folder("h1").glob("home/.cache/jupysweep/*/data/rows"))
 
 
 @pytest.mark.ssh

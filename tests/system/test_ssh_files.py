@@ -27,7 +27,7 @@ from support import (
 )
 
 import jupysweep as js
-from jupysweep.project.select import listing
+from jupysweep.project.listing import listing
 from jupysweep.trial.node import trees
 
 TRAIN = """

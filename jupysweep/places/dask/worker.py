@@ -1,6 +1,7 @@
 """The program that a Slurm job or an SSH host runs: one Dask worker, which ends when its driver does.
 
-Usage: python -m jupysweep.places.dask.worker SETTINGS_FILE JOB_NAME. The file "-" is a line of standard input.
+Usage: python -m jupysweep.places.dask.worker SETTINGS_FILE JOB_NAME
+On an SSH host the file is "-": a line of standard input. The standard streams are then the tunnel to the driver.
 """
 
 import asyncio
@@ -22,6 +23,7 @@ from jupysweep.places.dask.keys import Keys
 from jupysweep.places.dask.uplink import Uplink
 from jupysweep.places.sizing import fit
 from jupysweep.places.versions import versions
+from jupysweep.remote.tunnel import Tunnel
 from jupysweep.spec.resources import Resources
 from jupysweep.spec.values import Json
 
@@ -83,7 +85,7 @@ async def _watch(link: Uplink, silence_s: float) -> None:
     print(f"jupysweep: no word from the driver for {silence_s:g} s; leaving.", file=sys.stderr)
 
 
-async def _work(settings: Json, job: str) -> None:
+async def _work(settings: Json, job: str, tunnel: Tunnel | None) -> None:
     _check_versions(settings["versions"])
     os.environ.update(settings.get("env", {}))
     keys, resources = Keys(settings["pem"]), Resources(**settings["resources"])
@@ -91,7 +93,8 @@ async def _work(settings: Json, job: str) -> None:
         fitted = fit(resources, **{"gpu_ids": None, "where": socket.gethostname()} | settings["fit"])
     except BadInput as error:
         _fail(str(error))
-    scheduler, own = await _reach(settings["addresses"], keys)
+    addresses = [f"127.0.0.1:{tunnel.listen()}"] if tunnel else settings["addresses"]
+    scheduler, own = await _reach(addresses, keys)
     known = {"job": job, "address": own, **settings.get("known", {})}
     link = await servers.start_worker(
         scheduler,
@@ -109,6 +112,8 @@ async def _work(settings: Json, job: str) -> None:
     ]
     await asyncio.wait([*endings, link.closed], return_when=asyncio.FIRST_COMPLETED)
     await link.close(driver_is_gone=not told.is_set())
+    if tunnel:
+        tunnel.flush()
     os._exit(0)
 
 
@@ -124,7 +129,7 @@ def main() -> None:
             f"{file} is not there. Either the driver has ended, or this node does not see the sweep's folder: "
             "then put it on a shared disk with root=."
         )
-    asyncio.run(_work(settings, job))
+    asyncio.run(_work(settings, job, Tunnel.on_standard_streams() if file == "-" else None))
 
 
 if __name__ == "__main__":

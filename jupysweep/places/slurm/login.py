@@ -13,7 +13,7 @@ from jupysweep.places.slurm.commands import Partition
 from jupysweep.project.variables import for_trials
 from jupysweep.record import layout, presence
 from jupysweep.record.store import Store
-from jupysweep.remote.connection import link_to
+from jupysweep.remote.connection import to_login_node
 from jupysweep.remote.mirror import Mirror
 from jupysweep.spec.places import Slurm
 from jupysweep.spec.resources import Resources
@@ -30,7 +30,7 @@ def ask(place: Slurm, op: str, resources: Resources, **more: Any) -> Json:
         "resources": dataclasses.asdict(resources),
         "workdir": place.workdir,
     }
-    return link_to(place.login, place.options.get("python")).ask(op, **about, **more)
+    return to_login_node(place.login, place.options.get("python")).ask(op, **about, **more)
 
 
 def _as_seen_there(place: Slurm) -> Json:

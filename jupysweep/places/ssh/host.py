@@ -1,34 +1,34 @@
-"""One host: connect to it, run commands there, and say what is wrong in words that name the fix."""
+"""One SSH host: run commands there, find its Python, and move the project's files."""
 
-import asyncio
 import contextlib
+import functools
 import hashlib
 import importlib.metadata
+import io
 import json
 import posixpath
 import re
 import shlex
+import subprocess
 import sys
-from collections.abc import AsyncIterator, Sequence
+import tempfile
+import time
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
+from typing import IO
 
-import asyncssh
-
-from jupysweep.errors import BadInput, SweepError
+from jupysweep.errors import SweepError
 from jupysweep.places.versions import own_source, versions
-from jupysweep.record.presence import LAPSE_S
+from jupysweep.remote import ssh, sync, tunnel
+from jupysweep.remote.connection import Connection
+from jupysweep.remote.ssh import Offline
 from jupysweep.spec.places import SSH
 from jupysweep.spec.values import Json
+from jupysweep.trial.protocol import FileInfo
 from jupysweep.version import __version__
 
 MARK_VARIABLE = "JUPYSWEEP_STARTED_IN"  # Every process that jupysweep starts on a host inherits it.
 
-_DEFAULTS: Json = {
-    "connect_timeout": 15,
-    "keepalive_interval": 5,
-    "keepalive_count_max": int(LAPSE_S / 5) + 2,
-}
-_DEFAULTS |= {"command": None, "request_pty": False}  # A RemoteCommand would run in place of SFTP.
 _AT_ONCE = 8  # A jump host's sshd drops connections while more than ten are logging in.
 _KILL = (
     "marked() {{ grep -lsz ^{mark} /proc/[0-9]*/environ | cut -d/ -f3; }}; pids=$(marked); "
@@ -44,73 +44,120 @@ print("\\njupysweep-probe", json.dumps(dict(found, connection=os.environ.get("SS
 """
 
 
-class HostError(SweepError):
-    """A host cannot be used now. The message starts with its name."""
+class RemoteHost:
+    """A host of an `SSH` place. Its methods block, and raise `Offline` if it cannot be used.
 
-
-class Connection:
-    """`workdir` is where the project is sent to, from the home folder. Each sweep's own copy lies beside it."""
+    Attributes:
+        workdir: Where the project is sent to, from the home folder. Each sweep's own copy lies beside it.
+    """
 
     def __init__(self, name: str, place: SSH, root: str) -> None:
-        self.name, self._place = name, place
-        self.options = place.of_host(name)
+        self.name, self.options = name, place.of_host(name)
+        self._target, self._root = ssh.Target(name, place.ssh_arguments()), Path(root)
+        self._turn = max(0, place.hosts.index(name) - _AT_ONCE + 1)
         # Hosts may share a home folder.
         digest = hashlib.sha256(repr((root, name)).encode()).hexdigest()[:12]
         parent = re.sub(r"^~(/|$)", "", self.options["workdir"] or ".cache/jupysweep")
         self.mark = f"{re.sub(r'[^A-Za-z0-9_-]', '_', Path(root).name)[:40]}-{digest}"
         self.workdir = posixpath.join(parent, self.mark)
-        user, _, address = name.rpartition("@")
-        match = re.fullmatch(r"\[(.+)\](?::(\d+))?|([^:]+):(\d+)", address)
-        self._address: str = (match[1] or match[3]) if match else address
-        port = match and (match[2] or match[4])
-        self._login: Json = ({"username": user} if user else {}) | ({"port": int(port)} if port else {})
-        target = f"{user}@{self._address}" if user else self._address
-        self._words = shlex.join([*(["-p", port] if port else []), target])  # What names it to `ssh`.
+        self._process: subprocess.Popen[bytes] | None = None
 
-    def error(self, words: str) -> HostError:
-        return HostError(f"{self.name}: {words}")
+    def error(self, words: str) -> Offline:
+        return Offline(f"{self.name}: {words}")
 
-    @contextlib.asynccontextmanager
-    async def connected(self) -> AsyncIterator[None]:
-        await asyncio.sleep(0.1 * max(0, self._place.hosts.index(self.name) - _AT_ONCE + 1))
-        options: Json = _DEFAULTS | self._place.options | self._login
-        try:
-            self.connection = await asyncssh.connect(self._address, **options)
-        except asyncssh.HostKeyNotVerifiable:
-            raise self.error(
-                f"its host key is unknown, or has changed. Run `ssh {self._words}` once, and check the key "
-                "that it shows. If that works already, name the file that has the key with SSH(known_hosts=)."
-            ) from None
-        except asyncssh.PermissionDenied:
-            raise self.error(
-                f"it refused every key. Load yours with `ssh-add`, or install it with `ssh-copy-id {self._words}`."
-            ) from None
-        except FileNotFoundError as error:
-            raise self.error(
-                f"there is no file {error.filename}. Take it out of ~/.ssh/config, or of the options of SSH()."
-            ) from None
-        except (OSError, asyncssh.Error, asyncssh.ChannelOpenError) as error:
-            cause = str(error) or "it does not answer"
-            raise self.error(f"cannot connect ({cause}). Check that `ssh {self._words}` works.") from None
-        except (TypeError, ValueError) as error:
-            raise BadInput(f"cannot use the options of SSH(), or ~/.ssh/config: {error}.") from None
-        try:
-            yield
-        except (OSError, asyncssh.Error, asyncssh.ChannelOpenError) as error:
-            raise self.error(f"the connection failed ({str(error) or type(error).__name__}).") from None
-        finally:
-            self.connection.abort()
+    def wait_its_turn(self) -> None:
+        """Call this before the first command, when many hosts start at once."""
+        time.sleep(0.1 * self._turn)
 
-    async def start(self, script: str, mark: str | None = None) -> asyncssh.SSHClientProcess[str]:
-        """Run shell text, whatever the user's login shell is. Standard error joins standard output."""
+    def hanging_up(self) -> Callable[[], None]:
+        """A function that ends the command which is running now, and no later one. Any thread may call it."""
+        return self._process.kill if self._process else lambda: None
+
+    def run(
+        self,
+        script: str,
+        given: bytes = b"",
+        mark: str | None = None,
+        show: Callable[[str], object] | None = None,
+    ) -> tuple[int, str]:
+        """Run shell text, and return its exit status and its output. With `show`, that gets each line instead."""
+        lines: list[str] = []
+        with tempfile.TemporaryFile() as errors:
+            with self._started(f"exec 2>&1; {script}", mark, errors, given) as (process, output):
+                assert process.stdin
+                process.stdin.close()
+                for line in output:
+                    (show or lines.append)(line.decode(errors="replace"))
+                status = process.wait()
+            if status == ssh.FAILED and (said := ssh.read_errors(errors)):
+                raise Offline(self._target.explain(said))
+        return status, "".join(lines)
+
+    def run_worker(self, script: str, mark: str, settings: Json, port: int, log: Path) -> None:
+        """Run a worker until it ends, with its connections carried to this port. What it prints goes to the log."""
+        log.write_bytes(b"")
+        given = json.dumps(settings).encode() + b"\n"
+        with (
+            log.open("ab", buffering=0) as errors,
+            self._started(script, mark, errors, given) as (process, output),
+        ):
+            assert process.stdin
+            for line in output:
+                if line == tunnel.GREETING:
+                    tunnel.Tunnel(output, process.stdin).carry(port)
+                    break
+                errors.write(line)
+            with contextlib.suppress(subprocess.TimeoutExpired):
+                process.wait(2)  # Its last words may still be on their way.
+
+    @contextlib.contextmanager
+    def _started(
+        self, script: str, mark: str | None, errors: IO[bytes], given: bytes
+    ) -> Iterator[tuple[subprocess.Popen[bytes], IO[bytes]]]:
+        """Start shell text, whatever the user's login shell is, and write `given` to it."""
         marking = "" if mark is None else f"export {MARK_VARIABLE}={self.mark}/{mark}; "
-        command = f"exec sh -c {shlex.quote(marking + script)}"
-        return await self.connection.create_process(command, stderr=asyncssh.STDOUT, errors="replace")
+        with self._target.start(f"exec sh -c {shlex.quote(marking + script)}", errors) as process:
+            assert process.stdin and isinstance(process.stdout, io.RawIOBase)
+            self._process = process
+            try:
+                with contextlib.suppress(BrokenPipeError):
+                    while given:
+                        given = given[process.stdin.write(given) :]
+                yield process, io.BufferedReader(process.stdout)
+            finally:
+                process.kill()
 
-    async def kill(self, mark: str = "") -> str:
+    def kill(self, mark: str = "") -> str:
         """End the processes of the sweep with this id; with none, all that were started from this project."""
-        process = await self.start(_KILL.format(mark=f"{MARK_VARIABLE}={self.mark}/{mark}"))
-        return (await process.communicate())[0].strip().rpartition("\n")[2]
+        _, said = self.run(_KILL.format(mark=f"{MARK_VARIABLE}={self.mark}/{mark}"))
+        return said.strip().rpartition("\n")[2]
+
+    def send_project(self, python: str, files: Mapping[str, FileInfo]) -> tuple[str, int]:
+        """Bring the host's copy up to date. Returns its absolute path, and how many files were sent."""
+        with self._helper(python, self.workdir) as ask:
+            return ask("prepare", files=files)["path"], sync.send(ask, self._root, files)
+
+    def fetch_left(self, python: str, sweep_id: str, into: Path) -> int:
+        """Fetch what a sweep's trials have left on the host, and return how many files that is."""
+        with self._helper(python, f"{self.workdir}.sweeps/{sweep_id}") as ask:
+            left = ask("left")["files"]
+            into.mkdir(parents=True, exist_ok=True)
+            files = {name: info for name, (_, info) in left.items()}
+            if changed := sync.fetch(ask, into, files, {name: there for name, (there, _) in left.items()}):
+                raise SweepError(
+                    f"{changed[0]} changed while it was fetched. Try again once its trial has ended."
+                )
+        return len(left)
+
+    @contextlib.contextmanager
+    def _helper(self, python: str, root: str) -> Iterator[sync.Ask]:
+        with contextlib.closing(Connection(self._target, python)) as connection:
+            try:
+                yield functools.partial(connection.ask, root=root)
+            except Offline:
+                raise
+            except SweepError as error:
+                raise self.error(str(error).removeprefix(f"{self.name}: ")) from None
 
     @property
     def pythons(self) -> list[str]:
@@ -119,12 +166,11 @@ class Connection:
             [self.options["python"]] if self.options["python"] else [shlex.quote(sys.executable), "python3"]
         )
 
-    async def find_python(self, packages: Sequence[str]) -> tuple[str, str, Json]:
+    def find_python(self, packages: Sequence[str]) -> tuple[str, str, Json]:
         """Shell text that runs a Python which matches this one; the host's address; and that Python's packages."""
         said = ""
         for python in self.pythons:
-            process = await self.start(f"{python} - {shlex.join(packages)}")
-            said = (await process.communicate(_PROBE))[0]
+            _, said = self.run(f"{python} - {shlex.join(packages)}", _PROBE.encode())
             if match := re.search(r"^jupysweep-probe (.*)$", said, re.MULTILINE):
                 found = json.loads(match[1])
                 self._check(python, found)
@@ -149,15 +195,15 @@ class Connection:
             wanted += [f"{name}=={importlib.metadata.version(name).partition('+')[0]}" for name in names]
         if wanted:
             raise self.error(
-                f"its packages do not match the driver's. Mend that with: {self._mend(python, wanted)}"
+                f"its packages do not match the driver's. Fix that with: {self._install_command(python, wanted)}"
             )
 
-    def _mend(self, python: str, wanted: list[str]) -> str:
+    def _install_command(self, python: str, wanted: list[str]) -> str:
         """The command that installs these. A jupysweep that came from no index is sent from here."""
         version = __version__
         if f"jupysweep=={version}" not in wanted or not (source := own_source()):
-            return f"ssh {self._words} {shlex.quote(' '.join([python, '-m pip install', *wanted]))}"
+            return f"{self._target.by_hand} {shlex.quote(' '.join([python, '-m pip install', *wanted]))}"
         wheel = f"jupysweep-{version}-py3-none-any.whl"
         others = " ".join(each for each in wanted if each != f"jupysweep=={version}")
         there = shlex.quote(f"cat > {wheel} && {python} -m pip install {wheel} {others}".strip())
-        return f"pip wheel --no-deps {shlex.quote(source)} && ssh {self._words} {there} < {wheel}"
+        return f"pip wheel --no-deps {shlex.quote(source)} && {self._target.by_hand} {there} < {wheel}"

@@ -3,27 +3,28 @@
 import asyncio
 import importlib.metadata
 import itertools
-import json
+import threading
 import time
-from typing import Any
-
-import asyncssh
+from collections.abc import Callable
+from concurrent.futures import Future
+from typing import Any, TypeVar
 
 from jupysweep.errors import SweepError, tail
 from jupysweep.places.dask import servers
 from jupysweep.places.dask.keys import Keys, listen
 from jupysweep.places.events import Noted
 from jupysweep.places.pool import Pool
-from jupysweep.places.ssh.host import Connection, HostError
-from jupysweep.places.ssh.sync import sync
-from jupysweep.project.select import listing
+from jupysweep.places.ssh.host import RemoteHost
+from jupysweep.project.listing import listing
 from jupysweep.record.presence import LAPSE_S
+from jupysweep.remote.ssh import Offline
 from jupysweep.spec.places import SSH
 from jupysweep.spec.values import Json
 from jupysweep.trial.node.remote_node import alias_for
 
 MAX_BACKOFF_S = 30.0
 
+_Result = TypeVar("_Result")
 _JOB = "ssh"  # A gang's nodes come from one job, and any hosts may form a gang.
 
 
@@ -37,7 +38,7 @@ class SSHPool(Pool):
         self._runs = {name: itertools.count(1) for name in place.hosts}
         self._errors: dict[str, str] = {}
         self._enough_worked = False
-        self._hosts = {name: Connection(name, place, self._objective.top) for name in place.hosts}
+        self._hosts = {name: RemoteHost(name, place, self._objective.top) for name in place.hosts}
 
     async def open(self) -> tuple[str, Any]:
         self._scheduler = await servers.QuietScheduler(**servers.scheduler_options())
@@ -68,25 +69,26 @@ class SSHPool(Pool):
 
     async def explain_loss(self, hello: Json) -> tuple[str, str]:
         # Hang up, once its last words have had time to come.
-        asyncio.get_running_loop().call_later(2, self._hosts[hello["host"]].connection.abort)
+        asyncio.get_running_loop().call_later(2, self._hosts[hello["host"]].hanging_up())
         return await super().explain_loss(hello)
 
     async def close(self) -> None:
         for name in list(self._working):
             self._ended(name)
+        for host in self._hosts.values():
+            host.hanging_up()()
 
     def _ended(self, name: str) -> bool:
         if job := self._working.pop(name, None):
             self.note_job(job, state="ended", ended=time.time())
         return bool(job)
 
-    async def _keep(self, host: Connection) -> None:
+    async def _keep(self, host: RemoteHost) -> None:
         backoff_s = 1.0
         while True:
             try:
-                async with host.connected():
-                    await self._serve(host)
-            except HostError as error:
+                await self._serve(host)
+            except Offline as error:
                 self._errors[host.name] = str(error)
             backoff_s = 1.0 if self._ended(host.name) else min(2 * backoff_s, MAX_BACKOFF_S)
             if not self._enough_worked and len(self._runs) - len(self._errors) < self.resources.nodes:
@@ -94,39 +96,48 @@ class SSHPool(Pool):
             self.problem(host.name, f"{self._errors[host.name]} Trying it again meanwhile.")
             await asyncio.sleep(backoff_s)
 
-    async def _serve(self, host: Connection) -> None:
+    async def _serve(self, host: RemoteHost) -> None:
         """Run a worker until it ends, which raises."""
-        await host.kill(self.folder.id)  # A worker that was cut off may still be waiting for its driver.
-        python, address, theirs = await host.find_python(self._objective.packages)
+        await _in_thread(host.wait_its_turn)
+        await _in_thread(
+            host.kill, self.folder.id
+        )  # A worker that was cut off may still be waiting for its driver.
+        python, address, theirs = await _in_thread(host.find_python, self._objective.packages)
         other = [
             f"{k} {theirs[k]} (here {v})"
             for k, v in self._libraries.items()
             if theirs.get(k, v).partition("+")[0] != v.partition("+")[0]
         ]
         text = f"{host.name} has {', '.join(other[:6])}, so its results may differ. Install the same there."
-        self.post(Noted({"op": "notice", "key": f"libraries of {host.name}", "text": text * bool(other)}))
-        workdir, _ = await sync(host, self._objective.top, self._files)
-        try:
-            tunnel = await host.connection.forward_remote_port("127.0.0.1", 0, "127.0.0.1", self._port)
-        except asyncssh.ChannelListenError:
-            raise host.error("its sshd forwards no ports. Set `AllowTcpForwarding yes` there.") from None
-        addresses = [f"127.0.0.1:{tunnel.get_port()}"]
+        self.post(Noted({"op": "notice", "key": f"libraries of {host.name}", "text": text if other else ""}))
+        workdir, _ = await _in_thread(host.send_project, python, self._files)
         fit = {name: host.options[name] for name in ("slots", "gpu_ids")} | {
             "wants_gpu": self.definition.wants_gpu
         }
-        settings = self.worker_settings(addresses, self._keys.pem, LAPSE_S, where=host.name, **fit)
+        settings = self.worker_settings([], self._keys.pem, LAPSE_S, where=host.name, **fit)
         remote = {"base": f"{workdir}.sweeps/{self.folder.id}", "sent": workdir, "env": host.options["env"]}
         settings["known"] = {"host": host.name, "node": host.name, "address": address, "remote": remote}
         settings["env"] = host.options["env"]
-        process = await host.start(f"{python} -P -m jupysweep.places.dask.worker - {_JOB}", self.folder.id)
-        process.stdin.write(json.dumps(settings) + "\n")
         log = self.folder.jobs / f"{self.driver}-{self._place.hosts.index(host.name)}.log"
-        log.write_bytes(b"")
-        while said := await process.stdout.read(1 << 16):
-            with log.open("a", encoding="utf-8") as file:
-                file.write(said)
-        words = tail(log, 8).removeprefix("jupysweep: ")
+        script = f"{python} -P -m jupysweep.places.dask.worker - {_JOB}"
+        await _in_thread(host.run_worker, script, self.folder.id, settings, self._port, log)
+        words = tail(log, 8).strip().removeprefix("jupysweep: ")
         raise host.error(f"its worker ended. {words}" if words else "its worker ended, or it dropped out.")
+
+
+async def _in_thread(work: Callable[..., _Result], *arguments: Any) -> _Result:
+    """Run work on a thread of its own. `asyncio.to_thread` has too few for many hosts, and delays the exit."""
+    future: Future[_Result] = Future()
+    future.set_running_or_notify_cancel()
+
+    def run() -> None:
+        try:
+            future.set_result(work(*arguments))
+        except Exception as error:
+            future.set_exception(error)
+
+    threading.Thread(target=run, daemon=True).start()
+    return await asyncio.wrap_future(future)
 
 
 def _versions_of(modules: list[str]) -> dict[str, str]:

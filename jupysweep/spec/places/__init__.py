@@ -96,5 +96,5 @@ def read_place(on: Any) -> Place:
 def place_from_json(data: Json) -> Place:
     for kind in PLACES:
         if kind.__name__ == data["kind"]:
-            return kind(**data["arguments"])
+            return kind.from_record(data["arguments"])
     raise NewerFormat(f"a place of the kind {data['kind']!r}")

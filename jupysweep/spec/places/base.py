@@ -11,7 +11,7 @@ from jupysweep.errors import BadInput, brief
 from jupysweep.spec.resources import MAX_COUNT, Resources
 from jupysweep.spec.values import Json, path_text, plain
 
-_FREE_TEXT = ("prologue", "job_script_prologue", "proxy_command", "env", "client_keys", "client_certs")
+_FREE_TEXT = ("prologue", "job_script_prologue", "options", "env", "client_keys")
 
 
 @dataclass(frozen=True)
@@ -60,6 +60,10 @@ class Place:
     label: ClassVar[str | None] = None
     offered: ClassVar[tuple[Option, ...]] = ()
     waits: ClassVar[bool] = True  # Whether `jupysweep run` stays until the sweep ends.
+
+    @classmethod
+    def from_record(cls, arguments: Json) -> Place:
+        return cls(**arguments)
 
     def check(self, resources: Resources, detach: bool) -> None:
         """Refuse what the description alone shows cannot work."""

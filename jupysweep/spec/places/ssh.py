@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import dataclasses
-import inspect
+import math
 import os
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -26,7 +27,17 @@ from jupysweep.spec.places.base import (
     read_lines,
 )
 from jupysweep.spec.resources import MAX_COUNT, Resources
-from jupysweep.spec.values import Json, path_text, plain, whole
+from jupysweep.spec.values import Json, path_text, plain, seconds, whole
+
+_CONNECT_OPTIONS = ("port", "username", "client_keys", "known_hosts", "connect_timeout", "options")
+_TAKES_VALUE = r"-[46AaCfGgKkMNnqsTtVvXxYy]*[BbcDEeFIiJLlmOoPpQRSWw]"  # As in the manual of ssh.
+_OPTIONS = Option(
+    "options",
+    "OPTION",
+    "A setting for ssh to the hosts, such as ProxyJump=gateway. Repeat it for more.",
+    many=True,
+    form=("ssh options", "ProxyJump=gateway", 170),
+)
 
 
 class Host:
@@ -73,7 +84,8 @@ class SSH(Place):
         env: Variables for the trials.
         include: Paths or patterns in the project to send although git ignores them, or they may hold a secret.
         workdir: Where the copies of the project lie on each host. By default ~/.cache/jupysweep.
-        connect_options: Passed on to `asyncssh.connect`.
+        connect_options: `port`, `username`, `client_keys`, `known_hosts` and `connect_timeout`; and `options`, a list
+            of anything else for `ssh`, such as ["-J", "gateway"] or ["Compression=yes"].
     """
 
     hosts: list[str]
@@ -89,7 +101,7 @@ class SSH(Place):
     flag = Option(
         "ssh", "HOSTS", "Run on these SSH hosts, separated by commas.", form=("Hosts", "gpu1, gpu2", 260)
     )
-    label, offered = "SSH hosts", (SLOTS, GPU_IDS, PYTHON, ENV, INCLUDE, WORKDIR)
+    label, offered = "SSH hosts", (SLOTS, GPU_IDS, PYTHON, ENV, INCLUDE, WORKDIR, _OPTIONS)
 
     def __init__(
         self,
@@ -118,11 +130,35 @@ class SSH(Place):
         for name in ("python", "slots", "gpu_ids", "env", "workdir"):
             setattr(self, name, common.get(name))
         self.include = read_include(include)
-        for name in connect_options:
-            if name not in (known := _connect_options()):
-                hint = did_you_mean(name, [*known, *vars(self)])
-                raise BadInput(f"neither SSH() nor asyncssh.connect takes {name}=.{hint}")
+        for name in connect_options.keys() - _CONNECT_OPTIONS:
+            raise BadInput(_not_an_option(name, [*_CONNECT_OPTIONS, *vars(self)]))
         self.options = plain(connect_options, "an option of SSH()")
+        self.ssh_arguments()
+
+    @classmethod
+    def from_record(cls, arguments: Json) -> SSH:
+        """An earlier release took more options. `ssh` finds their like in ~/.ssh/config."""
+        known = {*_CONNECT_OPTIONS, *(field.name for field in dataclasses.fields(cls))}
+        return cls(**{name: value for name, value in arguments.items() if name in known})
+
+    def ssh_arguments(self) -> tuple[str, ...]:
+        """Its connection's options, as arguments for `ssh`."""
+        given, words = self.options, []
+        if given.get("port") is not None:
+            words += ["-p", str(whole(given["port"], "port", 1, 65535))]
+        if given.get("username") is not None:
+            words += ["-l", path_text(given["username"], "username")]
+        if given.get("connect_timeout") is not None:
+            words.append(
+                f"-oConnectTimeout={math.ceil(seconds(given['connect_timeout'], 'connect_timeout'))}"
+            )
+        for key in _paths(given.get("client_keys"), "client_keys"):
+            words += ["-i", key]
+        if files := _paths(given.get("known_hosts"), "known_hosts"):
+            words.append("-oUserKnownHostsFile=" + " ".join(f'"{each}"' for each in files))
+        elif given.get("known_hosts", ()) is None:  # The user has turned the check off.
+            words += ["-oStrictHostKeyChecking=no", "-oUserKnownHostsFile=/dev/null"]
+        return (*words, *_more_arguments(given.get("options") or []))
 
     def check(self, resources: Resources, detach: bool) -> None:
         if resources.nodes > len(self.hosts):
@@ -140,12 +176,6 @@ class SSH(Place):
         options = self.arguments()
         hosts = options.pop("hosts")
         return [SSH([host], **options) for host in hosts] if resources.nodes == 1 else [self]
-
-    def on_record(self) -> Json:
-        arguments = {
-            key: value for key, value in self.arguments().items() if key not in ("password", "passphrase")
-        }
-        return self.to_json() | {"arguments": arguments}
 
 
 def _variables(given: Any) -> dict[str, str]:
@@ -168,8 +198,36 @@ def _variables(given: Any) -> dict[str, str]:
     return found
 
 
-def _connect_options() -> list[str]:
-    import asyncssh
+def _paths(given: Any, what: str) -> list[str]:
+    listed = given if isinstance(given, list) else [given]
+    return [os.path.expanduser(path_text(each, what)) for each in listed if each is not None]
 
-    takers = asyncssh.connect, asyncssh.SSHClientConnectionOptions.prepare
-    return [name for each in takers for name in inspect.signature(each).parameters]
+
+def _more_arguments(options: Any) -> list[str]:
+    """Read `options`. Each is a flag of ssh, a flag's value, a flag with its value, or a line of ssh_config."""
+    words: list[str] = []
+    for item in read_lines(options, "options"):
+        if words and re.fullmatch(_TAKES_VALUE, words[-1]):
+            words.append(item)
+        elif item.startswith("-") and item != "--":
+            flag, _, value = item.partition(" ")
+            words += [flag, value.strip()] if value.strip() else [flag]
+        elif re.match(r"\w+[= ]", item):
+            words.append(f"-o{item}")
+        else:
+            raise BadInput(
+                f'options has {brief(item)}. Give flags or settings of ssh, as in ["-4", "Compression=yes"].'
+            )
+    if words and re.fullmatch(_TAKES_VALUE, words[-1]):
+        raise BadInput(f"options ends with {words[-1]}, which needs a value.")
+    return words
+
+
+def _not_an_option(name: str, known: list[str]) -> str:
+    if name in ("password", "passphrase"):
+        return (
+            f"SSH() takes no {name}. Load your key with `ssh-add`. Or log in with `ssh` and leave it open, with "
+            "`ControlMaster auto` and `ControlPath ~/.ssh/%C` in ~/.ssh/config."
+        )
+    hint = did_you_mean(name, known) or ' Pass other settings to ssh as in options=["ProxyJump=gateway"].'
+    return f"SSH() takes no {name}=.{hint}"

@@ -8,8 +8,8 @@ import time
 from collections.abc import Callable
 
 from jupysweep.project import digests
+from jupysweep.project.select import CONFIGS
 from jupysweep.project.source_hash import source_hash
-from jupysweep.project.walk import CONFIGS
 from jupysweep.trial.node.scan import SHARE_OF_TIME, Stamp, stamp_of
 from jupysweep.trial.startup.frozen import Manifest
 

@@ -8,7 +8,7 @@ import shutil
 from collections.abc import Iterator
 from pathlib import Path
 
-from jupysweep.project.walk import KINDS
+from jupysweep.project.select import KINDS
 from jupysweep.spec.paths import is_among, way_to
 from jupysweep.trial.node import host_copy, project_tree, scan, trees
 from jupysweep.trial.node.project_tree import Item, Plan

@@ -1,13 +1,8 @@
-"""A sweep on a node that shares no disk with its driver: its own copy of the project, and what trials leave there.
-
-Usage: python -m jupysweep.trial.node.remote_node FOLDER prints what they have left, as JSON.
-"""
+"""A sweep on a node that shares no disk with its driver: its own copy of the project, and what trials leave there."""
 
 import contextlib
-import json
 import os
 import shutil
-import sys
 import threading
 import time
 from pathlib import Path
@@ -169,7 +164,3 @@ class Remote:
                         self._left[path] = entry
         if left:
             ask({"op": "left", "path": "" if self._sent else "hosts", "names": sorted(left)[:4]})
-
-
-if __name__ == "__main__":
-    print(f"\njupysweep-left {json.dumps(left_in(sys.argv[1]))}")

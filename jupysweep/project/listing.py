@@ -1,0 +1,154 @@
+"""List what goes to a machine that shares no disk: what `select` chooses, and what the user includes."""
+
+import collections
+import contextlib
+import functools
+import glob
+import itertools
+import os
+import re
+import stat
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
+
+from jupysweep.errors import BadInput
+from jupysweep.project.ignored import Rules, ignored_by_git, is_ignored_by, outer_rules, rules_of
+from jupysweep.project.select import has_secret_name, is_kept_by_a_tool, may_hold_secret
+from jupysweep.spec.objective import Objective
+from jupysweep.spec.paths import is_among
+from jupysweep.trial.startup.frozen import Manifest
+
+MAX_FILES, MAX_BYTES = 100_000, 10 << 30  # What is included may be any size.
+MAX_LEFT_OUT = 2000
+
+Listing = dict[str, list[int] | str | None]
+
+
+def _walk(
+    folder: Path, is_ignored: Callable[[Path], bool] | None, rules: Rules
+) -> Iterator[tuple[Path, bool]]:
+    """Each path, and whether it goes as a link. In a repository, git says what it ignores."""
+    names = ignored_by_git(str(folder))
+    is_ignored = is_ignored if names is None else {folder / name for name in names}.__contains__
+    rules = rules_of(folder) + rules
+    for path in sorted(folder.iterdir()):
+        is_folder = path.is_dir() and not path.is_symlink()
+        if is_kept_by_a_tool(path) or may_hold_secret(path):
+            continue
+        if is_ignored(path) if is_ignored else is_ignored_by(path, is_folder, rules):
+            near = [path, *(itertools.islice(path.iterdir(), 200) if is_folder else ())]
+            leads_out = (
+                each for each in near if each.is_symlink() and not each.resolve().is_relative_to(folder)
+            )
+            yield from ((each, True) for each in leads_out if not may_hold_secret(each))
+        elif is_folder:
+            yield from _walk(path, is_ignored, rules)
+        else:
+            yield path, path.is_symlink() and not path.is_file()
+
+
+def _file(path: Path) -> list[int]:
+    about = path.stat()
+    return [about.st_size, about.st_mtime_ns, stat.S_IMODE(about.st_mode)]
+
+
+def _link(path: Path, root: str) -> str:
+    """One that leads out of the project must do so from any copy."""
+    target = os.path.normpath(path.parent / os.readlink(path))
+    return os.path.relpath(target, path.parent) if f"{target}/".startswith(f"{root}/") else target
+
+
+def named_by(root: str, cwd: str, patterns: Sequence[str]) -> Iterator[Path]:
+    """The files and folders that `include` names."""
+    for pattern in patterns:
+        places = (os.path.join(each, os.path.expanduser(pattern)) for each in (cwd, root))
+        found = next(
+            filter(None, ([p] if os.path.exists(p) else glob.glob(p, recursive=True) for p in places)), []
+        )
+        paths = [Path(os.path.normpath(each)) for each in found]
+        if not paths or not all(path.is_relative_to(root) for path in paths):
+            raise BadInput(
+                f"include names {pattern!r}, which is not in the project {root}. Link to it from there."
+            )
+        yield from paths
+
+
+def _included(root: str, cwd: str, patterns: Sequence[str]) -> Iterator[Path]:
+    for path in named_by(root, cwd, patterns):
+        inner = (Path(folder, name) for folder, _, names in os.walk(path, followlinks=True) for name in names)
+        yield from filter(Path.is_file, (path, *inner))
+
+
+def listing(root: str, include: Sequence[str] = (), cwd: str | None = None) -> Listing:
+    """Each file's size, time and mode, or a link's target, by its path from the root."""
+    found: Listing = {}
+    total = 0
+    try:
+        for path, is_link in _walk(Path(root), None, outer_rules(Path(root))):
+            name = str(path.relative_to(root))
+            if is_link or path.is_file():
+                found[name] = _link(path, root) if is_link else _file(path)
+                total += 0 if is_link else path.stat().st_size
+            if len(found) > MAX_FILES or total > MAX_BYTES:
+                raise BadInput(
+                    f"{root} is copied to each host, and has over {MAX_FILES:,} files or {MAX_BYTES >> 30} GB, "
+                    f"counting {name}. List the data in .gitignore."
+                )
+        for path in _included(root, cwd or root, include):
+            for parent in path.relative_to(root).parents:
+                found.pop(str(parent), None)  # A link to what is sent itself.
+            found[str(path.relative_to(root))] = _file(path)
+    except OSError as error:
+        raise BadInput(f"cannot read {error.filename}: {error.strerror}. List it in .gitignore.") from None
+    return found
+
+
+def left_out(root: str, sent: Listing, is_named: Callable[[str], bool]) -> list[str]:
+    """The paths that are not sent, those nearest the root first. A folder's ends in a slash.
+
+    Even the name of a hidden file or of a credential stays here, unless the objective's code `is_named` it.
+    """
+    folders = {str(parent) for name in sent for parent in Path(name).parents}
+    found: list[str] = []
+    pending = collections.deque([Path(root)])
+    while pending and len(found) < MAX_LEFT_OUT:
+        with contextlib.suppress(OSError):
+            for path in itertools.islice(pending.popleft().iterdir(), MAX_LEFT_OUT // 10):
+                name, is_folder = str(path.relative_to(root)), path.is_dir() and not path.is_symlink()
+                if (name in sent and not is_folder) or is_kept_by_a_tool(path):
+                    continue
+                if (
+                    name not in folders
+                    and (path.name[0] == "." or has_secret_name(path))
+                    and not is_named(path.name)
+                ):
+                    continue
+                if name not in folders:
+                    found.append(f"{name}/" if is_folder else name)
+                if is_folder:
+                    pending.append(path)
+    return found
+
+
+def unsent_of(objective: Objective, code: Path, sent: Listing) -> list[str]:
+    """What a host's copy has stand-ins for. `code` is the sweep's folder of that name."""
+    manifest = Manifest(objective.top, objective.snapshot and str(code / objective.snapshot))
+
+    @functools.cache
+    def texts() -> bytes:
+        parts = [manifest.read(path) for path in manifest.files() if manifest.key(path) in objective.sources]
+        parts += [(code / objective.file).read_bytes()] if objective.file else []
+        words = [
+            *(objective.command or ()),
+            *objective.named,
+            *[".env" for each in objective.libraries if each == "dotenv"],
+        ]
+        return b" ".join([*parts, *map(os.fsencode, words)])
+
+    def is_named(name: str) -> bool:
+        return bool(re.search(rb"(?<!\w)%b(?![A-Za-z])" % re.escape(os.fsencode(name)), texts()))
+
+    sweeps = objective.key(str(code.parents[1]))
+    return [
+        name for name in left_out(objective.top, sent, is_named) if not is_among(name.rstrip("/"), [sweeps])
+    ]
