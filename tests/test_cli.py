@@ -105,7 +105,7 @@ def test_bad_input_is_one_message_and_status_2(arguments, words):
 
 
 def test_a_sweep_that_fails_has_status_1_and_can_be_retried():
-    write("train.py", "print('loss:', open('data').read())")
+    write("train.py", "import sys; sys.argv[1]; print('loss:', open('data').read())")
     assert (
         "No such file"
         in cli("run", "train.py", "x=1,2", "--minimize", "loss", "--name", "s", status=1).stderr

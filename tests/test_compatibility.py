@@ -237,4 +237,4 @@ def test_the_protocol_number_follows_the_messages():
     """If this fails, raise `PROTOCOL` unless no release has had its number, and put the new hash here."""
     tree = ast.parse((REPOSITORY / "jupysweep/trial/protocol.py").read_text())
     fields = [ast.unparse(node) for node in ast.walk(tree) if isinstance(node, ast.AnnAssign)]
-    assert (PROTOCOL, zlib.crc32(" ".join(sorted(fields)).encode())) == (3, 0)
+    assert (PROTOCOL, zlib.crc32(" ".join(sorted(fields)).encode())) == (3, 1912966881)

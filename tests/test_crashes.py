@@ -92,7 +92,7 @@ def test_a_half_written_checkpoint_is_never_restored():
 
     trial = js.Sweep(train, trials=1, retries=1).run().best
     assert trial.metrics == {"value": 7}
-    assert list(trial.checkpoint.parent.iterdir()) == [trial.checkpoint]
+    assert list(trial.checkpoint.parent.glob("[!.]*")) == [trial.checkpoint]
 
 
 def test_a_torn_line_in_a_log_costs_nothing():

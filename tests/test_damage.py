@@ -129,7 +129,7 @@ def test_empty_folders_that_a_copy_dropped_are_made_again():
 
 @pytest.mark.parametrize("harm", [os.remove, lambda path: os.truncate(path, 1)])
 def test_damaged_code_spends_no_trial_and_defining_it_again_mends_it(harm):
-    write("train.py", "print('value: 1')")
+    write("train.py", "import sys; sys.argv[1]; print('value: 1')")
     sweep = js.Sweep("train.py", {"x": [1, 2]}, name="s")
     harm(next(sweep.path.glob("code/*.pack")))
     with pytest.raises(js.SweepError, match=r"\.pack in the sweep's folder is missing or damaged"):

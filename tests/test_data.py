@@ -50,7 +50,8 @@ def test_a_live_file_that_changes_during_a_sweep_mixes_no_results(name, capsys):
     write(
         "train.py",
         f"""
-        import os, time
+        import os, sys, time
+        sys.argv[1]
         print("value:", open({name!r}).read(), flush=True)
         while not os.path.exists("go"): time.sleep(0.05)
         """,

@@ -195,7 +195,10 @@ def test_with_no_resources_given_an_objective_that_uses_a_gpu_library_gets_one(
 ):
     write("nets/__init__.py", "from . import small")
     write("nets/small.py", "def build():\n    import jax.numpy as np")
-    write("train.py", f"import os, sys, {imports}\nprint('value:', len(os.environ['CUDA_VISIBLE_DEVICES']))")
+    write(
+        "train.py",
+        f"import os, sys, {imports}\nsys.argv[1]\nprint('value:', len(os.environ['CUDA_VISIBLE_DEVICES']))",
+    )
     cli("run", "train.py", "x=1,2", "--name=s", *options)
     assert values(js.open("s")) == [expected] * 2
     assert bool(js.open("s").usage.gpu_hours_used) == expected

@@ -280,7 +280,7 @@ def test_the_sweeps_in_a_root_store_each_frozen_file_once():
     write("table.py", "#" * 100_000)
     first = script("print('value:', x)").run()
     first.confirm(top=1, repeats=1)
-    write("train.py", "print('value: 1')")
+    write("train.py", "import sys; sys.argv[1]; print('value: 1')")
     other = js.Sweep("train.py", TWO, name="other")
     packs = {each.stat().st_ino: each.stat().st_size for each in Path("sweeps").glob("*/code/*.pack")}
     assert 100_000 < sum(packs.values()) < 101_000

@@ -6,6 +6,7 @@ A framework's cases share one sweep, so that it is imported once.
 import os
 import subprocess
 import sys
+import types
 
 import numpy
 import optuna
@@ -22,6 +23,20 @@ def cut_here(is_due):
     """End the first attempt of a trial, as a lost node does."""
     if is_due and not js.current().attempt:
         os._exit(1)
+
+
+def save_at_round(number):
+    """A booster is saved by the clock. In this trial, the clock moves only as that round is reported."""
+    from jupysweep.trial.process import boosting
+
+    clock, release = [0], boosting.Rounds.release
+    boosting.time = types.SimpleNamespace(monotonic=lambda: clock[0])
+
+    def released(rounds, *arguments, **more):
+        clock[0] = 2 * (len(rounds.scores) >= number)
+        release(rounds, *arguments, **more)
+
+    boosting.Rounds.release = released
 
 
 def swept(train, objective, cases, bound, ignored=()):
@@ -74,6 +89,8 @@ def test_xgboost():
 
         from jupysweep.xgboost import Report
 
+        save_at_round(9)
+
         x, y, x_val, y_val = table(offset)
         grown = []
 
@@ -116,6 +133,7 @@ def test_lightgbm():
 
         from jupysweep.lightgbm import Report
 
+        save_at_round(9)
         x, y, x_val, y_val = table(offset)
         grown, seen = [], {}
 

@@ -167,7 +167,7 @@ def test_what_a_trial_writes_is_what_it_reads():
 
 
 def test_a_shell_script_that_is_edited_during_a_sweep_runs_as_it_was_frozen():
-    write("run.sh", "touch began; until [ -e go ]; do sleep 0.05; done; echo value: 1")
+    write("run.sh", ": $1; touch began; until [ -e go ]; do sleep 0.05; done; echo value: 1")
     sweep = js.Sweep("sh run.sh ${args}", TWO, name="s", shared=["go"]).start(js.Local(1))
     until(Path("began").exists)
     with open("run.sh", "a") as file:

@@ -237,6 +237,7 @@ def test_a_hydra_script_that_gets_flags_names_its_macro():
 def test_a_hook_that_does_not_fit_its_library_is_a_problem(monkeypatch, tmp_path_factory):
     packages = tmp_path_factory.mktemp("environment") / "site-packages"
     write(packages / "mlflow.py", "")
+    (packages / "mlflow-0.1.dist-info").mkdir()
     monkeypatch.setenv("PYTHONPATH", str(packages))
     (problem,) = script("import sys, mlflow\nprint('val/loss:', sys.argv[1])").run().problems
     assert "hook for mlflow does not fit" in problem and "log_metric" in problem

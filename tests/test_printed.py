@@ -170,7 +170,7 @@ def test_other_pairs_and_other_objectives_join_a_row():
 
 
 def test_a_name_that_means_two_things_fails_two_trials_and_can_be_mended():
-    write("train.py", "print('train acc: 1\\nval acc: 0.5\\n' * 2)")
+    write("train.py", "import sys; sys.argv[1]; print('train acc: 1\\nval acc: 0.5\\n' * 2)")
 
     def sweep(name):
         return js.Sweep("train.py", {"x": list(range(9))}, name="s", maximize=name)

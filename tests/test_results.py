@@ -201,13 +201,13 @@ def test_the_table_and_the_figure_go_into_a_paper():
 def test_clean_spares_the_best_the_running_and_all_outside(workdir):
     def train(x):
         (js.current().dir / "data").symlink_to(workdir / "data")
-        js.report(value=x, checkpoint=bytes(10_000))
+        js.report(value=x, checkpoint=bytes(1_000_000))
         x < 3 or wait_for("go")
 
     write("data/rows", "precious")
     sweep = js.Sweep(train, {"x": range(4)}, name="s", sampler="grid").start(js.Local(slots=1))
     until(lambda: len(sweep.trials) == 4 and sweep.trials[3].checkpoint)
-    assert 20_000 < sweep.clean(keep_top=1, files=True) < 21_000
+    assert 2_000_000 < sweep.clean(keep_top=1, files=True) < 2_100_000
     assert [(bool(t.checkpoint), t.dir.exists()) for t in sweep.trials] == [
         (each, each) for each in (1, 0, 0, 1)
     ]

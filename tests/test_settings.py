@@ -183,7 +183,7 @@ def test_a_seed_at_the_top_makes_a_sweep_repeatable_and_trials_still_differ(seed
 
 
 def test_a_scripts_generators_are_seeded_too():
-    write("train.py", "import numpy; print('value:', numpy.random.rand())")
+    write("train.py", "import sys; sys.argv[1]; import numpy; print('value:', numpy.random.rand())")
     a, b = (values(js.Sweep("train.py", {"x": [1, 2]}, seed=5).run()) for _ in range(2))
     assert a == b and a[0] != a[1]
 

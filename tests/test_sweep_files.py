@@ -191,7 +191,7 @@ def test_a_key_that_cannot_change_the_search_is_only_a_warning():
 
 
 def test_a_changed_file_is_a_new_sweep_and_an_earlier_one_goes_on():
-    write("train.py", "print('a: 1')")
+    write("train.py", "import sys; sys.argv[1]; print('a: 1')")
     for value, goal, cap in ((1, "min", 1), (2, "min", 1), (1, "max", 1), (1, "min", 2)):
         more = f"name: s\nrun_cap: {cap}\nmetric: {{name: a, goal: {goal}}}"
         cli("run", write("sweep.yaml", f"{HEAD}parameters: {{x: {{min: 0.0, max: {value}}}}}\n{more}"))
@@ -212,7 +212,7 @@ def test_a_file_means_the_same_however_it_was_saved(saved):
 
 
 def test_a_grid_of_a_billion_points_starts():
-    write("train.py", "print('value: 1')")
+    write("train.py", "import sys; sys.argv[1]; print('value: 1')")
     write(
         "sweep.yaml",
         "program: train.py\nmethod: grid\nparameters:\n"

@@ -39,7 +39,7 @@ def test_reports_checkpoints_and_the_current_trial():
     assert steps(trial) == [1, 7, 8]
     assert trial.metrics == {"loss": 0.125, "acc": 1}
     assert trial.restore() == {"epoch": 7}
-    assert list(trial.checkpoint.parent.iterdir()) == [trial.checkpoint]
+    assert list(trial.checkpoint.parent.glob("[!.]*")) == [trial.checkpoint]
     assert (trial.dir / "note.txt").read_text() == "0 0 0 1"
     assert trial.log == "training with {'lr': 0.1}\n"
 

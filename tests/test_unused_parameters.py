@@ -56,7 +56,7 @@ def test_a_function_that_replaces_its_parameter_is_refused():
         depth = 3
         return depth + 1
 
-    with pytest.raises(js.SweepError, match="train sets 'depth' before it reads it"):
+    with pytest.raises(js.SweepError, match=r"train\(\) sets 'depth' before it reads it"):
         js.Sweep(train, {"depth": [1, 2]})
     assert js.Sweep(train, {"depth": 1}).status == "idle"
 

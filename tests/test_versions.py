@@ -143,7 +143,7 @@ def test_mending_a_crash_runs_only_what_failed(order):
     write("train.py", "import sys; print('value:', 1 // (2 - int(sys.argv[1][4:])))")
     sweep = js.Sweep("train.py", TWO, name="s", sampler="grid").run()
     sweep.retry_failed() if order == "define after" else None
-    write("train.py", "print('value: 5')")
+    write("train.py", "import sys; sys.argv[1]; print('value: 5')")
     js.Sweep("train.py", TWO, name="s", sampler="grid") if order != "only retry" else None
     cli("retry", "s") if order != "define after" else None
     assert (values(sweep.run()), sweep.best.number) == ([1, 5], 0)
@@ -203,7 +203,7 @@ def test_live_files_are_recorded_as_what_each_trial_ran():
         "import os, time, lib\nopen('began', 'w')\nwhile not os.path.exists('go'): time.sleep(0.05)",
     )
     with open("train.py", "a") as file:
-        file.write("\nprint('value:', lib.N)")
+        file.write("\nimport sys; sys.argv[1]; print('value:', lib.N)")
     write("lib.py", "N = 1")
     sweep = js.Sweep("train.py", TWO, sampler="grid", snapshot=False).start(js.Local(1))
     until(Path("began").exists)

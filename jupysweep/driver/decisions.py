@@ -178,7 +178,7 @@ def death_entries(state: State, name: str, departure: Departure | None = None) -
     for trial in (each for each in running if each.owner == name):
         # The driver may only be frozen. What it notes after it wakes must not change the attempt's usage.
         usage = of_nodes(noted(trial.attempts[-1].notes.get("run", {})))
-        ends.append(ending(state, trial, None, outcome) | {"usage": usage})
+        ends.append(ending(state, trial, None, outcome) | {"noted_usage": usage})
     return [*ends, leave(name, departure or {"died": True})]
 
 

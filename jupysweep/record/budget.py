@@ -104,7 +104,7 @@ def why_hopeless(state: State, at_rest: bool = False) -> str | None:
     if at_rest and all_failed(state):
         last = next(trial for trial in reversed(state.current) if trial.state == "failed")
         return f"Every trial failed. {mend} Trial {last.number}:\n{last.error}"
-    if unused := next((trial for trial in failed[-100:] if trial.cause == "unused"), None):
+    if unused := next((trial for trial in failed[-100:] if trial.cause == "unused" and trial.error), None):
         return f"Trial {unused.number}: {unused.error}"
     if not failed or (works and state.counts["complete"]):
         return None

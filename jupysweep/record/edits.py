@@ -132,7 +132,7 @@ def take_edits(store: Store, given: Any) -> None:
     if callable(given) and os.getcwd() == objective.cwd:
         anew, pickles = read_objective(as_it_is_now(given), definition.space)
         objective = dataclasses.replace(anew, live=objective.live, returns=objective.returns)
-        objective.check(definition.space)
+        dataclasses.replace(definition, objective=objective).check()
         store.folder.keep_code(pickles)
     snapshot = Snapshot(objective)
     present, frozen = Present(store, definition, snapshot), dataclasses.asdict(freeze(store.folder, snapshot))

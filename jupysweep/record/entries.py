@@ -224,6 +224,7 @@ class End(_Entry):
     words: NotRequired[str]  # Why it was interrupted.
     mistake: NotRequired[bool]  # The failure points at the sweep's definition, and not at its parameters.
     out_of_memory: NotRequired[bool]
+    noted_usage: NotRequired[Json]  # In place of `usage`, if another driver wrote the end.
     halts: NotRequired[bool]  # It called `study.stop()`.
     code: NotRequired[str]  # The version that it turned out to run, if that is not its claim's.
     afresh: NotRequired[bool]  # The next attempt takes nothing over.

@@ -130,6 +130,8 @@ def _is_output(state: State, path: str, file: SharedFile) -> bool:
         if file.writers:
             return is_proven or any(number not in file.own_writers for number, _ in file.writers)
         suspected = {number for number, _ in file.first_witnesses()}
+        if suspected and file.was_there and file.is_read_first and path not in state.files.suspects:
+            return True  # So it was trials that changed the project's file, after they had read it.
         return is_proven or (bool(suspected) and not suspected.issuperset(file.own_writers))
     writers = file.writers
     if any(use.get("clash") for use in writers.values()):
@@ -291,7 +293,9 @@ def open_questions(state: State) -> dict[str, SharedFile]:
             found[path] = file
         elif len({key[0] for key in writers if _counts(state, key)}) > 1 and not file.was_cleared:
             ended = min(_span(state, key)[1] for key in writers)
-            latest = next((key for key in complete if key not in writers), None)
+            latest = next(
+                (key for key in complete if key not in writers and key[0] not in file.own_writers), None
+            )
             is_answered = latest is not None and _span(state, latest)[0] > ended
             if not is_answered and (file.writers or first in writers or len(file.readers) > 1):
                 found[path] = file

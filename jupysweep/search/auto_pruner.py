@@ -18,6 +18,7 @@ from jupysweep.search.curves import Curve, Curves
 
 SPARED = "jupysweep:spared"  # A note.
 PODIUM = 3  # The best finishers, by which the rungs are judged.
+PATIENCE = 30  # Trials, after which one finisher is enough to spare others.
 KEPT = (2, 3, 4)  # One in so many, at the first rung, the second, and all later ones.
 SHARE, GROWN_AT = 0.5, 100  # Of the compute, for spared trials, once it comes to so many full trainings.
 BONUS = 0.2  # More of it, for each of them on the podium.
@@ -53,7 +54,8 @@ class AutoPruner:
         return trial.number in self._spared or SPARED in trial.notes("system")
 
     def _can_spare(self, field: "_Field") -> bool:
-        if len(field.finishers) < PODIUM:
+        # Rungs that mislead may let hardly any trial finish, so it does not wait for a full podium for long.
+        if len(field.finishers) < (PODIUM if len(field.trials) < PATIENCE else 1):
             return False
         winners = sum(self._is_spared(trial) for trial, _ in field.finishers[:PODIUM])
         length = statistics.median(curve.reports for _, curve in field.finishers)

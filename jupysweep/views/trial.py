@@ -114,8 +114,8 @@ class Trial:
 
     def _steps_if_outdated(self) -> tuple[int, int] | None:
         """The steps of its checkpoint and of its score, if it trained on between them."""
-        kept = self._record.restart[0]
-        if self._best or not kept:
+        kept = 0 if self._best else self._record.restart[0]
+        if not kept:
             return None
         rows = self._record.rows(kept - 1)
         saved = next(rows, None)

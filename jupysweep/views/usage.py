@@ -89,6 +89,8 @@ def measured(attempt: Attempt) -> Json:
     """What its end says; or, until then, the last that it has said."""
     if attempt.end and "usage" in attempt.end:
         return attempt.end["usage"]
+    if attempt.end and "noted_usage" in attempt.end:
+        return attempt.end["noted_usage"]
     return of_nodes(noted(attempt.notes.get("run", {})))
 
 
