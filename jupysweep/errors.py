@@ -53,7 +53,7 @@ def did_you_mean(word: object, known: Iterable[str], likeness: float = 0.6) -> s
 
 
 def warn(words: str) -> None:
-    """Python quotes the line that a warning points at, so it points at the user's own."""
+    """Give a warning that points at the user's own line, which Python quotes."""
     frame, level = sys._getframe(1), 2
     while frame.f_back and frame.f_globals.get("__name__", "").startswith(
         ("jupysweep", "IPython", "contextlib")

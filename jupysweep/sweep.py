@@ -239,7 +239,7 @@ class Sweep(Control):
 
     @property
     def candidates(self) -> list[Candidate]:
-        """Those that have a result, best first. One with a failed or missing repeat comes after the whole ones."""
+        """The candidates that have a result, best first. One with a failed or missing repeat comes last."""
         return self.view.candidates()
 
     @property
@@ -250,7 +250,7 @@ class Sweep(Control):
 
     @property
     def jobs(self) -> list[Json]:
-        """Each job that the sweep has held, with its `id`, its `state` and Slurm's `reason`."""
+        """The jobs that the sweep has held, each with its `id`, its `state` and Slurm's `reason`."""
         return self.view.jobs()
 
     @property
@@ -271,7 +271,7 @@ class Sweep(Control):
             return tables.to_dataframe(state, self.view.summary().live)  # type: ignore[no-any-return]
 
     def plot(self, kind: str = "history", metric: str | None = None) -> Figure:
-        """One of history, curves, parallel, slices, importances, pareto, timeline and lineage, of any metric."""
+        """Plot a metric as history, curves, parallel, slices, importances, pareto, timeline or lineage."""
         from jupysweep.views.plots import draw
 
         with self.view.reading() as state:

@@ -1,6 +1,7 @@
 """An agent: the driver loop with the runner called directly, and no Dask."""
 
 import dataclasses
+import math
 import os
 import signal
 import time
@@ -19,7 +20,9 @@ from jupysweep.places.sizing import fit
 from jupysweep.places.slurm import commands as slurm
 from jupysweep.record import presence
 from jupysweep.record.entries import Departure
+from jupysweep.record.state.sweep import State
 from jupysweep.record.store import Store
+from jupysweep.spec.definition import Definition
 
 
 def run_agent(
@@ -31,68 +34,79 @@ def run_agent(
     fill: bool,
 ) -> tuple[Departure, int]:
     """Work on a sweep until nothing is left for this agent. Returns why it left, and how many trials it ran."""
-    definition = store.state.definition
-    resources = definition.resources
+    resources = store.state.definition.resources
     if scope.shard[1] > 1:
-        sampler = definition.sampler["name"]
-        if sampler != "grid" and (sampler not in ("random", "qmc") or definition.seed is None):
-            raise BadInput(
-                "--shard splits a grid, or a random or qmc search with a --seed; this sweep is neither."
-            )
-    layout = srun.layout(os.environ, resources)
+        _check_shardable(store.state.definition)
     step = None
-    if layout:
+    if layout := srun.layout(os.environ, resources):
         fitted = srun.node_fit(resources, gpu_ids)
         if not layout.leads:
             srun.follow(store.folder, layout, fitted)
             return {"why": "followed"}, 0
         step = srun.Leader(store.folder, layout)
-    array = os.environ.get("SLURM_ARRAY_JOB_ID")
-    if store.state.run.arrays.get(array or "", store.state.run.sizing) != store.state.run.sizing:
-        return {"why": RESIZED}, 0
-    if joined := [
-        each.join["time"] for each in store.state.drivers.values() if array and each.array == array
-    ]:
-        # A requeue does not restart `timeout`.
-        scope = dataclasses.replace(scope, late_s=time.time() - joined[0])
+    if array := os.environ.get("SLURM_ARRAY_JOB_ID"):
+        run = store.state.run
+        if run.arrays.get(array, run.sizing) != run.sizing:
+            return {"why": RESIZED}, 0
+        scope = _timed_from_first_task(store.state, scope, array)
     check_before_start(store)
     ran = 0
     while True:
         definition, sizing = store.state.definition, store.state.run.sizing
         if not step:
-            fitted = fit(
-                definition.resources,
-                slots,
-                gpu_ids,
-                wants_gpu=definition.wants_gpu and not fill,
-                owns_job=fill,
-            )
+            wants_gpu = definition.wants_gpu and not fill
+            fitted = fit(definition.resources, slots, gpu_ids, wants_gpu=wants_gpu, owns_job=fill)
             fitted = dataclasses.replace(fitted, slots=min(fitted.slots, scope.count or fitted.slots))
-        # The tasks of an array share one start: after five failures, a later task must not begin anew.
-        starts = "SLURM_ARRAY_TASK_ID" not in os.environ and not presence.live_drivers(
-            store.folder, store.refresh()
-        )
-        name = launch.join(
-            store, presence.joining(os.getpid(), "agent") | {"starts": starts, "slurm_job": slurm.own_job()}
-        )
-        assert name is not None
+        name = _join(store)
         executor = DirectExecutor(fitted, sizing, step)
         driver = Driver(store, name, executor, scope.less(ran))
-        for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
-            signal.signal(number, lambda *_, post=driver.post: post(Stop({"why": "a signal"})))
-        outcome = driver.run()
+        _stop_on_signals(driver)
+        departure = driver.run()
         ran += driver.launched
-        # One that was frozen, and given up for dead, goes on under a new name. A job cannot change its size.
-        if (
-            outcome.get("why") not in ("declared dead", *[RESIZED] * (not slurm.own_job()))
-            or step
-            or ran == scope.count
-        ):
+        if step or ran == scope.count or not _may_join_again(departure):
             break
         store = Store(store.folder)
-    out_of_time = outcome.get("why") == "out of time" or time.monotonic() > (
-        executor.ends_at or time.monotonic()
-    )
-    if requeue and out_of_time and not outcome.get("outcome") and (job := slurm.own_job()):
+    if requeue:
+        _requeue_if_out_of_time(departure, executor.ends_at)
+    return departure, ran
+
+
+def _check_shardable(definition: Definition) -> None:
+    sampler = definition.sampler["name"]
+    if sampler != "grid" and (sampler not in ("random", "qmc") or definition.seed is None):
+        raise BadInput(
+            "--shard splits a grid, or a random or qmc search with a --seed; this sweep is neither."
+        )
+
+
+def _timed_from_first_task(state: State, scope: AgentScope, array: str) -> AgentScope:
+    """The scope of an array's task, whose `timeout` a requeue does not restart."""
+    joined = [each.join["time"] for each in state.drivers.values() if each.array == array]
+    return dataclasses.replace(scope, late_s=time.time() - joined[0]) if joined else scope
+
+
+def _join(store: Store) -> str:
+    # The tasks of an array share one start: after five failures, a later task must not begin anew.
+    is_task = "SLURM_ARRAY_TASK_ID" in os.environ
+    starts = not is_task and not presence.live_drivers(store.folder, store.refresh())
+    entry = presence.joining(os.getpid(), "agent") | {"starts": starts, "slurm_job": slurm.own_job()}
+    name = launch.join(store, entry)
+    assert name is not None
+    return name
+
+
+def _stop_on_signals(driver: Driver) -> None:
+    for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
+        signal.signal(number, lambda *_: driver.post(Stop({"why": "a signal"})))
+
+
+def _may_join_again(departure: Departure) -> bool:
+    """Whether the agent was frozen and taken for dead, or can follow a change of resources. A job cannot."""
+    why = departure.get("why")
+    return why == "declared dead" or (why == RESIZED and not slurm.own_job())
+
+
+def _requeue_if_out_of_time(departure: Departure, ends_at: float | None) -> None:
+    is_out_of_time = departure.get("why") == "out of time" or time.monotonic() > (ends_at or math.inf)
+    if is_out_of_time and not departure.get("outcome") and (job := slurm.own_job()):
         slurm.requeue(job)
-    return outcome, ran

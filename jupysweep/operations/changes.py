@@ -108,7 +108,7 @@ class Present:
         return of_rewritten(os.path.join(self._objective.top, key))
 
     def _digest(self, key: str, before: str) -> str:
-        """Data that is not here may be on the trials' hosts, and they will tell."""
+        """The digest of data as it is now. Data that is not here may be on the trials' hosts, and they will tell."""
         if key in self._there and not is_among(key, self._included):
             return self._there[key] or before
         files, sweeps = self._store.state.files, self._objective.key(str(self._store.folder.path.parent))
@@ -132,7 +132,10 @@ class Present:
             return dict.fromkeys(keys, "")
 
     def _constants(self, version: Version) -> list[str]:
-        """One that is added or dropped counts, unless it is the function's default. One that is searched does not."""
+        """The constants that differ from a version's.
+
+        A constant that is added or dropped counts, unless it is the function's default. One that is searched does not.
+        """
         defaults = {name: canonical(value) for name, value in self._objective.defaults.items()}
         if version.objective:
             defaults |= {name: canonical(value) for name, value in version.objective.defaults.items()}
@@ -153,16 +156,32 @@ class Present:
         found += [
             key for key, each in code.items() if self._counts(key) and differ(snapshot.source_hash(key), each)
         ]
-        if old.mentioned is not None and not found:
-            named = set(old.mentioned).symmetric_difference(new.mentioned or ())
-            named = {key for key in named if old.hashing == HASHING or not key.endswith(".py")}
-            found += [key for key in sorted(named) if self._counts(key) and not state.files.is_made(key)]
-        if names := _differing(variables.hashes(old.variables), variables.hashes(new.variables)):
-            read = {name for key in code for name in variables.named_in(snapshot.read(key) or b"")}
-            found += [f"${name}" for name in names if name in read and not self._definition.ignores(name)]
+        found = found or self._newly_named(old, new)
+        return [*found, *self._variables(old, snapshot, code), *self._libraries(old, new)]
+
+    def _newly_named(self, old: Objective, new: Objective) -> list[str]:
+        """The configs and modules that the code names, and that only one of the two projects has."""
+        if old.mentioned is None:
+            return []
+        named = set(old.mentioned).symmetric_difference(new.mentioned or ())
+        if old.hashing != HASHING:
+            named = {key for key in named if not key.endswith(".py")}
+        return [
+            key for key in sorted(named) if self._counts(key) and not self._store.state.files.is_made(key)
+        ]
+
+    def _variables(self, old: Objective, snapshot: Snapshot, code: Collection[str]) -> list[str]:
+        """The environment variables that have changed, and that these files of code read."""
+        names = _differing(variables.hashes(old.variables), variables.hashes(snapshot.objective.variables))
+        if not names:
+            return []
+        read = {name for key in code for name in variables.named_in(snapshot.read(key) or b"")}
+        return [f"${name}" for name in names if name in read and not self._definition.ignores(name)]
+
+    def _libraries(self, old: Objective, new: Objective) -> list[str]:
         before = _packages(str(self._store.folder.code / (old.snapshot or "")))
         upgrades = libraries.upgraded(before, installed.packages(), [*new.libraries, *new.packages])
-        return found + [each for each in upgrades if each.split()[0] not in self._definition.ignore]
+        return [each for each in upgrades if each.split()[0] not in self._definition.ignore]
 
     def _parts(self, old: Objective) -> list[str]:
         parts = self._objective.parts

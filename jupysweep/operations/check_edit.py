@@ -50,7 +50,7 @@ def trials_to_check(state: State, version: str) -> list[TrialRecord]:
 
 
 def check(store: Store, version: str, handle_of: Callable[[Store], Control], place: Place | None) -> None:
-    """Each trial runs in a sweep of its own, which is deleted if the check passes.
+    """Run a version's best trials with the current code, each in a sweep that is deleted if the check passes.
 
     Raises:
         SweepError: A result differs.

@@ -49,22 +49,26 @@ def _needed(state: State, keep_top: int, front: list[TrialRecord]) -> set[int]:
             earlier.setdefault(trial.code, []).append(trial)
     for trials in earlier.values():
         kept += _best_of_earlier(state, trials, keep_top)
-    numbers = {each.number for trial in kept for each in trial.repeats or [trial]}
-    is_over = (
-        state.run.outcome == "finished" and budget.new_trials(state) > 0
-    )  # Else its members may yet go on.
+    return {each.number for trial in kept for each in trial.repeats or [trial]} | _needed_by_pbt(state)
+
+
+def _needed_by_pbt(state: State) -> set[int]:
+    """The parents of unfinished stretches; and each member's last two stretches, unless it has finished."""
+    is_over = state.run.outcome == "finished" and budget.new_trials(state) > 0
+    parents: set[int] = set()
     members: dict[int, list[int]] = {}
-    for trial in (each for each in state.trials if each.lineage):
-        assert trial.lineage is not None
-        if trial.state not in ("complete", "pruned") and trial.lineage["parent"] is not None:
-            numbers.add(trial.lineage["parent"])
+    for trial in state.trials:
+        if not (lineage := trial.lineage):
+            continue
+        if trial.state not in ("complete", "pruned") and lineage["parent"] is not None:
+            parents.add(lineage["parent"])
         if trial.state == "complete" and not is_over:
-            members.setdefault(trial.lineage["member"], []).append(trial.number)
-    return numbers | {number for stretches in members.values() for number in stretches[-2:]}
+            members.setdefault(lineage["member"], []).append(trial.number)
+    return parents | {number for stretches in members.values() for number in stretches[-2:]}
 
 
 def clean(folder: Folder, state: State, keep_top: int, front: list[TrialRecord], files: bool) -> int:
-    """Returns the bytes freed. `front` has the best trials by several objectives."""
+    """Remove what no good or unfinished trial needs, and return the bytes freed. `front` is the Pareto front."""
     needed, freed, root = _needed(state, keep_top, front), 0, folder.path.resolve()
     for number in (trial.number for trial in state.trials if trial.number not in needed):
         own = [folder.trial_dir(number), folder.path / layout.own_folder(number)] if files else []
@@ -76,7 +80,7 @@ def clean(folder: Folder, state: State, keep_top: int, front: list[TrialRecord],
 
 
 def delete(folder: Folder) -> None:
-    """Its record goes last, so that what is cut short can be deleted again."""
+    """Remove a sweep's folder. Its record goes last, so that a removal that is cut short can be done again."""
     real = folder.path.resolve()
     for part in sorted(real.iterdir(), key=lambda each: (each.name == "sweep.json", each.name == "ledger")):
         if part.is_dir() and not part.is_symlink():

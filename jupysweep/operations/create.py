@@ -134,26 +134,28 @@ def _entries(state: State, given: Json, present: Present, name: str) -> list[Ent
             f"sweep {name!r} exists to {state.definition.goal}, and cannot {merged.goal}. "
             "Give the new sweep another name."
         )
-    for setting in ("score", "repeats") if any(trial.attempts for trial in state.trials) else ():
-        if (before := getattr(state.definition, setting)) != getattr(merged, setting):
-            raise BadInput(
-                f"sweep {name!r} has trials with {setting}={before or None!r}, which cannot be ranked with others. "
-                f"Keep that, or give the new sweep another name."
-                + " confirm() runs the best again."
-                * (setting == "repeats")
-            )
+    if any(trial.attempts for trial in state.trials):
+        _check_comparable(state.definition, merged, name)
     merged.check()
-    entries: list[Entry] = (
-        [with_edit({"op": "define", "given": given, "set": changes}, present.edit(version))]
-        if changes
-        else []
-    )
+    entries: list[Entry] = []
+    if changes:
+        entries.append(with_edit({"op": "define", "given": given, "set": changes}, present.edit(version)))
     # A retry takes the edits that come after it too; and of format 1 nothing says whether the code is the same.
     if entries and (
         retry or state.trials.retried & state.trials.waiting or not state.definition.objective.parts
     ):
         entries.append(steering.keep(state, given["objective"]["version"]))
     return [*entries, {"op": "retry", "trials": retry}] if retry else entries
+
+
+def _check_comparable(old: Definition, new: Definition, name: str) -> None:
+    """Refuse a change after which a sweep's trials could not be ranked together."""
+    for setting, hint in (("score", ""), ("repeats", " confirm() runs the best again.")):
+        if (before := getattr(old, setting)) != getattr(new, setting):
+            raise BadInput(
+                f"sweep {name!r} has trials with {setting}={before or None!r}, which cannot be ranked with others. "
+                f"Keep that, or give the new sweep another name.{hint}"
+            )
 
 
 def _as_given(state: State, key: str) -> Any:
@@ -170,7 +172,7 @@ def _failed_by_a_wrong_name(state: State) -> list[int]:
 
 
 def _drop_twin_pickle(store: Store, old: Objective | None) -> None:
-    """Each kernel restart pickles the same code anew, with all its data. Keep one copy of each version."""
+    """Keep one pickle of each version. Each kernel restart pickles the same code anew, with all its data."""
     named = {each.objective.file for each in store.state.versions.values() if each.objective}
     if old and old.file and old.file not in named and not live_drivers(store.folder, store.state):
         (store.folder.code / Path(old.file).name).unlink(missing_ok=True)
@@ -247,10 +249,8 @@ def _unnamed(root: Path, given: Json, snapshot: Snapshot, is_edit: bool) -> Path
                 f"running. `jupysweep stop {last.folder.name}`, or its panel, ends that one."
             )
         elif stores and stores[0].state.results.best:
-            name, spent = (
-                stores[0].folder.name,
-                stakes.of_trials(stores[0].state, stores[0].state.trials.current),
-            )
+            name = stores[0].folder.name
+            spent = stakes.of_trials(stores[0].state, stores[0].state.trials.current)
             warn(
                 f"this is a new sweep, and it repeats the search of {name!r}, which has "
                 f"{plural(spent.trials, 'trial')} with "

@@ -45,12 +45,15 @@ class _NoRunner(channel.Channel):
 
 @contextlib.contextmanager
 def _seeded(seed: int) -> Iterator[None]:
-    """The caller's own generators go on afterwards as if nothing had drawn from them."""
+    """Seed the global generators, and afterwards give the caller's own states back."""
     import numpy
 
     torch, states = sys.modules.get("torch"), (random.getstate(), numpy.random.get_state())
     with torch.random.fork_rng([]) if torch else contextlib.nullcontext():
-        random.seed(seed), numpy.random.seed(seed), torch and torch.manual_seed(seed)
+        random.seed(seed)
+        numpy.random.seed(seed)
+        if torch:
+            torch.manual_seed(seed)
         try:
             yield
         finally:
@@ -59,10 +62,8 @@ def _seeded(seed: int) -> Iterator[None]:
 
 
 def debug(folder: Folder, state: State, trial: TrialRecord) -> Any:
-    definition, objective = (
-        state.definition,
-        state.versions[trial.code].objective or state.definition.objective,
-    )
+    definition = state.definition
+    objective = state.versions[trial.code].objective or definition.objective
     if definition.resources.world_size > 1:
         raise BadInput(
             "the trial has several ranks, and this is one process. Use rerun(), and `jupysweep logs --stack`."
@@ -130,7 +131,7 @@ def _run_command(command: list[str], context: Context, optional: set[str]) -> No
         "cwd": ".",
     }
     argv = expand(command, params, optional=optional, write=write, **places)  # type: ignore[arg-type]
-    words = argv[argv[0] == "/usr/bin/env" :]
+    words = argv[1:] if argv[0] == "/usr/bin/env" else argv
     if words[0] not in (sys.executable, "python", "python3") or not "".join(words[1:2]).endswith(".py"):
         subprocess.run(argv, check=True)  # It has this terminal, so breakpoint() works there.
         return

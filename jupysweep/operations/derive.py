@@ -120,31 +120,31 @@ def ablate(store: Store, repeats: Any, changes: Json, name: str | None) -> Store
     points: list[_Point] = [(ranked[0].point, ["best"], {})]
     # A change may bring in a conditional parameter. It is as in the best candidate that has it.
     known = {k: v for trial in reversed(ranked) for k, v in space.flatten(trial.point).items()}
-    suggested = {name for trial in ranked for name in trial.notes("suggested")}
+    # An Optuna objective may take another branch, so what it suggests is only offered to it.
+    suggested = {name: known[name] for trial in ranked for name in trial.notes("suggested") if name in known}
     for label, given in changes.items():
         is_many = isinstance(given, list | range) and _depth(given) > _depth(best.get(label))
+        hints = {k: v for k, v in suggested.items() if k != label}
         for value in given if is_many else [given]:
-            if label in best and value == best[label] and type(value) is type(best[label]):
-                raise BadInput(f"the best candidate has {label}={value!r} already, so that is no change.")
-            point = space.point(lambda k, p, own=known | {label: value}: own.get(k, p.at(0.5)))  # type: ignore[misc]
-            if label in space.params and label not in point:
-                raise BadInput(
-                    f"the best candidate has no {label!r}, since that depends on another parameter."
-                )
-            # An Optuna objective may take another branch, so what it suggests is only offered to it.
-            hints = {k: v for k, v in known.items() if k in suggested and k != label}
-            others = {
-                k: v for k, v in (best | {label: value}).items() if k not in space.params and k not in hints
-            }
-            points.append(
-                (space.nest(point) | others, [f"{label}={value}"[:200]], {"hints": hints} if hints else {})
-            )
+            points.append(_changed(space, best, known, hints, label, value))
     own = state.definition.repeats if repeats is None else _repeats(state, repeats)
     return _of_points(store, "ablate", points, own, name)
 
 
+def _changed(space: Space, best: Json, known: Json, hints: Json, label: str, value: Any) -> _Point:
+    """The best point with one change. `known` has values for the parameters that the change may bring in."""
+    if label in best and value == best[label] and type(value) is type(best[label]):
+        raise BadInput(f"the best candidate has {label}={value!r} already, so that is no change.")
+    wanted = known | {label: value}
+    point = space.point(lambda name, param: wanted.get(name, param.at(0.5)))
+    if label in space.params and label not in point:
+        raise BadInput(f"the best candidate has no {label!r}, since that depends on another parameter.")
+    others = {k: v for k, v in (best | {label: value}).items() if k not in space.params and k not in hints}
+    return space.nest(point) | others, [f"{label}={value}"[:200]], {"hints": hints} if hints else {}
+
+
 def rerun(store: Store, number: int, params: Any, resume: bool, seed: int, name: str | None) -> Store:
-    """`seed` is the one that its global generators had."""
+    """A new sweep that runs one trial again. `seed` is the one that its global generators had."""
     state = store.state
     trial, space = state.trials[number], state.definition.full_space
     if not trial.attempts:
@@ -160,20 +160,20 @@ def rerun(store: Store, number: int, params: Any, resume: bool, seed: int, name:
         point = active | {k: v for k, v in point.items() if k not in space.params or k in changed}
     repeats = {key: [point.pop(key)] for key in trial.repeat}
     given = state.definition.space.nest(point) | {k: v for k, v in point.items() if k not in space.params}
-    kept, checkpoint = trial.restart
-    if resume and not (checkpoint and store.folder.fetch(checkpoint, True).exists()):
-        raise BadInput(f"trial {number} has no checkpoint to go on from. Leave resume out.")
-    start = (
-        Start(checkpoint=checkpoint, step=next(trial.rows(kept - 1))["step"] if kept else 0)
-        if resume
-        else Start()
-    )
+    start = _from_checkpoint(store, trial) if resume else Start()
     objective = state.versions[trial.code].objective
     if objective is None and trial.is_earlier:
         raise BadInput(f"the code that trial {number} ran is not in this sweep's folder.")
     changes: Json = {"objective": dataclasses.asdict(objective)} if objective and trial.is_earlier else {}
     origin = {"trial": number, "trial_seed": seed}
     return _of_points(store, "rerun", [(given, trial.tags, start)], repeats, name, changes, origin)
+
+
+def _from_checkpoint(store: Store, trial: TrialRecord) -> Start:
+    kept, checkpoint = trial.restart
+    if not (checkpoint and store.folder.fetch(checkpoint, True).exists()):
+        raise BadInput(f"trial {trial.number} has no checkpoint to go on from. Leave resume out.")
+    return Start(checkpoint=checkpoint, step=next(trial.rows(kept - 1))["step"] if kept else 0)
 
 
 def check(store: Store, trial: TrialRecord, seed: int) -> Store:
@@ -207,7 +207,7 @@ def again(store: Store) -> Store:
 
 
 def _depth(value: Any) -> int:
-    """Of its sequences, one within another."""
+    """How deeply a value's sequences are nested."""
     is_sequence = isinstance(value, list | tuple | range)
     return 1 + max(map(_depth, value[:100]), default=0) if is_sequence else 0
 
@@ -229,7 +229,7 @@ def _seeds_used(state: State) -> int:
 
 
 def _repeats(state: State, given: Any) -> Json:
-    """Other names that the objective needs, such as its folds, stay."""
+    """The repeats with new seeds. Other names that the objective needs, such as its folds, stay."""
     return state.definition.repeats | read_repeats(given, _seeds_used(state))
 
 
@@ -276,7 +276,7 @@ def _derive(
     name: str | None,
     origin: Json | None = None,
 ) -> Store:
-    """Made again in the same way, it is the same sweep."""
+    """Make a sweep from this one, or open the one that was made in the same way."""
     state, source = store.state, store.folder
     edits.warn_of_changed_data(store)
     said = {"how": how, "sweep": source.name, "id": (state.definition.origin or {}).get("id", source.id)}

@@ -103,7 +103,7 @@ def _take_changed_data(store: Store, included: Collection[str]) -> None:
 
 
 def _check_caches(store: Store) -> None:
-    """One that no other trial has read may be an output. If a trial does read it, the sweep stops then."""
+    """Refuse an earlier version's cache. A file that no other trial has read may be an output, and passes for now."""
     state = store.state
     if len(state.trials.current) == len(state.trials) or store.folder.mirror or budget.is_spent(state):
         return
@@ -167,6 +167,12 @@ def check_before_start(store: Store, included: Collection[str] = ()) -> None:
     if question := open_question(store.folder, state):
         raise OpenQuestion(str(question))
     _check_caches(store)
+    _check_live_project(store, objective)
+
+
+def _check_live_project(store: Store, objective: Objective) -> None:
+    """Refuse a changed environment variable, and warn of edits that the frozen code lacks."""
+    state = store.state
     version = state.versions[state.definition.objective.version]
     now = {
         key: read_live(objective, key)

@@ -28,7 +28,7 @@ def _origin(trial: TrialRecord) -> str:
 
 
 def merge_into(target: Store, sources: list[Store]) -> int:
-    """Returns how many trials were new. They get new numbers, and keep their logs, files and checkpoints."""
+    """Add the sources' finished trials under new numbers, with their files. Returns how many were new."""
     for store in (target, *sources):
         store.folder.refuse_mirror()
     if target.refresh().drivers.present:
@@ -47,25 +47,35 @@ def merge_into(target: Store, sources: list[Store]) -> int:
     return sum(_merge_one(target, source) for source in sources)
 
 
-def _merge_one(target: Store, source: Store) -> int:
-    known = {_origin(trial): trial.number for trial in target.state.trials if trial.attempts}
-    new = [t for t in source.state.trials if t.state in FINAL and t.attempts and _origin(t) not in known]
-    new = [t for t in new if t.first.state in FINAL]
-    codes = {code: _code_here(target.state, source.state, code) for code in {trial.code for trial in new}}
-    if foreign := [trial for trial in new if codes[trial.code] not in target.state.family]:
+def _new_trials(target: State, source: Store) -> tuple[list[TrialRecord], dict[str, str]]:
+    """The source's trials that the target lacks, and the target's name for each of their versions."""
+    known = {_origin(trial) for trial in target.trials if trial.attempts}
+    ended = (t for t in source.state.trials if t.attempts and t.state in FINAL and t.first.state in FINAL)
+    new = [trial for trial in ended if _origin(trial) not in known]
+    codes = {code: _code_here(target, source.state, code) for code in {trial.code for trial in new}}
+    same = [trial for trial in new if codes[trial.code] in target.family]
+    if len(same) < len(new):
         warn(
-            f"{source.folder.path} has {plural(len(foreign), 'trial')} of other code, kept as earlier trials that "
-            "do not count. If the difference does not change results, run `jupysweep keep`."
+            f"{source.folder.path} has {plural(len(new) - len(same), 'trial')} of other code, kept as earlier trials "
+            "that do not count. If the difference does not change results, run `jupysweep keep`."
         )
-    tried = {canonical(trial.params) for trial in target.state.trials.current if trial.state in FINAL}
-    same = (trial for trial in new if codes[trial.code] in target.state.family)
-    if repeated := [t for t in same if t.is_drawn and t.params and canonical(t.params) in tried]:
+    if repeated := _already_tried(target, same):
         warn(
             f"{source.folder.path} repeats {plural(len(repeated), 'point')}, which are left out. "
             "Did two folders run the same shard?"
         )
-        numbers = {trial.number for trial in repeated}
-        new = [trial for trial in new if trial.first.number not in numbers]
+    return [trial for trial in new if trial.first.number not in repeated], codes
+
+
+def _already_tried(target: State, trials: list[TrialRecord]) -> set[int]:
+    """The numbers of those of these trials that a sampler drew, and whose points the target has run."""
+    tried = {canonical(trial.params) for trial in target.trials.current if trial.state in FINAL}
+    return {t.number for t in trials if t.is_drawn and t.params and canonical(t.params) in tried}
+
+
+def _merge_one(target: Store, source: Store) -> int:
+    known = {_origin(trial): trial.number for trial in target.state.trials if trial.attempts}
+    new, codes = _new_trials(target.state, source)
     if not new:
         return 0
     target.folder.prepare()
@@ -80,9 +90,8 @@ def _merge_one(target: Store, source: Store) -> int:
         checkpoint = _copy_files(target.folder.path / f".merge-{driver}", source, trial, number)
         claim, end = _as_one_attempt(trial, number, driver, checkpoint, shared_epoch if counts else None)
         known[_origin(trial)] = number
-        claim.update(
-            {"repeat": trial.repeat, "candidate": known[_origin(trial.first)]} if trial.repeats else {}
-        )
+        if trial.repeats:
+            claim.update({"repeat": trial.repeat, "candidate": known[_origin(trial.first)]})
         if "best" in end:
             end["best"] = layout.checkpoints(number) + end["best"].removeprefix(
                 layout.checkpoints(trial.number)
@@ -178,7 +187,7 @@ def _move_in(target: Store, abandoned: str = "") -> None:
 
 
 def _copy_files(staged: Path, source: Store, trial: TrialRecord, number: int) -> str | None:
-    """Returns the checkpoint's new path."""
+    """Copy a trial's files and logs for its new number, and return its checkpoint's new path."""
     there = source.folder
     (staged / "output").mkdir(parents=True, exist_ok=True)
     for part in (layout.trial_dir, layout.checkpoints):

@@ -30,7 +30,8 @@ _KEEP: Any = object()
 
 
 class Control:
-    """
+    """A handle that starts and steers a sweep.
+
     Attributes:
         view: The same sweep, to read.
         started_on: The place that this handle last started it on. Only a handle knows a password, or a client.
@@ -51,7 +52,7 @@ class Control:
 
     @property
     def status(self) -> str:
-        """One of "idle", "running", "paused", "finished" and "failed"."""
+        """The sweep's status: "idle", "running", "paused", "finished" or "failed"."""
         return self.view.summary().status
 
     def launch(self, on: Any = None, *, detach: bool = False) -> None:
@@ -178,7 +179,7 @@ class Control:
 
     @property
     def versions(self) -> list[Version]:
-        """Each version of the code that has trials, and the current one: its date, trials and changes."""
+        """The versions of the code that have trials, and the current one, with their dates and changes."""
         with self.view.reading() as state:
             return versions(state)
 
@@ -225,7 +226,7 @@ class Control:
 
     @property
     def size(self) -> int:
-        """Its bytes on disk."""
+        """The sweep's bytes on disk."""
         return cleanup.size_of(self.path)
 
     def clean(self, keep_top: int = 3, files: bool = False) -> int:
@@ -255,8 +256,9 @@ class Control:
     def fetch(self, top: int = 3) -> None:
         """Bring home the checkpoints, files and logs of the best candidates' trials, if they are on a cluster."""
         trials = [trial for each in self.view.candidates(whole(top, "top", 1)) for trial in each.trials]
-        for trial in trials if self._store.folder.mirror else ():
-            trial.fetch()
+        if self._store.folder.mirror:
+            for trial in trials:
+                trial.fetch()
 
     def stack(self, number: int) -> str:
         """Where a running trial's Python threads are now."""

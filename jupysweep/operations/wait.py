@@ -13,6 +13,7 @@ from jupysweep.record.presence import Stalls
 from jupysweep.spec.values import duration_text, printable, seconds
 
 if TYPE_CHECKING:
+    from jupysweep.views.summary import Summary
     from jupysweep.views.terminal import Progress
     from jupysweep.views.view import SweepView
 
@@ -30,13 +31,7 @@ def pauses(
     view: SweepView, timeout: float | str | None, progress: Progress | None, quiet: bool
 ) -> Iterator[float]:
     """Yield times to sleep until the sweep is at rest. Unless `quiet`, each problem goes to standard error once."""
-    limit_s = (
-        None
-        if timeout is None
-        else 0
-        if isinstance(timeout, int | float) and not timeout
-        else seconds(timeout, "timeout")
-    )
+    limit_s = _limit_s(timeout)
     began, stalls = time.monotonic(), Stalls()
     said: set[str] = set()
     while True:
@@ -45,23 +40,16 @@ def pauses(
             at_rest = summary.status in ("idle", "finished", "failed")
             if progress:
                 progress.show(state, summary, final=at_rest)
-            notice = summary.death_notice
-        if summary.status == "failed":
-            raise SweepError(f"Sweep {view.folder.name!r} failed. {summary.problems[0]}")
-        if at_rest and summary.question:
-            raise OpenQuestion(str(summary.question))
+        _raise_if_stuck(view, summary, at_rest)
         if stalls.is_recent() and summary.status == "idle" and state.drivers.present:
             yield 0.25
             continue
         if summary.status == "idle" and state.run.outcome != "stopped":
             on = f"on=js.{recorded_place(view.folder, state.run.place)!r}" if state.run.place else ""
-            notice = notice or f"Trials are left and nothing runs them: call start({on})."
+            notice = summary.death_notice or f"Trials are left and nothing runs them: call start({on})."
             raise SweepError(f"Sweep {view.folder.name!r} is not running. {notice}")
-        paused = ["The sweep is paused; resume it to go on."] if summary.status == "paused" else []
-        for problem in summary.problems + paused:
-            if not quiet and problem not in (*said, str(summary.question)) and len(said) < MAX_SAID:
-                said.add(problem)
-                print(f"jupysweep: {printable(problem)}", file=sys.stderr, flush=True)
+        if not quiet:
+            _say_new_problems(summary, said)
         if at_rest:
             return
         waited_s = time.monotonic() - began
@@ -71,3 +59,26 @@ def pauses(
                 "and goes on: " + "\n".join([summary.progress, *summary.problems])
             )
         yield min(0.02 + waited_s / 500, 2)
+
+
+def _limit_s(timeout: float | str | None) -> float | None:
+    if timeout is None:
+        return None
+    return 0 if isinstance(timeout, int | float) and not timeout else seconds(timeout, "timeout")
+
+
+def _raise_if_stuck(view: SweepView, summary: Summary, at_rest: bool) -> None:
+    if summary.status == "failed":
+        raise SweepError(f"Sweep {view.folder.name!r} failed. {summary.problems[0]}")
+    if at_rest and summary.question:
+        raise OpenQuestion(str(summary.question))
+
+
+def _say_new_problems(summary: Summary, said: set[str]) -> None:
+    problems = list(summary.problems)
+    if summary.status == "paused":
+        problems.append("The sweep is paused; resume it to go on.")
+    for problem in problems:
+        if problem not in said and problem != str(summary.question) and len(said) < MAX_SAID:
+            said.add(problem)
+            print(f"jupysweep: {printable(problem)}", file=sys.stderr, flush=True)

@@ -27,7 +27,7 @@ MAX_REPLY_BYTES = 1 << 28
 
 @functools.cache
 def to_login_node(login: str, python: str | None) -> Connection:
-    """This process's one connection to a login node."""
+    """The one connection that this process has to a login node."""
     # Many sites put Slurm on the PATH of a login shell alone.
     return Connection(Target(login), python or "python3", "jupysweep.operations.login_node", "bash -lc")
 

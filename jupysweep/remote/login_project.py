@@ -75,7 +75,7 @@ class ClusterProject:
         host_copy.refresh(self._copy, plan, manifest, folders)
 
     def digests(self, keys: dict[str, str], is_made: Callable[[str], bool]) -> dict[str, str]:
-        """Of the data that is the cluster's own. Each key comes with the digest that it had. Empty means unknown."""
+        """The digests of the cluster's own data. Each key comes with the digest that it had. Empty means unknown."""
         found = {}
         in_use = {each for key in host_copy.taken_from(self._copy, str(self._sent)) for each in way_to(key)}
         for key, before in keys.items():

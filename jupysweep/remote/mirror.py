@@ -186,7 +186,7 @@ class Mirror:
             done.touch()
 
     def _bring(self, name: str) -> list[str]:
-        """Returns the names of the files that changed on the way."""
+        """Fetch what is new of a file or a folder, and return the names of the files that changed on the way."""
         listed, here = self.ask("list", False, name=name)["files"], trees.tree(str(self._path), name)
         for each in listed:
             _checked(each, re.escape(name) + r"(?s:/.+)?")
@@ -208,7 +208,7 @@ class Mirror:
     # Writing
 
     def append(self, number: int, data: bytes, definition: Definition | None) -> bool:
-        """False if somebody else has steered meanwhile. `definition` has the code that these entries bring in."""
+        """Add entries to the cluster's ledger, unless another has steered since. `definition` has their new code."""
         try:
             self.send_code()
             if definition:
@@ -258,7 +258,7 @@ def _checked(name: Any, form: str | re.Pattern[str]) -> str:
 
 
 def _refuse_mixed_data(root: str, folders: dict[str, dict[str, list[str]]], login: str | None) -> None:
-    """Each of these folders has files that only this machine has, and others that only the cluster has."""
+    """Refuse a folder that has files which only this machine has, and others which only the cluster has."""
     for folder, sides in folders.items():
         ignored = set(matching_rules(root, sides["there"]))
         suffixes = {os.path.splitext(name)[1] for name in sides["here"] if not name.endswith("/")}

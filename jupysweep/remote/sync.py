@@ -89,7 +89,7 @@ def _as_they_are_now(root: Path, files: Mapping[str, FileInfo]) -> dict[str, Fil
 
 
 def lacking(wanted: Mapping[str, FileInfo], there: Mapping[str, FileInfo]) -> dict[str, FileInfo]:
-    """Those of the wanted files that have no current copy there."""
+    """The wanted files that have no current copy there."""
     return {
         name: info for name, info in wanted.items() if name not in there or not _is_copy(there[name], info)
     }
@@ -123,7 +123,7 @@ def planned(entries: Mapping[str, FileInfo]) -> Iterator[list[Piece]]:
 
 
 def read_batch(root: Path, batch: list[Piece]) -> list[str | None]:
-    """Each piece's bytes; None if its file has since been replaced or removed. One that has only grown will do."""
+    """Read each piece's bytes; None if its file has been replaced or removed since. It may have grown."""
     found: list[str | None] = []
     for name, entry, offset, length in batch:
         if not isinstance(entry, list):

@@ -19,7 +19,7 @@ _OPEN, _DATA, _CLOSE = b"o", b"d", b"c"
 
 
 class Tunnel:
-    """One end of a tunnel. `incoming` must be buffered, and `outgoing` may be either."""
+    """A tunnel's end. `incoming` must be buffered, and `outgoing` may be either."""
 
     def __init__(self, incoming: IO[bytes], outgoing: IO[bytes]) -> None:
         self._incoming, self._outgoing = incoming, outgoing

@@ -1,4 +1,4 @@
-"""One SSH host: run commands there, find its Python, and move the project's files."""
+"""Run commands on an SSH host, find its Python, and move the project's files."""
 
 import contextlib
 import functools

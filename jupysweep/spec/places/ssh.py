@@ -41,7 +41,7 @@ _OPTIONS = Option(
 
 
 class Host:
-    """One of `SSH`'s hosts, with options that override those for all. `env` adds to theirs."""
+    """A host of `SSH`, with options that override those for all. `env` adds to theirs."""
 
     def __init__(
         self,
@@ -142,7 +142,7 @@ class SSH(Place):
         return cls(**{name: value for name, value in arguments.items() if name in known})
 
     def ssh_arguments(self) -> tuple[str, ...]:
-        """Its connection's options, as arguments for `ssh`."""
+        """The options of its connections, as arguments for `ssh`."""
         given, words = self.options, []
         if given.get("port") is not None:
             words += ["-p", str(whole(given["port"], "port", 1, 65535))]
