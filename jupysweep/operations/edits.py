@@ -48,6 +48,8 @@ def say_what_changed(store: Store, before: str, changed: list[str]) -> bool:
     files = state.versions[before].files
     kind = "data" if changed and all(is_digest(files.get(each, "")) for each in changed) else "code"
     words = [f"has changed {kind} in {', '.join(changed[:6])}{'…' if len(changed) > 6 else ''}."]
+    if not changed:
+        words = ["is back at an earlier version."]
     lost = (
         f"Its {plural(len(earlier), 'earlier trial')} no longer count{'s' if len(earlier) == 1 else ''}, and"
     )

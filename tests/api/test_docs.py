@@ -31,12 +31,9 @@ def blocks(page):
 
 
 @pytest.fixture
-def gpu_hosts(monkeypatch):
-    with Hosts() as hosts:
-        config = hosts.home / ".ssh/config"
-        config.write_text(re.sub(r"Host h(\d)", r"Host gpu\1", config.read_text()))
-        monkeypatch.setenv("HOME", str(hosts.home))
-        yield
+def gpu_hosts(hosts):
+    config = hosts.home / ".ssh/config"
+    config.write_text(re.sub(r"Host h(\d)", r"Host gpu\1", config.read_text()))
 
 
 @pytest.mark.parametrize(

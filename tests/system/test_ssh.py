@@ -121,7 +121,7 @@ def test_pbt_and_commands_work_across_hosts(hosts):
         "count.py",
         """
         import jupysweep as js
-        total = js.restore() or 0
+        x, total = js.current().params["x"], js.restore() or 0
         while True:
             total += 1
             js.report(total=total, checkpoint=total)
