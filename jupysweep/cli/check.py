@@ -40,8 +40,9 @@ def try_place(place: Place, resources: Resources, script: bool) -> None:
             except SweepError as error:
                 errors.append(str(error))
     finally:
-        with contextlib.suppress(OSError):
-            had_root or root.rmdir()  # type: ignore[func-returns-value]
+        if not had_root:
+            with contextlib.suppress(OSError):
+                root.rmdir()
     if errors:
         raise SweepError("\n".join(errors))
 

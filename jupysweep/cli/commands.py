@@ -234,7 +234,8 @@ def enqueue(name: str, assignments: tuple[str, ...], tags: tuple[str, ...]) -> N
     """Try these parameters next. The sampler fills in the rest."""
     sweep = js.open(name)
     number = sweep.enqueue(options.values_of(assignments), tags)
-    print(f"{sweep.name}: trial {number} waits{'; `jupysweep start` runs it' * (sweep.status != 'running')}.")
+    hint = "" if sweep.status == "running" else "; `jupysweep start` runs it"
+    print(f"{sweep.name}: trial {number} waits{hint}.")
 
 
 @command(
@@ -274,14 +275,12 @@ def demo(**values: Any) -> None:
 
 
 def trial_number(sweep: Sweep, text: str) -> int:
-    if text == "best" and (best := sweep.best):
-        return best.number
+    if text == "best":
+        if best := sweep.best:
+            return best.number
+        raise BadInput(f"{sweep.name} has no result yet.")
     if not re.fullmatch(r"[0-9]{1,18}", text):
-        raise BadInput(
-            f"{sweep.name} has no result yet."
-            if text == "best"
-            else f"TRIAL is a number or `best`, not {text!r}."
-        )
+        raise BadInput(f"TRIAL is a number or `best`, not {text!r}.")
     return int(text)
 
 
@@ -302,17 +301,12 @@ def run_to_end(sweep: Sweep, place: Place | None, detach: bool) -> None:
     try:
         sweep.follow(lines=True)
     except KeyboardInterrupt:
-        if not joins:
+        if joins:
+            print(f"It goes on. To stop it: jupysweep stop {handle}", file=sys.stderr)
+        else:
             print("Stopping…", file=sys.stderr)
             sweep.stop()
-        scheduler = (
-            f" --scheduler {shlex.quote(place.given)}" if isinstance(place, DaskCluster) and not joins else ""
-        )
-        words = (
-            "It goes on. To stop it: jupysweep stop"
-            if joins
-            else "Stopped; nothing is lost. To go on: jupysweep start"
-        )
-        print(f"{words} {handle}{scheduler}", file=sys.stderr)
+            scheduler = f" --scheduler {shlex.quote(place.given)}" if isinstance(place, DaskCluster) else ""
+            print(f"Stopped; nothing is lost. To go on: jupysweep start {handle}{scheduler}", file=sys.stderr)
         sys.exit(130)
     print_best(sweep)

@@ -154,15 +154,31 @@ def place(values: Json, last: Place | None = None) -> Place | None:
         )
     if not options:
         return last
-    last = None if "login" in options and not isinstance(last, Slurm) else last
-    kind = kinds[0] if kinds else type(last) if last else Slurm if "login" in options else Local
+    if "login" in options and not isinstance(last, Slurm):
+        last = None
+    if kinds:
+        kind = kinds[0]
+    elif last:
+        kind = type(last)
+    else:
+        kind = Slurm if "login" in options else Local
     where = options.pop(kind.flag.name, None)
-    for name in options.keys() - {each.name for each in kind.offered}:
-        there, fix = (kind.label, "Add --slurm") if kind is Local else (_flag(kind.flag.name), "Leave it out")
-        raise BadInput(f"{_flag(name)} does not apply to {there}. {fix}.")
+    _refuse_foreign_options(kind, options)
     if last and not kinds:
         return kind(**last.arguments() | options)
-    return kind(*[where] * bool(kind.flag.metavar), **options)
+    positional = [where] if kind.flag.metavar else []
+    return kind(*positional, **options)
+
+
+def _refuse_foreign_options(kind: type[Place], options: Json) -> None:
+    """Raise if an option belongs to another kind of place."""
+    foreign = options.keys() - {each.name for each in kind.offered}
+    if not foreign:
+        return
+    flag = _flag(next(iter(foreign)))
+    if kind is Local:
+        raise BadInput(f"{flag} does not apply to {kind.label}. Add --slurm.")
+    raise BadInput(f"{flag} does not apply to {_flag(kind.flag.name)}. Leave it out.")
 
 
 def words(line: str) -> list[str]:

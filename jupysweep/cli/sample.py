@@ -17,7 +17,7 @@ from jupysweep.spec.where import Where
 
 
 def samples(arguments: Json, count: int | None) -> Iterator[Json]:
-    """A model-based sampler has no results to go on here, so its draws are random ones."""
+    """The parameters and command of each trial. A model-based sampler has no results here, so it draws at random."""
     given, pickles = read_definition(**arguments)
     definition = Definition.from_json(given)
     where = Where(
@@ -26,29 +26,34 @@ def samples(arguments: Json, count: int | None) -> Iterator[Json]:
         definition.objects,
         lambda name: load_code(io.BytesIO(pickles[name])),
     )
-    space, kind, objective = definition.space, definition.sampler["name"], definition.objective
+    space, kind = definition.space, definition.sampler["name"]
     size = space.size if space.params or kind == "grid" else None
     draws = Draws(kind, space, (secrets.token_hex() if definition.seed is None else definition.seed, 1))
-    wanted = count or definition.trials if kind == "grid" else count or min(definition.trials or 10, 10)
-    points = (
-        draws.point(number, size is not None) for number in (range(size) if size else itertools.count())
+    default_count = definition.trials if kind == "grid" else min(definition.trials or 10, 10)
+    numbers = range(size) if size else itertools.count()
+    points = (draws.point(number, size is not None) for number in numbers)
+    allowed = itertools.islice(filter(where.allows, points), count or default_count)
+    trials = (space.nest(point) | each for point in allowed for each in definition.repeat_points)
+    for number, params in enumerate(trials):
+        yield {"params": params, "command": _command(definition, number, params)}
+
+
+def _command(definition: Definition, number: int, params: Json) -> list[str] | None:
+    """The command that a trial would run; None for a function."""
+    objective = definition.objective
+    if not objective.command:
+        return None
+    folder = f"trials/{number}"
+    passed = params
+    for path, entry in of_trial(definition.objects, definition.space, params):
+        passed = replaced(passed, path, entry["plain"])
+    return expand(
+        objective.command,
+        passed,
+        optional=definition.space.conditional,
+        run_id=f"sample-{number}",
+        trial_dir=folder,
+        interpreter=sys.executable,
+        cwd=objective.cwd,
+        write=lambda name, text: f"{folder}/.jupysweep/{name}",
     )
-    allowed = itertools.islice(filter(where.allows, points), wanted)
-    for number, params in enumerate(
-        space.nest(point) | each for point in allowed for each in definition.repeat_points
-    ):
-        folder = f"trials/{number}"
-        passed = params
-        for path, entry in of_trial(definition.objects, space, params) if objective.command else ():
-            passed = replaced(passed, path, entry["plain"])
-        command = objective.command and expand(
-            objective.command,
-            passed,
-            optional=space.conditional,
-            run_id=f"sample-{number}",
-            trial_dir=folder,
-            interpreter=sys.executable,
-            cwd=objective.cwd,
-            write=lambda name, text, folder=folder: f"{folder}/.jupysweep/{name}",  # type: ignore[misc]
-        )
-        yield {"params": params, "command": command}

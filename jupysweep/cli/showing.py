@@ -16,7 +16,7 @@ from jupysweep.record.folder import default_root, sweeps_in
 from jupysweep.spec.values import Json, printable, size_text
 from jupysweep.sweep import Sweep
 from jupysweep.sweep import open as open_sweep
-from jupysweep.views.summary import number_text, tie_text
+from jupysweep.views.summary import Summary, number_text, tie_text
 from jupysweep.views.tables import candidate_rows
 from jupysweep.views.terminal import one_line, plain_grid, trial_grid
 from jupysweep.views.trial import log_heading
@@ -67,8 +67,11 @@ def listing() -> list[Json]:
 
 def print_list(as_json: bool) -> None:
     rows = listing()
-    if as_json or not rows:
-        print(json_text(rows) if as_json else f"There are no sweeps in {default_root()}.")
+    if as_json:
+        print(json_text(rows))
+        return
+    if not rows:
+        print(f"There are no sweeps in {default_root()}.")
         return
     width = max(len(row["name"]) for row in rows)
     for row in rows:
@@ -80,14 +83,7 @@ def print_list(as_json: bool) -> None:
 def print_status(sweep: Sweep, as_json: bool) -> None:
     summary = sweep.view.summary()
     if as_json:
-        trials, best = sweep.trials, sweep.best
-        about: Json = {"name": sweep.name, "status": summary.status, "problems": summary.problems}
-        results: Json = {"best": best and best.to_json(), "trials": [trial.to_json() for trial in trials]}
-        about |= {"note": sweep.note, "advice": [{"kind": a.kind, "text": a.text} for a in sweep.advice]}
-        results["candidates"] = (
-            [each.to_json() for each in sweep.candidates] if sweep.view.definition.repeats else []
-        )
-        print(json_text(about | results | {"jobs": sweep.jobs, "usage": dict(sweep.usage)}))
+        print(json_text(_status_json(sweep, summary)))
         return
     print(one_line(f"{sweep.name}: {summary.line}"))
     if sweep.note:
@@ -99,6 +95,27 @@ def print_status(sweep: Sweep, as_json: bool) -> None:
     for job in sweep.jobs:
         if job["state"] != "ended":
             print(f"job {job['id']}: {job['state']} {job.get('hosts') or job.get('reason') or ''}")
+    _print_trials(sweep, summary)
+
+
+def _status_json(sweep: Sweep, summary: Summary) -> Json:
+    trials, best = sweep.trials, sweep.best
+    candidates = sweep.candidates if sweep.view.definition.repeats else []
+    return {
+        "name": sweep.name,
+        "status": summary.status,
+        "problems": summary.problems,
+        "note": sweep.note,
+        "advice": [{"kind": each.kind, "text": each.text} for each in sweep.advice],
+        "best": best and best.to_json(),
+        "trials": [trial.to_json() for trial in trials],
+        "candidates": [each.to_json() for each in candidates],
+        "jobs": sweep.jobs,
+        "usage": dict(sweep.usage),
+    }
+
+
+def _print_trials(sweep: Sweep, summary: Summary) -> None:
     console = Console()
     with sweep.view.reading() as state:
         running = sweep.view.trials(state.trials[number] for number in state.trials.running)
@@ -121,7 +138,9 @@ def print_log(sweep: Sweep, number: int, follow: bool = False) -> None:
             with path.open("rb") as log:
                 size = log.seek(0, os.SEEK_END)
                 if log.seek(min(offsets.get(path, 0), size)) < size or path not in offsets:
-                    print(log_heading(path) * (len(files) > 1 and path != last), end="", flush=True)
+                    if len(files) > 1 and path != last:
+                        print(log_heading(path), end="")
+                    sys.stdout.flush()  # The log goes straight to the buffer.
                     shutil.copyfileobj(log, sys.stdout.buffer)
                     last = path
                 offsets[path] = log.tell()
@@ -141,13 +160,15 @@ def print_best(sweep: Sweep) -> None:
         logged = {
             f"metrics.{name}" if name in labels else name: value for name, value in trial.metrics.items()
         }
-        metrics, params = (
-            one_line(", ".join(f"{k}={number_text(v)}" for k, v in d.items())) for d in (logged, trial.params)
+        print(
+            f"{'Pareto' if several else 'Best'} trial {trial.number}: {_pairs(logged)}\n  {_pairs(trial.params)}"
         )
-        print(f"{'Pareto' if several else 'Best'} trial {trial.number}: {metrics}\n  {params}")
     with sweep.view.reading() as state:
         if state.results.best and (state.trials.repeated or tie_text(state)):
-            print(
-                f"{'Over its repeats' if state.trials.repeated else 'Best'}: {one_line(sweep.view.summary().best)}"
-            )
+            heading = "Over its repeats" if state.trials.repeated else "Best"
+            print(f"{heading}: {one_line(sweep.view.summary().best)}")
     print(f"Results are in {sweep.path}")
+
+
+def _pairs(values: Json) -> str:
+    return one_line(", ".join(f"{name}={number_text(value)}" for name, value in values.items()))

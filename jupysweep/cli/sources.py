@@ -19,26 +19,11 @@ SWEEP_FILES = (".yaml", ".yml", ".json")
 
 
 def sweep_arguments(source: str, assignments: tuple[str, ...], values: Json, must_exist: bool = True) -> Json:
-    """What is said on the command line overrides what a sweep file says."""
+    """The arguments of `Sweep`. Options on the command line override a sweep file's settings."""
     given = options.sweep_arguments(values)
     arguments: Json = {}
     if source.lower().endswith(SWEEP_FILES):
-        from jupysweep.spec.formats.wandb_file import read_sweep_file
-
-        sampler = given.get("sampler")
-        arguments = read_sweep_file(Path(source), values["program"], sampler and str(sampler).lower())
-        goal, own_goal = (
-            {k: each[k] for k in ("minimize", "maximize") if k in each} for each in (given, arguments)
-        )
-        if goal and goal != {verb: [name] for verb, name in own_goal.items()}:
-            # The file's target is for the file's metric.
-            arguments = {key: value for key, value in arguments.items() if key not in (*own_goal, "target")}
-        elif not (goal or own_goal) and (
-            arguments["sampler"] == "tpe" or (arguments | given).get("pruner", "none") != "none"
-        ):
-            raise BadInput(
-                f"{source}: bayes and early_terminate need a metric. Add `metric:`, or give --minimize."
-            )
+        arguments = _from_sweep_file(source, values["program"], given)
     elif values["program"]:
         raise BadInput("--program is for a sweep file that names none. Leave it out.")
     elif re.fullmatch(r"[\w./-]+:[\w.]+", source):
@@ -50,11 +35,33 @@ def sweep_arguments(source: str, assignments: tuple[str, ...], values: Json, mus
     arguments["space"] = read_assignments(assignments, arguments.get("space"))
     if must_exist and not callable(arguments["objective"]):
         _check_program(arguments["objective"])
-    if len([*given.get("minimize", ()), *given.get("maximize", ())]) > 1 or isinstance(
-        given.get("sampler"), PBT
-    ):
+    objectives = [*given.get("minimize", ()), *given.get("maximize", ())]
+    if len(objectives) > 1 or isinstance(given.get("sampler"), PBT):
         arguments.pop("score", None)
     return arguments | given
+
+
+def _from_sweep_file(source: str, program: str | None, given: Json) -> Json:
+    """A sweep file's settings, without its goal if the command line gives another."""
+    from jupysweep.spec.formats.wandb_file import read_sweep_file
+
+    sampler = given.get("sampler")
+    arguments = read_sweep_file(Path(source), program, sampler and str(sampler).lower())
+    goal, own_goal = _goal(given), _goal(arguments)
+    if goal and goal != {verb: [name] for verb, name in own_goal.items()}:
+        # The file's target is for the file's metric.
+        return {key: value for key, value in arguments.items() if key not in (*own_goal, "target")}
+    if goal or own_goal:
+        return arguments
+    if arguments["sampler"] == "tpe" or (arguments | given).get("pruner", "none") != "none":
+        raise BadInput(
+            f"{source}: bayes and early_terminate need a metric. Add `metric:`, or give --minimize."
+        )
+    return arguments
+
+
+def _goal(arguments: Json) -> Json:
+    return {verb: arguments[verb] for verb in ("minimize", "maximize") if verb in arguments}
 
 
 def _check_program(command: Any) -> None:

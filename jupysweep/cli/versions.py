@@ -26,7 +26,8 @@ def versions(name: str) -> None:
     """List a sweep's versions, each with its date, trials and changes."""
     rows = [("code", "date", "trials", "counts", "commit", "changes")]
     for each in js.open(name).versions:
-        counts, changes = "yes" if each.counts else "no", printable(", ".join(each.changes))
+        counts = "yes" if each.counts else "no"
+        changes = printable(", ".join(each.changes))
         rows.append(
             (each.code, f"{each.date:%Y-%m-%d %H:%M}", str(len(each.trials)), counts, each.commit, changes)
         )
@@ -58,11 +59,9 @@ def checkout(name: str, folder: str, trial: str | None) -> None:
     from jupysweep.views import differences
 
     sweep = js.open(name)
-    code = (
-        sweep.view.trial(trial_number(sweep, trial)).code
-        if trial
-        else sweep.view.definition.objective.version
-    )
+    code: str | None = sweep.view.definition.objective.version
+    if trial:
+        code = sweep.view.trial(trial_number(sweep, trial)).code
     with sweep.view.reading() as state:
         objective = state.versions[code or ""].objective
     count = differences.checkout(sweep.view.folder, objective, Path(path_text(folder, "DIR")).expanduser())
