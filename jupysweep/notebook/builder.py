@@ -64,9 +64,8 @@ class Builder:
         self._snapshot: Any = None
         self._panels: list[Panel] = []
         self._described: Objective | None = None  # The function as the last cell has left it.
-        self._asked: tuple[Json, Callable[[], Objective], str | None] | None = (
-            None  # What the plan was made from.
-        )
+        # What the plan was made from.
+        self._asked: tuple[Json, Callable[[], Objective], str | None] | None = None
         self._plan, self._about_space = Plan(""), ""
         self.code = ""
         self.sweep: Sweep | None = None
@@ -116,11 +115,12 @@ class Builder:
         return default_root() / ".builder" / f"{re.sub(r'[^A-Za-z0-9_]', '_', self._name)[:100]}.json"
 
     def _guesses(self) -> dict[str, Json]:
-        return {
-            name: fields_of((name,), guess)
-            | ({"kind": "choice"} if guess is None and default is inspect.Parameter.empty else {})
-            for name, (default, guess) in self._arguments.items()
-        }
+        rows = {}
+        for name, (default, guess) in self._arguments.items():
+            rows[name] = fields_of((name,), guess)
+            if guess is None and default is inspect.Parameter.empty:
+                rows[name]["kind"] = "choice"
+        return rows
 
     def _guess(self) -> None:
         self._editor.load(list(self._guesses().values()))
@@ -151,7 +151,7 @@ class Builder:
             self._guess()
 
     def _after_cell(self, *_: object) -> None:
-        """The function may have been mended in its own cell."""
+        """Follow the function, which the last cell may have defined again."""
         self._described, shell = None, get_ipython()
         now = shell.user_ns.get(self._name) if shell and self._is_named else as_it_is_now(self._objective)
         if now is not self._objective and callable(now) and (self._is_named or inspect.isfunction(now)):
@@ -194,13 +194,11 @@ class Builder:
             if space is not None:
                 given = self._check(space, arguments)
                 found = space, arguments, place
-                asked = (
-                    given,
-                    functools.cache(functools.partial(self._describe, space)),
-                    arguments.get("name"),
-                )
+                describe = functools.cache(functools.partial(self._describe, space))
+                asked = given, describe, arguments.get("name")
         size = found[0].size if found and found[0].params else None
-        self._asked, self._about_space = asked, f" The space has {plural(size, 'point')}." if size else ""
+        self._asked = asked
+        self._about_space = f" The space has {plural(size, 'point')}." if size else ""
         self._show_plan(plan(*asked) if asked else Plan(""))
         self.code = ""
         if found:
@@ -220,7 +218,7 @@ class Builder:
         self._plan, self._size.value = found, markup.faint(found.words + self._about_space)
 
     def _follow_files(self) -> None:
-        """A helper or the data may be edited outside the notebook. Looking takes at most a fiftieth of the time."""
+        """Update the plan when files are edited outside the notebook, in at most a fiftieth of the time."""
         while self.widget.comm is not None:
             began, asked = time.monotonic(), self._asked
             if asked and self._plan.sweep and not self._is_folded:
@@ -293,7 +291,7 @@ class Builder:
 
 
 def _name_of(objective: Any) -> tuple[str, bool]:
-    """What to call it in code, and whether that is a variable of the notebook's that holds it."""
+    """The objective's name in code, and whether that is a variable of the notebook."""
     variables = getattr(get_ipython(), "user_ns", {})
     own = getattr(objective, "__name__", "")
     names = [name for name, value in variables.items() if value is objective and not name.startswith("_")]

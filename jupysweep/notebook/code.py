@@ -26,15 +26,21 @@ def _keywords(arguments: Json) -> str:
 
 
 def program(variable: str, objective: str, space: Space, arguments: Json, place: Any, detach: bool) -> str:
-    """`objective` is an expression. The space is flat, as the builder's is."""
+    """The code that defines and starts a sweep. `objective` is an expression, and the space is flat."""
     rows = [f"        {literal(label)}: {python_text(param)}," for label, param in space.params.items()]
     said = {
         k: v
         for k, v in arguments.items()
         if v is not None and (k, v) not in (("sampler", "tpe"), ("on_edit", "auto"))
     }
-    start = ({"on": place} if place else {}) | ({"detach": True} if detach else {})
+    start: Json = {}
+    if place:
+        start["on"] = place
+    if detach:
+        start["detach"] = True
     lines = ["import jupysweep as js", "", f"{variable} = js.Sweep(", f"    {objective},"]
-    lines += ["    {", *rows, "    },"] if rows else []
-    lines += [f"    {_keywords(said)},"] if said else []
+    if rows:
+        lines += ["    {", *rows, "    },"]
+    if said:
+        lines.append(f"    {_keywords(said)},")
     return "\n".join([*lines, ")", f"{variable}.start({_keywords(start)})"])

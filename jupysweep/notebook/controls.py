@@ -23,7 +23,12 @@ _INTERRUPT = (
 
 
 class Controls:
-    """`act` runs an action, and shows what it returns or the error that it raises. `show` shows a new sweep."""
+    """The panel's buttons and its Steer tab.
+
+    Args:
+        act: Runs an action, and shows what it returns or the error that it raises.
+        show: Shows a new sweep.
+    """
 
     def __init__(
         self, sweep: Control, act: Callable[[Callable[[], object]], None], show: Callable[[Control], object]
@@ -92,9 +97,8 @@ class Controls:
             widgets.reveal(widget, visible[name] and not waiting)
         widgets.reveal(self._interrupt, waiting)
         self._buttons["retry"].description = f"Retry {state.trials.counts['failed']:,} failed"
-        self._buttons[
-            "keep"
-        ].tooltip = "The last edit does not change results: count the earlier trials again"
+        keep = self._buttons["keep"]
+        keep.tooltip = "The last edit does not change results: count the earlier trials again"
         self._buttons["stopped"].description = f"Retry {len(stopped):,} stopped"
         self._buttons["refine"].tooltip = "A new sweep of 20 trials, around the best five"
         self._buttons["confirm"].tooltip = "A new sweep of the best three, on five fresh seeds"
@@ -102,7 +106,7 @@ class Controls:
         self._buttons["start"].tooltip = f"On {self._sweep.last_place() or 'this machine'}"
 
     def update_tab(self, state: State) -> None:
-        """A field follows the sweep only when the sweep changes, so that nothing is typed over."""
+        """Fill in the Steer tab. A field is set only when the sweep changes, so that nothing is typed over."""
         space = state.definition.space
         for name, widget in self._limits.items():
             value = getattr(state.definition, name)
@@ -116,7 +120,7 @@ class Controls:
             self._params.placeholder = " ".join(short) or "name=value"
 
     def _knows_where(self) -> bool:
-        """Not so for a sweep that only agents have run, or another process's own Dask cluster."""
+        """Whether the place to start on is known: not if only agents or another process's Dask cluster ran it."""
         with self._sweep.view.reading(refresh=False) as state:
             return bool(self._sweep.last_place()) or not state.drivers
 
@@ -126,7 +130,7 @@ class Controls:
         self._sweep.launch(self._sweep.last_place(), detach=bool(joins and joins[-1]["detach"]))
 
     def add_work(self, steer: Callable[[], object]) -> None:
-        """More work for a sweep that had run out of it starts it again."""
+        """Call `steer`, and start the sweep again if it had run out of work and now has some."""
         before = self._sweep.status
         steer()
         if before in ("finished", "failed") and self._sweep.status == "idle" and self._knows_where():
@@ -142,14 +146,11 @@ class Controls:
         with self._sweep.view.reading() as state:
             planned, size = budget.planned(state), len(state.definition.repeat_points)
             why = "PBT's population and steps make" if state.definition.pbt else "the space has"
-        if planned and given["trials"] and planned != given["trials"] * size:
-            reason = (
-                f"it has {planned:,} already"
-                if planned > given["trials"] * size
-                else f"{why} only {planned:,}"
-            )
-            return f"A limit of {plural(given['trials'], 'trial')} changes nothing more, since {reason}."
-        return "The limits are set."
+        trials = given["trials"]
+        if not (planned and trials) or planned == trials * size:
+            return "The limits are set."
+        reason = f"it has {planned:,} already" if planned > trials * size else f"{why} only {planned:,}"
+        return f"A limit of {plural(trials, 'trial')} changes nothing more, since {reason}."
 
     def _enqueue(self) -> str:
         if not (params := values_of(words(self._params.value))):

@@ -46,8 +46,11 @@ def _for_float(name: str, value: float | None) -> Param | None:
     if _PENALTY.search(name) and (value is None or value >= 0):
         value = value or 1e-4
         return Uniform(_times(value, 0.01), _times(value, 100), log=True)
-    if value is None:
-        return None
+    return None if value is None else _around(value)
+
+
+def _around(value: float) -> Param:
+    """A range for a float whose name says nothing."""
     if 0 < value < 0.05:
         return Uniform(_times(value, 0.1), _times(value, 10), log=True)
     low, high = sorted((_times(value, 0.5), _times(value, 2))) if value else (0.0, 1.0)
@@ -69,16 +72,25 @@ def guess(name: str, default: Any, annotation: Any) -> Param | None:
         return Constant(default) if known else None
     if isinstance(default, bool) or annotation is bool:
         return Choice([True, False])
-    named_as_float = any(each.search(name) for each in (_LEARNING_RATE, _SHARE, _NEAR_ONE))
-    if isinstance(default, int) and annotation is not float and not named_as_float:
-        if default >= 8 and default.bit_count() == 1:
-            return Choice([default // 2, default, default * 2])
-        return Integer(max(1, default // 2), default * 2) if default > 0 else Constant(default)
-    return None if annotation is int else _for_float(name, float(default) if known else None)
+    if isinstance(default, int) and annotation is not float and not _is_named_as_float(name):
+        return _for_integer(default)
+    if annotation is int:
+        return None
+    return _for_float(name, float(default) if known else None)
+
+
+def _is_named_as_float(name: str) -> bool:
+    return any(each.search(name) for each in (_LEARNING_RATE, _SHARE, _NEAR_ONE))
+
+
+def _for_integer(value: int) -> Param:
+    if value >= 8 and value.bit_count() == 1:
+        return Choice([value // 2, value, value * 2])
+    return Integer(max(1, value // 2), value * 2) if value > 0 else Constant(value)
 
 
 def arguments(function: Callable[..., Any]) -> dict[str, tuple[Any, Param | None]]:
-    """Each argument that a space could give, with its default and a guess."""
+    """The arguments that a space could give, each with its default and a guess."""
     signature = inspect.signature(function)
     with contextlib.suppress(Exception):  # An annotation may name what only a type checker imports.
         signature = inspect.signature(function, eval_str=True)
@@ -94,7 +106,7 @@ def arguments(function: Callable[..., Any]) -> dict[str, tuple[Any, Param | None
 
 
 def metrics(function: Callable[..., Any]) -> tuple[list[str], bool]:
-    """The metrics that its source names, the likeliest objective first; and whether it reports as it goes."""
+    """The metrics that a function's source names, the likeliest objective first; and whether it reports as it goes."""
     try:
         tree = ast.parse(textwrap.dedent(inspect.getsource(getattr(function, "func", function))))
     except (OSError, TypeError, SyntaxError):
@@ -107,7 +119,8 @@ def metrics(function: Callable[..., Any]) -> tuple[list[str], bool]:
             reports, given = True, node.args
             names += [each.arg for each in node.keywords if each.arg not in (None, "step", "checkpoint")]
         for each in given:
-            names += [getattr(key, "value", None) for key in each.keys] if isinstance(each, ast.Dict) else []
+            if isinstance(each, ast.Dict):
+                names += [getattr(key, "value", None) for key in each.keys]
 
     def unlikeliness(name: str) -> tuple[bool, bool, bool]:
         judges = bool(_MORE_IS_BETTER.search(name) or re.search("loss|err|mse", name))

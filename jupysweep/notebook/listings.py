@@ -14,8 +14,10 @@ MAX_ROWS, MAX_DIFF_LINES = 200, 1000
 
 
 def _listed(headings: list[str], rows: list[list[str]], count: int) -> str:
+    if not rows:
+        return ""
     rest = markup.faint(f"{len(rows):,} of {count:,} are shown.") if count > len(rows) else ""
-    return markup.table(headings, rows, words=True) + rest if rows else ""
+    return markup.table(headings, rows, words=True) + rest
 
 
 def events(state: State) -> str:
@@ -28,7 +30,7 @@ def events(state: State) -> str:
 
 
 def versions(folder: Folder, state: State, shown: str | None) -> str:
-    """With the diff of the version that is `shown`; by default, of the current one."""
+    """The table of versions, and the diff of the one that is `shown`; by default, of the current one."""
     every, rows = version_views.versions(state), []
     for each in every[: -MAX_ROWS - 1 : -1]:
         sound = filter(state.is_sound, (state.trials[number] for number in each.trials))
@@ -55,16 +57,14 @@ def versions(folder: Folder, state: State, shown: str | None) -> str:
 def jobs(view: SweepView) -> str:
     every, usage = view.jobs(), view.usage()
     held = [job for job in every if job["state"] != "ended"]
-    figures = [
-        f"<span>{kind.upper()} hours <b>{used:,.2f}</b> "
-        f"{markup.faint(f'used of {given:,.2f} allocated ({used / given:.0%})')}</span>"
-        for kind in ("gpu", "cpu")
-        for used, given in [(usage[f"{kind}_hours_used"], usage[f"{kind}_hours_allocated"])]
-        if given
-    ]
-    figures += [markup.faint(f"Jobs: {len(held)} pending or running, {len(every) - len(held)} ended")] * bool(
-        every
-    )
+    figures = []
+    for kind in ("gpu", "cpu"):
+        used, given = usage[f"{kind}_hours_used"], usage[f"{kind}_hours_allocated"]
+        if given:
+            share = markup.faint(f"used of {given:,.2f} allocated ({used / given:.0%})")
+            figures.append(f"<span>{kind.upper()} hours <b>{used:,.2f}</b> {share}</span>")
+    if every:
+        figures.append(markup.faint(f"Jobs: {len(held)} pending or running, {len(every) - len(held)} ended"))
     rows = [
         [
             *map(markup.text, (job["id"], job["state"], job.get("hosts") or job.get("reason") or "")),

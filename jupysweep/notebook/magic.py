@@ -67,7 +67,7 @@ def register(shell: Any) -> None:
 
 @contextlib.contextmanager
 def _as_usage_error() -> Iterator[None]:
-    """IPython shows these as one line, with no traceback."""
+    """Turn bad input into a UsageError, which IPython shows as one line with no traceback."""
     try:
         yield
     except click.ClickException as error:
@@ -77,54 +77,72 @@ def _as_usage_error() -> Iterator[None]:
 
 
 def _run(shell: Any, line: str, cell: str | None) -> None:
-    from jupysweep.cli.showing import print_list
+    values = _PARSER.make_context("%sweep", options.words(line)).params
+    _check_line(shell, values)
+    place = _place(shell, values)
+    if cell is not None:
+        space = read_assignments(values["words"])
+        arguments = {"objective": _cell_function(shell, cell, space.names), "space": space}
+        _launch(shell, arguments | options.sweep_arguments(values), place, values, is_cell=True)
+    elif options.words(line):
+        _run_line(shell, place, values)
+    else:
+        _show_sweeps()
+
+
+def _check_line(shell: Any, values: Json) -> None:
+    variable = values["variable"]
+    if not variable.isidentifier() or keyword.iskeyword(variable):
+        raise BadInput(f"--as takes a variable's name, not {variable!r}.")
+    for word in values["words"]:
+        match = re.fullmatch(r"[\w.]+=(\$\w+|\{\w+\})", word)
+        if match and match[1].strip("${}") in shell.user_ns:
+            raise BadInput(
+                f"the line is never evaluated, so {match[1]} would stay text. Type its values, or use js.Sweep."
+            )
+
+
+def _place(shell: Any, values: Json) -> Any:
+    """The place that the options name, or the value of the variable that --on names."""
+    place = options.place(values)
+    if not values["on"]:
+        return place
+    if place:
+        raise BadInput("--on names the place already. Leave out the other place options.")
+    return _look_up(shell, values["on"])
+
+
+def _run_line(shell: Any, place: Any, values: Json) -> None:
+    """Sweep the function, script, sweep file or command that the line starts with."""
+    words = values["words"]
+    if not words or "=" in words[0].split(" ")[0]:
+        raise BadInput("name the function first, as in %sweep train lr=0.1,0.01; or use %%sweep for a cell.")
+    source, assignments = words[0], words[1:]
+    if source.partition(".")[0] in shell.user_ns and not source.endswith((".py", *sources.SWEEP_FILES)):
+        function = _look_up(shell, source)
+        if callable(function) and not assignments and _show_builder(function, values):
+            return
+        arguments = {"objective": function, "space": read_assignments(assignments)}
+        arguments |= options.sweep_arguments(values)
+    elif source.isidentifier():
+        hint = did_you_mean(source, shell.user_ns) or " Run the cell that defines it first."
+        raise BadInput(f"there is no function {source!r}.{hint}")
+    else:
+        arguments = sources.sweep_arguments(source, assignments, values)
+    _launch(shell, arguments, place, values, is_cell=False)
+
+
+def _launch(shell: Any, arguments: Json, place: Any, values: Json, is_cell: bool) -> None:
+    """Define the sweep, start it, bind it to its variable and show it."""
     from jupysweep.operations.create import SameSearch
     from jupysweep.places.registry import check_place
     from jupysweep.sweep import Sweep, in_notebook
 
-    values = _PARSER.make_context("%sweep", options.words(line)).params
-    words, variable = values["words"], values["variable"]
-    if not variable.isidentifier() or keyword.iskeyword(variable):
-        raise BadInput(f"--as takes a variable's name, not {variable!r}.")
-    for word in words:
-        if (match := re.fullmatch(r"[\w.]+=(\$\w+|\{\w+\})", word)) and match[1].strip(
-            "${}"
-        ) in shell.user_ns:
-            raise BadInput(
-                f"the line is never evaluated, so {match[1]} would stay text. Type its values, or use js.Sweep."
-            )
-    place = options.place(values)
-    if values["on"]:
-        if place:
-            raise BadInput("--on names the place already. Leave out the other place options.")
-        place = _look_up(shell, values["on"])
-    if cell is not None:
-        space = read_assignments(words)
-        arguments = {"objective": _cell_function(shell, cell, space.names), "space": space}
-        arguments |= options.sweep_arguments(values)
-    elif not words and not options.words(line):
-        if in_notebook():
-            display(HTML(_listing()))
-        else:
-            print_list(as_json=False)
-        return
-    elif not words or "=" in words[0].split(" ")[0]:
-        raise BadInput("name the function first, as in %sweep train lr=0.1,0.01; or use %%sweep for a cell.")
-    elif words[0].partition(".")[0] in shell.user_ns and not words[0].endswith((".py", *sources.SWEEP_FILES)):
-        function = _look_up(shell, words[0])
-        if callable(function) and len(words) == 1 and _show_builder(function, values):
-            return
-        arguments = {"objective": function, "space": read_assignments(words[1:])}
-        arguments |= options.sweep_arguments(values)
-    elif words[0].isidentifier():
-        hint = did_you_mean(words[0], shell.user_ns) or " Run the cell that defines it first."
-        raise BadInput(f"there is no function {words[0]!r}.{hint}")
-    else:
-        arguments = sources.sweep_arguments(words[0], words[1:], values)
+    variable = values["variable"]
     check_place(read_place(place), arguments.get("resources"), values["detach"])
-    cell_id = (
-        shell.get_parent().get("metadata", {}).get("cellId") if cell is not None and in_notebook() else None
-    )
+    cell_id = None
+    if is_cell and in_notebook():
+        cell_id = shell.get_parent().get("metadata", {}).get("cellId")
     sweep = Sweep(**Json(name=SameSearch(cell_id)) | arguments)
     try:
         sweep.launch_or_vanish(place, values["detach"])
@@ -139,8 +157,18 @@ def _run(shell: Any, line: str, cell: str | None) -> None:
         print(f"{variable} = {sweep!r}")
 
 
+def _show_sweeps() -> None:
+    from jupysweep.cli.showing import print_list
+    from jupysweep.sweep import in_notebook
+
+    if in_notebook():
+        display(HTML(_listing()))
+    else:
+        print_list(as_json=False)
+
+
 def _show_builder(function: Callable[..., Any], values: Json) -> bool:
-    """False for an Optuna objective that was given a budget: it has no space to build."""
+    """Show the builder. Returns False for an Optuna objective with a budget, which has no space to build."""
     from jupysweep.notebook import guessing
     from jupysweep.notebook.builder import Builder
 

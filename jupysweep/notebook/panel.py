@@ -34,6 +34,7 @@ LIVE_S, AT_REST_S = 0.25, 1.0  # Between looks at the folder.
 CLOCK_S = 5.0  # Between updates that only the passing of time calls for.
 SNAPSHOT_S = 10.0
 MAX_CANDIDATES = 200
+_TABS_WITHOUT_PLOT = ("events", "versions", "candidates", "steer")
 _DRAWING = '<div class="js-empty js-drawing">Drawing…</div>'
 
 # A saved notebook has no widget to show, only an error where it was.
@@ -60,7 +61,7 @@ class _Pace:
 
 
 class Panel:
-    """One for each sweep in a kernel, however often it is displayed."""
+    """A sweep's live panel. A kernel has one for each sweep, however often it is displayed."""
 
     def __init__(self, sweep: Control) -> None:
         self.sweep = sweep
@@ -123,12 +124,10 @@ class Panel:
             with self._paces["top"].charge():
                 summary = self.sweep.view.summary()
             with self.sweep.view.reading(refresh=False) as state:
-                revision, epoch, begun, sizing = (
-                    state.revision,
-                    state.search.epoch,
-                    bool(state.trials),
-                    state.run.sizing,
-                )
+                revision = state.revision
+                epoch = state.search.epoch
+                begun = bool(state.trials)
+                sizing = state.run.sizing
             clock = time.monotonic() // CLOCK_S if summary.live or summary.status == "running" else None
             trials = revision, summary.status, clock
             looking_at = self._tab, self._metric.value, self._table.chosen, self._table.text, self._loads
@@ -148,12 +147,16 @@ class Panel:
                     with pace.charge():
                         work(summary)
                     self._seen[name] = key
-            stale = self._seen.get("snapshot") != (results, len(self.snapshots) and id(self.snapshots[-1]))
+            stale = self._seen.get("snapshot") != self._snapshot_key(results)
             if plots and stale and (clock is None or time.monotonic() > self._snapshot_at + SNAPSHOT_S):
                 with self._paces["plot"].charge():
                     self._update_snapshots(summary)
-                self._seen["snapshot"] = results, len(self.snapshots) and id(self.snapshots[-1])
+                self._seen["snapshot"] = self._snapshot_key(results)
             return summary
+
+    def _snapshot_key(self, results: object) -> object:
+        """A value that changes when the saved copies need an update: with new results, or a new copy."""
+        return results, id(self.snapshots[-1]) if self.snapshots else 0
 
     def snapshot(self, summary: Summary | None = None) -> HTML:
         """The panel as plain HTML, which a saved notebook shows with no kernel."""
@@ -217,7 +220,7 @@ class Panel:
             self._act(actions[name])
 
     def _check_edit(self) -> str:
-        """The trials may take hours, so the kernel does not wait for them."""
+        """Run the best trials again, on a thread, since they may take hours."""
 
         def check() -> str:
             try:
@@ -248,7 +251,7 @@ class Panel:
             return (is_best or find_trial(state, read_value(str(given).lstrip("#")))).number
 
     def _open_tab(self, tab: str) -> None:
-        """Its name and its content change together. What is being drawn for the last one is dropped."""
+        """Switch to a tab, and drop whatever is being drawn for the last one."""
         self._tab, self._loads = tab, self._loads + 1
         self._plot.show(_DRAWING)
         self._listing.say("")
@@ -263,11 +266,14 @@ class Panel:
         with self.sweep.view.reading() as state:
             space = Filter(self._table.text, Table(state, ())).space(state)
         self._controls.add_work(lambda: self.sweep.update(space=space))
-        more = " Raise the trials in all, under Steer, to run some." * (self.sweep.status == "finished")
+        more = (
+            " Raise the trials in all, under Steer, to run some." if self.sweep.status == "finished" else ""
+        )
         return f"New trials draw from {space}.{more}"
 
     def _apply(self, fix: str) -> str:
-        apply, made = next((each.apply for each in self.sweep.advice if each.fix == fix), None), list[Any]()
+        apply = next((each.apply for each in self.sweep.advice if each.fix == fix), None)
+        made: list[Any] = []
         if apply is None:
             return "That advice no longer holds."
         self._controls.add_work(lambda: made.append(apply()))
@@ -284,11 +290,12 @@ class Panel:
 
     def _update_tabs(self) -> None:
         with self.sweep.view.reading(refresh=False) as state:
-            has_versions = len(state.trials.current) < len(state.trials) or len(state.family) > 1
-            plots, lists = (
-                plots_for(state),
-                ["candidates"] * bool(state.trials.repeated) + ["versions"] * has_versions,
-            )
+            plots = plots_for(state)
+            lists = []
+            if state.trials.repeated:
+                lists.append("candidates")
+            if len(state.trials.current) < len(state.trials) or len(state.family) > 1:
+                lists.append("versions")
         self._tabs.html = "".join(
             markup.action("tab", k, TABS.get(k, k.title()), "tab", aria_pressed=str(k == self._tab).lower())
             for k in (*plots, *lists, "events", "steer")
@@ -316,20 +323,10 @@ class Panel:
 
     def _update_plots(self, summary: Summary) -> None:
         tab, metric, chosen, loads = self._tab, self._metric.value, self._table.chosen, self._loads
-        lists: dict[str, Callable[[Any], str]] = {"events": listings.events}
-        lists |= {"versions": lambda state: listings.versions(self.sweep.view.folder, state, self._version)}
-        lists |= {"candidates": lambda state: markup.candidate_table(state, MAX_CANDIDATES, is_live=True)}
-        with self.sweep.view.reading(refresh=False) as state:
-            listing = (
-                lists[tab](state)
-                if tab in lists
-                else listings.jobs(self.sweep.view)
-                if tab == "timeline"
-                else ""
-            )
-        drawn = (
-            None if tab in (*lists, "steer") else self._picture(tab, summary, metric, only=self._table.only)
-        )
+        listing = self._listing_of(tab)
+        drawn = None
+        if tab not in _TABS_WITHOUT_PLOT:
+            drawn = self._picture(tab, summary, metric, only=self._table.only)
         if loads == self._loads:
             self._listing.say(listing)
             if drawn:
@@ -342,12 +339,26 @@ class Panel:
             curve, marks = self._picture("curves", summary, metric, chosen)
             widgets.say(self._detail.curve, curve if marks and chosen == self._table.chosen else "")
 
+    def _listing_of(self, tab: str) -> str:
+        """The HTML table that a tab shows; empty for a tab with none."""
+        view = self.sweep.view
+        with view.reading(refresh=False) as state:
+            if tab == "events":
+                return listings.events(state)
+            if tab == "versions":
+                return listings.versions(view.folder, state, self._version)
+            if tab == "candidates":
+                return markup.candidate_table(state, MAX_CANDIDATES, is_live=True)
+            if tab == "timeline":
+                return listings.jobs(view)
+            return ""
+
     def _update_snapshots(self, summary: Summary) -> None:
-        first, shown = self.sweep.view.definition.metrics[0], self._plot.html
+        first = self.sweep.view.definition.metrics[0]
+        picture = self._plot.html
         is_on_screen = (self._tab, self._metric.value, self._table.only) == ("history", first, None)
-        picture = (
-            shown if is_on_screen and "history" in shown[:40] else self._picture("history", summary, first)[0]
-        )
+        if not (is_on_screen and "history" in picture[:40]):
+            picture = self._picture("history", summary, first)[0]
         self._history = picture if picture.startswith("<img") else ""
         self._snapshot_at = time.monotonic()
         snapshot = self.snapshot(summary)

@@ -24,7 +24,7 @@ class Plan(NamedTuple):
 
 
 def plan(given: Json, objective: Callable[[], Objective], name: str | None) -> Plan:
-    """The function and the project's files are read only if there is a sweep to compare them with."""
+    """What Start would do. The function and the project are read only if there is a sweep to compare them with."""
 
     @functools.cache
     def snapshot() -> Snapshot:
@@ -41,8 +41,10 @@ def plan(given: Json, objective: Callable[[], Objective], name: str | None) -> P
 
 
 def _for_sweep(store: Store, given: Json, snapshot: Snapshot) -> Plan:
-    state, name, present = store.state, store.folder.name, present_of(store, given, snapshot)
-    version, before = present.version(), state.versions.undecided or state.definition.objective.version
+    state, name = store.state, store.folder.name
+    present = present_of(store, given, snapshot)
+    version = present.version()
+    before = state.versions.undecided or state.definition.objective.version
     at_stake = stakes.of_trials(state, state.trials_of(before))
     if version not in state.versions[before].family and at_stake.trials:
         changed = ", ".join(present.changes(state.versions[before])[:4])

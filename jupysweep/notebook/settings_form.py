@@ -46,8 +46,11 @@ def _limits(partition: slurm.Partition) -> str:
 
 class SettingsForm:
     def __init__(self, metrics: list[str], reports: bool, changed: Callable[[], object]) -> None:
-        self._changed, self._asked, self._trouble = changed, ("", ""), ""
-        self._metrics, first = metrics, metrics[0] if metrics else ""
+        self._changed = changed
+        self._asked = ("", "")  # The login node and the Python whose partitions are listed.
+        self._trouble = ""
+        self._metrics = metrics
+        first = metrics[0] if metrics else ""
         metric = ipywidgets.Combobox(first, options=metrics, placeholder="the returned number")
         goal = {
             "direction": (
@@ -110,10 +113,8 @@ class SettingsForm:
     def _list(self, partitions: list[slurm.Partition], keep: str = "") -> None:
         self._partitions = {each.name: each for each in partitions}
         self._default = next((each for each in partitions if each.default), None)
-        menu, default = (
-            self._inputs["partition"],
-            f"default ({self._default.name})" if self._default else "default",
-        )
+        menu = self._inputs["partition"]
+        default = f"default ({self._default.name})" if self._default else "default"
         names = list(dict.fromkeys([*self._partitions, *filter(None, [keep])]))
         with menu.hold_trait_notifications():
             menu.options = [(default, ""), *((name, name) for name in names)]
@@ -125,7 +126,8 @@ class SettingsForm:
         def ask() -> None:
             try:
                 place = Slurm(login=host or None, python=python or None)
-                found, trouble = login.partitions(place) if host else slurm.partitions(), ""
+                found = login.partitions(place) if host else slurm.partitions()
+                trouble = ""
             except SweepError as error:
                 found, trouble = [], str(error)
             if self._asked == (host, python):
@@ -134,11 +136,14 @@ class SettingsForm:
                 self._changed()
 
         if self._asked != (host, python):
-            self._asked, self._partitions, self._default, self._trouble = (host, python), {}, None, ""
+            self._asked = host, python
+            self._partitions = {}
+            self._default = None
+            self._trouble = ""
             threading.Thread(target=ask, daemon=True).start()
 
     def offer(self, metrics: list[str]) -> None:
-        """The function has been edited, and now names these."""
+        """Offer the metrics that the function names after an edit."""
         self._metrics = self._inputs["metric"].options = metrics
 
     def texts(self) -> dict[str, str]:
@@ -154,13 +159,11 @@ class SettingsForm:
 
     def take(self, values: Json) -> Json:
         """Fill in the magic's options. Returns those that have no field here."""
-        rest = options.given(values, [*options.SWEEP, *options.RESOURCES, *options.PLACE])
-        kinds = [kind for kind in _PLACES if rest.get(kind)] or ["slurm"] * ("login" in rest)
-        texts = {"place": kinds[0]} if kinds else {}
-        rest = {name: value for name, value in rest.items() if name not in _PLACES or name in _OF_PLACES}
-        rest |= {"repeats": " ".join(rest["repeats"])} if "repeats" in rest else {}
-        rest |= {"include": ",".join(rest["include"])} if "include" in rest else {}
-        rest |= {name: ", ".join(rest[name]) for name in _LISTS if name in rest}
+        given = options.given(values, [*options.SWEEP, *options.RESOURCES, *options.PLACE])
+        texts = {}
+        if kind := _kind_of_place(given):
+            texts["place"] = kind
+        rest = _as_typed(given)
         goals = [verb for verb in ("minimize", "maximize") if verb in rest]
         if len(goals) == 1:
             texts |= {"direction": goals[0], "metric": ", ".join(rest.pop(goals[0]))}
@@ -179,32 +182,19 @@ class SettingsForm:
         kind = texts.pop("place")
         own = _FIELDS[kind]
         hidden = _OF_PLACES.keys() - own.keys()
-        if "login" in own:
-            hidden |= set() if texts["login"] else {"workdir", "python", "include"}
-            self._follow_login(texts["login"], texts["python"] * bool(texts["login"]))
-        for name, box in self._boxes.items():
-            widgets.reveal(box, name not in hidden)
-            if name in own and (form := own[name].form) and form[1]:
-                self._inputs[name].placeholder = form[1]
+        if "login" in own and texts["login"]:
+            self._follow_login(texts["login"], texts["python"])
+        elif "login" in own:
+            hidden |= {"workdir", "python", "include"}
+            self._follow_login("", "")
+        self._show_fields(kind, hidden)
         partition = self._partitions.get(texts["partition"], self._default) if "partition" in own else None
-        for note in self._notes.values():
-            widgets.say(note, "")
-        widgets.say(self._notes["place"], markup.faint(_limits(partition)) if partition else "")
-        if self._trouble and "login" in own:
-            widgets.say(self._notes["place"], markup.problem(self._trouble))
+        self._reset_notes(kind, partition)
         row = "goal"
         try:
             values = _values({k: v for k, v in texts.items() if v and k not in hidden}, more)
             values |= {kind: texts.get(kind, _PLACES[kind] is not Local)} | more
-            for name in (each.strip() for each in texts["metric"].split(",")):
-                if (
-                    name not in self._metrics
-                    and name[:1] not in "'\""
-                    and (hint := did_you_mean(name, self._metrics, 0.8))
-                ):
-                    raise BadInput(
-                        f"The function names no metric {name!r}.{hint} If it is right, put it in quotes."
-                    )
+            self._check_metrics(texts["metric"])
             row = "size"
             resources = options.resources(values)
             row = "place"
@@ -217,8 +207,52 @@ class SettingsForm:
             self.blame(error, row)
             raise
 
+    def _show_fields(self, kind: str, hidden: set[str]) -> None:
+        """Show the fields of a kind of place, with its placeholders."""
+        own = _FIELDS[kind]
+        for name, box in self._boxes.items():
+            widgets.reveal(box, name not in hidden)
+            if name in own and (form := own[name].form) and form[1]:
+                self._inputs[name].placeholder = form[1]
+
+    def _reset_notes(self, kind: str, partition: slurm.Partition | None) -> None:
+        """Clear the errors. Under the place, show the partition's limits, or why the login node did not answer."""
+        for note in self._notes.values():
+            widgets.say(note, "")
+        widgets.say(self._notes["place"], markup.faint(_limits(partition)) if partition else "")
+        if self._trouble and "login" in _FIELDS[kind]:
+            widgets.say(self._notes["place"], markup.problem(self._trouble))
+
+    def _check_metrics(self, typed: str) -> None:
+        """Raise if a name without quotes looks like a typo of one of the function's metrics."""
+        for name in map(str.strip, typed.split(",")):
+            if name in self._metrics or name[:1] in "'\"":
+                continue
+            if hint := did_you_mean(name, self._metrics, 0.8):
+                raise BadInput(
+                    f"The function names no metric {name!r}.{hint} If it is right, put it in quotes."
+                )
+
     def blame(self, error: BadInput, row: str = "goal") -> None:
         widgets.say(self._notes[row], widgets.error(error))
+
+
+def _kind_of_place(given: Json) -> str | None:
+    """The entry of the "Run on" menu that the magic's options choose, if any."""
+    for kind in _PLACES:
+        if given.get(kind):
+            return kind
+    return "slurm" if "login" in given else None
+
+
+def _as_typed(given: Json) -> Json:
+    """The magic's options without the flags of places, and with lists joined as their fields take them."""
+    typed = {name: value for name, value in given.items() if name not in _PLACES or name in _OF_PLACES}
+    separators = {"repeats": " ", "include": ",", **dict.fromkeys(_LISTS, ", ")}
+    for name, separator in separators.items():
+        if name in typed:
+            typed[name] = separator.join(typed[name])
+    return typed
 
 
 def _values(texts: dict[str, str], more: Json) -> Json:
@@ -236,17 +270,15 @@ def _values(texts: dict[str, str], more: Json) -> Json:
 
 
 def _check_fit(partition: slurm.Partition, resources: Resources, place: Slurm) -> None:
+    memory_bytes = resources.memory_bytes or 0
+    memory_mb = (memory_bytes * place.slots) >> 20
+    walltime_s = clock_s(place.walltime or "") or 0
     for asked, has, what, field in (
         (resources.gpus_for(place.slots), partition.gpus, "GPUs", "gpus"),
         (resources.cores * place.slots, partition.cpus, "CPUs", "cpus"),
-        ((resources.memory_bytes or 0) * place.slots >> 20, partition.memory_mb, "memory", "memory"),
+        (memory_mb, partition.memory_mb, "memory", "memory"),
         (resources.nodes, partition.nodes, "nodes", "nodes"),
-        (
-            clock_s(place.walltime or "") or 0,
-            clock_s(partition.time_limit) or float("inf"),
-            "time",
-            "walltime",
-        ),
+        (walltime_s, clock_s(partition.time_limit) or float("inf"), "time", "walltime"),
     ):
         if asked > has:
             raise BadInput(

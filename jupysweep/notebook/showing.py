@@ -30,7 +30,11 @@ def show(sweep: Control) -> Panel:
 def while_waiting(sweep: Control) -> Iterator[None]:
     """Keep the panel in sight of a cell that waits, and make an interrupt end only the waiting."""
     shown = (str(sweep.path), sweep.view.folder.id) in panels
-    panel = show(sweep) if sweep.status in ("running", "paused") else panel_of(sweep) if shown else None
+    panel = None
+    if sweep.status in ("running", "paused"):
+        panel = show(sweep)
+    elif shown:
+        panel = panel_of(sweep)
     try:
         if panel:
             panel.waiting = True

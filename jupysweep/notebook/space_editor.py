@@ -46,7 +46,9 @@ def fields_of(path: tuple[str, ...], param: Param | None) -> Json:
     if isinstance(param, Choice) and not param.weights:
         return fields | {"kind": "choice", "values": ", ".join(map(text.value_text, param.values))}
     if isinstance(param, Uniform | Integer) and param.step == (1 if isinstance(param, Integer) else None):
-        kind = "log " * param.log + ("integers" if isinstance(param, Integer) else "range")
+        kind = "integers" if isinstance(param, Integer) else "range"
+        if param.log:
+            kind = f"log {kind}"
         return fields | {"kind": kind, "low": _bound(param.low), "high": _bound(param.high)}
     return fields | {"kind": "formula", "values": repr(dataclasses.replace(param, conditions={}))}
 
@@ -63,14 +65,18 @@ def read_param(fields: Json) -> Param | None:
         raise BadInput(f"Type {'a value' if kind == 'fixed' else 'something like ' + _EXAMPLES[kind]}.")
     elif kind == "choice":
         param = text.read_choice(values)
+    elif kind == "fixed":
+        param = Constant(plain(text.read_one(values), "it"))
     else:
-        param = Constant(plain(text.read_one(values), "it")) if kind == "fixed" else text.parameter(values)
+        param = text.parameter(values)
     return param.when(text.read_conditions(fields["when"])) if fields["when"].strip() else param
 
 
 def _preview(param: Param | None) -> str:
-    if param is None or param.size == 1:
-        return "left to the function" if param is None else "the same in every trial"
+    if param is None:
+        return "left to the function"
+    if param.size == 1:
+        return "the same in every trial"
     few = param.size is not None and param.size <= len(_DRAWS)
     draws = map(param.nth, range(param.size or 0)) if few else map(param.at, _DRAWS)
     shown = " · ".join(
@@ -110,10 +116,12 @@ class _Row:
         fields = {name: widget.value for name, widget in self._inputs.items()}
         name = fields["name"].strip()
         path = self._path if ".".join(self._path) == name else [name]
-        return fields | {"path": path} | ({} if self._conditional.value else {"when": ""})
+        if not self._conditional.value:
+            fields["when"] = ""
+        return fields | {"path": path}
 
     def read(self, taken: set[str]) -> tuple[tuple[str, ...], Param | None]:
-        """Its path and parameter. Shows a preview, or the error that it raises."""
+        """The row's path and parameter. Shows a preview, or the error that it raises."""
         fields = self.fields()
         kind, name = fields["kind"], fields["name"].strip()
         for key in ("low", "high", "values"):
@@ -123,8 +131,10 @@ class _Row:
         self._inputs["values"].disabled = kind == "its default"
         self._inputs["values"].placeholder = _EXAMPLES.get(kind, "\u200b")
         try:
-            if not name or name in taken:
-                raise BadInput("Another row has this name." if name else "Give it a name.")
+            if not name:
+                raise BadInput("Give it a name.")
+            if name in taken:
+                raise BadInput("Another row has this name.")
             taken.add(name)
             if self._conditional.value and not fields["when"].strip():
                 raise BadInput('Type a condition, such as optimizer=sgd; or click "if" again.')
@@ -160,14 +170,15 @@ class SpaceEditor:
         return [row.fields() for row in self._rows]
 
     def space(self) -> Space:
-        """Raises the first row's error, once every row shows its own."""
+        """The space that the rows describe. Raises the first row's error, once every row shows its own."""
         leaves: dict[tuple[str, ...], Param] = {}
         errors = []
         taken: set[str] = set()
         for row in self._rows:
             try:
                 path, param = row.read(taken)
-                leaves |= {} if param is None else {path: param}
+                if param is not None:
+                    leaves[path] = param
             except BadInput as error:
                 errors.append(error)
         if errors:

@@ -21,7 +21,7 @@ MAX_TIP_VALUES = 10
 
 
 class Surface(anywidget.AnyWidget):
-    """See `markup.action`."""
+    """HTML whose buttons call a handler in the kernel. `markup.action` makes such buttons."""
 
     _esm = (resources.files(__package__) / "surface.js").read_text(encoding="utf-8")
     html = traitlets.Unicode().tag(sync=True)
@@ -32,13 +32,13 @@ class Surface(anywidget.AnyWidget):
         self.on_msg(lambda _, message, __: handle(message["act"], message.get("value")))
 
     def say(self, html: str) -> None:
-        """It takes no room while it is empty."""
+        """Set the HTML. An empty surface takes no room."""
         self.html = html
         widgets.reveal(self, html)
 
 
 class Picture(Surface):
-    """What a tooltip says of a trial is sent ahead, once, so that hovering asks nothing of the kernel."""
+    """A plot with marks. Each trial's tooltip is sent ahead, once, so that hovering asks nothing of the kernel."""
 
     marks = traitlets.Bytes().tag(sync=True)
     frame = traitlets.Int().tag(sync=True)
@@ -59,11 +59,11 @@ class Picture(Surface):
         return dict(self._frames).get(frame)
 
     def forget(self) -> None:
-        """A page has been loaded anew."""
+        """Forget which tooltips were sent, since a page has been loaded anew."""
         self._told = {}
 
     def untold(self, state: State) -> list[tuple[int, str]]:
-        """Tooltips to `send`."""
+        """The tooltips that are new or have changed, to pass to `send`."""
         news = [trial for trial in state.trials if self._told.get(trial.number) != trial.state]
         self._told |= {trial.number: trial.state for trial in news}
         return [(trial.number, "\n".join(_tip(state, trial))) for trial in news]

@@ -30,11 +30,49 @@ def _as_python(name: str, values: Json) -> str:
             f'float("{value}")' if isinstance(value, float) and not math.isfinite(value) else literal(value)
         )
 
+    if not values:
+        return ""
     button = markup.action("copy", name, "Copy", "button", aria_label=f"Copy the {name} as Python")
-    return (
-        f'<div class="js-exact"><pre class="js-code">{markup.text(exact(values))}</pre>{button}</div>'
-        * bool(values)
-    )
+    return f'<div class="js-exact"><pre class="js-code">{markup.text(exact(values))}</pre>{button}</div>'
+
+
+def _about(trial: Trial) -> str:
+    """The line beside a trial's title: where it ran, and what it used."""
+    parts = []
+    if trial.host:
+        parts.append(f"on {trial.host}")
+    if devices := [device for each in trial.provenance["devices"] or () for device in each]:
+        parts.append(f"GPU {', '.join(devices)}")
+    if trial.attempts > 1:
+        parts.append(f"attempt {trial.attempts}")
+    if trial.parent is not None:
+        parts.append(f"from trial {trial.parent}")
+    if (silent_s := trial.silent_s) is not None:
+        parts.append(f"silent for {duration_text(int(silent_s))}")
+    if trial.best_step is not None:
+        parts.append(f"best at step {trial.best_step}")
+    parts += [f"{HEADINGS[name]} {words}" for name, words in usage_texts(trial.usage).items()]
+    return " · ".join(parts)
+
+
+def _buttons(trial: Trial) -> str:
+    buttons = []
+    if trial.state == "running":
+        buttons.append(markup.action("stack", trial.number, "Show stack", "button"))
+    if trial.state in ("running", "waiting"):
+        buttons.append(markup.action("stop", trial.number, "Stop trial", "button"))
+    elif trial.attempts:
+        buttons.append(markup.action("rerun", trial.number, "Rerun", "button"))
+    buttons.append(markup.action("toggle", trial.number, "✕", "button", aria_label="Close"))
+    return "".join(buttons)
+
+
+def _endings(trial: Trial) -> str:
+    """Why each of the last ten attempts ended; nothing for a trial that is over after one."""
+    if len(trial.endings) == 1 and trial.state not in ("running", "waiting"):
+        return ""
+    endings = list(enumerate(trial.endings, 1))[-10:]
+    return "".join(f"<div>{markup.faint(f'Attempt {n} ended: {words}')}</div>" for n, words in endings)
 
 
 def _log(trial: Trial) -> str:
@@ -66,31 +104,12 @@ class TrialDetail:
         self._number = None if trial is None else trial.number
         if trial is None:
             return
-        devices = [device for each in trial.provenance["devices"] or () for device in each]
-        about = [f"on {trial.host}" if trial.host else "", f"GPU {', '.join(devices)}" if devices else ""]
-        about += [f"attempt {trial.attempts}" if trial.attempts > 1 else ""]
-        about += ["" if trial.parent is None else f"from trial {trial.parent}"]
-        about += ["" if trial.silent_s is None else f"silent for {duration_text(int(trial.silent_s))}"]
         heading = markup.title(f"Trial {trial.number}", trial.state)
-        about += ["" if trial.best_step is None else f"best at step {trial.best_step}"]
-        about += [f"{HEADINGS[name]} {words}" for name, words in usage_texts(trial.usage).items()]
-        offered = {
-            ("stack", "Show stack"): trial.state == "running",
-            ("stop", "Stop trial"): trial.state in ("running", "waiting"),
-            ("rerun", "Rerun"): trial.attempts and trial.state not in ("running", "waiting"),
-        }
-        buttons = [
-            markup.action(name, trial.number, words, "button") for (name, words), ok in offered.items() if ok
-        ]
-        buttons.append(markup.action("toggle", trial.number, "✕", "button", aria_label="Close"))
-        said = f"{heading} &ensp;{markup.faint(' · '.join(filter(None, about)))}"
-        self._title.html = f'<div class="js-exact"><div class="js-grow">{said}</div>{"".join(buttons)}</div>'
-        is_plain = len(trial.endings) == 1 and trial.state not in ("running", "waiting")
-        endings = [] if is_plain else list(enumerate(trial.endings, 1))[-10:]
-        why = "".join(f"<div>{markup.faint(f'Attempt {n} ended: {words}')}</div>" for n, words in endings)
+        said = f"{heading} &ensp;{markup.faint(_about(trial))}"
+        self._title.html = f'<div class="js-exact"><div class="js-grow">{said}</div>{_buttons(trial)}</div>'
         error = markup.problem(trial.error) if trial.error else ""
         exact = _as_python("parameters", trial.params) + _as_python("metrics", trial.metrics)
-        self._facts.html = exact + why + error
+        self._facts.html = exact + _endings(trial) + error
         log = _log(trial)
         self._log.value = f"<pre>{markup.text(log)}</pre>" if log else markup.faint("It has printed nothing.")
 

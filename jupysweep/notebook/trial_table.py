@@ -16,7 +16,7 @@ PAGE_ROWS = 8
 
 
 class TrialTable:
-    """`changed` is called when the user asks to see something else.
+    """The table of trials. `changed` is called when the user asks to see something else.
 
     Attributes:
         only: The numbers of the trials that pass the filter, if there is one.
@@ -68,7 +68,8 @@ class TrialTable:
             self.only, mistake = None, widgets.error(error)
         columns = markup.shown_columns(state, table)
         ordered = table.ordered(self._column if self._column in columns else None, self._descending)
-        ordered = ordered if self.only is None else [trial for trial in ordered if trial.number in self.only]
+        if self.only is not None:
+            ordered = [trial for trial in ordered if trial.number in self.only]
         if self._seeks:
             places = (n // PAGE_ROWS for n, trial in enumerate(ordered) if trial.number == self.chosen)
             self._page, self._seeks = next(places, self._page), False
@@ -84,10 +85,11 @@ class TrialTable:
             f'<div class="js-scroll"><table class="js-table"><tr>{head}</tr>{"".join(rows)}</table></div>'
         )
         said = f"{first + 1:,}–{first + len(shown):,} of {len(ordered):,}" if shown else "None"
-        said += f" that pass the filter, of {len(state.trials):,}" * (self.only is not None)
-        self._range.value = mistake or markup.faint(
-            said + " · click a row for its log" * (self.chosen is None)
-        )
+        if self.only is not None:
+            said += f" that pass the filter, of {len(state.trials):,}"
+        if self.chosen is None:
+            said += " · click a row for its log"
+        self._range.value = mistake or markup.faint(said)
         self._back.disabled, self._next.disabled = self._page == 0, self._page == pages - 1
         for widget, is_shown in ((self._back, pages > 1), (self._next, pages > 1), (self._clear, self.text)):
             widgets.reveal(widget, is_shown)
@@ -95,27 +97,31 @@ class TrialTable:
         widgets.reveal(self.widget, state.trials)
 
     def choose(self, number: int | None) -> None:
-        self.chosen, self._seeks, self._go_to.value = number, number is not None, ""
+        self.chosen = number
+        self._seeks = number is not None
+        self._go_to.value = ""
         self._changed()
 
     def filter_by(self, text: str) -> None:
         self._filter.value = text
 
     def sort(self, column: str) -> None:
-        """Up, then down, then back to the best first."""
+        """Sort by a column: up, then down, then back to the best first."""
         again = column == self._column
         self._column = None if again and self._descending else column
         self._descending, self._page = again and not self._descending, 0
         self._changed()
 
     def _heading(self, column: str, words: str) -> str:
-        arrow = (" ▾" if self._descending else " ▴") if column == self._column else ""
+        arrow = ""
+        if column == self._column:
+            arrow = " ▾" if self._descending else " ▴"
         return markup.action("sort", column, markup.cell(words) + arrow, "sort")
 
     def _row(self, number: int, cells: list[str]) -> str:
         first = markup.action("toggle", number, cells[0], "pick", aria_label=f"Show trial {number}")
         content = "".join(f'<td class="js-cell">{each}</td>' for each in (first, *cells[1:]))
-        chosen = "js-chosen" * (number == self.chosen)
+        chosen = "js-chosen" if number == self.chosen else ""
         return f'<tr data-act="toggle" data-value="{number}" class="{chosen}">{content}</tr>'
 
     def _turn(self, pages: int) -> None:

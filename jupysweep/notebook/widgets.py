@@ -88,11 +88,14 @@ def say(widget: Widget, value: str) -> None:
 
 
 def flag(widget: Widget, invalid: object) -> None:
-    (widget.add_class if invalid else widget.remove_class)("js-invalid")
+    if invalid:
+        widget.add_class("js-invalid")
+    else:
+        widget.remove_class("js-invalid")
 
 
 def in_the_forms_words(words: object) -> str:
-    """Advice names Python's arguments. A form has fields for those."""
+    """A message, with the names of the form's fields in place of Python's arguments."""
     pattern = rf"(?:Resources\(|Slurm\()?\b({'|'.join(_FIELDS)})=(?:\)|(?=[ ,.;]|$))"
     return re.sub(pattern, lambda match: f"“{_FIELDS[match[1]]}”", str(words)).replace(
         "Resources()", "a trial's size"
@@ -100,7 +103,7 @@ def in_the_forms_words(words: object) -> str:
 
 
 def warned(caught: Iterable[Any] | None) -> str:
-    """What a click's work warns of would go to the log console, which is closed."""
+    """The warnings that a click caused, as HTML. They would otherwise go to the log console, which is closed."""
     said = dict.fromkeys(str(each.message) for each in caught or () if each.category is UserWarning)
     return "".join(markup.problem(in_the_forms_words(each)) for each in said)
 
