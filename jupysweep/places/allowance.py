@@ -20,8 +20,10 @@ def _of_cgroups(controller: str, *files: str) -> Iterator[list[int]]:
     """The numbers in these files, at each level from this process's cgroup up. "max" and -1 are no limit."""
     lines = _OWN.read_text().splitlines() if _OWN.exists() else []
     for _, controllers, path in (line.split(":", 2) for line in lines):
+        if controllers and controller not in controllers.split(","):
+            continue
         own = Path(path.lstrip("/"))
-        for level in (own, *own.parents) if not controllers or controller in controllers.split(",") else ():
+        for level in (own, *own.parents):
             with contextlib.suppress(OSError, ValueError):
                 texts = ((_CGROUPS / controllers / level / file).read_text() for file in files)
                 if min(numbers := [int(word) for text in texts for word in text.split()]) > 0:
@@ -29,7 +31,7 @@ def _of_cgroups(controller: str, *files: str) -> Iterator[list[int]]:
 
 
 def job_cores() -> int:
-    """0 outside a job."""
+    """The cores that Slurm has given this job on this node; 0 outside a job."""
     return _of_job("CPUS_ON_NODE")
 
 
@@ -39,7 +41,7 @@ def has_spare_cores(asked: int) -> bool:
 
 
 def cores() -> int:
-    """Not every site confines a job to its cores."""
+    """The cores that this process may use. Slurm's count comes first, since not every site confines a job."""
     own = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
     quotas = [*_of_cgroups("cpu", "cpu.max"), *_of_cgroups("cpu", "cpu.cfs_quota_us", "cpu.cfs_period_us")]
     return min([job_cores() or own, *(math.ceil(quota / period) for quota, period in quotas)])

@@ -13,7 +13,7 @@ class Demand:
     closed: frozenset[str] = frozenset()  # Jobs on which it will start nothing more.
     # The job and the host of each slot that it holds and will not use.
     aside: tuple[tuple[str, str], ...] = ()
-    sizing: int = 0  # See `State.sizing`.
+    sizing: int = 0  # See `State.run.sizing`.
     outdated: dict[str, int] = field(default_factory=dict)  # Running trials of an earlier sizing, by job.
 
     @property
@@ -36,7 +36,7 @@ class JobDeadline:
 
 @dataclass(frozen=True)
 class JobClosed:
-    """Start no more trials on it."""
+    """A job on which the driver must start no more trials."""
 
     job: str
 

@@ -1,4 +1,4 @@
-"""This machine: a scheduler and one worker inside the driver's process, with no port for others to reach."""
+"""The local pool: a scheduler and one worker inside the driver's process, with no port for others to reach."""
 
 import socket
 import time

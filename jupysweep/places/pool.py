@@ -57,7 +57,7 @@ class Pool:
         """Give everything back."""
 
     def worker_settings(self, addresses: list[str], pem: str, silence_s: float, **fit: Any) -> Json:
-        """What `clusters.dask.worker` must be told. `fit` has arguments of `sizing.fit`."""
+        """What `places.dask.worker` must be told. `fit` has arguments of `sizing.fit`."""
         where = {"driver": self.driver, "addresses": addresses, "pem": pem, "versions": versions()}
         return where | {"resources": asdict(self.resources), "fit": fit, "silence_s": silence_s}
 

@@ -12,7 +12,7 @@ from jupysweep.spec.resources import Resources
 
 @dataclass(frozen=True)
 class Backend:
-    """Each field names something in this package, as `module:name`.
+    """The code for one kind of place. Each field names something in this package, as `module:name`.
 
     Attributes:
         check: Takes the place and the resources, and refuses what cannot work there.

@@ -56,31 +56,51 @@ def fit(
         wants_gpu: Each trial gets one, if there are any.
         owns_job: The job is for this sweep alone. If Slurm has given it a whole node, that is filled.
     """
-    needs_list = resources.gpus or wants_gpu or owns_job
-    gpus = list(visible_gpus() if gpu_ids is None else gpu_ids) if needs_list else []
+    gpus = []
+    if resources.gpus or wants_gpu or owns_job:
+        gpus = list(visible_gpus() if gpu_ids is None else gpu_ids)
     if wants_gpu and gpus:
         resources = dataclasses.replace(resources, gpus=1)
     if not (by_gpus := resources.trials_on(len(gpus))):
         raise resources.too_many_gpus("this Slurm job" if "SLURM_JOB_ID" in os.environ else where, len(gpus))
     if resources.gpus:
         check_gpu_ids(gpus, where)
+    room = _room(resources, by_gpus)
+    if slots and owns_job and _has_whole_node(resources, slots, len(gpus)):
+        slots = max(slots, room)
+    slots = _capped(resources, max(1, int(min(slots or room, by_gpus))))
+    if owns_job:
+        held = len(gpus), allowance.job_cores() or slots * resources.cores
+    else:
+        held = resources.gpus_for(slots), slots * resources.cores
+    return Fit(resources, slots, gpus if resources.gpus else [], held)
+
+
+def _room(resources: Resources, by_gpus: float) -> int:
+    """How many trials the memory holds, and the GPUs; or the cores, if trials need no GPU."""
     # A GPU that waits for a spare core is the greater waste.
     room = int(by_gpus) if resources.gpus else allowance.cores() // resources.cores
     if resources.memory_bytes:
         room = min(room, allowance.memory() // resources.memory_bytes)
-    if slots and owns_job and resources.nodes == 1:
-        has_spare = allowance.has_spare_cores(slots * resources.cores)
-        if len(gpus) > resources.gpus_for(slots) if resources.gpus else has_spare:
-            slots = max(slots, room)
-    slots = max(1, int(min(slots or room, by_gpus)))
+    return room
+
+
+def _has_whole_node(resources: Resources, slots: int, gpus: int) -> bool:
+    """Whether Slurm has given a job on one node more than its slots asked for."""
+    if resources.nodes != 1:
+        return False
+    if resources.gpus:
+        return gpus > resources.gpus_for(slots)
+    return allowance.has_spare_cores(slots * resources.cores)
+
+
+def _capped(resources: Resources, slots: int) -> int:
+    """The slots that the limits on open files and processes allow. Warns if those are fewer."""
     for flag, most in _within_limits(resources).items():
-        if 1 < slots > most:
+        if slots > max(1, most):
             slots = max(1, most)
             warn(f"{limits.said(flag)} So only {plural(slots, 'trial')} can run at once.")
-    held = (len(gpus), allowance.job_cores()) if owns_job else (resources.gpus_for(slots), 0)
-    return Fit(
-        resources, slots, gpus if resources.gpus else [], (held[0], held[1] or slots * resources.cores)
-    )
+    return slots
 
 
 def _within_limits(resources: Resources) -> dict[str, int]:

@@ -9,7 +9,7 @@ from distributed import Scheduler, Security
 
 
 def _new_pem() -> str:
-    """Dask's own certificates count from now, and a host whose clock is behind would refuse them."""
+    """A key and a backdated certificate. A host whose clock is behind would refuse Dask's own, which start now."""
     key, now = ec.generate_private_key(ec.SECP256R1()), datetime.datetime.now(datetime.UTC)
     name, year = x509.Name.from_rfc4514_string("CN=jupysweep"), datetime.timedelta(365)
     unsigned = x509.CertificateBuilder(
@@ -21,7 +21,7 @@ def _new_pem() -> str:
 
 
 class Keys:
-    """One start's TLS key and certificate. Each end trusts that certificate alone."""
+    """The TLS key and certificate of one start. Each end trusts that certificate alone."""
 
     def __init__(self, pem: str | None = None) -> None:
         self.pem = pem or _new_pem()

@@ -13,7 +13,7 @@ HANDLER = "jupysweep"
 
 
 class Pipe:
-    """Use it only on its event loop. Iterating yields frames until the comm closes."""
+    """A two-way stream of frames, for use only on its event loop. Iterating yields frames until the comm closes."""
 
     def __init__(self, comm: Comm) -> None:
         self._comm = comm

@@ -30,7 +30,7 @@ def configure() -> None:
 
 
 class QuietScheduler(Scheduler):
-    """Dask always serves HTTP, to anyone who can reach it. This one does only for a dashboard."""
+    """A scheduler that serves HTTP only for a dashboard. Dask's own always does, to anyone who can reach it."""
 
     def start_http_server(self, routes: Any, dashboard_address: Any, *args: Any, **kwargs: Any) -> None:
         if dashboard_address:

@@ -37,7 +37,7 @@ def trial(slot: str, driver: str, gpus: float) -> None:
 
 
 def open_uplink(worker: Any, driver: str, gpus: float, /, **known: Any) -> asyncio.Task[Uplink]:
-    """This worker's one link to a driver. `known` overrides what the link would find out about its node."""
+    """Open or reuse a worker's one link to a driver. `known` overrides what the link would find out about its node."""
     links: dict[str, asyncio.Task[Uplink]] = worker.extensions.setdefault("jupysweep", {})
     if driver not in links:
         link = Uplink(worker, gpus, known)
@@ -56,9 +56,14 @@ class Uplink:
     def __init__(self, worker: Any, gpus: float, known: Json) -> None:
         self._worker = worker
         self._loop = asyncio.get_running_loop()
-        ids = known["gpus"] if "gpus" in known else gpus_of(worker) if gpus else []
-        options = Remote(**known.pop("remote")) if "remote" in known else None, known.pop("shares_job", False)
-        self.node_slots = NodeSlots(self._send, GpuLocks(ids, gpus), *options)
+        ids = []
+        if "gpus" in known:
+            ids = known["gpus"]
+        elif gpus:
+            ids = gpus_of(worker)
+        remote = Remote(**known.pop("remote")) if "remote" in known else None
+        shares_job = known.pop("shares_job", False)
+        self.node_slots = NodeSlots(self._send, GpuLocks(ids, gpus), remote, shares_job)
         self.closed: asyncio.Future[None] = self._loop.create_future()
         self.heard_at = time.monotonic()
         host = os.environ.get("SLURMD_NODENAME") or socket.gethostname()

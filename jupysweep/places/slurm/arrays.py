@@ -71,13 +71,20 @@ def submit(store: Store, place: SlurmArray) -> None:
 
 
 def resubmit(store: Store, watch: "Watch") -> None:
-    """Agents do not wait through a pause, so resuming a sweep that ran as an array needs new ones."""
+    """Submit new agents for a resumed sweep that ran as an array, since agents do not wait through a pause."""
     state = store.refresh()
     if state.run.array and state.run.place == state.run.array["place"] and state.run.outcome is None:
         place = recorded_place(store.folder, state.run.array["place"])
         assert isinstance(place, SlurmArray)
         submit(store, place)
         watch.forget()
+
+
+def _as_row(job: slurm.Queued, problem: str) -> Json:
+    row = {"id": job.id, "state": _STATES.get(job.state, "pending"), "reason": job.reason, "hosts": job.nodes}
+    if problem:
+        row["problem"] = problem
+    return row
 
 
 class Watch:
@@ -113,7 +120,8 @@ class Watch:
         if self._drivers != len(state.drivers.present):
             self._drivers, self._gap_s = len(state.drivers.present), POLL_FIRST_S
         if time.monotonic() >= self._asked_at + self._gap_s:
-            self._asked_at, self._gap_s = time.monotonic(), min(1.5 * self._gap_s, POLL_LAST_S)
+            self._asked_at = time.monotonic()
+            self._gap_s = min(1.5 * self._gap_s, POLL_LAST_S)
             try:
                 listed = slurm.queue(array["name"], timeout_s=10)
             except slurm.SlurmError as error:  # With no Slurm on this host, only live agents can tell.
@@ -124,16 +132,7 @@ class Watch:
             jobs = [job for job in listed.values() if job.state not in slurm.ENDED]
             self.was_cancelled = any(job.state == "CANCELLED" for job in listed.values())
             problem = slurm.first_obstacle(jobs)
-            self._queued = [
-                {
-                    "id": job.id,
-                    "state": _STATES.get(job.state, "pending"),
-                    "reason": job.reason,
-                    "hosts": job.nodes,
-                }
-                | ({"problem": problem} if problem else {})
-                for job in jobs
-            ]
+            self._queued = [_as_row(job, problem) for job in jobs]
             self._over = None if self._queued else array["id"]
         return self._queued
 

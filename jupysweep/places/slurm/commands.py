@@ -56,7 +56,7 @@ class Queued:
     nodes: str
 
     def is_hopeless(self, partition: str | None) -> bool:
-        """Of a job that may run in several partitions, Slurm gives the reason in only one."""
+        """Whether the job can never start. False with several partitions, since Slurm gives the reason for only one."""
         reason = reason_for(self.reason) if self.state == "PENDING" else None
         return "," not in (partition or "") and reason is not None and reason.lasts == "for ever"
 
@@ -67,7 +67,7 @@ class Queued:
         )
 
     def obstacle(self, others_run: bool) -> str:
-        """What the user should know of it; nothing if it runs, or only waits its turn."""
+        """What the user should know of the job; nothing if it runs, or only waits its turn."""
         if self.state in SUSPENDED:
             return f"Slurm has suspended job {self.id}. Its trials wait for it, and lose nothing."
         reason = None if self.state in RUNNING else reason_for(self.reason)
@@ -136,7 +136,7 @@ def submit(script: str, options: Iterable[str]) -> str:
 
 
 def queue(name: str | None = None, timeout_s: float = TIMEOUT_S) -> dict[str, Queued]:
-    """This user's jobs of one name, or all of them, with those that ended in the last few minutes."""
+    """The user's jobs of one name, or all of them, with those that ended in the last few minutes."""
     options = ["--noheader", "--all", "--array", "--sibling", "--states=all", f"--user={os.getuid()}"]
     options.append("--format=%i|%T|%L|%N|%r")
     listed = _run("squeue", *options, *([f"--name={name}"] if name else []), timeout_s=timeout_s)
@@ -164,17 +164,19 @@ def requeue(job: str) -> None:
 
 
 def gives_whole_nodes(partition: str | None) -> bool:
-    """Slurm says so with `OverSubscribe=EXCLUSIVE`; from 26.05, with `Exclusive=NODE` or `Exclusive=TOPO`."""
+    """Whether a partition gives each job whole nodes.
+
+    Slurm says so with `OverSubscribe=EXCLUSIVE`; from 26.05, with `Exclusive=NODE` or `Exclusive=TOPO`.
+    """
     try:
         listed = _run("scontrol", "--oneliner", "show", "partition", timeout_s=5).splitlines()
     except SlurmError:
         return False
     partitions = [dict(re.findall(r"(\w+)=(\S*)", line)) for line in listed]
-    chosen = [
-        each
-        for each in partitions
-        if (each.get("PartitionName") in partition.split(",") if partition else each.get("Default") == "YES")
-    ]
+    if partition:
+        chosen = [each for each in partitions if each.get("PartitionName") in partition.split(",")]
+    else:
+        chosen = [each for each in partitions if each.get("Default") == "YES"]
     return bool(chosen) and all(
         each.get("OverSubscribe") == "EXCLUSIVE" or each.get("Exclusive") in ("NODE", "TOPO")
         for each in chosen
@@ -193,15 +195,16 @@ class Partition:
 
 
 def partitions() -> list[Partition]:
-    """Each partition with its time limit and its largest node; none where there is no Slurm."""
+    """The partitions, each with its time limit and its largest node; none where there is no Slurm."""
     try:
         listed = _run("sinfo", "--noheader", "--exact", "--format=%P|%l|%c|%m|%D|%G", timeout_s=3)
     except SlurmError:
         return []
     found: dict[str, Partition] = {}
-    for name, limit, cpus, memory, count, gres in (
-        r.split("|", 5) for r in listed.splitlines() if r.count("|") >= 5
-    ):
+    for line in listed.splitlines():
+        if line.count("|") < 5:
+            continue
+        name, limit, cpus, memory, count, gres = line.split("|", 5)
         gpus = sum(map(int, re.findall(r"\bgpu(?::[^:,(]+)?:(\d+)", gres)))
         sizes = [int(re.sub(r"\D.*", "", text) or 0) for text in (cpus, memory)] + [gpus]
         if old := found.get(name):

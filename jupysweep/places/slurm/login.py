@@ -57,11 +57,9 @@ def submit(store: Store, place: Slurm) -> None:
     if not mirror and presence.live_drivers(folder, store.state):
         warn(f"sweep {folder.name!r} is already running here. To change that, stop it and start it again.")
         return
-    needs = (
-        {"python": platform.python_version_tuple()[:2], "packages": objective.packages}
-        if objective.file
-        else {}
-    )
+    needs: Json = {}
+    if objective.file:
+        needs = {"python": platform.python_version_tuple()[:2], "packages": objective.packages}
     ask(place, "check", definition.resources, **needs)
     mirror = mirror or _send_away(store, place)
     mirror.move_to(place)
@@ -71,7 +69,10 @@ def submit(store: Store, place: Slurm) -> None:
 
 
 def _send_away(store: Store, place: Slurm) -> Mirror:
-    """Until the last step the sweep is still this folder's own, so a send that is cut short is just done again."""
+    """Send the sweep to the cluster, and make its folder here a mirror.
+
+    Until the last step the sweep is still this folder's own, so a send that is cut short is just done again.
+    """
     folder, top = store.folder, store.state.definition.objective.top
     home = ask(place, "home", Resources(), name=folder.name, id=folder.id)
     if home["running"]:

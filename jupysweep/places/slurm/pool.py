@@ -13,11 +13,9 @@ import subprocess
 import sys
 import time
 from collections import Counter
-from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any, Unpack
 
-from distributed.deploy.spec import ProcessInterface
 from distributed.utils import get_ip_interface
 
 from jupysweep.errors import BadInput, SweepError, tail
@@ -28,9 +26,10 @@ from jupysweep.places.events import Demand, JobClosed, JobDeadline, JobRequeued
 from jupysweep.places.pool import Pool
 from jupysweep.places.sizing import Held, plan_jobs
 from jupysweep.places.slurm import commands as slurm
-from jupysweep.places.slurm.jobqueue import SLURMCluster, SLURMJob
+from jupysweep.places.slurm.cluster import Cluster
+from jupysweep.places.slurm.losses import Loss
 from jupysweep.places.slurm.reasons import advice
-from jupysweep.places.slurm.script import WORKER, JobScript
+from jupysweep.places.slurm.script import JobScript
 from jupysweep.record.facts import JobChange
 from jupysweep.record.presence import LAPSE_S
 from jupysweep.spec.places import Slurm
@@ -42,52 +41,6 @@ MAX_BACKOFF_S = 120.0
 SLOW_START_S = 25.0
 # Jobs in a row that die before their worker links up: at first, and once some job has worked.
 MAX_FAILED_STARTS, MAX_FAILED_STARTS_LATER = 2, 10
-
-_CAUSES = {"TIMEOUT": "walltime", "DEADLINE": "walltime", "PREEMPTED": "preempted", "CANCELLED": "cancelled"}
-_OVER_MEMORY = re.compile(r"exceeded (job )?memory limit", re.IGNORECASE)  # Slurm then cancels the job.
-# Slurm counts these over a job's life, and says so however it ends: the kill may have been an earlier trial's.
-_OOM_KILL = re.compile(r"oom[-_]kill|Out Of Memory", re.IGNORECASE)
-
-
-class _Job(SLURMJob):
-    """A job that runs jupysweep's worker, and keeps sbatch's refusal for the pool to read."""
-
-    def __init__(
-        self,
-        scheduler: str,
-        name: str,
-        script: JobScript,
-        settings: str,
-        options: Callable[[], list[str]],
-        **_: Any,
-    ):
-        super().__init__(scheduler, name, **script.job_arguments())  # type: ignore[no-untyped-call]
-        self._command_template = script.command(*WORKER, settings, str(name))
-        self._options = options()
-        self.refusal: slurm.SlurmError | None = None
-
-    async def start(self) -> None:
-        try:
-            script = self.job_script()  # type: ignore[no-untyped-call]
-            self.job_id = await asyncio.to_thread(slurm.submit, script, self._options)
-        except slurm.SlurmError as error:
-            self.refusal = error
-        await ProcessInterface.start(self)
-
-    async def close(self) -> None:
-        """The pool cancels its jobs together, and again if Slurm did not hear."""
-        await ProcessInterface.close(self)
-
-
-class _Cluster(SLURMCluster):
-    job_cls: Any = _Job
-    next_name = ""
-
-    def _new_worker_name(self, worker_number: int) -> str:
-        return self.next_name
-
-    def _update_worker_status(self, op: str, msg: Any) -> None:
-        """Dask would cancel a job whose worker has gone, and so lose a requeued job its place in the queue."""
 
 
 @dataclass
@@ -136,7 +89,7 @@ class SlurmPool(Pool):
         given = self._script.option("scheduler_options") or {}
         dashboard = given.get("dashboard_address")
         port = None if dashboard is None else int(str(dashboard).rpartition(":")[2])
-        self._cluster = await _Cluster(
+        self._cluster = await Cluster(
             asynchronous=True,
             silence_logs=False,
             scheduler_cls=servers.QuietScheduler,
@@ -200,11 +153,9 @@ class SlurmPool(Pool):
 
     @property
     def _exclusion(self) -> list[str]:
-        return (
-            [f"--exclude={','.join(sorted(self._bad_nodes))}"]
-            if self._bad_nodes and self._can_exclude
-            else []
-        )
+        if self._bad_nodes and self._can_exclude:
+            return [f"--exclude={','.join(sorted(self._bad_nodes))}"]
+        return []
 
     async def explain_loss(self, hello: Json) -> tuple[str, str]:
         job = self._jobs.get(hello["job"])
@@ -212,30 +163,35 @@ class SlurmPool(Pool):
             return "cancelled", "its job was given back"
         job.workers.discard(hello["worker"])
         job.losses += 1
-        is_shared = self.demand.busy.get(job.name, 0) > 1  # So either trial may be the greedy one.
-        run, where = job.run, f"job {job.id} on {hello['host']}"
+        is_shared = self.demand.busy.get(job.name, 0) > 1
+        run = job.run
         self._poll_soon()
-        began = time.monotonic()
+        lost_at = time.monotonic()
+        await self._wait_for_news(job, run, lost_at)
+        job.losses -= 1
+        is_queued = job.name in self._jobs
+        loss = Loss(
+            where=f"job {job.id} on {hello['host']}",
+            state=job.seen.state if job.seen else "",
+            log=tail(self._log(job), 8),
+            was_requeued=is_queued and job.run != run,
+            is_shared=is_shared,
+            is_past_deadline=job.ends_at is not None and lost_at >= job.ends_at,
+        )
+        if is_queued and job.run == run:  # It lives on with no worker.
+            job.phase = "ending"
+            self._unsure = True
+            self._poll_soon()
+        return loss.explain()
+
+    async def _wait_for_news(self, job: _Entry, run: int, lost_at: float) -> None:
+        """Wait a while for a poll to show that a job has ended, or has been requeued."""
         while job.run == run and job.name in self._jobs:
             # Slurm signals a job before it says why, and then shows it as COMPLETING for a while.
             patience_s = 45 if job.seen and job.seen.state == "COMPLETING" else 8
-            if time.monotonic() > began + patience_s:
+            if time.monotonic() > lost_at + patience_s:
                 break
             await asyncio.sleep(0.1)
-        job.losses -= 1
-        state, log = job.seen.state if job.seen else "", tail(self._log(job), 8)
-        if job.run == run and job.name in self._jobs:
-            job.phase, self._unsure = "ending", True  # It lives on with no worker.
-            self._poll_soon()
-        if state in _CAUSES and not (state == "CANCELLED" and _OVER_MEMORY.search(log)):
-            return _CAUSES[state], f"{where} ended as {state}"
-        if job.run != run and job.name in self._jobs and "NODE FAILURE" not in log:
-            return "preempted", f"{where} was requeued"
-        if state == "OUT_OF_MEMORY" or _OVER_MEMORY.search(log) or _OOM_KILL.search(log):
-            return "lost" if is_shared else "memory", f"{where} ran out of memory:\n{log}"
-        if job.ends_at is not None and began >= job.ends_at:
-            return "walltime", f"{where} reached its time limit"
-        return "lost", f"{where} lost its worker ({state or 'no word from Slurm'}). Its log ends:\n{log}"
 
     async def run(self) -> None:
         while True:
@@ -269,11 +225,12 @@ class SlurmPool(Pool):
         # Slurm cannot leave out one GPU. Where it cannot leave out the node, a job keeps the GPU from the next ones.
         self._bad_nodes |= {host for _, host in demand.aside}
         spoiled = {job for job, _ in demand.aside}
-        for name in spoiled if self._can_exclude else ():
-            self.post(JobClosed(name))
-        keepers = {
-            job for job in spoiled if demand.trials and job not in demand.busy and not self._can_exclude
-        }
+        keepers: set[str] = set()
+        if self._can_exclude:
+            for name in spoiled:
+                self.post(JobClosed(name))
+        elif demand.trials:
+            keepers = spoiled - demand.busy.keys()
         held = [
             Held(
                 name,
@@ -366,57 +323,72 @@ class SlurmPool(Pool):
         self.problem("obstacle", slurm.first_obstacle(seen))
 
     async def _reconcile(self, job: _Entry, seen: slurm.Queued | None) -> None:
+        """Bring a job up to date with what squeue says of it. `seen` is None if squeue no longer lists it."""
         before, job.seen = job.seen, seen
         if seen is None or seen.state in slurm.ENDED:
-            del self._jobs[job.name]
-            state = seen.state if seen else "GONE"
-            self._ended(job, state)
-            self.problem(f"slow-{job.id}")
-            await self._cluster.scale_down([job.name])
-            if job.worked:
-                self._submit_at = self._backoff_s = 0  # There is room in the queue again.
-            elif job.phase != "ending" and state not in ("CANCELLED", "PREEMPTED"):
-                log = tail(self._log(job), 15) or f"(nothing: can the nodes write to {self._logs}?)"
-                words = f"Job {job.id} ended as {state} before its worker started. Its log ends:\n{log}"
-                if "jupysweep: " not in log:
-                    words += "\nMend what it names with prologue= or python=."
-                if self._any_worked and seen and seen.nodes:
-                    self._bad_starts[seen.nodes] += 1
-                    self._bad_nodes |= {nodes for nodes, count in self._bad_starts.items() if count > 1}
-                self._give_up_or_wait("start", words)
+            await self._seen_ended(job, seen)
         elif job.phase == "ending" or seen.state == "COMPLETING":
             pass
         elif seen.state in slurm.RUNNING:
-            self._began(job, seen.nodes)
-            is_suspended = seen.state in slurm.SUSPENDED
-            if is_suspended != bool(before and before.state in slurm.SUSPENDED):
-                self._note(job, state="suspended" if is_suspended else "running")
-            job.phase = "starting" if job.phase == "pending" else job.phase
-            if seen.left_s is not None:
-                job.ends_at = time.monotonic() + seen.left_s
-                self.post(JobDeadline(job.name, job.ends_at))
-            if job.phase == "starting" and time.time() > (job.started or 0) + SLOW_START_S:
-                log = tail(self._log(job), 8) or "(nothing)"
-                self.problem(
-                    f"slow-{job.id}", f"Job {job.id} runs, but has no worker yet. Its log ends:\n{log}"
-                )
+            self._seen_running(job, seen, before)
         elif not job.workers:
-            if job.started:
-                self._ended(job, "REQUEUED")
-                job.phase, job.started, job.ends_at, job.run = "pending", None, None, job.run + 1
-                self.post(JobRequeued(job.name))
-            if seen != before:
-                self._note(job, state="pending", reason=seen.reason)
-            if not self._any_worked and seen.is_hopeless(self._place.partition):
-                raise SweepError(seen.why_never)
+            self._seen_pending(job, seen, before)
+
+    async def _seen_ended(self, job: _Entry, seen: slurm.Queued | None) -> None:
+        del self._jobs[job.name]
+        state = seen.state if seen else "GONE"
+        self._ended(job, state)
+        self.problem(f"slow-{job.id}")
+        await self._cluster.scale_down([job.name])
+        if job.worked:
+            self._submit_at = self._backoff_s = 0  # There is room in the queue again.
+        elif job.phase != "ending" and state not in ("CANCELLED", "PREEMPTED"):
+            self._failed_to_start(job, state, seen.nodes if seen else "")
+
+    def _failed_to_start(self, job: _Entry, state: str, nodes: str) -> None:
+        """Report a job that ended before its worker started, and avoid nodes where that has happened twice."""
+        log = tail(self._log(job), 15) or f"(nothing: can the nodes write to {self._logs}?)"
+        words = f"Job {job.id} ended as {state} before its worker started. Its log ends:\n{log}"
+        if "jupysweep: " not in log:
+            words += "\nMend what it names with prologue= or python=."
+        if self._any_worked and nodes:
+            self._bad_starts[nodes] += 1
+            self._bad_nodes |= {each for each, count in self._bad_starts.items() if count > 1}
+        self._give_up_or_wait("start", words)
+
+    def _seen_running(self, job: _Entry, seen: slurm.Queued, before: slurm.Queued | None) -> None:
+        self._began(job, seen.nodes)
+        is_suspended = seen.state in slurm.SUSPENDED
+        was_suspended = before is not None and before.state in slurm.SUSPENDED
+        if is_suspended != was_suspended:
+            self._note(job, state="suspended" if is_suspended else "running")
+        if job.phase == "pending":
+            job.phase = "starting"
+        if seen.left_s is not None:
+            job.ends_at = time.monotonic() + seen.left_s
+            self.post(JobDeadline(job.name, job.ends_at))
+        if job.phase == "starting" and time.time() > (job.started or 0) + SLOW_START_S:
+            log = tail(self._log(job), 8) or "(nothing)"
+            self.problem(f"slow-{job.id}", f"Job {job.id} runs, but has no worker yet. Its log ends:\n{log}")
+
+    def _seen_pending(self, job: _Entry, seen: slurm.Queued, before: slurm.Queued | None) -> None:
+        if job.started:
+            self._ended(job, "REQUEUED")
+            job.phase = "pending"
+            job.started = job.ends_at = None
+            job.run += 1
+            self.post(JobRequeued(job.name))
+        if seen != before:
+            self._note(job, state="pending", reason=seen.reason)
+        if not self._any_worked and seen.is_hopeless(self._place.partition):
+            raise SweepError(seen.why_never)
 
     def _give_up_or_wait(self, key: str, words: str) -> None:
-        """One bad node should not end a sweep, and a job that can never work should not be sent for ever."""
+        """Count a failed start, and raise after too many: one bad node should not end a sweep."""
         self._failed_starts += 1
         hopeful = any(job.workers or job.phase == "starting" for job in self._jobs.values())
-        if not hopeful and self._failed_starts >= (
-            MAX_FAILED_STARTS_LATER if self._any_worked else MAX_FAILED_STARTS
-        ):
+        most = MAX_FAILED_STARTS_LATER if self._any_worked else MAX_FAILED_STARTS
+        if not hopeful and self._failed_starts >= most:
             raise SweepError(words)
         self.problem(key, words)
         if self._failed_starts > 1:

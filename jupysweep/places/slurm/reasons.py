@@ -10,7 +10,11 @@ _OTHER_QOS = 'choose another QOS with directives=["--qos=…"]'
 
 @dataclass(frozen=True)
 class Reason:
-    """`lasts` "for ever"; until someone "acts"; or, if it is a limit that running jobs count towards, a "while"."""
+    """Why a job does not start, and what to do about it.
+
+    Attributes:
+        lasts: "for ever"; until someone "acts"; or a "while", for a limit that running jobs count towards.
+    """
 
     lasts: Literal["for ever", "acts", "while"]
     cause: str
@@ -98,10 +102,8 @@ def reason_for(words: str) -> Reason | None:
 
 
 def advice(refusal: str) -> str:
-    """A site's banner may come first, and say anything."""
+    """The fix for sbatch's refusal. Later lines count first, since a site's banner may say anything."""
     reason = next(filter(None, map(reason_for, reversed(refusal.splitlines()))), None)
-    return (
-        reason.fix
-        if reason
-        else "Change the options of the place; `jupysweep check --script` prints the job script."
-    )
+    if reason:
+        return reason.fix
+    return "Change the options of the place; `jupysweep check --script` prints the job script."

@@ -20,7 +20,7 @@ WORKER = ("-m", "jupysweep.places.dask.worker")
 
 
 class JobScript:
-    """Unless it `asks` Slurm, it cannot know of a partition that gives whole nodes."""
+    """The script of a place's jobs. With `asks`, it asks Slurm whether the partition gives whole nodes."""
 
     def __init__(self, place: Slurm, resources: Resources, asks: bool = False) -> None:
         self._place, self._resources = place, resources
@@ -93,11 +93,12 @@ class JobScript:
         return not any(each in f"#SBATCH {directive}" for each in self.option("job_directives_skip") or ())
 
     def _with_gpus(self, given: list[str]) -> list[str]:
-        """A site that wants its GPUs asked for in another way can say so in a directive."""
+        """The directives, with a --gres for the GPUs unless one of them asks for GPUs in the site's own way."""
         place, resources = self._place, self._resources
         if not resources.gpus or any(map(asks_for_gpus, given)) or not self._is_allowed("--gres=gpu:"):
             return given
-        gpus = f"gpu:{f'{place.gpu_type}:' if place.gpu_type else ''}{resources.gpus_for(place.slots)}"
+        count = resources.gpus_for(place.slots)
+        gpus = f"gpu:{place.gpu_type}:{count}" if place.gpu_type else f"gpu:{count}"
         # Only the last --gres counts, so the GPUs join any other.
         others = [line for line in given if re.match(r"--gres[= ]", line)]
         merged = ",".join([gpus, *(line[len("--gres=") :].strip() for line in others[-1:])])
