@@ -40,7 +40,7 @@ class Plot(Figure):
         super().draw(renderer)
 
     def _repr_png_(self) -> tuple[bytes, dict[str, int]]:
-        """A notebook shows a plain Figure only once pyplot has been used."""
+        """The picture for a notebook, which shows a plain Figure only once pyplot has been used."""
         return png(self), {"width": round(100 * self.get_figwidth())}
 
 
@@ -69,7 +69,7 @@ def count_along(axes: Axes) -> None:
 
 
 def legend(figure: Figure) -> None:
-    """One entry for each name, however many of the axes use it."""
+    """Add a legend with one entry for each name, however many of the axes use it."""
     named = {
         name: handle
         for axes in figure.axes
@@ -93,7 +93,13 @@ def legend(figure: Figure) -> None:
 
 def dots(axes: Axes, x: Any, y: Any, colour: str, among: int, **style: Any) -> None:
     """Points that get smaller and fainter as there are more of them."""
-    size, alpha = (5, 0.85) if among <= 150 else (3.5, 0.6) if among <= 1500 else (2, 0.35)
+    size: float
+    if among <= 150:
+        size, alpha = 5, 0.85
+    elif among <= 1500:
+        size, alpha = 3.5, 0.6
+    else:
+        size, alpha = 2, 0.35
     if len(x):
         defaults: dict[str, Any] = {"marker": "o", "markersize": size, "markeredgewidth": 0, "alpha": alpha}
         axes.plot(x, y, linestyle="", color=colour, **defaults | style)

@@ -40,7 +40,7 @@ class Entrant:
     """A sweep, or a value of `by`.
 
     Attributes:
-        values: Those of its best candidate: for each metric, by repeat.
+        values: The results of its best candidate: for each metric, by repeat.
         progress: After each of its attempts, the GPU hours and the CPU hours so far, and the best result so far.
     """
 
@@ -64,25 +64,34 @@ def _groups(state: State, name: str, by: str | None) -> dict[str, list[TrialReco
     for trial in state.trials.current:
         point = ({CHANGE: trial.tags[0]} if trial.tags else {}) | space.flatten(trial.first.point)
         if by in point:
-            value = point[by]
-            text = (
-                number_text(value)
-                if not isinstance(value, float) or float(number_text(value)) == value
-                else repr(value)
-            )
-            groups.setdefault(text, []).append(trial)
+            groups.setdefault(_group_name(point[by]), []).append(trial)
     return groups
 
 
+def _group_name(value: object) -> str:
+    """A value as text, in full if rounding would change it."""
+    text = number_text(value)
+    return repr(value) if isinstance(value, float) and float(text) != value else text
+
+
 def _standing(state: State, trial: TrialRecord) -> tuple[float, ...]:
-    """Across sweeps the better evidence counts, since the best of a search is in part luck."""
+    """A candidate's rank across sweeps. Better evidence comes first, since the best of a search is in part luck."""
     is_partial, score = candidates.rank(state, trial)
     is_search = (state.definition.origin or {}).get("how") != "confirm"
     return is_partial, is_search, -len(candidates.results(state, trial)), score
 
 
 def _enter(entrant: Entrant, view: SweepView, state: State, trials: list[TrialRecord], is_all: bool) -> None:
-    own, best = set(trials), candidates.ranked(state, trials)[:1]
+    """Add some of a sweep's trials to an entrant. With `is_all` of them, the hours that its jobs idled count too."""
+    _take_best(entrant, state, trials)
+    used_hours = _add_progress(entrant, view, state, trials)
+    entrant.trials += sum(bool(trial.attempts) for trial in trials)
+    entrant.gpu_hours += view.usage().gpu_hours_allocated if is_all else used_hours
+
+
+def _take_best(entrant: Entrant, state: State, trials: list[TrialRecord]) -> None:
+    """Give an entrant the results of the best candidate among these trials, if that ranks above its own."""
+    best = candidates.ranked(state, trials)[:1]
     if best and (rank := _standing(state, best[0])) < entrant.rank:
         if words := candidates.unvaried(state, best[0]):
             warn(words)
@@ -90,68 +99,81 @@ def _enter(entrant: Entrant, view: SweepView, state: State, trials: list[TrialRe
             name for trial in candidates.results(state, best[0]) for name in trial.metrics
         )
         found = {metric: candidates.evidence(state, best[0], metric) for metric in metrics}
-        entrant.rank, entrant.values = rank, {metric: values for metric, values in found.items() if values}
+        entrant.rank = rank
+        entrant.values = {metric: values for metric, values in found.items() if values}
+
+
+def _add_progress(entrant: Entrant, view: SweepView, state: State, trials: list[TrialRecord]) -> float:
+    """Add a point for each attempt of these trials, in the order that they ended. Returns their GPU-hours."""
+    own = set(trials)
     gpu, cpu, so_far = entrant.progress[-1] if entrant.progress else (0, 0, math.nan)
-    before, left = (
-        gpu,
-        {t.first: len(candidates.results(state, t)) for t in trials if candidates.is_whole(state, t)},
-    )
-    spans = (each for each in usage.attempt_spans(state, view.summary().live, time.time()) if each[0] in own)
-    for trial, claim, start, end in sorted(
-        spans, key=lambda each: each[0].attempts[each[1]["attempt"]].ended or math.inf
-    ):
+    gpu_before = gpu
+    # A candidate counts once the last of its repeats has ended.
+    left = {t.first: len(candidates.results(state, t)) for t in trials if candidates.is_whole(state, t)}
+    spans = [each for each in usage.attempt_spans(state, view.summary().live, time.time()) if each[0] in own]
+    spans.sort(key=lambda each: each[0].attempts[each[1]["attempt"]].ended or math.inf)
+    for trial, claim, start, end in spans:
         hours = len(claim["hosts"]) * (end - start) / 3600
-        gpu, cpu = gpu + hours * claim["gpus"], cpu + hours * claim["cpus"]
+        gpu += hours * claim["gpus"]
+        cpu += hours * claim["cpus"]
         if claim is trial.attempts[-1].claim and trial.first in left:
             left[trial.first] -= 1
-            if (
-                not left[trial.first]
-                and not entrant.sign * (mean := candidates.mean(state, trial)) > entrant.sign * so_far
-            ):
-                so_far = mean
+            if not left[trial.first]:
+                mean = candidates.mean(state, trial)
+                is_worse = entrant.sign * mean > entrant.sign * so_far  # False while there is none so far.
+                if not is_worse:
+                    so_far = mean
         entrant.progress.append((gpu, cpu, so_far))
-    entrant.trials += sum(bool(trial.attempts) for trial in trials)
-    entrant.gpu_hours += view.usage().gpu_hours_allocated if is_all else gpu - before
+    return gpu - gpu_before
+
+
+def _metric_names(by: str | None, metrics: Sequence[str] | str | None) -> Sequence[str]:
+    """The metrics that were asked for. Raises unless they and `by` are names."""
+    listed: Sequence[str] = [] if metrics is None else metrics
+    if isinstance(listed, str):
+        listed = [listed]
+    are_names = isinstance(listed, list | tuple) and all(isinstance(name, str) for name in listed)
+    if not (are_names and isinstance(by, str | None)):
+        raise BadInput(f"by is a name, and metrics a list of names; not {brief(by)} and {brief(metrics)}.")
+    return listed
+
+
+def _gather(views: Sequence[SweepView], by: str | None) -> tuple[list[Entrant], list[str], dict[str, None]]:
+    """The entrants of these sweeps, their objectives, and the names of all their metrics and parameters."""
+    found: dict[str, Entrant] = {}
+    known: dict[str, None] = {}
+    objectives: list[str] = []
+    names = [view.folder.name for view in views]
+    for view in views:
+        with view.reading() as state:
+            goal = state.definition.metrics[0], state.definition.signs[0]
+            objectives += state.definition.metrics
+            known |= dict.fromkeys([*metrics_of(state), *state.definition.space.params])
+            label = view.folder.name if names.count(view.folder.name) == 1 else str(view.folder.path)
+            for name, trials in _groups(state, label, by).items():
+                entrant = found.setdefault(name, Entrant(name, *goal))
+                if (entrant.objective, entrant.sign) != goal:
+                    raise BadInput(
+                        f"the sweeps have different goals, so {by}={name} has no best. Compare fewer."
+                    )
+                _enter(entrant, view, state, trials, by is None)
+    entrants = [each for each in found.values() if each.values or each.trials or by is None]
+    return entrants, objectives, known
 
 
 class Comparison:
-    """See `jupysweep.compare`."""
+    """The best candidates of several sweeps or methods, side by side. See `jupysweep.compare`."""
 
     def __init__(
         self, views: Sequence[SweepView], by: str | None, metrics: Sequence[str] | str | None
     ) -> None:
-        listed = [] if metrics is None else [metrics] if isinstance(metrics, str) else metrics
-        if not isinstance(listed, list | tuple) or not all(
-            isinstance(n, str) for n in [*listed, "" if by is None else by]
-        ):
-            raise BadInput(
-                f"by is a name, and metrics a list of names; not {brief(by)} and {brief(metrics)}."
-            )
-        found: dict[str, Entrant] = {}
-        known: dict[str, None] = {}
-        objectives: list[str] = []
-        names = [view.folder.name for view in views]
-        for view in views:
-            with view.reading() as state:
-                goal = state.definition.metrics[0], state.definition.signs[0]
-                objectives += state.definition.metrics
-                known |= dict.fromkeys([*metrics_of(state), *state.definition.space.params])
-                label = view.folder.name if names.count(view.folder.name) == 1 else str(view.folder.path)
-                for name, trials in _groups(state, label, by).items():
-                    entrant = found.setdefault(name, Entrant(name, *goal))
-                    if (entrant.objective, entrant.sign) != goal:
-                        raise BadInput(
-                            f"the sweeps have different goals, so {by}={name} has no best. Compare fewer."
-                        )
-                    _enter(entrant, view, state, trials, by is None)
-        self._entrants = [each for each in found.values() if each.values or each.trials or by is None]
+        listed = _metric_names(by, metrics)
+        self._entrants, objectives, known = _gather(views, by)
         if not any(each.values for each in self._entrants):
-            hint = (
-                f" with a parameter {brief(by)}.{did_you_mean(by, known)}"
-                if by
-                else ". Run the sweeps first."
-            )
-            raise BadInput(f"there is no result to compare{hint}")
+            if by:
+                hint = did_you_mean(by, known)
+                raise BadInput(f"there is no result to compare with a parameter {brief(by)}.{hint}")
+            raise BadInput("there is no result to compare. Run the sweeps first.")
         self._metrics = list(dict.fromkeys(listed or objectives))
         for metric in self._metrics:
             if not any(metric in each.values for each in self._entrants):
@@ -165,19 +187,20 @@ class Comparison:
         for entrant in self._entrants:
             for metric in self._metrics:
                 values, first = (each.values.get(metric, {}) for each in (entrant, self._entrants[0]))
-                gap = statistics.difference(values, first)
-                row = {
-                    "name": entrant.name,
-                    "metric": metric,
-                    **statistics.estimate(list(values.values()))._asdict(),
-                }
-                row |= {"trials": entrant.trials, "gpu_hours": entrant.gpu_hours}
+                gap, low, high, is_paired = statistics.difference(values, first)
                 rows.append(
-                    row
-                    | dict(
-                        zip(("difference", "difference_low", "difference_high", "paired"), gap, strict=True)
-                    )
-                    | {"pairs": len(values.keys() & first.keys()) * gap[3]}
+                    {
+                        "name": entrant.name,
+                        "metric": metric,
+                        **statistics.estimate(list(values.values()))._asdict(),
+                        "trials": entrant.trials,
+                        "gpu_hours": entrant.gpu_hours,
+                        "difference": gap,
+                        "difference_low": low,
+                        "difference_high": high,
+                        "paired": is_paired,
+                        "pairs": len(values.keys() & first.keys()) if is_paired else 0,
+                    }
                 )
         return rows
 
@@ -189,16 +212,15 @@ class Comparison:
         return pandas.DataFrame(self._rows())
 
     def _table(self) -> list[list[str]]:
-        """The headings first. A metric has the same decimals in every row."""
+        """The table's cells by row, the headings first. A metric has the same decimals in every row."""
         columns = [[self._heading, *(each.name for each in self._entrants)]]
         for metric in self._metrics:
             found = [
                 statistics.estimate(list(each.values.get(metric, {}).values())) for each in self._entrants
             ]
             spread = [each for each in found if each.std > 0] or [each for each in found if each.n]
-            decimals = sorted(statistics.decimals_for(each.std, each.mean) for each in spread)[
-                len(spread) // 2
-            ]
+            wanted = sorted(statistics.decimals_for(each.std, each.mean) for each in spread)
+            decimals = wanted[len(wanted) // 2]
             columns.append(
                 [metric, *(statistics.spread_text(each, decimals) if each.n else "–" for each in found)]
             )
@@ -230,7 +252,11 @@ class Comparison:
         from jupysweep.views.paper import progress_figure
 
         is_gpu = any(point[0] for each in self._entrants for point in each.progress)
-        curves = {e.name: [(p[not is_gpu], p[2]) for p in e.progress] for e in self._entrants if e.values}
+        curves = {
+            each.name: [(gpu if is_gpu else cpu, best) for gpu, cpu, best in each.progress]
+            for each in self._entrants
+            if each.values
+        }
         objectives = " or ".join(dict.fromkeys(each.objective for each in self._entrants))
         return progress_figure(curves, "GPU" if is_gpu else "CPU", f"best {objectives} so far")
 

@@ -18,7 +18,7 @@ FUNCTIONS = "jupysweep_functions.py"  # In a checkout: those that a notebook or 
 
 
 def changed_names(old: Version, new: Version) -> list[str]:
-    """Formats before 3 have no names on record, so those are worked out."""
+    """The names of what differs between two versions. Formats before 3 did not record them."""
     if new.changed or not (old.objective and new.objective):
         return new.changed
     return differing(old.objective.parts, new.objective.parts) + differing(old.files, new.files)
@@ -28,15 +28,17 @@ def diff(folder: Folder, old: Version, new: Version) -> list[str]:
     """The lines of a unified diff of the code, and a line for each other change."""
     if not (old.objective and new.objective):
         return []
-    before, after = _functions(folder, old.objective), _functions(folder, new.objective)
-    lines, shown = [], set()
-    for name in before | after if old.objective.source else ():
-        if not name.endswith("()") and name not in new.changed:  # A variable that is ignored.
-            continue
-        if found := _unified(name, before.get(name, ""), after.get(name, "")):
-            lines += found
-            shown.add(name.removesuffix("()").rpartition(">.")[2].partition(".")[0].strip("<>"))
-            shown.add(name)
+    lines: list[str] = []
+    shown: set[str] = set()
+    if old.objective.source:
+        before, after = _functions(folder, old.objective), _functions(folder, new.objective)
+        for name in before | after:
+            if not name.endswith("()") and name not in new.changed:  # A variable that is ignored.
+                continue
+            if found := _unified(name, before.get(name, ""), after.get(name, "")):
+                lines += found
+                shown.add(name.removesuffix("()").rpartition(">.")[2].partition(".")[0].strip("<>"))
+                shown.add(name)
     for name in changed_names(old, new):
         if name not in shown and name.removesuffix("()") not in shown:
             lines += _of_one(folder, name, old, new)

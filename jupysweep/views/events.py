@@ -1,8 +1,8 @@
 """What has happened to a sweep, in sentences."""
 
-from jupysweep.record.entries import End, Entry
+from jupysweep.record.entries import End, Entry, Redo
 from jupysweep.record.state.hardware import device_text
-from jupysweep.spec.values import plural
+from jupysweep.spec.values import Json, plural
 from jupysweep.views.summary import last_line
 
 _CAUSES = {
@@ -26,27 +26,39 @@ _STEERING = {
 def why_ended(end: End) -> str:
     if "error" in end:
         return f"it failed: {last_line(end['error'])}"
-    return end.get("words", "").partition("\n")[0].removesuffix(" Its log ends:") or _CAUSES.get(
-        end["cause"], end["cause"]
-    )
+    words = end.get("words", "").partition("\n")[0].removesuffix(" Its log ends:")
+    return words or _CAUSES.get(end["cause"], end["cause"])
+
+
+def _of_end(end: End) -> str:
+    if end["state"] == "failed":
+        return f"Trial {end['trial']} failed: {last_line(end.get('error'))}"
+    verb = "was interrupted, and goes on" if end["state"] == "waiting" else "ended"
+    return f"Trial {end['trial']} {verb}: {why_ended(end)}"
+
+
+def _of_settings(settings: Json) -> str:
+    if "minimize" in settings and "seed" in settings:
+        return "Defined."
+    changed = ", ".join(name.replace("objective", "the code") for name in settings if name != "allowed")
+    return f"Changed: {changed}."
+
+
+def _of_redo(redo: Redo) -> str:
+    if "forgotten" in redo:
+        return f"{redo['forgotten'][0]}, which earlier trials made, is gone."
+    if not redo["trials"]:
+        return "Trials run in folders of their own."
+    return f"{plural(len(redo['trials']), 'trial')} to run again."
 
 
 def sentence(entry: Entry) -> str:
+    """An entry of the ledger in words; empty for one that users are not shown."""
     match entry["op"]:
-        case "end" if entry["state"] == "failed":
-            return f"Trial {entry['trial']} failed: {last_line(entry.get('error'))}"
         case "end":
-            verb = "was interrupted, and goes on" if entry["state"] == "waiting" else "ended"
-            return f"Trial {entry['trial']} {verb}: {why_ended(entry)}"
+            return _of_end(entry)
         case "define" | "update":
-            changed = ", ".join(
-                name.replace("objective", "the code") for name in entry["set"] if name != "allowed"
-            )
-            return (
-                "Defined."
-                if "minimize" in entry["set"] and "seed" in entry["set"]
-                else f"Changed: {changed}."
-            )
+            return _of_settings(entry["set"])
         case "join":
             kind = {"dask": "A driver", "agent": "An agent", "merge": "A merge"}[entry["kind"]]
             return f"{kind} started on {entry['host']}."
@@ -59,11 +71,9 @@ def sentence(entry: Entry) -> str:
             return "Parameters were enqueued."
         case "stop_trial":
             return f"Trial {entry['trial']} was told to stop."
-        case "redo" if "forgotten" in entry:
-            return f"{entry['forgotten'][0]}, which earlier trials made, is gone."
-        case "redo" if not entry["trials"]:
-            return "Trials run in folders of their own."
-        case "retry" | "redo":
+        case "redo":
+            return _of_redo(entry)
+        case "retry":
             return f"{plural(len(entry['trials']), 'trial')} to run again."
         case "set_aside":
             return f"{device_text(entry['devices'][0])} was set aside."

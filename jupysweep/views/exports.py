@@ -49,35 +49,21 @@ def export(
 
 
 def _opened(path: Path) -> TextIO:
-    """The path "-" is standard output."""
+    """A file opened for writing. The path "-" is standard output."""
     is_standard = str(path) == "-"
     target = sys.stdout.fileno() if is_standard else path
     return open(target, "w", newline="", encoding="utf-8", errors="backslashreplace", closefd=not is_standard)
 
 
 def report(state: State, name: str, summary: Summary) -> str:
-    """A page with no script, that fetches nothing."""
-    from jupysweep.views.canvas import Blank, png
-    from jupysweep.views.plots import PLOTS, PlotData
-
-    parts = []
-    objectives = state.definition.metrics
-    for kind in plots_for(state):
-        for metric in objectives[:1] if kind in ("pareto", "timeline") else objectives:
-            with contextlib.suppress(Blank):
-                picture = png(PLOTS[kind](PlotData(state, summary.live, metric)))
-                of = f" of {metric}" * (len(objectives) > 1 and kind not in ("pareto", "timeline"))
-                parts.append(
-                    f"<h2>{markup.text(TABS.get(kind, kind.title()) + of)}</h2>{markup.picture(picture, kind)}"
-                )
-    parts += (
-        ["<h2>Candidates</h2>", markup.candidate_table(state, MAX_REPORT_ROWS)]
-        if state.trials.repeated
-        else []
-    )
+    """A sweep as one HTML page, which has no script and fetches nothing."""
+    parts = _plots(state, summary)
+    if state.trials.repeated:
+        parts += ["<h2>Candidates</h2>", markup.candidate_table(state, MAX_REPORT_ROWS)]
     parts += ["<h2>Trials</h2>", markup.trial_table(state, summary, MAX_REPORT_ROWS)]
     failed = [trial for trial in state.trials if trial.error][:MAX_REPORT_ROWS]
-    parts += ["<h2>Errors</h2>"] * bool(failed)
+    if failed:
+        parts.append("<h2>Errors</h2>")
     for trial in failed:
         line = markup.text(f"Trial {trial.number}: {last_line(trial.error)}")
         parts.append(f"<details><summary>{line}</summary>{markup.problem(trial.error or '')}</details>")
@@ -85,6 +71,26 @@ def report(state: State, name: str, summary: Summary) -> str:
         f'<!doctype html><html lang="en"><meta charset="utf-8"><title>{markup.text(name)}</title>'
         f"<style>{markup.STYLE}{_THEME}</style><body>{markup.card(name, state, summary, parts)}</body></html>"
     )
+
+
+def _plots(state: State, summary: Summary) -> list[str]:
+    """The plots that have something to show, as HTML under their headings."""
+    from jupysweep.views.canvas import Blank, png
+    from jupysweep.views.plots import PLOTS, PlotData
+
+    parts = []
+    for kind in plots_for(state):
+        metrics = state.definition.metrics
+        if kind in ("pareto", "timeline"):  # These are the same for every metric.
+            metrics = metrics[:1]
+        for metric in metrics:
+            heading = TABS.get(kind, kind.title())
+            if len(metrics) > 1:
+                heading += f" of {metric}"
+            with contextlib.suppress(Blank):
+                picture = png(PLOTS[kind](PlotData(state, summary.live, metric)))
+                parts.append(f"<h2>{markup.text(heading)}</h2>{markup.picture(picture, kind)}")
+    return parts
 
 
 def _copy_to_storage(state: State, name: str, url: str) -> None:

@@ -54,11 +54,8 @@ def _moves(state: State) -> list[str]:
             "way, give outputs=. If trials are meant to share the file, give shared=."
         ]
     if edited := list(files.edits.get(state.definition.objective.snapshot, ())):
-        verb = (
-            "was changed by a trial"
-            if files.is_made(edited[0])
-            else "has changed since the sweep was defined"
-        )
+        by_trial = files.is_made(edited[0])
+        verb = "was changed by a trial" if by_trial else "has changed since the sweep was defined"
         return [
             f"{_listed(state, edited)} {verb}, so each trial now runs in a folder of its own, with the frozen copy. "
             f"The files that it makes are in trial.dir.{again}"

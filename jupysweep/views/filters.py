@@ -11,9 +11,9 @@ from jupysweep.record.state.sweep import State
 from jupysweep.record.state.trials import TrialRecord
 from jupysweep.spec import narrowing
 from jupysweep.spec.formats.text import read_value, split, value_text
-from jupysweep.spec.params import Choice
+from jupysweep.spec.params import Choice, Param
 from jupysweep.spec.space import Space
-from jupysweep.spec.values import is_number
+from jupysweep.spec.values import Json, is_number
 from jupysweep.views.tables import Table
 
 _ORDERS = {"<": operator.lt, "<=": operator.le, ">": operator.gt, ">=": operator.ge}
@@ -22,7 +22,7 @@ _CLAUSE = re.compile(r"""('[^']*'|"[^"]*"|[^<>=!]+)(<=|>=|!=|==?|<|>)(.+)""")
 
 @dataclass(frozen=True)
 class Clause:
-    """With no `column`, its one value is a word in the trial's state, error or values."""
+    """A condition on a column. With no `column`, its one value is a word to find in any of a trial's texts."""
 
     column: str | None
     sign: str
@@ -33,12 +33,18 @@ class Clause:
             return is_number(value) and _ORDERS[self.sign](value, self.values[0])
         return (value in self.values) != (self.sign == "!=")
 
+    def matches(self, row: Json) -> bool:
+        """Whether a row of the table meets the clause."""
+        if self.column:
+            return self.column in row and self.holds(row[self.column])
+        return any(self.values[0] in value.casefold() for value in row.values() if isinstance(value, str))
+
     def __str__(self) -> str:
         return f"{value_text(self.column)}{self.sign}{','.join(map(value_text, self.values))}"
 
 
 def between(column: str, low: float, high: float) -> list[Clause]:
-    """An end that is infinite is open. The others have as many digits as the gap calls for."""
+    """The clauses for a range. An infinite end is open; the others have as many digits as the gap calls for."""
     size, gap = max(abs(each) for each in (low, high, 0) if math.isfinite(each)), high - low
     digits = 3 + (max(0, math.floor(math.log10(size / gap))) if 0 < gap < math.inf and size else 1)
     ends = ((">=", low), ("<=", high))
@@ -47,16 +53,15 @@ def between(column: str, low: float, high: float) -> list[Clause]:
 
 class Filter:
     def __init__(self, text: str, table: Table) -> None:
-        self._table, self.clauses = table, list[Clause]()
+        self._table = table
+        self.clauses: list[Clause] = []
         columns = {"trial": "number", "time": "duration_s"} | {each: each for each in table.columns}
         for word in filter(None, split(re.sub(r"\s*(<=|>=|!=|==?|<|>|,)\s*", r"\1", text), " ")):
             if not (match := _CLAUSE.fullmatch(word)):
                 self.clauses.append(Clause(None, "", [word.strip("'\"").casefold()]))
                 continue
-            name, values = (
-                match[1].strip("'\""),
-                [read_value(each) for each in split(match[3].rstrip(","), ",")],
-            )
+            name = match[1].strip("'\"")
+            values = [read_value(each) for each in split(match[3].rstrip(","), ",")]
             if name not in columns:
                 raise BadInput(f"There is no column {name!r}.{did_you_mean(name, columns)}")
             if match[2] in _ORDERS and not (len(values) == 1 and is_number(values[0])):
@@ -64,20 +69,15 @@ class Filter:
             self.clauses.append(Clause(columns[name], match[2].replace("==", "="), values))
 
     def chosen(self, state: State) -> set[int] | None:
-        """None if it lets every trial through."""
+        """The numbers of the trials that pass; None if the filter is empty."""
         return {trial.number for trial in state.trials if self._passes(trial)} if self.clauses else None
 
     def _passes(self, trial: TrialRecord) -> bool:
         row = self._table.row(trial)
-        return all(
-            each.column in row and each.holds(row[each.column])
-            if each.column
-            else any(each.values[0] in value.casefold() for value in row.values() if isinstance(value, str))
-            for each in self.clauses
-        )
+        return all(each.matches(row) for each in self.clauses)
 
     def space(self, state: State) -> Space:
-        """The part of the space that it describes. If it goes by results, the part that its trials span."""
+        """The part of the space that the filter describes. If it goes by results, the part that its trials span."""
         space, chosen = state.definition.space, self.chosen(state)
         labels = {column: label for label, column in self._table.params.items() if label in space.params}
         if not chosen:
@@ -87,15 +87,19 @@ class Filter:
             return narrowing.around(space, points, 0.01)
         values = {}
         for column in {str(each.column) for each in self.clauses}:
-            param, own = (
-                space.params[labels[column]],
-                [each for each in self.clauses if each.column == column],
-            )
-            ends = param.values if isinstance(param, Choice) else [param.at(0.0), param.at(1 - 1e-12)]
-            named = [value for each in own for value in each.values if not isinstance(param, Choice)]
-            values[labels[column]] = [
-                v
-                for v in (*ends, *named)
-                if all(c.holds(v) or (c.sign in _ORDERS and v in c.values and v in named) for c in own)
-            ]
+            own = [each for each in self.clauses if each.column == column]
+            values[labels[column]] = _values_to_span(space.params[labels[column]], own)
         return narrowing.spanning(space, values)
+
+
+def _values_to_span(param: Param, clauses: list[Clause]) -> list[Any]:
+    """The choices that meet these clauses; or, for a range, those of its ends and of the clauses' values that do."""
+    if isinstance(param, Choice):
+        return [value for value in param.values if all(each.holds(value) for each in clauses)]
+    named = [value for each in clauses for value in each.values]
+    return [
+        value
+        for value in (param.at(0.0), param.at(1 - 1e-12), *named)
+        # The bound of `x<3` is kept too, since a range includes its ends.
+        if all(each.holds(value) or (each.sign in _ORDERS and value in each.values) for each in clauses)
+    ]

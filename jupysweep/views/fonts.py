@@ -29,12 +29,10 @@ def _family(char: str) -> str | None:
 
 
 def drawable(char: str) -> str:
-    """Itself, if any installed font has it; else its escape."""
-    return (
-        char
-        if char.isascii() or char == "…" or _family(char)
-        else char.encode("ascii", "backslashreplace").decode()
-    )
+    """A character, if any installed font has it; else its escape."""
+    if char.isascii() or char == "…" or _family(char):
+        return char
+    return char.encode("ascii", "backslashreplace").decode()
 
 
 def choose_fonts(figure: Figure) -> None:

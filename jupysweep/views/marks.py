@@ -25,7 +25,7 @@ class Marks:
         )
 
     def line(self, axes: Axes, number: int, points: Any, is_curve: bool = False) -> None:
-        """The points of a curve are worth showing: a step, and the value there."""
+        """Mark a trial's line. If it `is_curve`, a tooltip also shows each point's step and value."""
         kept = numpy.asarray(points, float)[
             numpy.unique(numpy.linspace(0, len(points) - 1, MAX_LINE_POINTS).astype(int))
         ]
@@ -35,7 +35,7 @@ class Marks:
         )
 
     def packed(self) -> bytes:
-        """For a figure that has been drawn, six floats for each point.
+        """The marks of a figure that has been drawn, as six floats for each point.
 
         Those are its trial; its place from the top left, 0 to 1; whether a line leads to it; and any step and value.
         """
@@ -51,7 +51,7 @@ class Marks:
             return numpy.concatenate(found or [[]]).astype("<f4").tobytes()
 
     def selected(self, box: Sequence[float], numbers: list[int]) -> list[Clause]:
-        """For a box's left, top, right and bottom, in which the marks of these trials lie."""
+        """The clauses that a drag selects. `box` is its left, top, right and bottom, and holds these trials' marks."""
         left, top, right, bottom = box
         for axes, brush in self.brushes.items():
             place = axes.get_position()

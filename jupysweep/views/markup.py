@@ -27,7 +27,7 @@ def text(value: Any) -> str:
 
 
 def cell(value: Any, digits: int = 4) -> str:
-    """Its tooltip has what is rounded or cut off."""
+    """A value as HTML for a table, with a tooltip if it is rounded or cut off."""
     words = '""' if value == "" else number_text(value, digits)
     short = words if len(words) <= MAX_CELL_CHARS else f"{words[:19]}…{words[-20:]}"
     whole = repr(value) if isinstance(value, float) else words[:2000]
@@ -42,7 +42,7 @@ def action(name: str, value: object, content: str, classes: str = "link", **attr
 
 
 def with_links(words: str) -> str:
-    """As HTML, in which a trial that it names can be clicked."""
+    """Text as HTML, in which a trial that the first line names can be clicked."""
     first, newline, rest = text(words).partition("\n")
     return (
         re.sub(r"\bTrial (\d+)\b", lambda match: action("choose", match[1], match[0]), first) + newline + rest
@@ -62,15 +62,21 @@ def title(name: str, status: str) -> str:
 
 
 def heading(name: str, summary: Summary, is_live: bool) -> str:
-    """A status that may since have changed says as of when. A live one is ready to, should its kernel go."""
+    """A sweep's name and status.
+
+    A saved status says as of when. A live one carries such words too, to show if its kernel goes.
+    """
     when = time.strftime("%a %d %b, %H:%M:%S")
     what = "disconnected" if is_live else "a saved copy"
     past = f'<span class="js-pill js-past">{what}: {summary.word} as of {when}</span>'
     now = f'<span class="js-pill js-now js-{summary.status}">{summary.word}</span>'
-    is_final = summary.status in ("finished", "failed")
-    return f'<span class="js-name">{text(name)}</span>' + (
-        now + past if is_live else now + faint(f" as of {when}") if is_final else past
-    )
+    if is_live:
+        status = now + past
+    elif summary.status in ("finished", "failed"):
+        status = now + faint(f" as of {when}")
+    else:
+        status = past
+    return f'<span class="js-name">{text(name)}</span>{status}'
 
 
 def standing(state: State, summary: Summary, is_live: bool = False) -> str:
@@ -85,12 +91,16 @@ def standing(state: State, summary: Summary, is_live: bool = False) -> str:
         best = (
             f"<span>Best {cell(metric)} <b>{text(best_text(state, metric))}</b>{text(tie_text(state))}</span>"
         )
-    stamp = f'<span class="js-faint js-stamp">updated {time.strftime("%a %H:%M:%S")}</span>' * is_live
-    return (
-        f'<div class="js-bar">{bar}</div><div class="js-figures">{best}{faint(summary.progress)}{stamp}</div>'
-        + (question(asked) if (asked := is_live and summary.question) else "")
-        + "".join(problem(each, is_live) for each in summary.problems if not asked or each != str(asked))
-    )
+    figures = best + faint(summary.progress)
+    if is_live:
+        figures += f'<span class="js-faint js-stamp">updated {time.strftime("%a %H:%M:%S")}</span>'
+    parts = [f'<div class="js-bar">{bar}</div><div class="js-figures">{figures}</div>']
+    problems = summary.problems
+    if is_live and summary.question:  # It has buttons, in place of its text among the problems.
+        parts.append(question(summary.question))
+        problems = [each for each in problems if each != str(summary.question)]
+    parts += [problem(each, is_live) for each in problems]
+    return "".join(parts)
 
 
 def diff(lines: list[str]) -> str:
@@ -134,7 +144,7 @@ def picture(png: bytes, kind: str) -> str:
 
 
 def table(headings: Iterable[str], rows: Iterable[Iterable[str]], words: bool = False) -> str:
-    """`rows` hold HTML."""
+    """An HTML table. The cells of `rows` are HTML already."""
     head = "".join(f"<th>{heading and cell(heading)}</th>" for heading in headings)
     body = "".join(f"<tr>{''.join(f'<td>{each}</td>' for each in row)}</tr>" for row in rows)
     kind = "js-table js-words" if words else "js-table"
@@ -154,7 +164,7 @@ def shown_columns(state: State, trials: Table) -> dict[str, str]:
 
 
 def _digits(values: Iterable[Any]) -> int:
-    """As many as it takes to tell these apart, within reason."""
+    """The number of digits that tells most of these values apart, from 4 to 8."""
     numbers = {value for value in values if isinstance(value, float)}
     return next(
         (n for n in range(4, 9) if len({number_text(each, n) for each in numbers}) >= 0.8 * len(numbers)), 4
@@ -170,12 +180,14 @@ def trial_cells(
     found = []
     for trial, row in zip(shown, rows, strict=True):
         seen = row["state"]
-        spent_s = row["duration_s"] + (
-            time.time() - trial.attempts[-1].claim["time"] if seen == "running" else 0
-        )
-        marks = faint(" · earlier code") * trial.is_earlier + ' <span class="js-front">· Pareto</span>' * (
-            trial.first in front
-        )
+        spent_s = row["duration_s"]
+        if seen == "running":
+            spent_s += time.time() - trial.attempts[-1].claim["time"]
+        marks = ""
+        if trial.is_earlier:
+            marks += faint(" · earlier code")
+        if trial.first in front:
+            marks += ' <span class="js-front">· Pareto</span>'
         special = {name: "–" for name in trials.extra if row[name] is None} | {
             "state": f'<span class="js-{seen}">{seen}</span>{marks}',
             "duration_s": duration_text(max(0.1, spent_s)) if trial.attempts else "",
@@ -188,12 +200,10 @@ def trial_cells(
 def trial_table(state: State, summary: Summary, limit: int) -> str:
     trials = Table(state, summary.live)
     columns, ordered = shown_columns(state, trials), trials.ordered()
+    if not ordered:
+        return ""
     rest = faint(f"The first {limit:,} of {len(ordered):,} trials.") if len(ordered) > limit else ""
-    return (
-        table(columns.values(), trial_cells(state, trials, ordered[:limit], columns)) + rest
-        if ordered
-        else ""
-    )
+    return table(columns.values(), trial_cells(state, trials, ordered[:limit], columns)) + rest
 
 
 def candidate_table(state: State, limit: int, is_live: bool = False) -> str:

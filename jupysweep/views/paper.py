@@ -25,13 +25,17 @@ class _PaperFigure(Figure):
 
 
 def progress_figure(curves: dict[str, list[tuple[float, float]]], device: str, name: str) -> Figure:
-    """Each curve has hours, and the value by then."""
+    """A figure of results against compute. A curve's points are the hours used, and the value by then."""
     figure = _PaperFigure((3.4, 2.4), dpi=300, facecolor="white", layout="constrained")
     FigureCanvasAgg(figure)
-    axes, longest = figure.add_subplot(), max(points[-1][0] for points in curves.values())
-    unit, factor = (
-        ("hours", 1) if longest >= 1 else ("minutes", 60) if longest >= 1 / 30 else ("seconds", 3600)
-    )
+    axes = figure.add_subplot()
+    longest = max(points[-1][0] for points in curves.values())
+    if longest >= 1:
+        unit, factor = "hours", 1
+    elif longest >= 1 / 30:
+        unit, factor = "minutes", 60
+    else:
+        unit, factor = "seconds", 3600
     lines = []
     for points, colour, dashes in zip(curves.values(), itertools.cycle(_COLOURS), itertools.cycle(_DASHES)):
         x, y = [factor * hours for hours, _ in points], [value for _, value in points]

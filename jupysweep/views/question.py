@@ -17,7 +17,8 @@ MAX_DIFF_LINES, MAX_LINE = 30, 160
 
 
 class Question:
-    """
+    """The question whether to keep a sweep's results after an edit.
+
     Attributes:
         code: Names this one edit, so that keeping it never keeps a later one.
         head: What has changed, and what is at stake.
@@ -86,7 +87,10 @@ def earlier_version(state: State) -> str | None:
 
 
 def keep_results(state: State, code: object = None) -> list[Entry]:
-    """`code` names one edit, or an earlier version. An edit that this sweep has not had is no mistake."""
+    """The entries that make earlier results count again.
+
+    `code` names one edit, or an earlier version. An edit that this sweep has not had is no mistake.
+    """
     current = state.definition.objective.version
     if code is None:
         versions = [current, earlier_version(state) or current]
@@ -101,5 +105,5 @@ def keep_results(state: State, code: object = None) -> list[Entry]:
 
 
 def discard_results(state: State) -> list[Entry]:
-    """With no edit to answer and no keep to undo, it does nothing, so a cell may run it twice."""
+    """The entries that start the budget again; none with no edit or keep to undo, so a cell may run twice."""
     return [{"op": "discard"}] if state.versions.undecided or len(state.family) > 1 else []

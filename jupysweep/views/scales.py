@@ -29,18 +29,23 @@ def label(text: Any, limit: int = 28) -> str:
 
 
 def labels(texts: Sequence[str], limit: int) -> list[str]:
-    """Where shortening would make some alike, each keeps the part in which it differs from the one most like it."""
+    """Short labels for these texts. Where shortening would make some alike, each keeps the part that differs."""
     short = [label(each, limit) for each in texts]
     for n, text in enumerate(texts):
         if alike := [other for other in texts if other != text and label(other, limit) == label(text, limit)]:
             shared = min(len(os.path.commonprefix([text, other])) for other in alike)  # noqa: RUF071
-            start = max(0, min(shared - 3, len(text) - limit + 1))
-            end = start + limit - 2
-            short[n] = label(
-                "…" * bool(start) + text[start : end + (len(text) == end + 1)] + "…" * (len(text) > end + 1),
-                6 * limit,
-            )
+            short[n] = label(_excerpt(text, shared - 3, limit), 6 * limit)
     return short
+
+
+def _excerpt(text: str, start: int, limit: int) -> str:
+    """About `limit` characters of a text from near `start`, with an ellipsis at each end that is cut."""
+    start = max(0, min(start, len(text) - limit + 1))
+    end = start + limit - 2
+    head = "…" if start else ""
+    if len(text) > end + 1:
+        return f"{head}{text[start:end]}…"
+    return head + text[start:]
 
 
 def is_drawable(value: Any) -> bool:
@@ -75,13 +80,16 @@ class Scale:
     def __init__(self, values: Sequence[float], log: bool | None = None, sign: int | None = None) -> None:
         data = numpy.asarray(values or [0, 1], dtype=float)
         first, third = numpy.quantile(data, [0.1, 0.9], method="nearest" if len(data) < 10 else "linear")
-        self.log = bool(data.min() > 0 and (third > 6 * first and sign != -1 if log is None else log))
+        if log is None:
+            log = third > 6 * first and sign != -1
+        self.log = bool(data.min() > 0 and log)
         if sign is not None and len(data) >= 8:
             marks = numpy.quantile(self._flat(data), [0.1, 0.5, 0.9])
             reach = (marks[2] - marks[0]) * 2 or math.inf
-            low, high = (-math.inf if sign > 0 else marks[0] - reach), marks[2] + reach
+            low = -math.inf if sign > 0 else marks[0] - reach
+            high = math.inf if sign < 0 else marks[2] + reach
             flat = self._flat(data)
-            data = data[(flat >= low) & (flat <= (math.inf if sign < 0 else high))]
+            data = data[(flat >= low) & (flat <= high)]
         self.low, self.high = float(data.min()), float(data.max())
         if math.isclose(self.low, self.high, rel_tol=1e-9):
             spread = abs(self.low) / 2 or 1
@@ -116,7 +124,8 @@ class Scale:
     def apply(self, axes: Axes, which: str, ticks: int = 6) -> None:
         low, high = self._flat([self.low, self.high])
         limits = numpy.array([low - 0.05 * (high - low), high + 0.05 * (high - low)])
-        axes.set(**{f"{which}scale": "log"} if self.log else {})
+        if self.log:
+            axes.set(**{f"{which}scale": "log"})
         axes.set(**{f"{which}lim": 10**limits if self.log else limits})
         axis = getattr(axes, f"{which}axis")
         if self.log and high - low >= 0.6:

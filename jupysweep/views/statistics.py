@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 
 class Estimate(NamedTuple):
-    """What one value cannot tell is NaN."""
+    """A mean with its standard deviation and interval. Those are NaN with fewer than two values."""
 
     mean: float
     std: float
@@ -33,9 +33,9 @@ def estimate(values: Sequence[float]) -> Estimate:
 
 
 def difference(one: dict[str, float], other: dict[str, float]) -> tuple[float, float, float, bool]:
-    """`one` less `other`, with its interval, and whether that is paired. Each has its values by repeat.
+    """The mean of `one` less that of `other`, with its interval, and whether that is paired.
 
-    They are paired if they share two repeats or more. Else the interval is Welch's.
+    Each has its values by repeat. They are paired if they share two repeats or more. Else the interval is Welch's.
     """
     if len(shared := [key for key in one if key in other]) > 1:
         found = estimate([one[key] - other[key] for key in shared])
@@ -50,16 +50,18 @@ def difference(one: dict[str, float], other: dict[str, float]) -> tuple[float, f
 
 
 def decimals_for(deviation: float, mean: float) -> int:
-    """Enough for two digits of a deviation; with none, for four of the mean."""
+    """The decimals that show two digits of a deviation; with none, four of the mean."""
     scale, digits = (deviation, 2) if 0 < deviation < math.inf else (abs(mean), 4)
     return digits - 1 - int(f"{scale:.{digits - 1}e}".partition("e")[2]) if 0 < scale < math.inf else 0
 
 
 def spread_text(found: Estimate, decimals: int | None = None) -> str:
-    """As in "0.912 ± 0.014", or "(3.1 ± 1.2)e-7"."""
+    """A mean and its deviation, as in "0.912 ± 0.014", or "(3.1 ± 1.2)e-7"."""
     decimals = decimals_for(found.std, found.mean) if decimals is None else decimals
-    numbers = [found.mean, *[found.std] * (found.std == found.std)]
+    numbers = [found.mean] if math.isnan(found.std) else [found.mean, found.std]
     size = max(map(abs, numbers))
     power = math.floor(math.log10(size)) if 0 < size < math.inf and not 1e-3 <= size < 1e6 else 0
     text = " ± ".join(f"{each / 10**power:.{min(12, max(0, decimals + power))}f}" for each in numbers)
-    return text if not power else f"({text})e{power}" if len(numbers) > 1 else f"{text}e{power}"
+    if not power:
+        return text
+    return f"({text})e{power}" if len(numbers) > 1 else f"{text}e{power}"

@@ -25,7 +25,7 @@ from jupysweep.search.storage import as_candidate
 from jupysweep.spec.definition import LITERALS, USER_PREFIX
 from jupysweep.spec.distributions import Distribution
 from jupysweep.spec.params import Choice, Integer, Param, Uniform
-from jupysweep.spec.values import canonical, is_number
+from jupysweep.spec.values import Json, canonical, is_number
 
 _STATES = {
     "waiting": TrialState.WAITING,
@@ -38,7 +38,7 @@ _STATES = {
 
 
 class _Column:
-    """One distribution that holds all of a parameter's values, also those from before the space was edited."""
+    """A distribution that holds all of a parameter's values, also those from before the space was edited."""
 
     def __init__(self, param: Param | None, values: list[Any]) -> None:
         self._names: dict[str, Any] | None = None
@@ -69,10 +69,23 @@ def to_study(state: State, name: str, storage: str | None = None) -> optuna.Stud
         )
         for label in dict.fromkeys(label for point in points for label in point)
     }
+    study = _empty_study(state, name, storage)
+    for trial, point in zip(trials, points, strict=True):
+        params, distributions = _encoded(trial, point, columns)
+        if storage is None:  # Only a study in memory can hold a choice that is no scalar.
+            for label, distribution in distributions.items():
+                if literals := _literals(state, trial, label):
+                    params[label], distributions[label] = _spelt_out(params[label], distribution, literals)
+        study.add_trial(_frozen(state, trial, params, distributions))
+    return study
+
+
+def _empty_study(state: State, name: str, storage: str | None) -> optuna.Study:
+    """A study with the sweep's directions and attributes, and no trials."""
     verbosity = optuna.logging.get_verbosity()
     optuna.logging.set_verbosity(optuna.logging.WARNING)
     try:
-        directions: list[Any] = ["minimize" if sign > 0 else "maximize" for sign in definition.signs]
+        directions: list[Any] = ["minimize" if sign > 0 else "maximize" for sign in state.definition.signs]
         study = optuna.create_study(study_name=name, storage=storage, directions=directions)
     finally:
         optuna.logging.set_verbosity(verbosity)
@@ -81,18 +94,19 @@ def to_study(state: State, name: str, storage: str | None = None) -> optuna.Stud
             study.set_user_attr(key.removeprefix(USER_PREFIX), value)
         elif not key.startswith("jupysweep:"):
             study._storage.set_study_system_attr(study._study_id, key, value)
-    for trial, point in zip(trials, points, strict=True):
-        params = {label: columns[label].encode(value) for label, value in point.items()}
-        distributions = {label: columns[label].distribution for label in point}
-        for label, each in trial.notes("suggested").items():
-            distribution = holding(json_to_distribution(each["distribution"]), each["value"])
-            params[label], distributions[label] = each["value"], distribution
-        # Only a study in memory can hold a choice that is no scalar.
-        for label, distribution in distributions.items() if storage is None else ():
-            if literals := _literals(state, trial, label):
-                params[label], distributions[label] = _spelt_out(params[label], distribution, literals)
-        study.add_trial(_frozen(state, trial, params, distributions))
     return study
+
+
+def _encoded(
+    trial: TrialRecord, point: Json, columns: dict[str, _Column]
+) -> tuple[Json, dict[str, BaseDistribution]]:
+    """A trial's parameters and their distributions as Optuna holds them, with those that it suggested itself."""
+    params = {label: columns[label].encode(value) for label, value in point.items()}
+    distributions = {label: columns[label].distribution for label in point}
+    for label, each in trial.notes("suggested").items():
+        params[label] = each["value"]
+        distributions[label] = holding(json_to_distribution(each["distribution"]), each["value"])
+    return params, distributions
 
 
 def _literals(state: State, trial: TrialRecord, label: str) -> dict[str, str]:
@@ -113,32 +127,43 @@ def _spelt_out(value: Any, distribution: Any, literals: dict[str, str]) -> tuple
         return choices[distribution.choices.index(value)], CategoricalDistribution(choices)
 
 
+def _outcome(state: State, trial: TrialRecord) -> tuple[TrialState, bool]:
+    """A trial's state in Optuna's terms, and whether it has values there."""
+    if trial.is_earlier:  # Else it could be the study's best.
+        return TrialState.FAIL, False
+    if not state.has_result(trial):
+        has_last = all(is_number(trial.metrics.get(name)) for name in state.definition.metrics)
+        return _STATES[trial.state], trial.state == "pruned" and has_last
+    if trial.repeats and not candidates.is_whole(state, trial):
+        return _STATES[as_candidate(trial)], False
+    return TrialState.COMPLETE, True
+
+
+def _marks(state: State, trial: TrialRecord) -> Json:
+    """User attributes for what Optuna has no field for: earlier code, the best step and the repeats."""
+    marks: Json = {"earlier_code": trial.code, **trial.metrics} if trial.is_earlier else {}
+    if best := trial.best():
+        marks["best_step"] = best[0]
+    if trial.repeats:
+        objective = state.definition.metrics[0]
+        marks["trials"] = [each.number for each in trial.repeats]
+        marks["values"] = [each.metrics[objective] for each in candidates.results(state, trial)]
+    return marks
+
+
 def _frozen(state: State, trial: TrialRecord, params: Any, distributions: Any) -> optuna.trial.FrozenTrial:
     names, metrics = state.definition.metrics, trial.metrics
-    has_last = trial.state == "pruned" and all(is_number(metrics.get(name)) for name in names)
-    seen = TrialState.COMPLETE if state.has_result(trial) else _STATES[trial.state]
-    has_values = (state.has_result(trial) or has_last) and not trial.is_earlier
-    marks: dict[str, Any] = {"earlier_code": trial.code, **metrics} if trial.is_earlier else {}
-    marks |= {"best_step": best[0]} if (best := trial.best()) else {}
     if trial.repeats:
-        results = candidates.results(state, trial)
-        marks |= {
-            "trials": [each.number for each in trial.repeats],
-            "values": [t.metrics[names[0]] for t in results],
-        }
-        metrics = metrics | {
-            k: candidates.mean(state, trial, k) for k in metrics if candidates.values(state, trial, k)
-        }
-        if seen == TrialState.COMPLETE and not candidates.is_whole(state, trial):
-            seen, has_values = _STATES[as_candidate(trial)], False
+        means = {k: candidates.mean(state, trial, k) for k in metrics if candidates.values(state, trial, k)}
+        metrics = metrics | means
+    others = {key: value for key, value in metrics.items() if key not in names}
+    seen, has_values = _outcome(state, trial)
     frozen = optuna.trial.create_trial(
-        state=TrialState.FAIL if trial.is_earlier else seen,  # Else it could be the study's best.
+        state=seen,
         values=[metrics[name] for name in names] if has_values else None,
         params=params,
         distributions=distributions,
-        user_attrs={key: value for key, value in metrics.items() if key not in names}
-        | marks
-        | trial.notes("user"),
+        user_attrs=others | _marks(state, trial) | trial.notes("user"),
         system_attrs=trial.notes("system"),
         intermediate_values=intermediate.whole(trial) if len(names) == 1 else {},
     )

@@ -27,7 +27,7 @@ QUIET_S = 600  # A running trial that is silent for longer is pointed out.
 
 
 def number_text(value: Any, digits: int = 4) -> str:
-    """What is just short of 1, as accuracies are, keeps the digits that show how far."""
+    """A value as short text. A float just under 1, as accuracies are, keeps the digits that show by how much."""
     if not isinstance(value, float):
         return str(value)
     if 0.999 < value < 1:
@@ -38,7 +38,7 @@ def number_text(value: Any, digits: int = 4) -> str:
 
 
 def scientific(value: float, decimals: int) -> str:
-    """As people write it: 1e-5, not 1.00e-05."""
+    """A number in scientific notation, as people write it: 1e-5, not 1.00e-05."""
     mantissa, exponent = f"{value:.{decimals}e}".split("e")
     return f"{float(mantissa):g}e{int(exponent)}"
 
@@ -52,19 +52,15 @@ def best_text(state: State, metric: str) -> str:
         return number_text(values[0])
     spread = statistics.stdev(values) if len(values) > 1 and all(map(math.isfinite, values)) else math.nan
     text = spread_text(Estimate(statistics.fmean(values), spread, math.nan, math.nan, len(values)))
-    return (
-        text
-        if candidates.is_whole(state, best)
-        else f"{text} ({len(candidates.results(state, best))} of {len(best.repeats)} repeats)"
-    )
+    if candidates.is_whole(state, best):
+        return text
+    return f"{text} ({len(candidates.results(state, best))} of {len(best.repeats)} repeats)"
 
 
 def tie_text(state: State) -> str:
-    return (
-        f" (a tie with {plural(state.results.ties, 'other')})"
-        if state.results.ties and len(state.definition.metrics) == 1
-        else ""
-    )
+    if state.results.ties and len(state.definition.metrics) == 1:
+        return f" (a tie with {plural(state.results.ties, 'other')})"
+    return ""
 
 
 def last_line(error: str | None) -> str:
@@ -77,15 +73,18 @@ def last_line(error: str | None) -> str:
         return " ".join(" ".join(said[:3] if said[0].rstrip().endswith(":") else said[:1]).split())
     if "status" not in lines[0] or len(lines) == 1:
         return lines[0].removesuffix(" Its output ends:")
-    boxed = (
-        (error or "").rpartition("╭")[2].splitlines()[1:]
-        if "╰" in (error or "").rstrip().rpartition("\n")[2]
-        else []
-    )
-    inside = re.sub("[─-╿]", " ", ESCAPE_CODE.sub("", " ".join(boxed)))
+    inside = _in_last_box(error or "")
     hints = ("Set the environment variable HYDRA_FULL_ERROR", "For full helptext", "Try '")
     last = inside or next(line for line in reversed(lines) if not line.strip().startswith(hints))
     return f"{lines[0].removesuffix(' Its output ends:')} {' '.join(last.split())[:300]}"
+
+
+def _in_last_box(output: str) -> str:
+    """The text in the box that some output ends with, as rich draws errors; empty if there is none."""
+    if "╰" not in output.rstrip().rpartition("\n")[2]:
+        return ""
+    lines = output.rpartition("╭")[2].splitlines()[1:]
+    return re.sub("[─-╿]", " ", ESCAPE_CODE.sub("", " ".join(lines)))
 
 
 def plots_for(state: State) -> list[str]:
@@ -125,8 +124,11 @@ def pareto_front(state: State) -> list[TrialRecord]:
 
 def death_notice(folder: Folder, state: State, was_cancelled: bool = False) -> str | None:
     """What to say of an idle sweep that nobody stopped: its last driver died, or its job array ended."""
-    if state.run.outcome or folder.mirror:
-        return folder.mirror.standing["notice"] if folder.mirror else None
+    if folder.mirror:
+        remote_notice: str | None = folder.mirror.standing["notice"]
+        return remote_notice
+    if state.run.outcome:
+        return None
     array = state.run.array if state.run.array and state.run.place == state.run.array["place"] else None
     name, driver = next(reversed((state.drivers.present or state.drivers).items()), ("", None))
     died = driver and (not driver.leave or driver.leave.get("died"))
@@ -149,134 +151,184 @@ def death_notice(folder: Folder, state: State, was_cancelled: bool = False) -> s
     return f"{notice} {whose} ends:\n{log}" if log else notice
 
 
+def _restarts_and_devices(state: State) -> list[str]:
+    """Problems with machines: the last trials that had to start again, and the devices that are set aside."""
+    problems = [f"Trial {end['trial']} started again: {end['words']}" for end in state.results.restarts[-3:]]
+    for device, aside in list(state.run.hardware.aside.items())[:8]:
+        problems.append(
+            f"{device_text(device)} is set aside until the next start: "
+            f"{plural(len(aside.entry['trials']), 'trial')} "
+            f"failed there while others worked, and ran again at no cost. {last_line(aside.entry['error'])}"
+        )
+    return problems
+
+
+def _edit_notice(state: State) -> str | None:
+    """What to say if a file that changed during the sweep has made its earlier trials stop counting."""
+    if not state.run.edits_met or len(state.trials.current) == len(state.trials):
+        return None
+    return (
+        f"{', '.join(state.run.edits_met[:3])} changed while the sweep ran, so earlier trials no longer count, "
+        "and the budget started again. If that does not change results, keep them with keep_results(), or "
+        "`jupysweep keep`."
+    )
+
+
+def _idle_pruner_notice(state: State) -> str | None:
+    """What to say if there is a pruner, but trials do not report the objective as they go."""
+    best = state.results.best
+    if state.definition.pruner in (None, {"name": "none"}) or state.trials.counts["pruned"]:
+        return None
+    if not (best and best.end and "unreported" in best.end):
+        return None
+    others = ", ".join(metrics_of(state)[1:6])
+    return (
+        f"The pruner has nothing to judge: trials give {state.goal.name!r} only at their end. Report it as "
+        f"they go, or make one of their reports the objective: {others}."
+    )
+
+
+def _pending_text(jobs: list[Mapping[str, Any]]) -> str:
+    """How many of these jobs are pending, and why; empty if none is."""
+    pending = [job for job in jobs if job["state"] == "pending"]
+    if not pending:
+        return ""
+    text = f"{plural(len(pending), 'job')} pending"
+    reasons = {job.get("reason") or "None" for job in pending} - {"None"}
+    return f"{text} ({', '.join(sorted(reasons))})" if reasons else text
+
+
 class Summary:
-    """`problems` are what the user should know now, most serious first."""
+    """How a sweep stands now.
+
+    Attributes:
+        word: The status as it is shown, which for an idle sweep says why.
+        earlier: The number of trials of earlier code.
+        problems: What the user should know now, most serious first.
+        line: The status, the `progress` and the `best` result together.
+    """
 
     def __init__(self, folder: Folder, state: State, queued: list[Json], was_cancelled: bool = False) -> None:
         self.live = presence.live_drivers(folder, state)
         self.status = presence.status(state, bool(self.live or queued))
-        is_fresh = not (state.drivers or state.run.array)
-        idle = "stopped" if state.run.outcome == "stopped" else "not started" if is_fresh else "idle"
-        self.word = idle if self.status == "idle" else self.status
         self.question = open_question(folder, state)
-        if self.question and self.status == "idle":
-            self.word = "waiting for you"
+        self.word = self._word(state)
         self.death_notice = death_notice(folder, state, was_cancelled) if self.status == "idle" else None
         self.done = sum(state.trials.counts[name] for name in FINAL)
         self.running = sum(state.trials[number].owner in self.live for number in state.trials.running)
+        self.earlier = len(state.trials) - len(state.trials.current)
         self.total = budget.planned(state)
         self._is_cut_short = budget.is_out_of_hours(state) and self.done + self.running < (self.total or 0)
         if self.status == "finished" and not self._is_cut_short:
             self.total = len(state.trials.current)
-        jobs: list[Mapping[str, Any]] = [
-            *queued,
-            *(job for d in self.live.values() for job in d.jobs.values()),
-        ]
-        pending = [job for job in jobs if job["state"] == "pending"]
-        self.problems = (
-            self._problems(folder, state) + [job["problem"] for job in queued if "problem" in job][:1]
-        )
-        left_s = self._left_s(state)
-        self.best = (
-            ", ".join(f"{name} {best_text(state, name)}" for name in state.definition.metrics)
-            if state.results.best
-            else ""
-        )
+        self.problems = self._problems(folder, state, queued)
+        self.best = ""
+        if state.results.best:
+            self.best = ", ".join(f"{name} {best_text(state, name)}" for name in state.definition.metrics)
         self.best += tie_text(state)
-        parts = [f"{self.done:,} of {self.total:,} done" if self.total else f"{self.done:,} done"]
-        parts += [f"{self.running} running"] if self.running else []
-        parts += [
-            f"{state.trials.counts[name]:,} {name}"
-            for name in ("pruned", "failed", "stopped")
-            if state.trials.counts[name]
-        ]
-        parts += (
-            [f"{plural(len(state.trials.current) - state.trials.repeated, 'candidate')}"]
-            if state.trials.repeated
-            else []
-        )
-        parts += [
-            f"{spent:.3g} of {allowed:g} {kind}-hours"
-            for kind, (spent, allowed) in budget.hours(state).items()
-        ]
-        self.earlier = len(state.trials) - len(state.trials.current)
-        parts += [f"{self.earlier:,} of earlier code"] if self.earlier else []
-        if pending:
-            reasons = {job.get("reason") or "None" for job in pending} - {"None"}
-            parts.append(
-                f"{plural(len(pending), 'job')} pending"
-                + (f" ({', '.join(sorted(reasons))})" if reasons else "")
-            )
-        parts += [f"about {duration_text(max(2, left_s))} left"] if left_s else []
-        if folder.mirror:
-            parts += filter(None, [folder.mirror.as_of])
-            self.problems += folder.mirror.problems()
-        self.progress = " · ".join(parts)
+        self.progress = " · ".join(self._counts(state) + self._outlook(folder, state, queued))
         why = f" ({self.word})" if self.word != self.status else ""
-        self.line = f"{self.status}{why} · {self.progress}" + (f" · best {self.best}" if self.best else "")
+        self.line = f"{self.status}{why} · {self.progress}"
+        if self.best:
+            self.line += f" · best {self.best}"
 
-    def _problems(self, folder: Folder, state: State) -> list[str]:
-        problems = (
-            [state.run.error or budget.why_hopeless(state, at_rest=True) or ""]
-            if self.status == "failed"
-            else []
-        )
-        problems = [ESCAPE_CODE.sub("", each) for each in problems]
+    def _word(self, state: State) -> str:
+        if self.status != "idle":
+            return self.status
+        if self.question:
+            return "waiting for you"
+        if state.run.outcome == "stopped":
+            return "stopped"
+        return "idle" if state.drivers or state.run.array else "not started"
+
+    def _counts(self, state: State) -> list[str]:
+        """The first parts of `progress`: the trials and the hours so far."""
+        parts = [f"{self.done:,} of {self.total:,} done" if self.total else f"{self.done:,} done"]
+        if self.running:
+            parts.append(f"{self.running} running")
+        for name in ("pruned", "failed", "stopped"):
+            if count := state.trials.counts[name]:
+                parts.append(f"{count:,} {name}")
+        if state.trials.repeated:
+            parts.append(plural(len(state.trials.current) - state.trials.repeated, "candidate"))
+        for kind, (spent, allowed) in budget.hours(state).items():
+            parts.append(f"{spent:.3g} of {allowed:g} {kind}-hours")
+        if self.earlier:
+            parts.append(f"{self.earlier:,} of earlier code")
+        return parts
+
+    def _outlook(self, folder: Folder, state: State, queued: list[Json]) -> list[str]:
+        """The last parts of `progress`: the jobs that wait, the time left, and how old a mirror's news is."""
+        parts = []
+        jobs = [job for driver in self.live.values() for job in driver.jobs.values()]
+        if pending := _pending_text([*queued, *jobs]):
+            parts.append(pending)
+        if left_s := self._left_s(state):
+            parts.append(f"about {duration_text(max(2, left_s))} left")
+        if folder.mirror and (as_of := folder.mirror.as_of):
+            parts.append(as_of)
+        return parts
+
+    def _problems(self, folder: Folder, state: State, queued: list[Json]) -> list[str]:
+        problems = []
+        if self.status == "failed":
+            why = state.run.error or budget.why_hopeless(state, at_rest=True) or ""
+            problems.append(ESCAPE_CODE.sub("", why))
         if self.question:
             problems.append(str(self.question))
         problems += folder.damage.values()
-        problems += [
-            f"Trial {end['trial']} started again: {end['words']}" for end in state.results.restarts[-3:]
+        problems += _restarts_and_devices(state)
+        problems += self._notices(folder, state)
+        problems += self._about_results(state)
+        problems += file_notices.notices(state, is_over=self.status == "finished")
+        problems += self._silences(folder, state)
+        problems += [job["problem"] for job in queued if "problem" in job][:1]
+        if folder.mirror:
+            problems += folder.mirror.problems()
+        return problems
+
+    def _notices(self, folder: Folder, state: State) -> list[str]:
+        """What drivers have noted, and what has become of the run."""
+        fetch = f"fetch {shlex.quote(folder.name)}"
+        notices: list[str | None] = [
+            text.replace("fetch NAME", fetch) for text in state.notices.values() if text
         ]
-        for device, aside in list(state.run.hardware.aside.items())[:8]:
-            problems.append(
-                f"{device_text(device)} is set aside until the next start: "
-                f"{plural(len(aside.entry['trials']), 'trial')} "
-                f"failed there while others worked, and ran again at no cost. {last_line(aside.entry['error'])}"
-            )
-        problems += [
-            text.replace("fetch NAME", f"fetch {shlex.quote(folder.name)}")
-            for text in state.notices.values()
-            if text
-        ]
-        if state.run.edits_met and not self.question and len(state.trials.current) < len(state.trials):
-            problems.append(
-                f"{', '.join(state.run.edits_met[:3])} changed while the sweep ran, so earlier trials no longer count, "
-                "and the budget started again. If that does not change results, keep them with keep_results(), or "
-                "`jupysweep keep`."
-            )
-        problems += filter(None, [self.death_notice, idle_gpu_notice(state)])
-        problems += [text for driver in self.live.values() for text in driver.problems.values() if text]
-        failed = [trial for trial in state.run.failed[-1:] if trial.state == "failed"]
-        if failed and self.status != "failed":
-            problems.append(f"Trial {failed[0].number} failed: {last_line(failed[0].error)}")
-        if self.status == "finished" and 0 < state.trials.counts["failed"] == len(state.trials.current):
+        if not self.question:
+            notices.append(_edit_notice(state))
+        notices += [self.death_notice, idle_gpu_notice(state)]
+        for driver in self.live.values():
+            notices += driver.problems.values()
+        return [text for text in notices if text]
+
+    def _about_results(self, state: State) -> list[str]:
+        """Problems with the results: failures, hours that ran out, repeats that do not vary and an idle pruner."""
+        problems: list[str | None] = []
+        is_finished = self.status == "finished"
+        if state.run.failed and self.status != "failed":
+            last = state.run.failed[-1]
+            if last.state == "failed":
+                problems.append(f"Trial {last.number} failed: {last_line(last.error)}")
+        if is_finished and 0 < state.trials.counts["failed"] == len(state.trials.current):
             problems.append("Every trial failed, so there is no best one.")
         if self._is_cut_short:
             problems.append(
                 "The hours are spent, so no more trials start. To go on, define the sweep again with more of them, "
                 "or raise them with update() or in the panel."
             )
-        if state.results.best and self.status == "finished":
-            problems += filter(None, [candidates.unvaried(state, state.results.best)])
-        prunes = state.definition.pruner not in (None, {"name": "none"})
-        if (
-            prunes
-            and state.results.best
-            and "unreported" in (state.results.best.end or ())
-            and not state.trials.counts["pruned"]
-        ):
-            others = ", ".join(metrics_of(state)[1:6])
-            problems.append(
-                f"The pruner has nothing to judge: trials give {state.goal.name!r} only at their end. Report it as "
-                f"they go, or make one of their reports the objective: {others}."
-            )
-        problems += file_notices.notices(state, is_over=self.status == "finished")
-        for trial in (state.trials[number] for number in sorted(state.trials.running)[:3]):
-            age_s = folder.silent_s(trial.number, len(trial.attempts) - 1)
+        if is_finished and state.results.best:
+            problems.append(candidates.unvaried(state, state.results.best))
+        problems.append(_idle_pruner_notice(state))
+        return [text for text in problems if text]
+
+    def _silences(self, folder: Folder, state: State) -> list[str]:
+        """A problem for each of the first running trials that has long been silent."""
+        problems = []
+        for number in sorted(state.trials.running)[:3]:
+            trial = state.trials[number]
+            age_s = folder.silent_s(number, len(trial.attempts) - 1)
             if trial.owner in self.live and age_s > QUIET_S:
                 silent = duration_text(age_s // QUIET_S * QUIET_S)
-                problems.append(f"Trial {trial.number} has been silent for over {silent}.")
+                problems.append(f"Trial {number} has been silent for over {silent}.")
         return problems
 
     def _left_s(self, state: State) -> float | None:

@@ -19,21 +19,31 @@ _FIRST, _LAST = ("number", "state"), ("code", "earlier", "attempts", "host", "du
 _NO_LINEAGE = {"member": None, "parent": None}
 
 
+def _extra_columns(state: State) -> list[str]:
+    """The columns that only some sweeps have."""
+    columns = []
+    if state.definition.repeats:
+        columns.append("candidate")
+    if state.goal.is_best or (state.results.best and state.results.best.best()):
+        columns.append("best_step")
+    if state.definition.pbt:
+        columns += ["member", "parent"]
+    return columns
+
+
 class Table:
     """A column for each metric and parameter. Where names clash, `metrics.` or `params.` tells them apart."""
 
     def __init__(self, state: State, live: Container[str]) -> None:
-        self._state, self._space, self._live = state, state.definition.full_space, live
-        scores_best = state.goal.is_best or bool(state.results.best and state.results.best.best())
-        self.extra = ["candidate"] * bool(state.definition.repeats) + ["best_step"] * scores_best
-        self.extra += ["member", "parent"] * bool(state.definition.pbt)
+        self._state = state
+        self._space = state.definition.full_space
+        self._live = live
+        self.extra = _extra_columns(state)
         labels = dict.fromkeys(self._space.params)
-        for trial in (
-            state.trials
-            if state.search.epoch > 1 or state.search.suggests or state.search.draws < len(state.trials)
-            else ()
-        ):
-            labels.update(dict.fromkeys(self._space.flatten(trial.params)))
+        # Otherwise every trial was drawn from this space, and has no other parameter.
+        if state.search.epoch > 1 or state.search.suggests or state.search.draws < len(state.trials):
+            for trial in state.trials:
+                labels.update(dict.fromkeys(self._space.flatten(trial.params)))
         objectives = state.definition.metrics
         self.params = {
             k: f"params.{k}" if k in (*_FIRST, *_LAST, *self.extra, *objectives) else k for k in labels
@@ -134,7 +144,7 @@ def write_csv(state: State, live: Container[str], file: TextIO) -> None:
 
 
 def _cell(value: Any) -> Any:
-    """Text that a spreadsheet would take for a formula gets an apostrophe in front."""
+    """A value for CSV. Text that a spreadsheet would take for a formula gets an apostrophe in front."""
     if isinstance(value, list | dict):
         return canonical(value)
     if isinstance(value, str) and (

@@ -10,7 +10,7 @@ from rich.table import Table as Grid
 from rich.text import Text
 
 from jupysweep.record.state.sweep import State
-from jupysweep.spec.values import duration_text, printable
+from jupysweep.spec.values import Json, duration_text, printable
 from jupysweep.views.summary import Summary, number_text
 from jupysweep.views.tables import Table
 
@@ -38,44 +38,50 @@ def trial_grid(
     table = Table(state, summary.live)
     columns = ["number", "state", *(table.metrics[name] for name in state.definition.metrics)]
     columns += [*table.extra, *table.varied]
-    ordered = table.ordered()
-    running = [trial for trial in ordered if trial.owner in summary.live]
-    shown = running if silences else running[: limit // 2]
-    rows = [table.row(trial) for trial in shown + ordered[len(running) :][: max(5, limit - len(shown))]]
-    for row in (row for row in rows if row["earlier"]):
-        row["state"] += ", earlier code"
+    rows = _shown_rows(table, summary, limit, all_running=bool(silences))
     grid = Grid(box=None, header_style="dim", pad_edge=False)
     cells: list[list[Text]] = []
     for column in columns:
-        texts = [
-            one_line(
-                number_text("" if column in table.extra and row[column] is None else row.get(column, ""))
-            )[:30]
-            for row in rows
-        ]
-        for n, row in enumerate(rows if column == "state" and silences else ()):
-            if silences and row["number"] in silences:
-                texts[n] += f", silent {duration_text(silences[row['number']])}"
+        texts = [_cell_text(table, row, column, silences or {}) for row in rows]
         width -= 2 + max(map(len, [column, *texts]))
         if width < 0 and len(cells) > 2:
             break
-        grid.add_column(
-            Text("trial" if column == "number" else one_line(column)),
-            justify="left" if column == "state" else "right",
-        )
-        cells.append(
-            [
-                Text(t, _COLOURS.get(r["state"], "") if column == "state" else "")
-                for t, r in zip(texts, rows, strict=True)
-            ]
-        )
+        if column == "state":
+            grid.add_column(Text(column), justify="left")
+            colours = [_COLOURS.get(row["state"], "") for row in rows]
+            cells.append(list(map(Text, texts, colours)))
+        else:
+            grid.add_column(Text("trial" if column == "number" else one_line(column)), justify="right")
+            cells.append(list(map(Text, texts)))
     for line in zip(*cells, strict=True):
         grid.add_row(*line)
     return grid
 
 
+def _shown_rows(table: Table, summary: Summary, limit: int, all_running: bool) -> list[Json]:
+    """The rows of the running trials, up to half the limit unless `all_running`, and then of the best."""
+    ordered = table.ordered()
+    running = [trial for trial in ordered if trial.owner in summary.live]
+    shown = running if all_running else running[: limit // 2]
+    best = ordered[len(running) :][: max(5, limit - len(shown))]
+    rows = [table.row(trial) for trial in shown + best]
+    for row in rows:
+        if row["earlier"]:
+            row["state"] += ", earlier code"
+    return rows
+
+
+def _cell_text(table: Table, row: Json, column: str, silences: dict[int, float]) -> str:
+    if column in table.extra and row[column] is None:
+        return ""
+    text = one_line(number_text(row.get(column, "")))[:30]
+    if column == "state" and row["number"] in silences:
+        text += f", silent {duration_text(silences[row['number']])}"
+    return text
+
+
 class Progress:
-    """With `lines`, it writes a line now and then where there is no terminal."""
+    """A sweep's progress on standard error. With `lines`, it writes a line now and then where there is no terminal."""
 
     def __init__(self, name: str, lines: bool) -> None:
         self._name, self._lines = name, lines

@@ -47,7 +47,8 @@ class Trial:
         self.metrics: Json = dict(record.metrics)
         self.attempts = len(record.attempts)
         self.error = record.error
-        self.code, self.earlier = record.code if record.attempts else None, record.is_earlier
+        self.code = record.code if record.attempts else None
+        self.earlier = record.is_earlier
         self.host: str | None = self._claim.get("hosts", [None])[0]
         self.parent: int | None = record.lineage["parent"] if record.lineage else None
         self.tags, self.candidate = list(record.tags), record.first.number
@@ -156,19 +157,18 @@ class Trial:
 
     @property
     def log_files(self) -> list[Path]:
-        """Its output, a file for each attempt and rank."""
+        """The files of the trial's output, one for each attempt and rank."""
         files = []
         for attempt in range(self.attempts):
             for rank in range(self._record.attempts[attempt].claim["ranks"]):
-                if (
-                    path := self._folder.fetch(layout.output(self.number, attempt, rank), self._stamp)
-                ).exists():
+                path = self._folder.fetch(layout.output(self.number, attempt, rank), self._stamp)
+                if path.exists():
                     files.append(path)
         return files
 
     @property
     def log(self) -> str:
-        """Its output as text. Where there are several attempts or ranks, a heading marks each."""
+        """The trial's output as text. Where there are several attempts or ranks, a heading marks each."""
         files = [path for path in self.log_files if os.access(path, os.R_OK)]
         texts = ((log_heading(path) if len(files) > 1 else "", path.read_bytes()) for path in files)
         return "".join(heading + data.decode(errors="replace") for heading, data in texts if data)

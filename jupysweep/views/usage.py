@@ -2,7 +2,7 @@
 
 import itertools
 import statistics
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -28,19 +28,17 @@ def jobs(state: State, live: Mapping[str, DriverRecord]) -> list[Job]:
     found = []
     for name, driver in state.drivers.items():
         for job in driver.jobs.values():
-            over = job["state"] != "ended" and name not in live
-            found.append(
-                job | {"state": "ended", "reason": "its driver died", "ended": driver.last_time}
-                if over
-                else job
-            )
+            if job["state"] != "ended" and name not in live:
+                found.append(job | {"state": "ended", "reason": "its driver died", "ended": driver.last_time})
+            else:
+                found.append(job)
     return found
 
 
 def attempt_spans(
     state: State, live: Mapping[str, DriverRecord], now: float
 ) -> list[tuple[TrialRecord, Claim, float, float]]:
-    """Each attempt's trial, claim, start and end, all by the clock of the driver that ran it."""
+    """The trial, claim, start and end of each attempt, by the clock of the driver that ran it."""
     spans = []
     for trial in state.trials:
         for attempt in trial.attempts:
@@ -76,7 +74,7 @@ class Usage(_Figures):
 
 @dataclass(frozen=True)
 class TrialUsage(_Figures):
-    """Over all its attempts, processes and ranks: in bytes, and as a fraction. What is unknown is None."""
+    """What a trial used, over all its attempts and processes: in bytes, and as a fraction. What is unknown is None."""
 
     seconds: float | None
     cpu_seconds: float | None
@@ -86,7 +84,7 @@ class TrialUsage(_Figures):
 
 
 def measured(attempt: Attempt) -> Json:
-    """What its end says; or, until then, the last that it has said."""
+    """An attempt's usage, as its end records it; until then, as it last reported it."""
     if attempt.end and "usage" in attempt.end:
         return attempt.end["usage"]
     if attempt.end and "noted_usage" in attempt.end:
@@ -133,7 +131,7 @@ def idle_gpu_notice(state: State) -> str | None:
 
 
 def usage_texts(usage: Mapping[str, Any]) -> dict[str, str]:
-    """What is known, but for the time."""
+    """The known figures of a usage as text, except for its seconds."""
     forms: Json = {"cpu_seconds": duration_text, "peak_memory": size_text}
     forms |= {"gpu_utilisation": "{:.0%}".format, "peak_gpu_memory": size_text}
     return {name: form(usage[name]) for name, form in forms.items() if usage.get(name) is not None}
@@ -148,11 +146,15 @@ def usage(state: State, live: Mapping[str, DriverRecord], now: float) -> Usage:
     used = []
     for _, claim, start, end in attempt_spans(state, live, now):
         used.append((claim["gpus"], claim["cpus"], len(claim["hosts"]) * (end - start)))
-        allocated += [] if state.drivers[claim["driver"]].jobs else used[-1:]
-    return Usage(
-        *(
-            sum(each[kind] * each[2] for each in spans) / 3600
-            for kind in (0, 1)
-            for spans in (allocated, used)
-        )
-    )
+        if not state.drivers[claim["driver"]].jobs:  # On a user's own cluster.
+            allocated.append(used[-1])
+    gpu_allocated, cpu_allocated = _hours(allocated)
+    gpu_used, cpu_used = _hours(used)
+    return Usage(gpu_allocated, gpu_used, cpu_allocated, cpu_used)
+
+
+def _hours(spans: Sequence[tuple[float, float, float]]) -> tuple[float, float]:
+    """The GPU-hours and CPU-hours of spans, each of which has its GPUs, cores and seconds."""
+    gpu_s = sum(gpus * seconds for gpus, _, seconds in spans)
+    cpu_s = sum(cpus * seconds for _, cpus, seconds in spans)
+    return gpu_s / 3600, cpu_s / 3600

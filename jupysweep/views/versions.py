@@ -14,7 +14,7 @@ from jupysweep.views import differences
 
 @dataclass(frozen=True)
 class Version:
-    """One state of a sweep's code, data and libraries.
+    """A state of a sweep's code, data and libraries.
 
     Attributes:
         code: Its name, which its trials have as their `code`.
@@ -40,10 +40,11 @@ class Version:
 
 
 def versions(state: State) -> list[Version]:
-    """Those that have trials, and the current one. The oldest is first."""
+    """The versions that have trials, and the current one. The oldest is first."""
     by_code: dict[str, list[TrialRecord]] = collections.defaultdict(list)
-    for trial in (each for each in state.trials if each.attempts):
-        by_code[trial.code].append(trial)
+    for trial in state.trials:
+        if trial.attempts:
+            by_code[trial.code].append(trial)
     found = []
     for code in dict.fromkeys([*by_code, state.definition.objective.version]):
         version, trials = state.versions[code], by_code[code]
@@ -59,7 +60,7 @@ def versions(state: State) -> list[Version]:
 
 
 def find(state: State, code: str | None) -> str:
-    """With no code, the current version."""
+    """The code of a version, checked; with no code, that of the current version."""
     if code is not None and code not in state.versions:
         raise BadInput(f"the sweep has no version {brief(code)}. `jupysweep versions` lists them.")
     return code or state.definition.objective.version

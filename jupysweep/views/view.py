@@ -48,7 +48,7 @@ class SweepView:
             return found
 
     def trials(self, records: Iterable[TrialRecord]) -> list[Trial]:
-        """Call this while reading."""
+        """Records as the trials that users see. Call this while reading."""
         state = self._store.state
         live = presence.live_drivers(self.folder, state)
         # A result or a checkpoint may hold a path that a trial was given there.

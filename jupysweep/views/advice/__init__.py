@@ -11,11 +11,12 @@ from jupysweep.views.advice.finding import Finding
 
 @dataclass(frozen=True)
 class Advice:
-    """
+    """A piece of advice on a sweep.
+
     Attributes:
         kind: "edge", "unconverged", "overfit", "noise", "failures", "idle" or "memory".
         text: What it is, with the evidence.
-        apply: Mends it, where one step can; else None. `fix` says what that does.
+        apply: Fixes the problem, where one step can; else None. `fix` says what that does.
     """
 
     kind: str
@@ -31,8 +32,15 @@ def on(
     state: State, is_finished: bool, update: Callable[..., object], confirm: Callable[[], object]
 ) -> list[Advice]:
     found: list[Finding] = [*space.edges(state), *space.failures(state), *curves.courses(state)]
-    found += [*(curves.noise(state) if is_finished else ()), *resources.idle(state), *resources.memory(state)]
-    return [
-        Advice(kind, text, fix, functools.partial(update, **changes) if changes else confirm if fix else None)
-        for kind, text, fix, changes in found
-    ]
+    if is_finished:
+        found += curves.noise(state)
+    found += [*resources.idle(state), *resources.memory(state)]
+    advice = []
+    for kind, text, fix, changes in found:
+        apply: Callable[[], object] | None = None
+        if changes:
+            apply = functools.partial(update, **changes)
+        elif fix:
+            apply = confirm
+        advice.append(Advice(kind, text, fix, apply))
+    return advice

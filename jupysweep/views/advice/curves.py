@@ -19,7 +19,7 @@ TURNED = 0.1  # Of the whole gain, lost again.
 
 
 def _trend(state: State, trial: TrialRecord) -> list[float]:
-    """Lower is better."""
+    """A trial's curve of the objective, signed so that lower is better; empty unless every point is finite."""
     trend = trial.end.get("trend", []) if trial.end else []
     return [state.goal.sign * each for each in trend] if all(map(math.isfinite, trend)) else []
 
@@ -31,7 +31,7 @@ def _jitter(trend: list[float]) -> float:
 
 
 def _late_gain(trend: list[float]) -> float:
-    """The share of its gain that came in its last quarter; 0 if that may be noise."""
+    """The share of a curve's gain that came in its last quarter; 0 if that may be noise."""
     count = max(2, round((len(trend) - 1) / 4) + 1)
     slope = statistics.linear_regression(range(count), trend[-count:]).slope
     error = _jitter(trend) * math.sqrt(12 / (count**3 - count))
@@ -40,15 +40,14 @@ def _late_gain(trend: list[float]) -> float:
 
 
 def _loss(trend: list[float]) -> float:
-    """How much worse its end is than its best stretch; 0 if that is little, or may be noise."""
+    """How much worse a curve's end is than its best stretch; 0 if that is little, or may be noise."""
     width = max(1, len(trend) // 8)
     means = [statistics.fmean(trend[n : n + width]) for n in range(len(trend) - width + 1)]
-    lost, is_early = means[-1] - min(means), means.index(min(means)) < 0.8 * len(means)
-    return (
-        lost
-        if is_early and lost > max(TURNED * (trend[0] - min(means)), 5 * _jitter(trend) / width**0.5)
-        else 0
-    )
+    lost = means[-1] - min(means)
+    is_early = means.index(min(means)) < 0.8 * len(means)
+    if is_early and lost > max(TURNED * (trend[0] - min(means)), 5 * _jitter(trend) / width**0.5):
+        return lost
+    return 0
 
 
 def courses(state: State) -> Iterator[Finding]:
@@ -78,7 +77,7 @@ def courses(state: State) -> Iterator[Finding]:
 
 
 def noise(state: State) -> Iterator[Finding]:
-    """Only repeats show how much is luck."""
+    """Advice when the best candidate's lead is within the noise, which only repeats can show."""
     whole = (each for each in candidates.ranked(state) if candidates.is_whole(state, each))
     pair, name = list(itertools.islice(whole, 2)), state.goal.name
     if len(pair) < 2 or len(state.definition.repeat_points) < 2 or len(state.definition.metrics) > 1:

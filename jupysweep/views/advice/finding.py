@@ -1,3 +1,5 @@
+"""What each kind of advice returns."""
+
 from typing import NamedTuple
 
 from jupysweep.spec.values import Json
@@ -6,7 +8,11 @@ LATEST = 1000  # Trials that advice goes by.
 
 
 class Finding(NamedTuple):
-    """`changes` are arguments of `Sweep.update`. A `fix` with none confirms the best candidates."""
+    """A fault in a sweep, with its fix if there is one.
+
+    Attributes:
+        changes: Arguments of `Sweep.update`. A `fix` with none confirms the best candidates.
+    """
 
     kind: str
     text: str

@@ -18,7 +18,7 @@ SPARE = 4  # How many times its peak a trial must ask for. It is left twice its 
 
 
 def _usages(state: State, name: str) -> list[tuple[TrialRecord, Json]]:
-    """Of the trials that are over, or have run for ten minutes."""
+    """The trials that are over or have run for ten minutes, each with its usage, if that includes `name`."""
     found = (
         (trial, measured(trial.attempts[-1])) for trial in state.trials.current[-LATEST:] if trial.attempts
     )
@@ -30,12 +30,10 @@ def _usages(state: State, name: str) -> list[tuple[TrialRecord, Json]]:
 
 
 def _has_run_out(state: State) -> bool:
-    failed = (
-        (trial for trial in state.trials.current[-LATEST:] if trial.error)
-        if state.trials.counts["failed"]
-        else ()
-    )
-    return any("memory" in (trial.error or "").lower() for trial in failed)
+    """Whether a recent trial has failed with an error about memory."""
+    if not state.trials.counts["failed"]:
+        return False
+    return any("memory" in (trial.error or "").lower() for trial in state.trials.current[-LATEST:])
 
 
 def idle(state: State) -> Iterator[Finding]:

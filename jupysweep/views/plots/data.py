@@ -24,11 +24,12 @@ def thinned(items: Sequence[T], limit: int) -> list[T]:
 
 
 class PlotData:
-    """
+    """The trials and the metric that a plot shows.
+
     Attributes:
         sign: 1 for a metric that is minimized, -1 for one that is maximized, and 0 for any other.
-        trials: Those to draw: the current ones, or `only` some of them.
-        best: By this metric, if it is an objective.
+        trials: The trials to draw: the current ones, or `only` some of them.
+        best: The best trial; by this metric, if it is an objective.
     """
 
     def __init__(
@@ -45,11 +46,9 @@ class PlotData:
         self.title = label(self.metric)
         self.sign = dict(zip(definition.metrics, definition.signs, strict=True)).get(self.metric, 0)
         self.only = only
-        self.trials = (
-            state.trials.current
-            if only is None
-            else [each for each in state.trials.current if each.number in only]
-        )
+        self.trials = state.trials.current
+        if only is not None:
+            self.trials = [each for each in self.trials if each.number in only]
         self.best = state.results.best
         if self.metric in definition.metrics[1:]:
             first = min(
@@ -58,7 +57,8 @@ class PlotData:
                 default=None,
             )
             self.best = first and candidates.median(state, first)
-        self.best = self.best if self.best and self.shows(self.best) else None
+        if self.best and not self.shows(self.best):
+            self.best = None
 
     def shows(self, trial: TrialRecord) -> bool:
         return self.only is None or trial.number in self.only
@@ -84,7 +84,7 @@ class PlotData:
         return Scale(values, sign=self.sign)
 
     def columns(self, trials: Sequence[TrialRecord]) -> dict[str, tuple[Scale, list[Any]]]:
-        """Each parameter that varies, with its scale and its value in each of the trials."""
+        """The parameters that vary, each with its scale and its value in each of the trials."""
         space = self.state.definition.space
         points = [space.flatten(trial.params) for trial in trials]
         found = {}

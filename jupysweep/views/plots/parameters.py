@@ -2,8 +2,10 @@
 
 import functools
 import math
+from typing import Any
 
 import numpy
+from matplotlib.axes import Axes
 from matplotlib.collections import LineCollection
 from matplotlib.colors import LinearSegmentedColormap
 
@@ -28,20 +30,28 @@ from jupysweep.views.scales import Names, Scale, label, labels
 
 MAX_LINES, MAX_DOTS, MAX_FITTED, MAX_PARAMETERS = 250, 1500, 1000, 24
 LEAST_FITTED = 8
+_ABSENT_AT = -0.17  # The height, under an axis from 0 to 1, for trials that lack its parameter.
 
 _GOOD_TO_BAD = LinearSegmentedColormap.from_list("", [BLUE + "e6", BLUE + "50", GREY + "38", GREY + "28"])
 
 
+_Column = tuple[str, tuple[Scale, list[Any]]]  # A name, with its scale and each trial's value.
+
+
 def parallel(data: PlotData) -> Plot:
+    """Parallel coordinates: a line for each trial, through its parameters to the metric."""
     complete, pruned = data.results()
-    ranked = sorted(complete + pruned, key=lambda each: (data.sign or -1) * each[1])
+    sign = data.sign or -1  # For a metric that is no objective, the highest come first.
+    ranked = sorted(complete + pruned, key=lambda each: sign * each[1])
     shown = (ranked[:10] + thinned(ranked[10:], MAX_LINES))[::-1]
     columns = list(data.columns([trial for trial, _ in shown]).items())[:MAX_PARAMETERS]
     values = [value for _, value in shown]
     columns.append((data.metric, (data.scale(values), values)))
     heights = numpy.array([scale.unit(found) for _, (scale, found) in columns]).T
     absent = numpy.isnan(heights).any(axis=0)
-    lines = [numpy.column_stack([range(len(columns)), row]) for row in numpy.nan_to_num(heights, nan=-0.17)]
+    lines = [
+        numpy.column_stack([range(len(columns)), row]) for row in numpy.nan_to_num(heights, nan=_ABSENT_AT)
+    ]
     crowded = len(columns) > 9
     figure = new_figure(3.7 if crowded else 3.1)
     axes = dress(figure.subplots(), grid=None)
@@ -54,34 +64,9 @@ def parallel(data: PlotData) -> Plot:
             axes.plot(*line.T, color=ORANGE, linewidth=2, label=f"best: trial {trial.number}")
     axes.plot([], [], color=BLUE, label="better" if data.sign else "higher")
     axes.plot([], [], color=GREY + "70", label="worse" if data.sign else "lower")
-
-    def brush(x: Span, y: Span) -> list[Clause]:
-        crossed = [n for n in range(len(columns)) if x[0] <= n <= x[1]] or [
-            min(max(round(sum(x) / 2), 0), len(columns) - 1)
-        ]
-        spans = ((n, *columns[n], (columns[n][1][0].at(y[0]), columns[n][1][0].at(y[1]))) for n in crossed)
-        return [
-            each
-            for n, name, (scale, _), span in spans
-            for each in data.selected(name, scale, span, n < len(columns) - 1)
-        ]
-
-    figure.marks.brushes[axes] = brush
-    size = 6.5 if crowded else 8
+    figure.marks.brushes[axes] = functools.partial(_in_parallel, data, columns)
     for x, (_, (scale, _)) in enumerate(columns):
-        axes.plot([x, x], [0, 1], color=GREY, linewidth=0.8)
-        # Numbers stand clear of the lines, at the ends. Names have to stand where they are.
-        marks = scale.marks() if isinstance(scale, Names) else scale.marks()[::2]
-        for y, text in marks + [(-0.17, "absent")] * int(absent[x]):
-            style: Json
-            if y in (0, 1):
-                style = {"xytext": (0, 4 if y else -4), "ha": "center", "va": "bottom" if y else "top"}
-            else:
-                box = {"boxstyle": "round,pad=0.2", "facecolor": "#666666", "edgecolor": "none"}
-                style = {"xytext": (0, 0), "ha": "center", "va": "center", "bbox": box, "color": "white"}
-                text = label(text.replace("\\$", "$"), 6) if crowded else text
-            style.setdefault("color", GREY)
-            axes.annotate(text, (x, y), textcoords="offset points", size=size, **style)
+        _draw_axis(axes, x, scale, absent[x], crowded)
     slant: Json = {"rotation": 35, "ha": "right", "rotation_mode": "anchor"} if crowded else {}
     names = labels([name for name, _ in columns], 18 if crowded else 110 // len(columns))
     axes.set_xticks(range(len(columns)), names, **slant)
@@ -91,6 +76,40 @@ def parallel(data: PlotData) -> Plot:
     )
     legend(figure)
     return figure
+
+
+def _draw_axis(axes: Axes, x: int, scale: Scale, has_absent: bool, crowded: bool) -> None:
+    """Draw one upright axis of the parallel plot, with its labels."""
+    axes.plot([x, x], [0, 1], color=GREY, linewidth=0.8)
+    # Numbers stand clear of the lines, at the ends. Names have to stand where they are.
+    marks = scale.marks() if isinstance(scale, Names) else scale.marks()[::2]
+    if has_absent:
+        marks.append((_ABSENT_AT, "absent"))
+    for y, text in marks:
+        style: Json
+        if y in (0, 1):
+            style = {"xytext": (0, 4 if y else -4), "va": "bottom" if y else "top", "color": GREY}
+        else:
+            box = {"boxstyle": "round,pad=0.2", "facecolor": "#666666", "edgecolor": "none"}
+            style = {"xytext": (0, 0), "va": "center", "bbox": box, "color": "white"}
+            if crowded:
+                text = label(text.replace("\\$", "$"), 6)
+        axes.annotate(
+            text, (x, y), textcoords="offset points", size=6.5 if crowded else 8, ha="center", **style
+        )
+
+
+def _in_parallel(data: PlotData, columns: list[_Column], x: Span, y: Span) -> list[Clause]:
+    """What a drag selects on the axes that it crosses, or else on the nearest. The last axis is the metric's."""
+    last = len(columns) - 1
+    crossed = [n for n in range(len(columns)) if x[0] <= n <= x[1]]
+    if not crossed:
+        crossed = [min(max(round(sum(x) / 2), 0), last)]
+    clauses = []
+    for n in crossed:
+        name, (scale, _) = columns[n]
+        clauses += data.selected(name, scale, (scale.at(y[0]), scale.at(y[1])), is_param=n < last)
+    return clauses
 
 
 def _in_slice(data: PlotData, name: str, across: Scale, up: Scale, x: Span, y: Span) -> list[Clause]:
@@ -129,7 +148,7 @@ def slices(data: PlotData) -> Plot:
 
 
 def importances(data: PlotData) -> Plot:
-    """Each parameter's share of what a random forest explains of the trials' ranks."""
+    """A bar for each parameter: its share of what a random forest explains of the trials' ranks."""
     complete, pruned = data.results()
     shown = thinned(sorted(complete + pruned, key=lambda each: each[0].number), MAX_FITTED)
     if len(shown) < LEAST_FITTED:
@@ -146,15 +165,15 @@ def importances(data: PlotData) -> Plot:
     columns = data.columns([trial for trial, _ in shown])
     # A parameter's absence would tell the forest of its switch, so the gaps are filled with its other values. What
     # a last column of noise gets, any parameter would get by chance.
-    rng, features = numpy.random.default_rng(0), [scale.unit(values) for scale, values in columns.values()]
+    rng = numpy.random.default_rng(0)
+    features = [scale.unit(values) for scale, values in columns.values()]
     for column in features:
         gaps = numpy.isnan(column)
         column[gaps] = rng.choice(column[~gaps], gaps.sum()) if not gaps.all() else 0
     features.append(rng.random(len(shown)))
     forest = ExtraTreesRegressor(40, min_samples_leaf=max(2, len(shown) // 100), random_state=0)
-    *found, chance = forest.fit(
-        numpy.transpose(features), rankdata([value for _, value in shown])
-    ).feature_importances_
+    forest.fit(numpy.transpose(features), rankdata([value for _, value in shown]))
+    *found, chance = forest.feature_importances_
     shares = numpy.maximum(numpy.array(found) - chance, 0)
     shares /= shares.sum() or 1
     ranked = sorted(zip(shares, columns, strict=True))[-MAX_PARAMETERS:]

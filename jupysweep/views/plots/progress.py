@@ -4,13 +4,16 @@ import functools
 import itertools
 import math
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 import numpy
+from matplotlib.axes import Axes
 from matplotlib.collections import LineCollection
 
 from jupysweep.record.facts import Row
 from jupysweep.record.state import candidates
 from jupysweep.record.state.scoring import Fold
+from jupysweep.record.state.sweep import State
 from jupysweep.record.state.trials import TrialRecord
 from jupysweep.views.canvas import (
     BLUE,
@@ -76,7 +79,7 @@ def history(data: PlotData) -> Plot:
 
 @dataclass(slots=True)
 class _Points(Fold):
-    """Of a long curve, the first, the last, and ever fewer between."""
+    """The points to draw of a trial's curve: the first, the last, and ever fewer between as it grows."""
 
     metric: str
     kept: list[tuple[float, float]] = field(default_factory=list)
@@ -100,44 +103,72 @@ def _curve(trial: TrialRecord, metric: str) -> list[tuple[float, float]]:
     return points.kept + points.last
 
 
-def curves(data: PlotData) -> Plot:
+class _Group(NamedTuple):
+    """Trials whose curves look alike, under one name in the legend."""
+
+    name: str
+    trials: list[TrialRecord]
+    colour: str
+    width: float
+    alpha: float
+
+
+def _groups(data: PlotData) -> list[_Group]:
+    """The curves to draw, from the back to the front."""
     state, best = data.state, data.best
-    if data.chosen is None:
-        running = [state.trials[number] for number in sorted(state.trials.running)]
-        running = list(filter(data.shows, running))[: MAX_CURVES // 2]
-        others = [trial for trial in data.trials if trial.state != "running" and trial is not best]
-        complete = thinned([trial for trial in others if trial.state == "complete"], MAX_CURVES // 2)
-        rest = thinned([trial for trial in others if trial.state != "complete"], MAX_CURVES - len(complete))
-        groups = [
-            *(
-                (name, [t for t in rest if t.state == name], colour, 0.8, 0.45)
-                for name, colour in _FAINT.items()
-            ),
-            ("complete", complete, BLUE, 1.0, 0.55 if len(complete) < 30 else 0.3),
-            ("running", running, GREEN, 1.5, 0.9),
-            (f"best: trial {best and best.number}", [best] if best else [], ORANGE, 2.0, 1.0),
-        ]
-    else:
-        groups = [("", [state.trials[data.chosen]], BLUE, 1.8, 1.0)]
-    drawn = [{t.number: line for t in group[1] if (line := _curve(t, data.metric))} for group in groups]
-    lines = [list(each.values()) for each in drawn]
-    if not any(lines):
+    if data.chosen is not None:
+        return [_Group("", [state.trials[data.chosen]], BLUE, 1.8, 1.0)]
+    running = [state.trials[number] for number in sorted(state.trials.running)]
+    running = list(filter(data.shows, running))[: MAX_CURVES // 2]
+    others = [trial for trial in data.trials if trial.state != "running" and trial is not best]
+    complete = thinned([trial for trial in others if trial.state == "complete"], MAX_CURVES // 2)
+    rest = thinned([trial for trial in others if trial.state != "complete"], MAX_CURVES - len(complete))
+    groups = [
+        _Group(name, [trial for trial in rest if trial.state == name], colour, 0.8, 0.45)
+        for name, colour in _FAINT.items()
+    ]
+    groups.append(_Group("complete", complete, BLUE, 1.0, 0.55 if len(complete) < 30 else 0.3))
+    groups.append(_Group("running", running, GREEN, 1.5, 0.9))
+    if best:
+        groups.append(_Group(f"best: trial {best.number}", [best], ORANGE, 2.0, 1.0))
+    return groups
+
+
+def _scale_of_curves(data: PlotData, lines: list[list[tuple[float, float]]]) -> Scale:
+    """A scale that holds most of each curve, and the best value of all."""
+    # A curve's first steps may be far worse than all that follows, so each curve has the same say.
+    samples = [line[n * (len(line) - 1) // 7][1] for line in lines for n in range(8)]
+    if data.sign:
+        values = [value for line in lines for _, value in line]
+        samples.append(min(values) if data.sign > 0 else max(values))
+    return data.scale(samples)
+
+
+def _draw_group(axes: Axes, group: _Group, lines: list[list[tuple[float, float]]]) -> None:
+    """Draw a group's curves, with a dot at the end of each but the long complete ones."""
+    axes.add_collection(
+        LineCollection(
+            lines, colors=group.colour, linewidths=group.width, alpha=group.alpha, label=group.name
+        )
+    )
+    ends = [line[-1] for line in lines if len(line) == 1 or group.name != "complete"]
+    dots(axes, [x for x, _ in ends], [y for _, y in ends], group.colour, 1000, alpha=group.alpha)
+
+
+def curves(data: PlotData) -> Plot:
+    """The metric by step, for many trials or for the chosen one."""
+    groups = _groups(data)
+    drawn = [{t.number: line for t in group.trials if (line := _curve(t, data.metric))} for group in groups]
+    if not any(drawn):
         raise Blank(f"No reports of {data.metric} yet. Call js.report() at each epoch to see curves.")
     figure = new_figure() if data.chosen is None else new_figure(1.9)
     axes = dress(figure.subplots(), "step", data.title)
-    # A curve's first steps may be far worse than all that follows, so each curve has the same say.
-    values = [value for line in itertools.chain(*lines) for _, value in line]
-    says = [line[n * (len(line) - 1) // 7][1] for line in itertools.chain(*lines) for n in range(8)]
-    scale = data.scale(says + ([min(values) if data.sign > 0 else max(values)] if data.sign else []))
-    for (name, _, colour, width, alpha), found in zip(groups, lines, strict=True):
-        if found:
-            axes.add_collection(
-                LineCollection(found, colors=colour, linewidths=width, alpha=alpha, label=name)
-            )
-            ends = [line[-1] for line in found if len(line) == 1 or name != "complete"]
-            dots(axes, [x for x, _ in ends], [y for _, y in ends], colour, 1000, alpha=alpha)
-    for number, line in (pair for each in drawn for pair in each.items()):
-        figure.marks.line(axes, number, line, is_curve=True)
+    scale = _scale_of_curves(data, [line for lines in drawn for line in lines.values()])
+    for group, lines in zip(groups, drawn, strict=True):
+        if lines:
+            _draw_group(axes, group, list(lines.values()))
+        for number, line in lines.items():
+            figure.marks.line(axes, number, line, is_curve=True)
     axes.autoscale_view()
     scale.apply(axes, "y", 6 if data.chosen is None else 4)
     count_along(axes)
@@ -151,18 +182,28 @@ def _in_box(data: PlotData, scales: dict[str, Scale], *spans: Span) -> list[Clau
     ]
 
 
+def _one_for_each_candidate(data: PlotData) -> list[TrialRecord]:
+    """The trials with a result; with repeats, only the median one of each candidate."""
+    state = data.state
+    complete = [trial for trial in data.trials if state.has_result(trial)]
+    if not state.trials.repeated:
+        return complete
+    return [trial for trial in complete if state.is_sound(trial) and candidates.median(state, trial) is trial]
+
+
+def _values(state: State, trials: list[TrialRecord], name: str) -> list[float]:
+    """A metric of these trials; with repeats, their candidates' means, as the front has them."""
+    if state.trials.repeated:
+        return [candidates.mean(state, trial, name) for trial in trials]
+    return [trial.metrics[name] for trial in trials]
+
+
 def pareto(data: PlotData) -> Plot:
+    """The results in up to three pairs of objectives, with the Pareto front marked."""
     state, definition = data.state, data.state.definition
     if len(definition.metrics) < 2:
         raise Blank("A Pareto front needs several objectives.")
-    complete = [trial for trial in data.trials if state.has_result(trial)]
-    if state.trials.repeated:  # A point is a candidate's mean, as the front has it.
-        complete = [
-            trial for trial in complete if state.is_sound(trial) and candidates.median(state, trial) is trial
-        ]
-
-    def value(trial: TrialRecord, name: str) -> float:
-        return candidates.mean(state, trial, name) if state.trials.repeated else trial.metrics[name]
+    complete = _one_for_each_candidate(data)
 
     if not complete:
         raise Blank("No trial is complete yet.")
@@ -174,11 +215,11 @@ def pareto(data: PlotData) -> Plot:
     for axes, pair in zip(figure.subplots(1, len(pairs), squeeze=False)[0], pairs, strict=True):
         dress(axes, label(pair[0][0]), label(pair[1][0]), grid="both")
         scales = {
-            name: Scale([value(t, name) for t in complete if is_drawable(value(t, name))], sign=sign)
+            name: Scale(list(filter(is_drawable, _values(state, complete, name))), sign=sign)
             for name, sign in pair
         }
         for title, trials, colour in (("complete", behind, BLUE), ("Pareto front", front, ORANGE)):
-            values = numpy.array([[value(trial, name) for trial in trials] for name in scales], float)
+            values = numpy.array([_values(state, trials, name) for name in scales], float)
             x, y = placed = numpy.array(
                 [s.place(list(v)) for s, v in zip(scales.values(), values, strict=True)]
             )
