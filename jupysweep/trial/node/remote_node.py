@@ -10,7 +10,7 @@ from typing import Any
 
 from jupysweep.trial.node import host_copy, transfers, trees
 from jupysweep.trial.node.files import Files, code_files
-from jupysweep.trial.node.project import lacking
+from jupysweep.trial.node.review import lacking
 from jupysweep.trial.node.transfers import Ask, TransferredFiles
 from jupysweep.trial.process.relocation import moved
 from jupysweep.trial.protocol import PROJECT, Call, Code, FileInfo, Order, Outcome, Script
