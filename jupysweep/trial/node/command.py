@@ -23,7 +23,7 @@ _READ_BYTES = 1 << 20
 
 
 class Command:
-    """What a script reports or logs wins: its printed copies of that are dropped."""
+    """The command of one attempt. Metrics that its script reports or logs outrank those that it prints."""
 
     def __init__(
         self,
@@ -84,7 +84,7 @@ class Command:
         }
         self._unread = bytearray()
         self._scraper = Scraper(order["call"]["metrics"], order["call"]["score"] == "best", self._settings)
-        self.address = ""  # Of rank 0's runner socket, beside which its processes leave their evidence.
+        self.address = ""  # Of rank 0's runner socket, beside which its processes leave their event files.
         self._held: list[Row] = []
         self._doubt: Ambiguous | None = None
         self._expected = self._promised = self._heard = False
@@ -99,7 +99,10 @@ class Command:
         return self._scraper.count
 
     def expect_reports(self, is_promised: bool) -> None:
-        """What it prints may turn out not to count, so a doubt about that waits. With a promise, so do its rows."""
+        """Note that the script may report for itself, so that its printed metrics may not count.
+
+        An ambiguous one is then not raised until the end. If `is_promised`, its printed rows are held back too.
+        """
         self._expected, self._promised = True, self._promised or is_promised
 
     def heard_report(self) -> None:
@@ -107,7 +110,8 @@ class Command:
 
     def printed(self, data: bytes) -> bool:
         """Take in some of its output. Returns whether that is enough to read at once."""
-        self._unread += b"" if self._heard or self._doubt else data
+        if not (self._heard or self._doubt):
+            self._unread += data
         return len(self._unread) >= _READ_BYTES
 
     def read_output(self, ended: bool = False, well: bool = False) -> list[Row]:
@@ -120,7 +124,8 @@ class Command:
             return []
         data, self._unread = bytes(self._unread), bytearray()
         try:
-            self._hold(self._scraper.feed(data) if data else [])
+            if data:
+                self._hold(self._scraper.feed(data))
             if well and not self._doubt:
                 rows, self.rest = self._scraper.finish()
                 self._hold(rows)
@@ -150,11 +155,9 @@ class Command:
                 f"The script does not know {', '.join(map(repr, dropped))}: its parser dropped that argument. "
                 "Use the script's own name for the parameter, or take it out of the space."
             )
-        return (
-            f"The trial did not get its parameters: {not_passed(self._script['command'], unpassed)}"
-            if unpassed
-            else None
-        )
+        if unpassed:
+            return f"The trial did not get its parameters: {not_passed(self._script['command'], unpassed)}"
+        return None
 
     def why_unused(self, address: str) -> str | None:
         return unused.why_unused(address, self._carriers, self.argv, self._cwd) if self._carriers else None
@@ -187,7 +190,8 @@ class Command:
 
     def redacted(self, text: str) -> str:
         for name, value in self._secrets.items():
-            text = text.replace(value, f"${{envvar:{name}}}") if len(value) > 3 else text
+            if len(value) > 3:
+                text = text.replace(value, f"${{envvar:{name}}}")
         return text
 
     def _hold(self, rows: list[Row]) -> None:

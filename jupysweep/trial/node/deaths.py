@@ -18,7 +18,7 @@ _OUT_OF_MEMORY = re.compile(
 
 
 def is_out_of_memory(error: str) -> bool:
-    """Whether a failure's text says so. Lines of source in its traceback do not count."""
+    """Whether a failure's text says that memory ran out. Lines of source in its traceback do not count."""
     return any(_OUT_OF_MEMORY.search(line) for line in error.splitlines() if not line.startswith("    "))
 
 
@@ -53,5 +53,5 @@ def with_advice(error: str) -> str:
 
 
 def first_cause(failures: list[Outcome]) -> Outcome:
-    """Of the ranks' failures in order of arrival, the first that is not merely the echo of another."""
+    """The first of the ranks' failures, in order of arrival, that is not merely the echo of another."""
     return min(failures, key=lambda failure: bool(_PEER_GONE.search(failure["error"][-2000:])))

@@ -1,4 +1,4 @@
-"""Which GPUs a process may use, and what else is using them."""
+"""Find the GPUs that a process may use, and what else is using them."""
 
 import contextlib
 import functools
@@ -57,7 +57,7 @@ def uuid_of(name: str) -> str:
 
 @functools.cache
 def _in_cuda_order() -> list[str]:
-    """Another process asks, so that this one never opens a GPU."""
+    """The GPUs' UUIDs in CUDA's order. Another process asks, so that this one never opens a GPU."""
     environment = {name: value for name, value in os.environ.items() if name != CUDA}
     with contextlib.suppress(OSError, subprocess.SubprocessError):
         command = [sys.executable, "-I", "-S", "-c", _LIST_UUIDS]
@@ -78,7 +78,7 @@ def has_gpu_open(pid: int) -> bool:
 
 
 def _ask_nvidia(query: str) -> tuple[list[list[str]], str | None]:
-    """The rows that it lists, and what went wrong. With one dead GPU it may fail and still list the others."""
+    """The rows that nvidia-smi lists, and what went wrong. With one dead GPU it may fail and list the others."""
     try:
         command = ["nvidia-smi", query, "--format=csv,noheader,nounits"]
         listed = subprocess.run(command, capture_output=True, text=True, timeout=30, check=False)
@@ -137,13 +137,13 @@ def filled_by_others() -> dict[Card, int]:
 
 
 def is_amd() -> bool:
-    """Unless told the make of its GPUs, Slurm sets the variables of every make."""
+    """Whether the GPUs are AMD's. Unless told their make, Slurm sets the variables of every make."""
     has_driver = os.path.exists("/dev/kfd") and not os.path.exists("/dev/nvidiactl")
     return ROCR in os.environ and (CUDA not in os.environ or has_driver)
 
 
 def _listed(variable: str) -> list[str]:
-    """CUDA reads no further than the first entry that names no device."""
+    """The GPUs that a variable lists. CUDA reads no further than the first entry that names no device."""
     ids = [each.strip() for each in os.environ[variable].split(",")]
     bad = (n for n, each in enumerate(ids) if not (each.isdigit() or each.startswith(("GPU-", "MIG-"))))
     return ids[: next(bad, None)]
@@ -162,17 +162,18 @@ def visible_gpus() -> list[str]:
     ids = [card.index for card in cards(must_know="SLURM_JOB_ID" not in os.environ)]
     if "SLURM_JOB_ID" not in os.environ:
         return ids
-    given = list(
-        filter(None, os.environ.get("SLURM_STEP_GPUS", os.environ.get("SLURM_JOB_GPUS", "")).split(","))
-    )
+    listed = os.environ.get("SLURM_STEP_GPUS", os.environ.get("SLURM_JOB_GPUS", ""))
+    given = [each for each in listed.split(",") if each]
     return ids if len(ids) == len(given) else given  # A cgroup numbers the job's own from 0.
 
 
 def check_gpu_ids(ids: Sequence[str], where: str) -> None:
-    """Refuse those that this host or job is known to lack. A trial would find no GPU, and train on the CPU."""
+    """Refuse GPUs that this host or job is known to lack. A trial would find no GPU, and train on the CPU."""
     known, in_job = cards(), "SLURM_JOB_ID" in os.environ
+    if not (known or in_job):
+        return
     has = visible_gpus() if in_job else [card.index for card in known]
-    for name in ids if known or in_job else ():
+    for name in ids:
         same = {name, *(n for card in known if card.is_named(name) for n in (card.index, card.uuid))}
         if not (same & set(has) or name.startswith("MIG-")):
             raise BadInput(

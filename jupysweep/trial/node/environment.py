@@ -39,7 +39,7 @@ def threads(gang: Gang) -> int:
 
 
 def for_slot(gang: Gang, devices: list[str], local_rank: int) -> dict[str, str]:
-    """What is the same for each trial in this slot. Modules read these as they are imported."""
+    """The variables that are the same for each trial in this slot. Modules read these as they are imported."""
     ranks, nodes, node = gang["ranks"], gang["nodes"], gang["node"]
     values: Json = {f"{library}_NUM_THREADS": threads(gang) for library in _THREADS}
     values |= {"VECLIB_MAXIMUM_THREADS": threads(gang), "LOKY_MAX_CPU_COUNT": threads(gang)}
@@ -52,8 +52,11 @@ def for_slot(gang: Gang, devices: list[str], local_rank: int) -> dict[str, str]:
     # With no GPUs asked for, none is visible: concurrent trials would all pile onto the first.
     seen = ",".join(devices)
     if is_amd():  # ROCm applies the other two on top of its own.
-        values[ROCR], seen = seen, ",".join(map(str, range(len(devices))))
-    values |= dict.fromkeys([CUDA, GPUS_VARIABLE, *[HIP] * (HIP in os.environ)], seen)
+        values[ROCR] = seen
+        seen = ",".join(map(str, range(len(devices))))
+    values |= {CUDA: seen, GPUS_VARIABLE: seen}
+    if HIP in os.environ:
+        values[HIP] = seen
     if devices and CUDA not in os.environ:  # The numbers are nvidia-smi's. CUDA's own go fastest first.
         values["CUDA_DEVICE_ORDER"] = os.environ.get("CUDA_DEVICE_ORDER", "PCI_BUS_ID")
     if "SLURM_JOB_ID" in os.environ:
@@ -74,7 +77,7 @@ def for_slot(gang: Gang, devices: list[str], local_rank: int) -> dict[str, str]:
 
 
 def for_attempt(order: Order, trial_dir: str, master: tuple[str, int]) -> dict[str, str]:
-    """What is new with each attempt. The PET_ variables are the defaults of a command's own torchrun."""
+    """The variables that are new with each attempt. The PET_ ones are the defaults of a command's own torchrun."""
     gang = order["gang"]
     values: Json = {"MASTER_ADDR": master[0], "MASTER_PORT": master[1]}
     values |= {RUN_VARIABLE: order["run_id"], DIR_VARIABLE: trial_dir}
@@ -119,6 +122,7 @@ def _interface_towards(address: str) -> str | None:
             own = probe.getsockname()[0]
     except OSError:
         return None
-    return next(
-        (name for name, all_ in psutil.net_if_addrs().items() if own in [a.address for a in all_]), None
-    )
+    for name, addresses in psutil.net_if_addrs().items():
+        if any(each.address == own for each in addresses):
+            return name
+    return None

@@ -45,7 +45,7 @@ class FileUses:
             self._extra[key] = {"edited": True, "own": True}
 
     def so_far(self, outcome: Outcome | None) -> dict[str, FileUse]:
-        """Each file's use, by its key. At the end of a probe, this also gives the files it made to the project."""
+        """The files' uses by key. At the end of a probe, this also gives the files that it made to the project."""
         if self._own:
             self._note_suspects(self._own)
             if outcome is not None:

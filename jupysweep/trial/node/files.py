@@ -21,14 +21,14 @@ class Interrupted(Exception):
 
 
 def code_files(order: Order) -> list[str]:
-    code, objects = order["code"], (entry.get("file") for _, entry in order["call"]["objects"])
-    return [
-        file for file in (code["file"], code["settings"], code["snapshot"], *code["packs"], *objects) if file
-    ]
+    code = order["code"]
+    objects = [entry.get("file") for _, entry in order["call"]["objects"]]
+    files = [code["file"], code["settings"], code["snapshot"], *code["packs"], *objects]
+    return [file for file in files if file]
 
 
 def damaged_code(paths: Iterable[str], is_thorough: bool = True) -> str | None:
-    """Each of a sweep's code files is named by a hash of what it holds."""
+    """The error for the first of a sweep's code files that is missing or damaged. Each is named by its hash."""
     for path in map(Path, paths):
         if not path.exists() or (
             is_thorough and not hashlib.sha256(path.read_bytes()).hexdigest().startswith(path.stem)
@@ -57,11 +57,11 @@ class Files:
 
     @property
     def dir(self) -> str:
-        """The trial's own folder, as the trial is told of it."""
+        """The trial's folder in the sweep's, as `trial.dir` gives it."""
         return self.path(self._paths["dir"])
 
     def own_folder(self, code: Code) -> OwnFolder:
-        """Not built yet. What an attempt that was killed has left there is moved to the trial's folder."""
+        """The trial's own folder, not built yet. What a killed attempt has left there is moved to `dir`."""
         top, attempt = os.path.realpath(self.root) + "/" + self._paths["own"], self._order["attempt"]
         own = OwnFolder(top, self.path(self._paths["dir"]), code, self.root, attempt)
         if attempt and not (self.shared and self._order["gang"]["node"]):
@@ -81,11 +81,12 @@ class Files:
 
     @patient
     def prepare(self) -> None:
-        """A first attempt finds nothing in its folder, whatever a merge or a copy that was cut short has left."""
+        """Make the trial's folder. For a first attempt, whatever a merge or a cut-off copy left there is set aside."""
         own, attempt = Path(self.path(self._paths["dir"])), self._order["attempt"]
         try:
             own.mkdir(parents=True)
-            written_to.update([f"{self.root}/"] * self.shared)
+            if self.shared:
+                written_to.add(f"{self.root}/")
         except FileExistsError:
             if self._order["gang"]["node"] or (attempt and not self._paths["afresh"]):
                 return
@@ -114,7 +115,7 @@ class Files:
         self._logs[relative] = descriptor, offset
 
     def code(self) -> Code:
-        """With this node's paths."""
+        """The order's code, with this node's paths."""
         code = self._order["code"]
         file, settings, snapshot = (
             each and self.path(each) for each in (code["file"], code["settings"], code["snapshot"])
@@ -134,10 +135,10 @@ class Files:
         """Add what only this node has to a checkpoint that the first node is committing."""
 
     def keep_up(self) -> None:
-        """Called every second, to bring what has changed into the folder."""
+        """Bring what has changed into the folder. The runner calls this every second."""
 
     def committed(self, checkpoint: str) -> None:
-        """The driver has recorded this checkpoint."""
+        """Note that the driver has recorded this checkpoint."""
 
     def finish(self) -> None:
         """Bring the trial's files into the folder."""

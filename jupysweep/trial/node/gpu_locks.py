@@ -50,7 +50,7 @@ def _lock(descriptor: int, start: int, length: int, kind: int = fcntl.F_WRLCK) -
 
 
 class GpuLocks:
-    """Each trial takes `gpus` of the `ids`.
+    """The locks on a host's GPUs, named by `ids`, of which each trial takes `gpus`.
 
     Attributes:
         why_not: What stood in the way of the last `take`, unless that was only this object's own trials.
@@ -58,7 +58,9 @@ class GpuLocks:
 
     def __init__(self, ids: Sequence[str] = (), gpus: float = 0) -> None:
         self._ids, self._share, self._count = list(ids), min(gpus, 1), math.ceil(gpus)
-        self._mutex, self._held, self.why_not = threading.Lock(), list[str](), ""
+        self._mutex = threading.Lock()
+        self._held: list[str] = []
+        self.why_not = ""
         self._filled: dict[str, str] = {}
         self._asked_at = -math.inf
         known = devices.cards() if gpus else []
@@ -67,7 +69,10 @@ class GpuLocks:
 
     @staticmethod
     def _start(name: str, known: list[devices.Card]) -> int:
-        """Each Slurm job, and each container that shares this /tmp, may number its GPUs from 0."""
+        """The offset of a GPU's range of bytes in the lock file.
+
+        Each Slurm job, and each container that shares this /tmp, may number its GPUs from 0.
+        """
         uuid = next((card.uuid for card in known if card.is_named(name)), "")
         scope = [os.environ.get(each) for each in ("SLURM_JOB_ID", "SLURMD_NODENAME")]
         key = (scope, os.readlink("/proc/self/ns/net"), uuid or name)

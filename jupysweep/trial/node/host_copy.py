@@ -13,7 +13,7 @@ from collections.abc import Collection, Iterable
 from pathlib import Path
 from typing import Any
 
-from jupysweep.spec.paths import is_among, way_to
+from jupysweep.spec.paths import way_to
 from jupysweep.trial.node import project_tree, trees
 from jupysweep.trial.node.project_tree import Item, Plan
 from jupysweep.trial.protocol import Code, FileInfo
@@ -39,33 +39,48 @@ def plan_for(
     The host's small files are copied, so that no trial can change them. A folder that is `included` has only what
     was sent.
     """
-    plan: Plan = {}
-    for key, entry in files.items():
-        if isinstance(entry, list):
-            plan[key] = Item("copy" if entry[0] <= project_tree.SMALL_BYTES else "hard link", f"{sent}/{key}")
-        else:
-            plan[key] = Item("folder") if entry is None else Item("symlink", entry)
+    plan = {key: _sent_item(f"{sent}/{key}", entry) for key, entry in files.items()}
     for key, item in project_tree.frozen_files(manifest).items():
         # One that was sent unchanged keeps its time and its mode.
-        if not (
-            key in plan
-            and plan[key].kind == "copy"
-            and Path(plan[key].source).read_bytes() == manifest.read(item.source)
-        ):
+        if not _is_copy_of(plan.get(key), item, manifest):
             plan[key] = item
     hosts: Plan = {}
     if own:
-        needed = {each for key in (*plan, *shared) for each in way_to(os.path.dirname(key))} - set(shared)
-        hosts = project_tree.like(own, (), needed, f"{own}/sweeps/any", copies_small_files=True)
-        hosts = {
-            k: v for k, v in hosts.items() if not is_among(k, {".git", ".jupysweep", "sweeps", *included})
-        }
+        hosts = _host_files(own, plan, shared, included)
         linked = {key: Item("link", f"{own}/{key}") for key in shared if os.path.lexists(f"{own}/{key}")}
-        plan = {k: v for k, v in (hosts | plan).items() if not is_among(k, linked)} | linked
+        plan = project_tree.without(hosts | plan, linked) | linked
     theirs = hosts.keys() - {each for key in files for each in way_to(key)}
-    for key in unsent:
-        if not any(each in theirs for each in way_to(key.rstrip("/"))):
-            plan.setdefault(key.rstrip("/"), Item("folder" if key.endswith("/") else "stand-in"))
+    return _with_stand_ins(plan, unsent, theirs)
+
+
+def _sent_item(path: str, entry: FileInfo) -> Item:
+    if entry is None:
+        return Item("folder")
+    if isinstance(entry, str):
+        return Item("symlink", entry)
+    return Item("copy" if entry[0] <= project_tree.SMALL_BYTES else "hard link", path)
+
+
+def _is_copy_of(sent: Item | None, frozen: Item, manifest: Manifest) -> bool:
+    if sent is None or sent.kind != "copy":
+        return False
+    return Path(sent.source).read_bytes() == manifest.read(frozen.source)
+
+
+def _host_files(own: str, plan: Plan, shared: Collection[str], included: Collection[str]) -> Plan:
+    """The plan for what the host's own folder has. Folders that hold anything of `plan` are real ones."""
+    needed = {each for key in (*plan, *shared) for each in way_to(os.path.dirname(key))} - set(shared)
+    hosts = project_tree.like(own, (), needed, f"{own}/sweeps/any", copies_small_files=True)
+    return project_tree.without(hosts, {".git", ".jupysweep", "sweeps", *included})
+
+
+def _with_stand_ins(plan: Plan, unsent: Iterable[str], theirs: Collection[str]) -> Plan:
+    """The plan with a stand-in for each unsent path, except within `theirs`, which only the host has."""
+    plan = dict(plan)
+    for name in unsent:
+        key = name.rstrip("/")
+        if not any(each in theirs for each in way_to(key)):
+            plan.setdefault(key, Item("folder" if name.endswith("/") else "stand-in"))
     return plan
 
 
@@ -80,7 +95,10 @@ def refresh(copy: Path, plan: Plan, manifest: Manifest, sources: list[str]) -> N
         is_replaced = key in wanted and wanted[key] != Item("stand-in")
         if origins.get(key) != origin and (is_replaced or _entry(copy / key) == entry):
             with contextlib.suppress(OSError):  # A folder that still holds something.
-                (copy / key).rmdir() if _entry(copy / key) is None else (copy / key).unlink()
+                if _entry(copy / key) is None:
+                    (copy / key).rmdir()
+                else:
+                    (copy / key).unlink()
     after = {}
     for key, item in wanted.items():
         if key not in before and item.kind not in ("folder", "stand-in"):
@@ -122,8 +140,10 @@ def _read(copy: Path) -> dict[str, Any]:
 
 
 def sources_of(code: Code, key: str) -> list[str]:
-    """Where the file of a copy may be found as it was before any trial ran."""
-    return [f"{each}/{key}" for each in _read(Path(code["root"])).get("sources", [])] if code["home"] else []
+    """The paths at which a copy's file may be found as it was before any trial ran."""
+    if not code["home"]:
+        return []
+    return [f"{each}/{key}" for each in _read(Path(code["root"])).get("sources", [])]
 
 
 def source_of(copy: Path, key: str) -> str | None:

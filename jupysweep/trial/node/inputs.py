@@ -25,9 +25,8 @@ class Hasher:
         self._manifest = manifest
         self._threads = concurrent.futures.ThreadPoolExecutor(2, "jupysweep-hasher")
         self._lock = threading.Lock()
-        self._patterns: dict[
-            str, tuple[float, Future]
-        ] = {}  # Each with the time until which it is used again.
+        # Each pattern's hash, with the time until which it is used again.
+        self._patterns: dict[str, tuple[float, Future]] = {}
         self.of_frozen = functools.lru_cache(None)(self._of_frozen)
         self._of_file = functools.lru_cache(4096)(self._submit_file)
 
@@ -41,7 +40,7 @@ class Hasher:
         return self._threads.submit(self._hash, key, size, modified)
 
     def _hash(self, key: str, size: int, modified: int) -> str:
-        """A file that has changed since the trial read it gets a hash that no other has."""
+        """A file's hash. One that has changed since the trial read it gets a hash that no other has."""
         path = self._manifest.path(key)
         is_config = key.endswith(CONFIGS) and (self._manifest.live or self._manifest.entry(path))
         is_code = (key.endswith(".py") or is_config) and size <= _MAX_PARSED_BYTES

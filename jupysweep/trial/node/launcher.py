@@ -19,7 +19,7 @@ from jupysweep.trial.startup.workplace import SETUP
 
 
 class Launcher:
-    """One template, the socket on which its trials reach the runner, and the pipe of their `output`."""
+    """A template process, the socket on which its trials reach the runner, and the pipe of their `output`."""
 
     def __init__(
         self,

@@ -25,8 +25,11 @@ _COUNTS = {"-u": "processes and threads", "-n": "open files", "-v": "KB of addre
 
 
 def said(flag: str) -> str:
+    """A sentence that gives this host's limit for one of ulimit's flags."""
     limit = resource.getrlimit(_LIMITS[flag][0])[0]
-    return f"This host allows {limit >> 10 if flag == '-v' else limit:,} {_COUNTS[flag]} (ulimit {flag})."
+    if flag == "-v":
+        limit >>= 10
+    return f"This host allows {limit:,} {_COUNTS[flag]} (ulimit {flag})."
 
 
 def explained(outcome: Outcome, folder: str, has_worked: bool, is_runners: bool = False) -> Outcome:

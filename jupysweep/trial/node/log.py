@@ -10,7 +10,7 @@ _GAP = b"\n[jupysweep: some output is left out here]\n"
 
 
 class Log:
-    """`write` puts bytes at an offset, and ends the file there."""
+    """A rank's log, capped in size. `write` puts bytes at an offset, and ends the file there."""
 
     def __init__(self, write: Callable[[int, bytes], None]) -> None:
         self._write, self._size = write, 0
@@ -38,7 +38,7 @@ class Log:
             self._size, self._unwritten = self._size + len(self._unwritten), bytearray()
 
     def tail(self) -> str:
-        """Its last lines. Before them stands the exception of a traceback that a long message has pushed out."""
+        """The log's last lines, after the exception of any traceback that a long message has pushed out of them."""
         last = self._end[-8192:].decode(errors="replace").rstrip().splitlines()[-20:]
         recent = self._end[-1 << 16 :].decode(errors="replace").rstrip().splitlines()[-200:]
         at, hidden = exception_in("\n".join(recent)), len(recent) - len(last)
@@ -46,5 +46,7 @@ class Log:
             frame = max(n for n in range(at) if 'File "' in recent[n] or "Traceback" in recent[n])
             if frame < hidden:
                 shown = [line[:1000] for line in recent[frame : min(at + 3, hidden)]]
-                last = [*shown, *(["…"] if at + 3 < hidden else []), *last]
+                if at + 3 < hidden:
+                    shown.append("…")
+                last = shown + last
         return "\n".join(last)

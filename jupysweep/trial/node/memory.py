@@ -20,7 +20,7 @@ def _held(pid: int, file: str, fields: bytes) -> int:
 
 
 def descendants(pids: list[int]) -> list[int]:
-    """With themselves."""
+    """The ids of these processes and of all their descendants."""
     found = list(pids)
     for pid in pids:
         with contextlib.suppress(psutil.Error):
@@ -45,6 +45,6 @@ def excess(pids: list[int], limit: int) -> Outcome | None:
 
 
 def crowded_out(peak: int, limit: int) -> Outcome:
-    """Of a trial that the kernel killed while it was within its part."""
+    """The outcome of a trial that the kernel killed while it was within its part of the job's memory."""
     words = f"its job ran out of memory while it held {peak >> 20:,} MB of its {limit >> 20:,}. {MORE_MEMORY}"
     return {"state": "lost", "cause": "lost", "words": words}

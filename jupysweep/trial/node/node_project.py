@@ -10,7 +10,7 @@ from jupysweep.trial.startup.frozen import Manifest
 
 
 class NodeProject:
-    """One version of a project, as this node sees it.
+    """A version of a project, as this node sees it.
 
     Attributes:
         configs: The keys of the frozen files in the project that are not Python.

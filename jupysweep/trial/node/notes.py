@@ -1,4 +1,4 @@
-"""What an attempt's Python processes have noted of their files. `site.reads` and `site.writes` make the notes."""
+"""What an attempt's Python processes have noted of their files, through `startup.reads` and `startup.writes`."""
 
 import contextlib
 import json
@@ -29,7 +29,7 @@ class Write:
 
 
 class Notes:
-    """All paths are keys.
+    """The notes of one attempt's processes, gathered by file. All paths are keys.
 
     Args:
         is_own_file: Whether a path in the trial's own folder leads to the trial's own work, which no other sees.
@@ -72,7 +72,7 @@ class Notes:
                 data = file.read().rpartition(b"\n")[0]
         except FileNotFoundError:
             return
-        self._offsets[address] = offset + len(data) + bool(data)
+        self._offsets[address] = offset + len(data) + 1 if data else offset
         for line in data.splitlines():
             self._add(*json.loads(line))
 
@@ -82,18 +82,12 @@ class Notes:
                 os.unlink(address + USES)
 
     def named(self, key: str, stamp: Stamp | None, is_frozen: bool) -> None:
-        """The command names this file, so its program is taken to read it."""
+        """Note that the command names this file. Its program is taken to read it."""
         if stamp or is_frozen:
             self.reads.setdefault(key, Read(True, None if is_frozen else stamp, is_named=True))
 
     def _add(self, kind: str, key: str, detail: Any) -> None:
         match kind:
-            case "packages":
-                self.packages = detail
-            case "unfit":
-                self.unfit[key] = detail
-            case "imported":
-                self.imported[key] = detail
             case "read" | "frozen" | "edited":
                 self._read(kind, key, detail)
             case "replace" | "update" | "remove":
@@ -110,6 +104,18 @@ class Notes:
             case "listed" | "read many":
                 if is_input(key) and not (detail["own"] and self._is_own_folder(key)):
                     self.patterns[key + CONTENTS if kind == "read many" else key] = None
+            case _:
+                self._add_finding(kind, key, detail)
+
+    def _add_finding(self, kind: str, key: str, detail: Any) -> None:
+        """Add a note of anything but a read or a write: an import, a missing file, or an obstacle."""
+        match kind:
+            case "packages":
+                self.packages = detail
+            case "unfit":
+                self.unfit[key] = detail
+            case "imported":
+                self.imported[key] = detail
             case "absent":
                 self.absent[key] = None
             case "unsent":
@@ -142,14 +148,14 @@ class Notes:
             write.count = min(2, write.count + 1)
 
     def share_changed_databases(self, stamp_now: Callable[[str], Stamp | None]) -> None:
-        """A database that it only reads is data like any other."""
+        """Mark the databases that have changed as shared. One that is only read is data like any other."""
         for key in self.databases - self.shared:
             read = self.reads.get(key)
             if not (read and read.stamp and read.stamp.is_like(stamp_now(key))) or stamp_now(f"{key}-wal"):
                 self.shared.add(key)
 
     def folders_in_use(self) -> list[str]:
-        """Those that it has made, or has made sure of. C code may write there."""
+        """The folders that the attempt has made, or has made sure of. C code may write there."""
         return [key for key in self.folders if not os.path.isabs(key) or not is_temporary(key)][:20]
 
     def inputs(self, has_ended: bool) -> Iterator[tuple[str, Stamp | None]]:
@@ -164,7 +170,10 @@ class Notes:
 
 
 def is_input(key: str) -> bool:
-    """Temporary files, git's own, and hidden files outside the project, such as a library's cache, are not."""
+    """Whether a file can be part of a version.
+
+    Temporary files, git's own, and hidden files outside the project, such as a library's cache, cannot.
+    """
     if key.startswith(("/", "../")):
         return not is_temporary(key) and not is_hidden(key)
     return not key.startswith(".git/") and "__pycache__" not in key

@@ -1,4 +1,4 @@
-"""Which sweep last wrote each of a project's files. The sweeps in one root keep that in a folder beside them."""
+"""The record of which sweep last wrote each of a project's files. It lies beside the sweeps of one root."""
 
 import contextlib
 import hashlib

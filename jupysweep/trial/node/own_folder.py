@@ -8,24 +8,19 @@ import shutil
 from collections.abc import Iterator
 from pathlib import Path
 
-from jupysweep.project.select import KINDS
-from jupysweep.spec.paths import is_among, way_to
-from jupysweep.trial.node import host_copy, project_tree, scan, trees
-from jupysweep.trial.node.project_tree import Item, Plan
+from jupysweep.spec.paths import is_among
+from jupysweep.trial.node import own_plan, project_tree, scan, trees
+from jupysweep.trial.node.project_tree import Item
 from jupysweep.trial.protocol import Code, FileRules
 from jupysweep.trial.startup import links
 from jupysweep.trial.startup.frozen import Manifest
 from jupysweep.trial.startup.workplace import LEVELS
-from jupysweep.trial.startup.writes import original_of
-
-_MAX_NEIGHBOURS = (
-    1000,
-    200,
-)  # In the folders above the project, the nearest first. Others are linked on first use.
 
 
 class OwnFolder:
-    """It lies at `top`, which mirrors the second folder above the project. Beside it is a list of what was put there.
+    """A trial's own folder, from when it is built until its new files are moved to `trial_dir`.
+
+    It lies at `top`, which mirrors the second folder above the project. Beside it is a list of what was put there.
 
     Attributes:
         root: Where the project's root is in it.
@@ -33,20 +28,16 @@ class OwnFolder:
     """
 
     def __init__(self, top: str, trial_dir: str, code: Code, sweep: str, attempt: int) -> None:
-        self._top, self._trial_dir, self._code, self._sweep, self._attempt = (
-            top,
-            trial_dir,
-            code,
-            sweep,
-            attempt,
-        )
+        self._top = top
+        self._trial_dir = trial_dir
+        self._code = code
+        self._sweep = sweep
+        self._attempt = attempt
         above = [each or "root" for each in f"/{code['root']}".split("/")[-LEVELS:]]
         self.root = os.path.join(top, *above)
-        self._cwd_key = os.path.relpath(code["cwd"], code["root"])
-        self.cwd = self.path(self._cwd_key)
-        self._placed: dict[
-            str, list[int] | str | None
-        ] = {}  # A copy's size and time, a link's target, or a folder.
+        self.cwd = self.path(os.path.relpath(code["cwd"], code["root"]))
+        # For each key: a copy's size and time, a link's target, or None for a folder.
+        self._placed: dict[str, list[int] | str | None] = {}
         self.names: dict[str, str] = {}
         self.is_open = False
 
@@ -62,7 +53,7 @@ class OwnFolder:
             self.root = root
 
     def build(self, manifest: Manifest, rules: FileRules) -> None:
-        """What earlier attempts of the trial made is put back first."""
+        """Make the folder. What earlier attempts of the trial made is put back first."""
         if os.path.lexists(self._top):
             shutil.rmtree(self._top)
         os.makedirs(self.root)
@@ -73,22 +64,26 @@ class OwnFolder:
                 os.makedirs(os.path.dirname(self.path(key)), exist_ok=True)
                 shutil.move(saved, self.path(key))
         self._placed = {}
-        for key in (each for each in self._code["shared"] if is_among(each, rules["outputs"])):
-            os.makedirs(os.path.dirname(manifest.path(key)), exist_ok=True)  # The trial makes only its own.
+        for key in self._code["shared"]:
+            if is_among(key, rules["outputs"]):  # The trial makes the folder around it only in its own.
+                os.makedirs(os.path.dirname(manifest.path(key)), exist_ok=True)
         try:
-            for key, item in project_tree.with_folders(self._plan(manifest, rules)):
+            for key, item in project_tree.with_folders(
+                own_plan.plan_for(self._code, self._sweep, manifest, rules)
+            ):
                 self._place(key, item, manifest)
         finally:
+            about = {
+                "attempt": self._attempt,
+                "root": os.path.relpath(self.root, self._top),
+                "placed": self._placed,
+                "outputs": [*rules["outputs"], *rules["hidden"]],
+            }
             with open(f"{self._top}.json", "w") as file:
-                about = {"attempt": self._attempt, "root": os.path.relpath(self.root, self._top)}
-                file.write(
-                    json.dumps(
-                        about | {"placed": self._placed, "outputs": [*rules["outputs"], *rules["hidden"]]}
-                    )
-                )
+                file.write(json.dumps(about))
 
     def join(self) -> None:
-        """Another node of the trial has built it, on a disk that this one shares."""
+        """Use the folder that another node of the trial has built, on a disk that this one shares."""
         with open(f"{self._top}.json", "rb") as file:
             self._placed = json.load(file)["placed"]
 
@@ -100,11 +95,8 @@ class OwnFolder:
             if item.kind == "folder":
                 self._placed[key] = None
             return
-        except (
-            FileNotFoundError,
-            NotADirectoryError,
-            PermissionError,
-        ):  # It has gone, or is not ours to read.
+        except (FileNotFoundError, NotADirectoryError, PermissionError):
+            # It has gone, or is not ours to read.
             if item.kind == "copy":
                 trees.remove(Path(path))
             return
@@ -114,69 +106,6 @@ class OwnFolder:
             self._placed[key] = item.source
         elif item.kind != "link":
             self._placed[key] = _mark(os.stat(path))
-
-    def _plan(self, manifest: Manifest, rules: FileRules) -> Plan:
-        root, shared = self._code["root"], {*self._code["shared"], *rules["shared"]}
-        left_out = {*rules["outputs"], *rules["hidden"]}
-        needed = {
-            each for key in (*left_out, *rules["copied"], *shared) for each in way_to(os.path.dirname(key))
-        }
-        needed = {key for key in needed if not is_among(key, left_out | shared)} | set(way_to(self._cwd_key))
-        needed |= {manifest.key(folder) for folder, names in manifest.folders.items() if _has_python(names)}
-        with_code = [manifest.key(each) for each in manifest.folders]
-        plan = project_tree.like(root, with_code, needed, self._sweep, copies_small_files=False)
-        plan |= self._neighbours(needed)
-        for key, item in list(plan.items()):
-            if item.kind == "link" and rules["is_as_frozen"] and _is_new(manifest, key, rules):
-                del plan[key]
-            elif item.kind == "link" and (key.endswith(".py") or key in rules["made"]):
-                # A script must find itself here, and C code must not write through to another trial's file.
-                plan[key] = Item("copy", item.source) if project_tree.is_small(item.source) else item
-        plan |= project_tree.frozen_files(manifest)
-        if left_out or shared:
-            was_folder = {key for key in rules["outputs"] if os.path.isdir(manifest.path(key))} - set(
-                rules["made"]
-            )
-            plan = {k: v for k, v in plan.items() if not (is_among(k, left_out) or is_among(k, shared))}
-            plan |= dict.fromkeys(was_folder, Item("folder"))
-        plan |= dict(self._originals(manifest, rules))
-        for key in rules["copied"]:
-            path = manifest.path(key)
-            if key in rules["suspects"] and manifest.is_frozen(path):
-                plan[key] = Item("frozen", path)
-            else:
-                plan[key] = (
-                    Item("symlink", os.readlink(path)) if _is_folder_link(path) else Item("copy", path)
-                )
-        for key in rules["made"]:  # A folder that trials made is there only for what it holds.
-            if plan.get(key) == Item("folder") and not _holds_a_file(plan, key):
-                plan = {k: v for k, v in plan.items() if not is_among(k, [key])}
-        return plan | {key: Item("link", manifest.path(key)) for key in shared if not os.path.isabs(key)}
-
-    def _neighbours(self, needed: set[str]) -> Plan:
-        """What lies beside the project, and beside its parent, so that paths such as ../data work."""
-        plan: Plan = {}
-        root = self._code["root"]
-        for level, limit in enumerate(_MAX_NEIGHBOURS, 1):
-            way_down = os.path.normpath(root + "/.." * (level - 1))
-            for entry in scan.entries_of(os.path.dirname(way_down), limit) or []:
-                if entry.path != way_down:
-                    plan["../" * level + entry.name] = Item("link", entry.path)
-        for key in sorted(each for each in needed if each.startswith("../")):
-            plan[key] = Item("folder")
-            for entry in scan.entries_of(os.path.normpath(f"{root}/{key}"), None) or []:
-                plan.setdefault(f"{key}/{entry.name}", Item("link", entry.path))
-        return plan
-
-    def _originals(self, manifest: Manifest, rules: FileRules) -> Iterator[tuple[str, Item]]:
-        """Files that trials have replaced in the project start as they were before."""
-        for key, was_read in rules["originals"].items():
-            sources = [original_of(self._sweep, key), *host_copy.sources_of(self._code, key)]
-            source = next(filter(os.path.isfile, sources), None)
-            if manifest.is_frozen(manifest.path(key)):
-                yield key, Item("frozen", manifest.path(key))
-            elif source and (was_read or project_tree.is_small(source)):
-                yield key, Item("copy", source)
 
     def is_as_placed(self, key: str) -> bool:
         """Whether a path still has the copy that was put there."""
@@ -288,34 +217,13 @@ class OwnFolder:
             if not os.path.isdir(target):
                 shutil.move(self.path(key), target)
         shutil.rmtree(self._top, ignore_errors=True)
-        if made and not os.path.lexists(
-            self.cwd
-        ):  # A path that the trial has reported still leads to its file.
-            os.makedirs(os.path.dirname(self.cwd), exist_ok=True)
-            os.symlink(
-                os.path.relpath(os.path.realpath(self._trial_dir), os.path.dirname(self.cwd)), self.cwd
-            )
+        if made and not os.path.lexists(self.cwd):
+            # A path that the trial has reported still leads to its file.
+            parent = os.path.dirname(self.cwd)
+            os.makedirs(parent, exist_ok=True)
+            os.symlink(os.path.relpath(os.path.realpath(self._trial_dir), parent), self.cwd)
         os.unlink(f"{self._top}.json")
 
 
 def _mark(about: os.stat_result) -> list[int]:
     return [about.st_size, about.st_mtime_ns]
-
-
-def _has_python(names: dict[str, object]) -> bool:
-    return any(name.endswith(".py") for name in names)
-
-
-def _is_folder_link(path: str) -> bool:
-    return os.path.islink(path) and os.path.isdir(path)
-
-
-def _holds_a_file(plan: Plan, folder: str) -> bool:
-    return any(key.startswith(f"{folder}/") and item.kind != "folder" for key, item in plan.items())
-
-
-def _is_new(manifest: Manifest, key: str, rules: FileRules) -> bool:
-    """Whether it is code or a config that the project has gained since it was frozen, and that no trial made."""
-    path = manifest.path(key)
-    is_unknown = os.path.dirname(path) in manifest.whole and manifest.entry(path) is None
-    return is_unknown and key.endswith(KINDS) and os.path.basename(key)[0] != "." and key not in rules["made"]

@@ -1,4 +1,4 @@
-"""Read what a trial's processes left in `site.evidence`: reasons why a result that looks whole is not."""
+"""Read what a trial's processes wrote through `startup.event_files`: reasons why a result that looks whole is not."""
 
 import contextlib
 import json
@@ -52,7 +52,9 @@ def unread(address: str, unpassed: Iterable[str]) -> tuple[list[str], list[str]]
             dropped.pop(name, None)
         elif event == "read":
             read.add(name)
-    return ([], []) if "*" in read else ([name for name in dropped if name not in read], list(unpassed))
+    if "*" in read:
+        return [], []
+    return [name for name in dropped if name not in read], list(unpassed)
 
 
 def mistake(address: str) -> str | None:

@@ -3,10 +3,10 @@
 import contextlib
 import os
 import shutil
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Container, Iterator, Mapping
 from typing import Literal, NamedTuple
 
-from jupysweep.spec.paths import way_to
+from jupysweep.spec.paths import is_among, way_to
 from jupysweep.trial.node import scan
 from jupysweep.trial.startup import links
 from jupysweep.trial.startup.frozen import Manifest
@@ -31,15 +31,16 @@ Plan = dict[str, Item]  # By key.
 def like(
     source: str, with_code: Collection[str], needed: Collection[str], sweep: str, copies_small_files: bool
 ) -> Plan:
-    """Small folders become real ones, with links to their files. Large and hidden ones are linked whole.
+    """The plan for a folder that looks like `source`.
+
+    Small folders become real ones, with links to their files. Large and hidden ones are linked whole.
 
     Args:
         with_code: The keys of folders that have frozen files.
         needed: The keys of folders that must be real, whatever their size.
     """
-    with_code, needed = (
-        {os.path.normpath(f"{source}/{key}") for key in keys} for keys in (with_code, needed)
-    )
+    with_code = {os.path.normpath(f"{source}/{key}") for key in with_code}
+    needed = {os.path.normpath(f"{source}/{key}") for key in needed}
     folders, _ = scan.small_folders(source, with_code, needed, sweep, follows_links=False)
     plan: Plan = {}
     for entry in (each for entries in folders.values() for each in entries if each.name != "__pycache__"):
@@ -53,25 +54,30 @@ def like(
     return plan
 
 
+def without(plan: Plan, keys: Container[str]) -> Plan:
+    """The plan less these paths, and less all that lies in them."""
+    return {key: item for key, item in plan.items() if not is_among(key, keys)}
+
+
 def is_small(path: str) -> bool:
     return os.path.isfile(path) and os.path.getsize(path) <= SMALL_BYTES
 
 
 def _target(link: str, root: str) -> str:
-    """A link that leads out of the project must lead to the same place from any copy."""
+    """The target for a link's copy. One that leads out of the project must lead to the same place from there."""
     target = os.readlink(link)
     whole = os.path.normpath(os.path.join(os.path.dirname(link), target))
     return target if os.path.isabs(target) or f"{whole}/".startswith(f"{root}/") else whole
 
 
 def frozen_files(manifest: Manifest) -> Plan:
-    """Those that are in the project, each with the live file that gives it its time and its mode."""
+    """The frozen files that are in the project, each with the live file that gives it its time and its mode."""
     keys = ((manifest.key(path), path) for path in manifest.files())
     return {key: Item("frozen", path) for key, path in keys if not os.path.isabs(key)}
 
 
 def with_folders(plan: Mapping[str, Item]) -> Iterator[tuple[str, Item]]:
-    """In an order in which they can be made. What lies behind a link is left to that link."""
+    """A plan's items and their folders, in an order in which they can be made. None lies behind a link."""
     kinds: dict[str, str] = {}
     for key in sorted(plan):
         folder = key.rpartition("/")[0]
@@ -117,7 +123,7 @@ def place(item: Item, path: str, manifest: Manifest) -> None:
 
 
 def _place_frozen(live: str, path: str, manifest: Manifest) -> None:
-    """A file that has been edited or removed since has the time of the manifest."""
+    """Write a frozen file. If it has been edited or removed since, it gets the time of the manifest."""
     data = manifest.read(live)
     mode, modified = 0o755 if data.startswith(b"#!") else 0o644, manifest.frozen_at
     with contextlib.suppress(OSError):

@@ -12,7 +12,7 @@ TrialWire = Wire[Answer, FromTrial]
 
 @dataclass(eq=False)
 class Rank:
-    """One rank: its template, its log, the wires to its processes, and how it has ended.
+    """A rank's template, its log, the wires to its processes, and how it has ended.
 
     Attributes:
         number: Its rank among those of all the attempt's nodes.

@@ -23,8 +23,10 @@ def alias_for(sweep_id: str, folder: str, replace: bool) -> str | None:
     alias = f"/tmp/jupysweep-{sweep_id}"
     with contextlib.suppress(OSError):
         is_ours = os.path.islink(alias) and os.lstat(alias).st_uid == os.getuid()
-        if is_ours and (os.readlink(alias) != folder if replace else not os.path.exists(alias)):
-            os.unlink(alias)
+        if is_ours:
+            is_stale = os.readlink(alias) != folder if replace else not os.path.exists(alias)
+            if is_stale:
+                os.unlink(alias)
         with contextlib.suppress(FileExistsError):
             os.symlink(folder, alias)
         if os.lstat(alias).st_uid == os.getuid():
@@ -33,7 +35,7 @@ def alias_for(sweep_id: str, folder: str, replace: bool) -> str | None:
 
 
 def in_copy(code: Code, call: Call, script: Script | None) -> tuple[Code, Call, Script | None]:
-    """With each path in the project on the user's machine, in a variable, a parameter or the command, in the copy."""
+    """The code, the call and the script, with each path into the user's project moved into the host's copy."""
 
     def convert(value: Any) -> Any:
         if isinstance(value, dict):
@@ -46,11 +48,10 @@ def in_copy(code: Code, call: Call, script: Script | None) -> tuple[Code, Call, 
         return flag + equals + moved(path, code["home"] or code["root"], code["root"])
 
     code = code | {"variables": convert(code["variables"]), "defaults": convert(code["defaults"])}
-    return (
-        code,
-        call | {"params": convert(call["params"])},
-        script and script | {"command": convert(script["command"])},
-    )
+    call = call | {"params": convert(call["params"])}
+    if script:
+        script = script | {"command": convert(script["command"])}
+    return code, call, script
 
 
 def _fetch_project(ask: Ask, sent: Path) -> dict[str, FileInfo]:
@@ -68,12 +69,14 @@ def left_in(base: str) -> dict[str, str]:
         for name in host_copy.written_in(copy):
             found[f"{copy.name}/{name}" if name in found else name] = f"{copy}/{name}"
     for name, entry in trees.tree(f"{base}/folder", "trials").items():
-        found |= {name: f"{base}/folder/{name}"} if isinstance(entry, list) else {}
+        if isinstance(entry, list):
+            found[name] = f"{base}/folder/{name}"
     return found
 
 
 class Remote:
-    """
+    """A sweep's files on a node that does not use the sweep's folder.
+
     Args:
         base: This sweep's own folder on the node.
         sent: Where the project has been sent to. With none, it is asked for, and what trials leave is sent back.
@@ -89,7 +92,7 @@ class Remote:
         self._left: dict[str, FileInfo] = {}
 
     def files_for(self, order: Order, ask: Ask) -> tuple[Order, Files]:
-        """With the order in this node's paths."""
+        """The order in this node's paths, and its attempt's files. The first call copies the project."""
         with self._lock:
             os.makedirs(store := f"{self._base}/folder", 0o700, exist_ok=True)
             self._alias = alias_for(order["run_id"].rpartition("-")[0], store, replace=False)
@@ -111,24 +114,24 @@ class Remote:
         return lacking(outcome, unsent)
 
     def close(self) -> None:
-        """Remove all of it, unless trials have left something."""
+        """Remove the sweep's files from the node, unless trials have left something."""
         if all(self._left.get(path) == trees.entry_of(path) for path in left_in(self._base).values()):
             shutil.rmtree(self._base, ignore_errors=True)
             if self._alias and os.path.islink(self._alias) and not os.path.exists(self._alias):
                 os.unlink(self._alias)
 
     def _make_copy(self, order: Order, ask: Ask, store: str) -> Path:
-        """Each version has its own, so that no trial finds a cache that other code has filled."""
+        """Copy the project. Each version has its own copy, so that no trial finds a cache that other code filled."""
         code = order["code"]
         copy, sent = Path(self._base, f"project-{code['version']}"), self._sent or f"{self._base}/sent"
-        for name in (each for each in code_files(order) if not os.path.exists(f"{store}/{each}")):
-            for path, entry in ask({"op": "list", "path": name})["files"].items():
-                transfers.fetch(ask, path, entry, Path(store, path), "copy")
+        for name in code_files(order):
+            if not os.path.exists(f"{store}/{name}"):
+                for path, entry in ask({"op": "list", "path": name})["files"].items():
+                    transfers.fetch(ask, path, entry, Path(store, path), "copy")
         files = trees.tree(sent) if self._sent else _fetch_project(ask, Path(sent))
         files.pop(COPY_MANIFEST, None)
-        own = (
-            None if self._sent else os.getcwd()
-        )  # What a worker's own folder holds is the data that the cluster has.
+        # What a worker's own folder holds is the data that the cluster has.
+        own = None if self._sent else os.getcwd()
         manifest = Manifest(str(copy), code["snapshot"] and f"{store}/{code['snapshot']}")
         unsent = ask({"op": "unsent", "path": PROJECT, "names": list(files)})["names"]
         plan = host_copy.plan_for(sent, files, unsent, manifest, own, code["shared"])
@@ -157,10 +160,15 @@ class Remote:
             left = {name: path for name, path in left_in(self._base).items() if "/folder/trials/" not in path}
             took_s = time.monotonic() - began
             self._look_at = began + 10 * took_s if took_s > 0.1 else 0
-            for name, path in () if self._sent else left.items():
-                with contextlib.suppress(FileNotFoundError):
-                    entry = trees.entry_of(path)
-                    if self._left.get(path) != entry and transfers.send(ask, path, entry, f"hosts/{name}"):
-                        self._left[path] = entry
+            if not self._sent:
+                self._send_home(left, ask)
         if left:
             ask({"op": "left", "path": "" if self._sent else "hosts", "names": sorted(left)[:4]})
+
+    def _send_home(self, left: dict[str, str], ask: Ask) -> None:
+        """Send the driver those of these files that have changed since they were last sent."""
+        for name, path in left.items():
+            with contextlib.suppress(FileNotFoundError):
+                entry = trees.entry_of(path)
+                if self._left.get(path) != entry and transfers.send(ask, path, entry, f"hosts/{name}"):
+                    self._left[path] = entry

@@ -13,14 +13,17 @@ SOURCES = get_args(Source)
 
 
 class Mistake(Exception):
-    """No number of this trial's can be trusted, and another try would end the same way."""
+    """A failure after which no number of the trial's can be trusted, and which another try would repeat."""
 
     def __init__(self, error: str, cause: str = "mistake") -> None:
         self.outcome: Outcome = {"state": "failed", "error": error, "cause": cause, "mistake": True}
 
 
 class Reports:
-    """Its methods take the `address` of rank 0's runner socket, beside which that rank leaves its evidence."""
+    """The reports of one attempt, from whichever source gives each metric.
+
+    Its methods take the `address` of rank 0's runner socket, beside which that rank leaves its event files.
+    """
 
     def __init__(self, order: Order, files: Files, command: Command | None) -> None:
         self._files, self._command = files, command
@@ -34,36 +37,61 @@ class Reports:
         self._values: list[float] = []  # The objective's first two, from its owner.
 
     def summarized(self, row: Json) -> None:
-        """What it has reported itself stands."""
+        """Take values that come outside any step. They do not replace what the trial has reported itself."""
         self.summary |= {name: value for name, value in row.items() if name not in self._own}
 
     def reported(self, metrics: Metrics, address: str) -> Report | None:
-        """None if other sources give all that it has."""
-        rank, before = SOURCES.index(metrics.get("logged", "report")), self._owners.get(self._objective)
-        row = {name: value for name, value in metrics["row"].items() if self._owners.get(name, rank) >= rank}
-        if (
-            "logged" in metrics
-            and all(name.rpartition("/")[2] in COUNTERS for name in row)
-            and self._objective not in row
-        ):
+        """The report for a trial's metrics, or None if other sources give all of them."""
+        source = SOURCES.index(metrics.get("logged", "report"))
+        owner_before = self._owners.get(self._objective)
+        row = self._claim(metrics, source)
+        if row is None:
             return None
-        self._owners |= dict.fromkeys(row, rank)
-        self._own.update(() if metrics.keys() & {"logged", "models"} else row)
-        step, judged = metrics["step"], self._objective in row
-        self._models = metrics.get("models", 0) if judged else self._models
-        if judged and before not in (None, rank):
-            if self._values == [row[self._objective]] and step in (None, self._steps.last):
-                del row[self._objective]  # Its first value has come by another way already.
-                step = self._steps.last
-            else:
-                self._values = []
-                self._steps.withdraw()
-        if judged and len(self._values) < 2:
-            self._values.append(metrics["row"][self._objective])
-        if self._command and judged:
-            self._check_params(address)
-            self._command.heard_report()
-        report = self._steps.reported(row, step, metrics.get("at", {}), judged or "logged" not in metrics)
+        step = metrics["step"]
+        has_objective = self._objective in row
+        if has_objective:
+            self._models = metrics.get("models", 0)
+            if owner_before not in (None, source):
+                step = self._change_owner(row, step)
+            if len(self._values) < 2:
+                self._values.append(metrics["row"][self._objective])
+            if self._command:
+                self._check_params(address)
+                self._command.heard_report()
+        is_step = has_objective or "logged" not in metrics
+        report = self._steps.reported(row, step, metrics.get("at", {}), is_step)
+        self._add_details(report, metrics)
+        if self.summary:
+            self.summary = {name: value for name, value in self.summary.items() if name not in row}
+        return report
+
+    def _claim(self, metrics: Metrics, source: int) -> Json | None:
+        """Make a source the owner of the names that no better one gives. Returns their row, unless it is no news."""
+        row = {
+            name: value for name, value in metrics["row"].items() if self._owners.get(name, source) >= source
+        }
+        has_only_counters = all(name.rpartition("/")[2] in COUNTERS for name in row)
+        if "logged" in metrics and has_only_counters and self._objective not in row:
+            return None
+        self._owners |= dict.fromkeys(row, source)
+        if "logged" not in metrics and "models" not in metrics:
+            self._own.update(row)
+        return row
+
+    def _change_owner(self, row: Json, step: int | None) -> int | None:
+        """Start the objective's history again, since a better source now gives it. Returns the row's step.
+
+        If the row only repeats the one value so far, the history stands, and the value is taken out of the row.
+        """
+        if self._values == [row[self._objective]] and step in (None, self._steps.last):
+            del row[self._objective]
+            return self._steps.last
+        self._values = []
+        self._steps.withdraw()
+        return step
+
+    def _add_details(self, report: Report, metrics: Metrics) -> None:
+        """Give a report the flags of its metrics, and commit their draft as its checkpoint."""
         if "logged" in metrics:
             report["logged"] = True
         if "id" in metrics:
@@ -71,12 +99,8 @@ class Reports:
         if "advisory" in metrics:
             report["advisory"] = True
         if "draft" in metrics:
-            report["checkpoint"] = self._files.commit(
-                metrics["draft"], metrics.get("source"), report["row"]["step"]
-            )
-        if self.summary:
-            self.summary = {name: value for name, value in self.summary.items() if name not in row}
-        return report
+            step = report["row"]["step"]
+            report["checkpoint"] = self._files.commit(metrics["draft"], metrics.get("source"), step)
 
     def completed(self, returned: Json) -> Outcome:
         result = self.summary | returned
@@ -111,7 +135,7 @@ class Reports:
         return [self._steps.printed(row.values, row.count, row.position, row.follows) for row in rows]
 
     def _check_params(self, address: str, again: bool = False) -> None:
-        """A script has read its arguments by the time that it has a metric."""
+        """Raise if the script has not used its parameters. It has read them by the time that it has a metric."""
         if self._command and (again or not self._checked):
             if error := self._command.misread(address):
                 raise Mistake(error)

@@ -45,7 +45,7 @@ def stamp_of(path: str) -> Stamp | None:
 
 
 def entries_of(folder: str, limit: int | None) -> list[os.DirEntry[str]] | None:
-    """None if it has more than `limit`, or cannot be listed."""
+    """A folder's entries, or None if it has more than `limit` or cannot be listed."""
     try:
         with os.scandir(folder) as found:
             entries = list(itertools.islice(found, None if limit is None else limit + 1))
@@ -119,7 +119,7 @@ class Scanner:
         self._scanned_at = self._due_at = 0.0
 
     def scan(self, is_needed: bool = False, fresh_s: float = 0) -> tuple[dict[str, Stamp], bool]:
-        """Each file's stamp by its key, and whether those are from now. A scan of the last `fresh_s` will do."""
+        """The files' stamps by key, and whether those are from now. A scan of the last `fresh_s` will do."""
         with self._lock:
             began = time.monotonic()
             if self._count > _FIRST_SCANS and not is_needed and began < self._due_at:

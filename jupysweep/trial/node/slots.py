@@ -21,7 +21,8 @@ POLL_S = 0.2
 
 
 class NodeSlots:
-    """
+    """The slots that one node offers to one driver. Each is served on a thread of its own.
+
     Args:
         send: Takes a slot's name and messages from it to the driver. Called from each slot's thread.
         remote: Given for a node that is not to use the sweep's folder, even if it sees that.
@@ -86,9 +87,10 @@ class NodeSlots:
                 self._sees_folder = Path(paths["root"], paths["marker"]).exists()
                 self._remote = None if self._sees_folder else Remote(tempfile.mkdtemp(prefix="jupysweep-"))
         try:
-            order, files = (
-                self._remote.files_for(order, ask) if self._remote else (order, Files(order, paths["root"]))
-            )
+            if self._remote:
+                order, files = self._remote.files_for(order, ask)
+            else:
+                files = Files(order, paths["root"])
         except Interrupted:
             return {"state": "terminated"}
         except OSError as error:

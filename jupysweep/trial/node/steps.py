@@ -23,7 +23,9 @@ def position_of(row: Json) -> Json:
 
 
 class Steps:
-    """With no checkpoint of ours, a trial may still resume itself. Its own counters then show where it goes on.
+    """The steps of an attempt's reports.
+
+    With no checkpoint of ours, a trial may still resume itself. Its own counters then show where it resumes.
 
     Args:
         last: The step of the checkpoint that this attempt restores.
@@ -44,11 +46,12 @@ class Steps:
             self._source = "reported" if counts or position_of(row) else None
             kept = self._begin(step, position_of(row) | position)
         step = self.last + 1 if step is None else step
-        self.last = step if counts else self.last
+        if counts:
+            self.last = step
         return _report(row, step, position, kept)
 
     def withdraw(self) -> None:
-        """The next report takes the place of all so far."""
+        """Have the next report take the place of all so far."""
         self._source, self._count = None, 1
 
     def printed(self, row: Json, count: int, position: Json, follows: bool) -> Report:
@@ -60,13 +63,17 @@ class Steps:
         return _report(row, self._start + count, position, kept) | {"printed": True}
 
     def _begin(self, step: int | None, position: Json) -> int | None:
-        """Returns how many earlier rows stand, unless the claim has said as much."""
+        """Find the step that the attempt resumes from, given its first report's step and position.
+
+        Returns how many earlier rows stand, or None if the attempt's claim has said as much.
+        """
         self.last, kept = self._restored
         for count, (old_step, old) in enumerate(self._earlier, 1):
-            names = [name for name in COUNTERS if name in old and name in position]
-            before = (
-                [old[n] for n in names] < [position[n] for n in names] if step is None else old_step < step
-            )
+            if step is None:
+                names = [name for name in COUNTERS if name in old and name in position]
+                before = [old[name] for name in names] < [position[name] for name in names]
+            else:
+                before = old_step < step
             if not before and (old or step is not None):
                 break
             if before:

@@ -27,7 +27,7 @@ def fetch(ask: Ask, name: str, entry: FileInfo, target: Path, sender: str) -> No
 
 
 def send(ask: Ask, source: str, entry: FileInfo, name: str) -> bool:
-    """Returns False if it changed meanwhile. The driver then keeps what it had."""
+    """Send the driver a file, a link or a folder. Returns False if it changed meanwhile, and so was not taken."""
     if not isinstance(entry, list):
         ask({"op": "put", "path": name, "entry": entry})
         return True
@@ -43,8 +43,9 @@ def send(ask: Ask, source: str, entry: FileInfo, name: str) -> bool:
 
 
 class TransferredFiles(Files):
-    """They lie under `root`, which outlasts the worker. Trials know that as `alias`, which is the same on every host.
+    """The files of an attempt on a node with a disk of its own.
 
+    They lie under `root`, which outlasts the worker. Trials know that as `alias`, which is the same on every host.
     A trial's folder is removed only once the driver has it.
     """
 
@@ -84,14 +85,15 @@ class TransferredFiles(Files):
         for folder in (own, self._owner.parent, Path(self.path(self._paths["outputs"][0])).parent):
             folder.mkdir(parents=True, exist_ok=True)
         self._owner.write_text(str(attempt))
-        for file in (each for each in code_files(self._order) if not os.path.exists(self.path(each))):
-            self._fetch(self._ask({"op": "list", "path": file})["files"])
+        for file in code_files(self._order):
+            if not os.path.exists(self.path(file)):
+                self._fetch(self._ask({"op": "list", "path": file})["files"])
         if self._paths["restore"]:
             self._fetch(self._ask({"op": "list", "path": os.path.dirname(self._paths["restore"])})["files"])
         self._sent = self._fetch(self._ask({"op": "prepare", "path": self._paths["dir"]})["files"])
 
     def commit(self, draft: str, source: str | None, step: int) -> str:
-        """The trial's own files go first, so that they are never older than its checkpoint."""
+        """Send a checkpoint. The trial's own files go first, so that they are never older than it."""
         self._sync()
         name = self._name(step)
         self.gather(draft, f"{name}/{os.path.basename(draft)}")
@@ -99,9 +101,8 @@ class TransferredFiles(Files):
         # Each node has its own copy of the project.
         if source and source.startswith((self.own.root if self.own else self._order["code"]["root"]) + "/"):
             source = os.path.relpath(source, self._cwd)
-        item = self._ask({"op": "commit", "path": f"{name}/{os.path.basename(draft)}", "source": source})[
-            "path"
-        ]
+        answer = self._ask({"op": "commit", "path": f"{name}/{os.path.basename(draft)}", "source": source})
+        item = answer["path"]
         os.rename(os.path.dirname(draft), self.path(os.path.dirname(item)))
         return item
 
@@ -109,8 +110,10 @@ class TransferredFiles(Files):
         """Send this node's part of a checkpoint."""
         if self._order["gang"]["node"]:
             self._sync()
-        parent, item = os.path.split(os.path.join(self._cwd, source or ""))
-        for name, entry in trees.tree(parent, item).items() if source else ():
+        if not source:
+            return
+        parent, item = os.path.split(os.path.join(self._cwd, source))
+        for name, entry in trees.tree(parent, item).items():
             send(self._ask, f"{parent}/{name}", entry, into + name[len(item) :])
 
     def committed(self, checkpoint: str) -> None:
@@ -138,7 +141,7 @@ class TransferredFiles(Files):
             self._owner.unlink(missing_ok=True)
 
     def _fetch(self, entries: dict[str, FileInfo]) -> dict[str, FileInfo]:
-        """What is here already is as new. Returns the entries of what the driver has."""
+        """Fetch the files that this node lacks; those here are as new. Returns the entries of what the driver has."""
         for name, entry in entries.items():
             if not os.path.lexists(self.path(name)):
                 fetch(self._ask, name, entry, Path(self.path(name)), self._order["run_id"] + str(os.getpid()))
@@ -146,21 +149,24 @@ class TransferredFiles(Files):
         return entries
 
     def _made_in_own_folder(self, found: dict[str, FileInfo]) -> dict[str, str]:
-        """Add those files under the names that they will have. Returns where each is now."""
+        """Add the own folder's new files to `found`, by the names that they will have. Returns where each is now."""
+        own = self.own
+        if own is None or not own.is_open:
+            return {}
         sources = {}
-        for key in self.own.made() if self.own and self.own.is_open else ():
-            assert self.own is not None
-            name = f"{self._paths['dir']}/{self.own.name_of(key)}"
+        for key in own.made():
+            name = f"{self._paths['dir']}/{own.name_of(key)}"
             with contextlib.suppress(FileNotFoundError):
-                found[name], sources[name] = trees.entry_of(self.own.path(key)), self.own.path(key)
-                found.update(
-                    dict.fromkeys(each for each in way_to(os.path.dirname(name)) if each.count("/") > 1)
-                )
+                found[name] = trees.entry_of(own.path(key))
+                sources[name] = own.path(key)
+                folders = [each for each in way_to(os.path.dirname(name)) if each.count("/") > 1]
+                found.update(dict.fromkeys(folders))
         return sources
 
     def _sync(self, settle_s: float = 0) -> bool:
         """Send what has changed, and then say what has gone. Returns whether the driver now has it all."""
-        found, is_whole = trees.tree(self.root, self._paths["dir"], [self._alias]), True
+        found = trees.tree(self.root, self._paths["dir"], [self._alias])
+        is_whole = True
         sources = self._made_in_own_folder(found)
         for name, entry in found.items():
             if self._sent.get(name, "") == entry or "/.attempt-" in name:
@@ -170,7 +176,8 @@ class TransferredFiles(Files):
                 self._sent[name] = entry
             else:
                 is_whole = False
-        for name in sorted(self._sent.keys() - found.keys(), reverse=True) if is_whole else ():
-            self._ask({"op": "remove", "path": name})
-            del self._sent[name]
+        if is_whole:
+            for name in sorted(self._sent.keys() - found.keys(), reverse=True):
+                self._ask({"op": "remove", "path": name})
+                del self._sent[name]
         return is_whole

@@ -15,14 +15,15 @@ DRAFT = ".jupysweep-draft"
 
 
 def entry_of(path: str | Path, aliases: Sequence[str] = ()) -> FileInfo:
-    """A link within the first of `aliases`, which are names of one folder, is made relative."""
+    """A path's entry. A link within the first of `aliases`, which are names of one folder, is made relative."""
     about = os.lstat(path)
     if not stat.S_ISLNK(about.st_mode):
         is_file = stat.S_ISREG(about.st_mode)
         return [about.st_size, about.st_mtime_ns, stat.S_IMODE(about.st_mode)] if is_file else None
     target = os.readlink(path)
-    for alias in (each for each in aliases if target.startswith(f"{each}/")):
-        return os.path.relpath(aliases[0] + target[len(alias) :], os.path.dirname(path))
+    for alias in aliases:
+        if target.startswith(f"{alias}/"):
+            return os.path.relpath(aliases[0] + target[len(alias) :], os.path.dirname(path))
     return target
 
 

@@ -22,7 +22,7 @@ class Change:
 
 
 class UnseenChanges:
-    """The writer may be this trial, another trial, or the user.
+    """The changes that scans show during one attempt. The writer may be this trial, another trial, or the user.
 
     Attributes:
         at_start: The project's small folders as the attempt found them.
@@ -46,11 +46,11 @@ class UnseenChanges:
         )
 
     def only_through_links(self, own: OwnFolder) -> None:
-        """From its own folder, a trial reaches only the project's files that it has links to."""
+        """Count only the project's files that the trial's own folder has links to. It can reach no others."""
         self._own = own
 
     def reported(self) -> None:
-        """Until a trial has completed, it looks again after the first reports. Trials that clash then lose little."""
+        """Note a report. Until some trial has completed, early reports cause a scan, so that a clash costs little."""
         if not self._is_late and self._rules["is_first"]:
             self._compare(*self._scanner.scan(), [])
         self._is_late = True
@@ -62,7 +62,7 @@ class UnseenChanges:
             self._compare(*self._scanner.scan(is_needed=has_ended and self._rules["is_last"]), folders)
 
     def _watched(self) -> dict[str, Stamp]:
-        """Files that have changed before are looked at for every attempt, whatever the time that scans may take."""
+        """The stamps of the files that have changed before. Every attempt takes these, whatever scans may cost."""
         stamps = ((key, _stamp_afresh(os.path.join(self._root, key))) for key in self._rules["watched"])
         return {key: stamp for key, stamp in stamps if stamp}
 
@@ -88,13 +88,13 @@ class UnseenChanges:
         self._latest = now
 
     def _in_folder(self, key: str) -> dict[str, Stamp]:
-        """A folder that the attempt has just made, which may lie within a large one."""
+        """The stamps of the files in a folder that the attempt has just made, which may lie within a large one."""
         entries = scan.entries_of(os.path.join(self._root, key), scan.MAX_IN_TREE) or []
         stamps = ((f"{key}/{each.name}", stamp_of(each.path)) for each in entries if each.is_file())
         return {name: stamp for name, stamp in stamps if stamp and "/." not in name.lstrip("./")}
 
     def _may_be_ours(self, key: str, stamp: Stamp) -> bool:
-        """An empty file is a flag or a lock. Notebooks are saved by Jupyter, all the time."""
+        """Whether a change may be this trial's. An empty file is a flag or a lock, and Jupyter saves notebooks."""
         if (
             stamp.size == 0
             or key.endswith(".ipynb")
@@ -111,7 +111,7 @@ class UnseenChanges:
         return self._is_exact and key in self.at_start and self.at_start[key].changed != changed
 
     def was_read(self, key: str) -> bool:
-        """Whether its access time shows a read. Many disks do not keep that, so False proves nothing."""
+        """Whether a file's access time shows a read. Many disks do not keep that, so False proves nothing."""
         before, change = self.at_start.get(key), self.changes.get(key)
         if change is None:
             return False
@@ -134,7 +134,7 @@ class UnseenChanges:
 
 
 def _stamp_afresh(path: str) -> Stamp | None:
-    """On NFS, opening a file gives its true times. A link to a folder counts as itself."""
+    """A file's stamp, taken by opening it: on NFS, that gives its true times. A link to a folder is not followed."""
     try:
         if os.path.isdir(path):
             return Stamp.of(os.lstat(path)) if os.path.islink(path) else None

@@ -7,6 +7,7 @@ counts as used: a launcher may hand it on in any form.
 import os
 import re
 from collections.abc import Mapping
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -21,6 +22,21 @@ _ALL_ARGUMENTS = re.compile(
 )
 
 
+@dataclass
+class _Unused:
+    """The parameters that had no effect, by the reason.
+
+    Attributes:
+        dropped: A shell script did not hand them on.
+        replaced: The script's parser gave them other values, which are listed here.
+        unread: The script never read its arguments.
+    """
+
+    dropped: list[str] = field(default_factory=list)
+    replaced: dict[str, Any] = field(default_factory=dict)
+    unread: list[str] = field(default_factory=list)
+
+
 def why_unused(address: str, carriers: Mapping[str, list[str]], argv: list[str], cwd: str) -> str | None:
     """The error for a trial whose script has not used a parameter.
 
@@ -31,37 +47,53 @@ def why_unused(address: str, carriers: Mapping[str, list[str]], argv: list[str],
     read = {name for event, name in events if event == "read"}
     if "*" in read:
         return None
-    processes = [each for event, each in events if event == "arguments"]
-    looked = {pid for event, pid in events if event == "looked"}
-    others = [each for event, each in events if event == "other value" and each[1] not in read]
     script, ignored = _ignored_by_shell(argv, cwd)
-    unread, replaced, dropped = [], {}, []
+    return _error_for(_find_unused(events, read, carriers, ignored), script)
+
+
+def _find_unused(
+    events: list[Any], read: set[str], carriers: Mapping[str, list[str]], ignored: set[str]
+) -> _Unused:
+    """Sort out the unused parameters, given those that were `read` directly and the words that a shell `ignored`."""
+    processes = _subjects(events, "arguments")
+    looked = set(_subjects(events, "looked"))
+    others = _subjects(events, "other value")
+    unused = _Unused()
     for name, words in carriers.items():
         receivers = _last_receivers(processes, words)
-        other = {pid: got for pid, own, got in others if own == name}
+        other = {pid: got for pid, own, got in others if own == name and name not in read}
         if (name in read and not receivers) or any(pid in looked and pid not in other for pid in receivers):
             continue
         if not receivers and ignored.issuperset(words):
-            dropped.append(name)
+            unused.dropped.append(name)
         elif other:
-            replaced[name] = next(iter(other.values()))
+            unused.replaced[name] = next(iter(other.values()))
         elif receivers:
-            unread.append(name)
-    if dropped:
+            unused.unread.append(name)
+    return unused
+
+
+def _subjects(events: list[Any], kind: str) -> list[Any]:
+    return [subject for event, subject in events if event == kind]
+
+
+def _error_for(unused: _Unused, script: str) -> str | None:
+    if unused.dropped:
         return (
-            f"{_names(dropped)} had no effect: {script} does not use the arguments that it is given. "
+            f"{_names(unused.dropped)} had no effect: {script} does not use the arguments that it is given. "
             'Hand them on, as in: python train.py "$@"'
         )
-    if replaced:
-        values = ", ".join(f"{name}={got}" for name, got in list(replaced.items())[:12])
+    if unused.replaced:
+        values = ", ".join(f"{name}={got}" for name, got in list(unused.replaced.items())[:12])
+        names = _names(list(unused.replaced))
         return (
-            f"{_names(list(replaced))} had no effect: the script's parser did not get the trial's arguments, and gave "
+            f"{names} had no effect: the script's parser did not get the trial's arguments, and gave "
             f'{values}. Call parse_args() with no list, and have any launcher hand on "$@".'
         )
-    if unread:
+    if unused.unread:
         return (
-            f"{_names(unread)} had no effect: the script never reads its arguments. Parse them, as with argparse's "
-            "parse_args(), or read js.current().params."
+            f"{_names(unused.unread)} had no effect: the script never reads its arguments. Parse them, as with "
+            "argparse's parse_args(), or read js.current().params."
         )
     return None
 
@@ -77,7 +109,7 @@ def _last_receivers(processes: list[Any], words: list[str]) -> set[int]:
 
 
 def _ignored_by_shell(argv: list[str], cwd: str) -> tuple[str, set[str]]:
-    """If the command is a shell script: its name, and the arguments that its text has no way to reach."""
+    """The command's name; and if it is a shell script, the arguments that its text has no way to reach."""
     words, name = list(argv), os.path.basename(argv[0])
     if is_shell := bool(_SHELL.fullmatch(name)):
         words = words[1:]

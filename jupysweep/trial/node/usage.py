@@ -32,7 +32,10 @@ def _nvml() -> Any:
 
 
 class Meter:
-    """`is_shared` says that other trials have the same GPU, whose utilisation is then that of them all."""
+    """The usage of one attempt on this node.
+
+    `is_shared` says that other trials have the same GPU, whose utilisation is then that of them all.
+    """
 
     def __init__(self, devices: list[str], is_shared: bool) -> None:
         self._devices, self._is_shared = devices, is_shared
@@ -48,7 +51,7 @@ class Meter:
             self._used_before = sum(each.used for each in self._ask("MemoryInfo") or ())
 
     def sample(self, pids: list[int]) -> None:
-        """Call it every second. It takes no more than a fiftieth of the time."""
+        """Measure these processes and theirs. Call it every second; it takes no more than a fiftieth of the time."""
         if (began := time.monotonic()) < self._sample_at or not pids:
             return
         pids, cpu_s = descendants(pids), 0.0
@@ -59,7 +62,9 @@ class Meter:
         self._raise("peak_memory", held(pids, self._usage.get("peak_memory", 0)))
         if self._devices:
             is_used = self._sample_gpus(pids) if _nvml() else None
-            self._raise("gpu_used", int(any(map(has_gpu_open, pids)) if is_used is None else is_used))
+            if is_used is None:
+                is_used = any(map(has_gpu_open, pids))
+            self._raise("gpu_used", int(is_used))
         self._sample_at = began + 50 * (time.monotonic() - began)
 
     def _ask(self, name: str) -> list[Any] | None:
@@ -81,33 +86,44 @@ class Meter:
         return None if lists is None else [each for programs in lists for each in programs]
 
     def _sample_gpus(self, pids: list[int]) -> bool | None:
-        """Returns whether the attempt has anything on its GPUs, or None if NVML cannot tell."""
-        sizes, programs, rates = self._ask("MemoryInfo"), self._programs(), self._ask("UtilizationRates")
-        if sizes:
-            self._usage["gpu_memory"] = sum(each.total for each in sizes)
-        own = sum(each.usedGpuMemory or 0 for each in programs or () if each.pid in pids)
-        # In a container, the driver knows processes by other numbers.
-        if own or (sizes and not self._is_shared):
-            self._raise("peak_gpu_memory", own or sum(each.used for each in sizes or ()))
-        busy = statistics.fmean(each.gpu for each in rates) / 100 if rates else 0
-        if rates:
-            self._busy += busy
-            self._samples += 1
-            self._usage["gpu_utilisation"] = round(self._busy / self._samples, 3)
-        if any(each.pid in pids for each in programs or ()):
+        """Measure the GPUs. Returns whether the attempt has anything on them, or None if NVML cannot tell."""
+        sizes = self._ask("MemoryInfo") or []
+        programs = self._programs() or []
+        rates = self._ask("UtilizationRates") or []
+        self._note_gpu_memory(sizes, [each for each in programs if each.pid in pids])
+        busy = self._note_utilisation(rates)
+        if any(self._may_be_ours(each.pid, pids) for each in programs):
             return True
-        if any(
-            each.pid not in self._strangers and not psutil.pid_exists(each.pid) for each in programs or ()
-        ):
-            return True
-        has_grown = sum(each.used for each in sizes or ()) > self._used_before + _CONTEXT_BYTES
+        has_grown = sum(each.used for each in sizes) > self._used_before + _CONTEXT_BYTES
         if (busy or has_grown) and not self._is_shared:
             return True
         # A container may list no process at all.
         return False if programs or (sizes and not self._is_shared) else None
 
+    def _note_gpu_memory(self, sizes: list[Any], own_programs: list[Any]) -> None:
+        if sizes:
+            self._usage["gpu_memory"] = sum(each.total for each in sizes)
+        if own := sum(each.usedGpuMemory or 0 for each in own_programs):
+            self._raise("peak_gpu_memory", own)
+        elif sizes and not self._is_shared:  # In a container, the driver knows processes by other numbers.
+            self._raise("peak_gpu_memory", sum(each.used for each in sizes))
+
+    def _note_utilisation(self, rates: list[Any]) -> float:
+        """Add a sample to the GPUs' mean utilisation. Returns the sample, from 0 to 1."""
+        if not rates:
+            return 0
+        busy = statistics.fmean(each.gpu for each in rates) / 100
+        self._busy += busy
+        self._samples += 1
+        self._usage["gpu_utilisation"] = round(self._busy / self._samples, 3)
+        return busy
+
+    def _may_be_ours(self, pid: int, pids: list[int]) -> bool:
+        """Whether a process on the GPUs is the attempt's, or is new and has an id from outside this container."""
+        return pid in pids or (pid not in self._strangers and not psutil.pid_exists(pid))
+
     def reaped(self, cpu_s: float, peak: int) -> None:
-        """A rank has ended, and the kernel has counted exactly."""
+        """Add the kernel's exact counts for a rank that has ended."""
         self._reaped_s, self._reaped_peak = self._reaped_s + cpu_s, self._reaped_peak + peak
         self._raise("cpu_seconds", self._reaped_s)
         self._raise("peak_memory", self._reaped_peak)
@@ -131,7 +147,7 @@ def noted(notes: Json) -> list[Json]:
 
 
 def of_nodes(usages: list[Json]) -> Json:
-    """That of a whole attempt."""
+    """The usage of a whole attempt, from that of each of its nodes."""
     if len(usages) == 1:
         return usages[0]
     ways: Json = {"seconds": max, "gpu_used": min, "gpu_utilisation": statistics.fmean}

@@ -29,7 +29,8 @@ _MAX_WARNING_LINES = 20
 
 @dataclass(frozen=True, slots=True)
 class Line:
-    """
+    """A line of output, or one drawing of a progress bar.
+
     Attributes:
         overdrawn: The cursor went back after it, so what follows takes its place.
         title: Of a progress bar, the text before the bar; None for any other line.
@@ -52,7 +53,7 @@ def split_whole(data: bytes) -> tuple[bytes, bytes]:
 
 
 class Lines:
-    """Leaves out warnings, tracebacks and a shell's echo: their lines of source are full of `loss = 0.5`."""
+    """Cuts output into lines, less warnings, tracebacks and a shell's echo, which are full of `loss = 0.5`."""
 
     def __init__(self) -> None:
         self._since_warning = _MAX_WARNING_LINES

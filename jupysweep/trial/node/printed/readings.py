@@ -31,12 +31,17 @@ _HEADING = re.compile(rf"([ {_BORDERS}]*)['\"]?([^\W\d][\w ]{{0,40}})['\"]?(/|: 
 _ALONE = re.compile(
     rf"[-+−]?\d*\.\d+(?:[eE][-+]?\d+)?%?(?: *(?:$|[,;\t{_BORDERS}])| +[^\W\d][\w/ ]* +[-+−]?\d*\.\d)"
 )
+# In "loss, acc 0.3, 0.9", the names come first and then their values.
+_AFTER_A_NAME = re.compile(r"(?:^|[^\w:= ] ?)[a-z_]+, ?$")
+_TWO_VALUES = re.compile(r"[-+\d.e]+, ?\d")
+_SPLITTERS = (_CELL_BREAK, re.compile(" *[,;] *"), re.compile(" +"))
 _WHOLE = ("all", "total", "overall")  # A row that sums up the others.
 
 
 @dataclass(frozen=True, slots=True)
 class Reading:
-    """
+    """A name in a line, with the numbers that it is given.
+
     Attributes:
         name: The last word of its name, or the whole of a name that was looked for.
         before: The words that lead up to that, each with its space: "best val ".
@@ -95,6 +100,22 @@ class Reader:
         return [Reading(name, numbers, phase=_unless_named(phase, name)) for name, numbers in found]
 
     def _pairs(self, text: str) -> list[Reading]:
+        self._track_heading(text)
+        found: list[Reading] = []
+        phase = self._heading[1] if self._heading else ""
+        searched = 0  # How far the line has been searched for a phase.
+        for match in self._names_in(text):
+            numbers = numbers_at(text, match.end())
+            if numbers is None:
+                continue
+            if not re.match(_PART, match[0] + numbers.text, re.IGNORECASE):
+                phase = _last_phase(text[searched : match.start()]) or phase
+                searched = match.end()
+            found.append(_reading(text, match, numbers, phase))
+        return found
+
+    def _track_heading(self, text: str) -> None:
+        """Forget a heading whose indented lines have ended, and remember a new one."""
         indent = len(text) - len(text.lstrip(" " + _BORDERS))
         if self._heading and indent <= self._heading[0]:
             self._heading = None
@@ -103,59 +124,72 @@ class Reader:
             self._heading = indent, heading[2] + ("/" if heading[3] == "/" else ".")
         elif heading and _PHASE.search(heading[2]):
             self._heading = indent, _last_phase(heading[2])
-        found: list[Reading] = []
-        phase, searched = self._heading[1] if self._heading else "", 0
+
+    def _names_in(self, text: str) -> list[re.Match[str]]:
+        """The names that a number may follow, in order. A phrase such as "loss at epoch 3:" is one name."""
         phrases = [each for each in self._phrase.finditer(text) if numbers_at(text, each.end())]
-        pairs = (
-            m for m in self._pair.finditer(text) if not any(p.start() <= m.start() < p.end() for p in phrases)
-        )
-        for match in sorted([*phrases, *pairs], key=re.Match.start):
-            if numbers := numbers_at(text, match.end()):
-                lead = text[max(0, match.start() - 100) : match.start()]
-                words = _WORDS_BEFORE.search(lead)
-                before = _NO_NAME.sub("", words[0]) if words else ""
-                if not re.match(_PART, match[0] + numbers.text, re.IGNORECASE):
-                    phase, searched = _last_phase(text[searched : match.start()]) or phase, match.end()
-                after = _PHASE_AFTER.match(text, match.end())
-                own = f"{after[1]} " if after else phase
-                own = own if own.endswith(("/", ".")) else _unless_named(own, before + match["name"])
-                if re.search(r"(?:^|[^\w:= ] ?)[a-z_]+, ?$", lead) and re.match(
-                    r"[-+\d.e]+, ?\d", text[match.end() :]
-                ):
-                    numbers = Numbers([], text[match.end() :])  # Names, and then their values.
-                more = match.groupdict().get("after") or ""
-                alone = bool(match["gap"] and _ALONE.match(text, match.end()))
-                found.append(Reading(match["name"], numbers, before, own, bool(match["gap"]), more, alone))
-        return found
+        pairs = [
+            pair
+            for pair in self._pair.finditer(text)
+            if not any(phrase.start() <= pair.start() < phrase.end() for phrase in phrases)
+        ]
+        return sorted([*phrases, *pairs], key=re.Match.start)
 
     def _row(self, text: str) -> list[Reading]:
-        """A row of the last header. A header itself gives nothing, and is remembered."""
+        """The readings in a row under the last header. A header itself gives none, and is remembered."""
         cells = _cells(text, self._splitter)
-        extra = len(cells) - len(self.header)
-        if self.header and extra in (0, 1):
+        if self.header and len(cells) - len(self.header) in (0, 1):
             numbers = [numbers_at(cell, 0) if " " not in cell.strip("% ") else None for cell in cells]
-            numeric = sum(
-                any(map(str.isdigit, cell[:2])) or bool(n) for cell, n in zip(cells, numbers, strict=True)
-            )
-            if any(numbers) and 2 * numeric >= len(cells):
-                labelled = extra or not any(map(str.isdigit, cells[0][:1]))
-                label = f"{cells[0]} " if (labelled and not numbers[0]) or extra else ""
-                label = "" if label.strip().lower() in _WHOLE else label
-                # A name and its value, under headings that say so.
-                if len(cells) == 2 and label and not extra:
-                    return [Reading(cells[0], numbers[1])] if numbers[1] else []
-                pairs = zip(self.header, numbers[extra:], strict=True)
-                return [Reading(name, value, phase=label) for name, value in pairs if value]
-        for splitter in (_CELL_BREAK, re.compile(" *[,;] *"), re.compile(" +")):
+            if _is_numeric(cells, numbers):
+                return _row_readings(self.header, cells, numbers)
+        self._track_header(text)
+        return []
+
+    def _track_header(self, text: str) -> None:
+        """Remember a line as the header if it is all names. One with wide gaps yields only to another such."""
+        for splitter in _SPLITTERS:
             cells = _cells(text, splitter)
             if len(cells) > 1:
-                wide = splitter is _CELL_BREAK
-                if all(map(_is_heading, cells)) and (
-                    wide or not self.header or self._splitter is not _CELL_BREAK
-                ):
-                    self.header, self._splitter = [_balanced(cell) for cell in cells], splitter
-                break
-        return []
+                has_wide_header = bool(self.header) and self._splitter is _CELL_BREAK
+                if all(map(_is_heading, cells)) and (splitter is _CELL_BREAK or not has_wide_header):
+                    self.header = [_balanced(cell) for cell in cells]
+                    self._splitter = splitter
+                return
+
+
+def _reading(text: str, match: re.Match[str], numbers: Numbers, phase: str) -> Reading:
+    """The reading for the name that `match` found, with the words around it."""
+    lead = text[max(0, match.start() - 100) : match.start()]
+    words = _WORDS_BEFORE.search(lead)
+    before = _NO_NAME.sub("", words[0]) if words else ""
+    if phase_after := _PHASE_AFTER.match(text, match.end()):
+        phase = f"{phase_after[1]} "
+    if not phase.endswith(("/", ".")):
+        phase = _unless_named(phase, before + match["name"])
+    if _AFTER_A_NAME.search(lead) and _TWO_VALUES.match(text, match.end()):
+        numbers = Numbers([], text[match.end() :])
+    is_loose = bool(match["gap"])
+    after = match.groupdict().get("after") or ""
+    is_alone = is_loose and bool(_ALONE.match(text, match.end()))
+    return Reading(match["name"], numbers, before, phase, is_loose, after, is_alone)
+
+
+def _is_numeric(cells: list[str], numbers: list[Numbers | None]) -> bool:
+    """Whether a line has a number, and at least half of its cells begin like one."""
+    pairs = zip(cells, numbers, strict=True)
+    count = sum(1 for cell, found in pairs if found or any(map(str.isdigit, cell[:2])))
+    return any(numbers) and 2 * count >= len(cells)
+
+
+def _row_readings(header: list[str], cells: list[str], numbers: list[Numbers | None]) -> list[Reading]:
+    """The readings in a table's row. It may have one more cell than its header, which is then its label."""
+    extra = len(cells) - len(header)
+    is_labelled = extra or not (cells[0][:1].isdigit() or numbers[0])
+    label = f"{cells[0]} " if is_labelled and cells[0].strip().lower() not in _WHOLE else ""
+    if len(cells) == 2 and label and not extra:  # A name and its value, under headings that say so.
+        return [Reading(cells[0], numbers[1])] if numbers[1] else []
+    pairs = zip(header, numbers[extra:], strict=True)
+    return [Reading(name, value, phase=label) for name, value in pairs if value]
 
 
 def _cells(text: str, splitter: re.Pattern[str]) -> list[str]:
@@ -168,12 +202,13 @@ def _is_heading(cell: str) -> bool:
 
 
 def _balanced(cell: str) -> str:
-    """In "Box(P  R  mAP50)" the brackets span columns."""
+    """A heading less its half of any brackets that span columns, as in "Box(P  R  mAP50)"."""
     return cell if ("(" in cell) == (")" in cell) else cell.rpartition("(")[2].rstrip(")")
 
 
 def _last_phase(text: str) -> str:
-    return "".join(f"{word} " for word in _PHASE.findall(text)[-1:])
+    phases = _PHASE.findall(text)
+    return f"{phases[-1]} " if phases else ""
 
 
 def _unless_named(phase: str, name: str) -> str:
@@ -191,7 +226,7 @@ def _flat(data: dict[str, Any], prefix: str) -> Iterator[tuple[str, Numbers]]:
 
 
 def _told_apart(readings: list[Reading]) -> list[Reading]:
-    """A name that stands twice in one line has both values, and so is no single number."""
+    """The readings with each name once. A name that stands twice has both values, and so is no single number."""
     counts = Counter(each.full_name for each in readings)
     if len(counts) == len(readings):
         return readings
@@ -201,10 +236,8 @@ def _told_apart(readings: list[Reading]) -> list[Reading]:
         if each.phase and each.before + each.name not in counts and first.before != each.before:
             merged[each.before + each.name] = Reading(each.name, each.numbers, each.before)
         elif first.numbers.values != each.numbers.values:
-            values, text = (
-                first.numbers.values + each.numbers.values,
-                f"{first.numbers.text}, {each.numbers.text}",
-            )
+            values = first.numbers.values + each.numbers.values
+            text = f"{first.numbers.text}, {each.numbers.text}"
             merged[each.full_name] = Reading(
                 each.name, Numbers(values, text), each.before, each.phase, each.loose
             )

@@ -32,7 +32,7 @@ class Ambiguous(SweepError):
 
 @dataclass(frozen=True, slots=True)
 class Row:
-    """`count` is its place among the rows. If that goes back, the rows from there on are withdrawn."""
+    """A row of printed metrics. If its `count` goes back, the rows from that place on are withdrawn."""
 
     count: int
     values: Json
@@ -57,12 +57,16 @@ class _Source:
 
     @property
     def rank(self) -> int:
-        return 1 if self.drawn else 0 if self.overtaken and self.count == 1 else 2
+        """How much the source is trusted: plain lines most, then bars, then one line that came before a bar."""
+        if self.drawn:
+            return 1
+        return 0 if self.overtaken and self.count == 1 else 2
 
 
 class Scraper:
-    """The objective's own name outranks a longer one that ends in it, and a plain line outranks a progress bar.
+    """Turns a script's output into rows of metrics.
 
+    The objective's own name outranks a longer one that ends in it, and a plain line outranks a progress bar.
     A bar gives one row, when it is full. Other pairs since the last row join the next.
 
     Args:
@@ -110,7 +114,7 @@ class Scraper:
         return rows if kept is text else rows[-1:]
 
     def finish(self) -> tuple[list[Row], Json]:
-        """The script has ended well. Returns its last rows, and the values that are not in them."""
+        """The last rows of a script that has ended well, and the values that are not in them."""
         self._read(self._partial.decode(errors="replace").rstrip("\r"))
         self._commit_bar()
         if self._last_drawn:
@@ -130,7 +134,7 @@ class Scraper:
         return rows, {k: v for k, v in rest.items() if not (self._scores_best and k in self.in_rows)}
 
     def _thinned(self, text: str) -> str:
-        """Of a flood, which comes faster than it can be read, only the end is."""
+        """The part of the output that is read. That is only its end if it comes faster than it can be read."""
         if len(text) <= 4 * MAX_LINE_BYTES:
             return text
         is_wanted = self._wanted(text) or self._wanted(" ".join(self._reader.header))
@@ -181,7 +185,8 @@ class Scraper:
         if full and not line.finished and (same or (self._wanted(line.text) and line.total == full.total)):
             self._commit_bar()
         if not line.finished:
-            self._last_drawn = line if self._wanted(line.text) else self._last_drawn
+            if self._wanted(line.text):
+                self._last_drawn = line
             return
         readings = self._reader.read(line)
         if any(self._objective_of(each) for each in readings):
@@ -206,29 +211,17 @@ class Scraper:
         name = reading.full_name
         for objective in self._objectives:
             stem = objective if "[" in name else objective.partition("[")[0]
-            if stem in (name, reading.name, reading.phase + reading.before + reading.name) or name.endswith(
-                f" {stem}"
-            ):
+            forms = (name, reading.name, reading.phase + reading.before + reading.name)
+            if stem in forms or name.endswith(f" {stem}"):
                 return objective
         return None
 
     def _take(self, readings: list[Reading], position: Json, drawn: bool) -> None:
         matched = [(objective, each) for each in readings if (objective := self._objective_of(each))]
         if matched and not self._sources:
-            settings = self._settings()
-            self._others = {
-                k: v for k, v in self._others.items() if (re.split("[ .]", k)[-1], v) not in settings
-            }
+            self._forget_settings()
         self.names |= dict.fromkeys(r.full_name for r in readings if not r.loose or "." in r.numbers.text)
-        in_prose = not any(each.loose for _, each in matched)
-        pairs: Json = {}
-        for each in readings:
-            name = each.full_name if (self._objective_of(each), each) in matched else each.before + each.name
-            plain = len(each.numbers.values) == 1 and each.numbers.unit in ("", "%")
-            # Before the first step, such a line is as likely to be "CUDA version 12.1".
-            is_pair = not (each.loose and in_prose) or (each.alone and bool(self._sources or matched))
-            if plain and is_pair and name not in (*self._objectives, "step") and len(pairs) < MAX_NAMES:
-                pairs[name] = each.numbers.values[0]
+        pairs = self._other_pairs(readings, matched)
         if self._scores_best and not (matched or self._full_bar):
             pairs = self._follow(pairs, position)
         self._others |= pairs
@@ -240,6 +233,28 @@ class Scraper:
             self._add(objective, reading, self._others | beside, position, drawn)
         if any(objective == self._objectives[0] and r.full_name == objective for objective, r in matched):
             self._others = {}
+
+    def _forget_settings(self) -> None:
+        """Drop the pairs so far that only repeat a setting of the script's."""
+        settings = self._settings()
+        self._others = {
+            name: value
+            for name, value in self._others.items()
+            if (re.split("[ .]", name)[-1], value) not in settings
+        }
+
+    def _other_pairs(self, readings: list[Reading], matched: list[tuple[str, Reading]]) -> Json:
+        """The plain numbers of a line by name, other than the objectives and the step."""
+        in_prose = not any(each.loose for _, each in matched)
+        pairs: Json = {}
+        for each in readings:
+            name = each.full_name if (self._objective_of(each), each) in matched else each.before + each.name
+            plain = len(each.numbers.values) == 1 and each.numbers.unit in ("", "%")
+            # Before the first step, such a line is as likely to be "CUDA version 12.1".
+            is_pair = not (each.loose and in_prose) or (each.alone and bool(self._sources or matched))
+            if plain and is_pair and name not in (*self._objectives, "step") and len(pairs) < MAX_NAMES:
+                pairs[name] = each.numbers.values[0]
+        return pairs
 
     def _follow(self, pairs: Json, position: Json) -> Json:
         """Give the last row the pairs that are its own. Returns the others."""
@@ -275,7 +290,8 @@ class Scraper:
         source.count, source.unit, source.doubt = source.count + 1, numbers.unit, ""
         if drawn and (plain := self._sources.get((objective, name, False))):
             plain.overtaken = True
-        source.leading.update(others if source.count == 1 else ())
+        if source.count == 1:
+            source.leading.update(others)
         values = {key: value for key, value in others.items() if key != name} | {objective: numbers.values[0]}
         source.rows.append(Row(source.count, values, position))
 
@@ -304,7 +320,9 @@ class Scraper:
             sums_up = self._chosen and self._chosen.name == source.name and source.count == 1
             if sums_up and not final:
                 return []
-            self._chosen, self._offset, source.given = source, self.count if sums_up else 0, 0
+            self._chosen = source
+            self._offset = self.count if sums_up else 0
+            source.given = 0
         new, source.given = source.rows[source.given :], len(source.rows)
         self.count = self._offset + source.rows[-1].count
         self.in_rows.update(*(row.values for row in new))
@@ -312,7 +330,7 @@ class Scraper:
 
 
 def _latest(found: Json) -> Json:
-    """What a script prints at its start must not crowd out its metrics."""
+    """The last `MAX_NAMES` entries, so that what a script prints at its start does not crowd out its metrics."""
     return found if len(found) <= MAX_NAMES else dict(list(found.items())[-MAX_NAMES:])
 
 
