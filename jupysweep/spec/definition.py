@@ -62,7 +62,10 @@ class Label(str):
 
 @dataclass(frozen=True)
 class Definition:
-    """`sampler` and `pruner` hold a `name`; for a user's own object, also its pickle's `file` and `version`."""
+    """The settings of a sweep.
+
+    `sampler` and `pruner` hold a `name`; for a user's own object, also its pickle's `file` and `version`.
+    """
 
     objective: Objective
     space: Space
@@ -79,9 +82,8 @@ class Definition:
     trial_timeout: float | None
     target: float | None
     objects: Json = dataclasses.field(default_factory=dict)  # See `spec.objects`.
-    outputs: list[str] = dataclasses.field(
-        default_factory=list
-    )  # From the working directory, as is `shared`.
+    # Paths from the working directory, here and in `shared`.
+    outputs: list[str] = dataclasses.field(default_factory=list)
     shared: list[str] = dataclasses.field(default_factory=list)
     on_edit: str = "auto"
     ignore: list[str] = dataclasses.field(default_factory=list)  # Variables, or paths as in `outputs`.
@@ -96,15 +98,15 @@ class Definition:
     gpu_hours: float | None = None
     cpu_hours: float | None = None
     notify: Json | None = None  # The `file` with its command, which may hold a secret.
-    warm: Json | None = None  # The `file` of results from other sweeps. See `record.warm`.
-    origin: Json | None = None  # Of one that was made from another. See `record.deriving`.
+    warm: Json | None = None  # The `file` of results from other sweeps. See `search.warm_start`.
+    origin: Json | None = None  # Of one that was made from another. See `operations.derive`.
 
     @classmethod
     def from_json(cls, data: Json) -> Definition:
-        """A setting that is missing has the meaning that it had in format 1, which is its default here."""
+        """Read a definition. A missing setting has the meaning that it had in format 1, which is its default here."""
         for kind, part in ((cls, data), (Objective, data["objective"]), (Resources, data["resources"])):
-            for name in part.keys() - {each.name for each in dataclasses.fields(kind)}:
-                raise NewerFormat(f"the setting {name!r}")
+            if unknown := part.keys() - {each.name for each in dataclasses.fields(kind)}:
+                raise NewerFormat(f"the setting {min(unknown)!r}")
         parts: Json = {
             "objective": Objective(**data["objective"]),
             "space": Space.from_json(data["space"]),
@@ -190,7 +192,7 @@ class Definition:
 
     @property
     def needs_metric(self) -> bool:
-        """A grid or a random search over a command may just run it, with nothing to optimize."""
+        """Whether trials must give a metric. A grid or a random search over a command may just run it."""
         blind = self.sampler["name"] in ("grid", "random", "qmc") and not self.pruner
         return not (self.objective.command and blind and self.metrics == ["value"] and not self.names_value)
 
@@ -207,44 +209,67 @@ class Definition:
 
     def check(self) -> None:
         """Refuse parts that are each valid but do not go together."""
-        sampler = self.sampler["name"]
-        for name in self.repeats.keys() & {*self.space.names, *self.space.params}:
+        self._check_call()
+        self._check_score_and_repeats()
+        self._check_where_and_warm_start()
+        if len(set(self.metrics)) < len(self.metrics):
+            raise BadInput(f"a metric is named twice in: {self.goal}. Name each once.")
+        self._check_spending()
+        if len(self.metrics) > 1:
+            self._check_several_objectives()
+        self._check_sampler_fits_space()
+
+    def _check_call(self) -> None:
+        """Refuse a space and repeats that the objective cannot be called with."""
+        if twice := self.repeats.keys() & {*self.space.names, *self.space.params}:
+            name = min(twice)
             raise BadInput(f"{name!r} is both in the space and among the repeats. Take it out of the space.")
         self.objective.check(self.full_space if self.objective.takes("seed") else self._without_seed())
-        for name, is_given in (('score="best"', self.score == "best"), ("repeats", bool(self.repeats))):
-            if is_given and sampler == "pbt":
-                raise BadInput(
-                    f"PBT goes on from each member's latest state, so it cannot have {name}. Drop either."
-                )
+
+    def _check_score_and_repeats(self) -> None:
+        if self.sampler["name"] == "pbt" and (self.score == "best" or self.repeats):
+            name = 'score="best"' if self.score == "best" else "repeats"
+            raise BadInput(
+                f"PBT goes on from each member's latest state, so it cannot have {name}. Drop either."
+            )
         if self.score == "best" and len(self.metrics) > 1:
             raise BadInput(
                 f'score="best" needs one objective to choose a step by, not several ({self.goal}).'
             )
+
+    def _check_where_and_warm_start(self) -> None:
+        sampler = self.sampler["name"]
         if self.where and (not self.space.params or sampler in ("GridSampler", "BruteForceSampler")):
             raise BadInput(
                 'where needs a declared space, and a sampler that can skip a point, such as "grid".'
             )
         if self.warm and sampler in ("random", "qmc", "grid", "pbt"):
             raise BadInput(f'sampler "{sampler}" learns nothing from warm_start. Use sampler="auto".')
-        if len(set(self.metrics)) < len(self.metrics):
-            raise BadInput(f"a metric is named twice in: {self.goal}. Name each once.")
+
+    def _check_spending(self) -> None:
+        """Refuse a sweep that would hold idle GPUs, or never reach a limit."""
         if self.resources.gpus and (words := self.objective.why_no_gpu()):
             raise SweepError(words)
         if self.gpu_hours and not (self.resources.gpus or self.wants_gpu):
             raise BadInput(
                 "the trials ask for no GPU, so gpu_hours would never be spent. Give Resources(gpus=1), or cpu_hours."
             )
-        if self.objective.command and not self.space.params and not self.is_limited and sampler != "grid":
+        is_endless = not self.is_limited and self.sampler["name"] != "grid"
+        if self.objective.command and not self.space.params and is_endless:
             raise BadInput(
                 f"the sweep has no parameters and no limit, so it would run {self.objective.name} the same way for "
                 'ever. Give parameters, such as "lr=loguniform(1e-5,1e-1)"; or a limit, such as --trials 1.'
             )
-        if len(self.metrics) > 1:
-            for part, given in (("a pruner", self.pruner), ("a target", self.target is not None)):
-                if given:
-                    raise BadInput(f"{part} needs one objective, not several ({self.goal}). Drop either.")
-            if sampler in ("cmaes", "pbt"):
-                raise BadInput(f'sampler "{sampler}" takes one objective. For several, use "tpe".')
+
+    def _check_several_objectives(self) -> None:
+        if self.pruner or self.target is not None:
+            part = "a pruner" if self.pruner else "a target"
+            raise BadInput(f"{part} needs one objective, not several ({self.goal}). Drop either.")
+        if (sampler := self.sampler["name"]) in ("cmaes", "pbt"):
+            raise BadInput(f'sampler "{sampler}" takes one objective. For several, use "tpe".')
+
+    def _check_sampler_fits_space(self) -> None:
+        sampler = self.sampler["name"]
         if sampler == "pbt" and (self.pruner or "trial" in self.objective.special(self.space)):
             raise BadInput("PBT needs a declared space, and stops trials itself. Drop the pruner or `trial`.")
         if self.space.size is None and sampler == "grid":
@@ -255,7 +280,7 @@ class Definition:
             )
 
     def _without_seed(self) -> Space:
-        """Repeats of an objective that takes no seed differ by their global generators."""
+        """The full space less the repeats' seed, which only seeds the generators of an objective that takes none."""
         space = self.full_space
         kept = (label for label in space.params if label != "seed" or label in self.space.params)
         return Space({space.paths[label]: space.params[label] for label in kept})
@@ -277,8 +302,10 @@ def read_settings(settings: Json) -> Json:
             if not isinstance(value, Resources | None):
                 raise BadInput(f"resources must be a js.Resources(gpus=…, cpus=…), not {brief(value)}.")
             data |= {name: dataclasses.asdict(value or Resources()), "unsized": value is None}
+        elif value is None and name != "retries":
+            data[name] = None
         else:
-            data[name] = None if value is None and name != "retries" else _NUMBERS[name](value, name)
+            data[name] = _NUMBERS[name](value, name)
     return data
 
 

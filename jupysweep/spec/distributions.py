@@ -12,7 +12,7 @@ from jupysweep.spec.values import Json, finite, is_number
 
 
 class Distribution(Param):
-    """It is searched by its quantile."""
+    """A parameter with a distribution that Optuna lacks. Samplers search its quantile."""
 
     @property
     def log(self) -> bool:
@@ -25,7 +25,7 @@ class Distribution(Param):
 
 @dataclass(frozen=True, repr=False)
 class WandbDistribution(Distribution):
-    """As W&B defines it: a draw, rounded to a multiple of `q` if given.
+    """A distribution as W&B defines it: a draw, rounded to a multiple of `q` if given.
 
     `a` and `b` are the bounds of "quniform" and "qloguniform", the mean and deviation of "normal" and
     "lognormal", and the shapes of "beta".
@@ -50,7 +50,8 @@ class WandbDistribution(Distribution):
             raise BadInput(f"{self.name}({self.a}, {self.b}): {what} must be above 0.")
         try:
             if self.name != "beta":  # It lies in [0, 1], and a reader of the folder may have no SciPy.
-                finite(self.at(0), self.name), finite(self.at(1), self.name)
+                finite(self.at(0), self.name)
+                finite(self.at(1), self.name)
         except OverflowError:
             raise BadInput(f"{self!r} draws numbers too large for a float. Narrow it.") from None
 
@@ -104,7 +105,10 @@ class WandbDistribution(Distribution):
         return is_number(value) and self.at(0) <= value <= self.at(1) and self.snap(value) == value
 
     def arguments(self) -> list[str]:
-        return [repr(self.a), repr(self.b), *([f"q={self.q!r}"] if self.q else [])]
+        arguments = [repr(self.a), repr(self.b)]
+        if self.q:
+            arguments.append(f"q={self.q!r}")
+        return arguments
 
 
 @dataclass(frozen=True, repr=False)

@@ -18,9 +18,9 @@ def is_json(value: Any) -> bool:
         return all(map(is_json, value))
     if isinstance(value, dict):
         return all(isinstance(key, str) and is_json(item) for key, item in value.items())
-    return not isinstance(value, tuple | enum.Enum | os.PathLike | Mapping) and not getattr(
-        value, "shape", ()
-    )
+    if isinstance(value, tuple | enum.Enum | os.PathLike | Mapping):
+        return False
+    return not getattr(value, "shape", ())
 
 
 def named(value: Any, what: str) -> tuple[Any, bool]:
@@ -66,7 +66,8 @@ def named_apart(values: list[Any], what: str) -> tuple[list[Any], Json]:
         if is_object and (key in plain_names or not _same(objects.get(key, value), value)):
             name = f"{name if isinstance(name, str) else repr(value)[:MAX_NAME_CHARS]} #{position}"
         names.append(name)
-        objects |= {canonical(name): value} if is_object else {}
+        if is_object:
+            objects[canonical(name)] = value
     return names, objects
 
 

@@ -1,4 +1,4 @@
-"""A space drawn in around some of its points."""
+"""Narrow a space to the region around some of its points."""
 
 import dataclasses
 import math
@@ -13,14 +13,14 @@ MARGIN = 0.1  # Of a parameter's range, on each side of the points.
 
 
 def around(space: Space, points: list[Json], margin: float = MARGIN) -> Space:
-    """A parameter that none of them has is left out."""
+    """The space narrowed to these points and a margin. A parameter that none of them has is left out."""
     return spanning(
         space, {label: [each[label] for each in points if label in each] for label in space.params}, margin
     )
 
 
 def spanning(space: Space, values: dict[str, list[Any]], margin: float = 0) -> Space:
-    """Each parameter among `values` covers just those. The others stay as they are, if they can still occur."""
+    """The space narrowed to these values, by label. Other parameters stay as they are, if they can still occur."""
     params = {
         label: _narrowed(param, values[label], margin) if label in values else param
         for label, param in space.params.items()
@@ -54,7 +54,9 @@ def _narrowed(param: Param, values: list[Any], margin: float) -> Param:
         reach = (param.high / param.low) ** margin
         low, high = min(values) / reach, max(values) * reach
     else:
-        reach = max(margin * (param.high - param.low), (param.step or 0) * bool(margin))
+        reach = margin * (param.high - param.low)
+        if margin and param.step:
+            reach = max(reach, param.step)
         low, high = min(values) - reach, max(values) + reach
     if isinstance(param, Integer):
         low, high = math.floor(low), math.ceil(high)

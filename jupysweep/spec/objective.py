@@ -28,20 +28,18 @@ class Objective:
     snapshot: str | None = None  # The manifest of the frozen project, and the packs that hold its files.
     packs: list[str] = field(default_factory=list)
     settings: str | None = None  # The pickle of what its caller had set.
-    variables: Json = field(default_factory=dict)  # See `code.variables`.
+    variables: Json = field(default_factory=dict)  # See `project.variables`.
     git: Json | None = None
-    parts: dict[str, str] = field(
-        default_factory=dict
-    )  # Its code and data by name, hashed. Format 1 has none.
+    # Its code and data by name, hashed. Format 1 has none.
+    parts: dict[str, str] = field(default_factory=dict)
     hashing: int = 1
     cell: str | None = None  # The notebook's id of the `%%sweep` cell that it is.
     values: list[str] = field(default_factory=list)  # Those of its parts that are variables, and not code.
     fields: dict[str, str] = field(default_factory=dict)  # The hashes of the fields of configs among those.
     source: str | None = None  # The file with the text of the functions that its pickle holds.
     sources: dict[str, str] = field(default_factory=dict)  # The files that it is known to load, hashed.
-    named: list[str] = field(
-        default_factory=list
-    )  # The other files that its command or its shell scripts name.
+    # The other files that its command or its shell scripts name.
+    named: list[str] = field(default_factory=list)
     mentioned: list[str] | None = None  # The frozen configs and top modules whose names are in its code.
     import_path: list[str] = field(default_factory=list)
     imports: list[str] = field(default_factory=list)  # Slow libraries that its body imports.
@@ -52,7 +50,7 @@ class Objective:
     # The top modules that its code may import, at any depth.
     libraries: list[str] = field(default_factory=list)
     names_gpu: bool = False  # Its code or its configs name a GPU as a device, as in `device="cuda"`.
-    without_gpu: list[str] = field(default_factory=list)  # See `code.chosen_devices`.
+    without_gpu: list[str] = field(default_factory=list)  # See `project.chosen_devices`.
     accepts: list[str] | None = None  # None when it takes any name.
     required: list[str] = field(default_factory=list)
     defaults: Json = field(default_factory=dict)  # Those of its arguments' that are plain values.
@@ -70,10 +68,10 @@ class Objective:
         return "." if path == self.top else path.removeprefix(self.top.rstrip("/") + "/")
 
     def special(self, space: Space) -> dict[str, str]:
-        """Which of `config` and `trial` the function is given, each with its argument's name."""
-        found = {name: name for name in SPECIAL if name in self.required} | (
-            {"trial": self.trial} if self.trial else {}
-        )
+        """The names of the arguments that get all the parameters and an Optuna trial, under "config" and "trial"."""
+        found = {name: name for name in SPECIAL if name in self.required}
+        if self.trial:
+            found["trial"] = self.trial
         return {kind: name for kind, name in found.items() if name not in space.names}
 
     def takes(self, name: str) -> bool:

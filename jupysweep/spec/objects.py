@@ -13,7 +13,7 @@ Pickles = dict[str, bytes]
 
 
 def joined(old: Json, new: Json, space: Space | None = None) -> Json:
-    """Earlier names stay, for the trials that have them; but not those that `space` now has as plain values."""
+    """Two tables as one. Old names stay, for the trials that have them, unless `space` has them as plain values."""
     table = {}
     for label in dict.fromkeys([*old, *new]):
         param = space.params.get(label) if space else None

@@ -28,13 +28,12 @@ class Param:
 
     def when(self, conditions: Mapping[str, Any] | None = None, /, **more: Any) -> Self:
         """The same parameter, present only when others have these values. A list means any of them."""
-        pairs = (
-            {**conditions, **more}
-            if isinstance(conditions, Mapping)
-            else {}
-            if conditions is not None
-            else more
-        )
+        if conditions is None:
+            pairs = more
+        elif isinstance(conditions, Mapping):
+            pairs = {**conditions, **more}
+        else:
+            pairs = {}
         if not pairs or not all(isinstance(name, str) for name in pairs):
             raise BadInput('when() needs a condition, such as when(optimizer="sgd").')
         given = {name: named(value, "a condition")[0] for name, value in pairs.items()}
@@ -139,7 +138,10 @@ class Uniform(Param):
         return is_number(value) and self.low <= value <= self.high and self.snap(value) == value
 
     def arguments(self) -> list[str]:
-        return [repr(self.low), repr(self.high), *([f"step={self.step!r}"] if self.step else [])]
+        arguments = [repr(self.low), repr(self.high)]
+        if self.step:
+            arguments.append(f"step={self.step!r}")
+        return arguments
 
 
 @dataclass(frozen=True, repr=False)
@@ -174,8 +176,12 @@ class Integer(Param):
         return type(value) is int and self.low <= value <= self.high and (value - self.low) % self.step == 0
 
     def arguments(self) -> list[str]:
-        more = ["log=True"] if self.log else [f"step={self.step}"] if self.step != 1 else []
-        return [repr(self.low), repr(self.high), *more]
+        arguments = [repr(self.low), repr(self.high)]
+        if self.log:
+            arguments.append("log=True")
+        elif self.step != 1:
+            arguments.append(f"step={self.step}")
+        return arguments
 
 
 @dataclass(frozen=True, repr=False)
@@ -224,7 +230,10 @@ class Choice(Param):
         return canonical(value) in self.positions
 
     def arguments(self) -> list[str]:
-        return [*map(repr, self.values), *([f"weights={self.weights!r}"] if self.weights else [])]
+        arguments = [repr(value) for value in self.values]
+        if self.weights:
+            arguments.append(f"weights={self.weights!r}")
+        return arguments
 
 
 @dataclass(frozen=True, repr=False)
@@ -263,7 +272,10 @@ def integer(low: int, high: int, step: int = 1, log: bool = False) -> Integer:
 
 
 def choice(*values: Any, **by_name: Any) -> Choice:
-    """One of `values`, each any picklable object. With `choice(relu=nn.ReLU, …)`, the record holds those names."""
+    """A choice among `values`, each any picklable object.
+
+    With `choice(relu=nn.ReLU, …)`, the record holds those names.
+    """
     if by_name and values:
         raise BadInput(
             f"choice() names some of its values, such as {next(iter(by_name))}=. Name all, or none."
@@ -279,6 +291,6 @@ def choice(*values: Any, **by_name: Any) -> Choice:
 
 
 def constant(value: Any) -> Constant:
-    """Always `value`, any picklable object. This is how a list or a dict is passed whole."""
+    """A parameter that is always `value`, any picklable object. This is how a list or a dict is passed whole."""
     (name,), objects = named_apart([value], "a constant")
     return Constant(name, objects=objects)

@@ -38,7 +38,10 @@ class Resources:
                 f"gpus must be a whole number, or a fraction from 0.001 to 1, not {brief(self.gpus)}."
             )
         object.__setattr__(self, "gpus", int(gpus) if gpus == int(gpus) else gpus)
-        for name in ("ranks", "nodes", *(["cpus"] if self.cpus is not None else [])):
+        counts = ["ranks", "nodes"]
+        if self.cpus is not None:
+            counts.append("cpus")
+        for name in counts:
             object.__setattr__(self, name, whole(getattr(self, name), name, 1, MAX_COUNT))
         if self.memory is not None:
             size_bytes(self.memory, "memory")

@@ -158,14 +158,21 @@ class Space:
 
     @cached_property
     def _branches(self) -> tuple[list[int], list[tuple[Json, list[str]]]]:
-        """Each setting of the parameters that others depend on leaves a plain product of the rest."""
+        """The number of each branch's first point, and the branches.
+
+        A branch is one setting of the parameters that others depend on, with the labels that are then free. Its
+        points are a plain product of those.
+        """
         switches = self.switches
         settings: list[Json] = [{}]
-        for label in (label for label in self._order if label in switches):
+        for label in self._order:
+            if label not in switches:
+                continue
             param = self.params[label]
-            if len(settings) * (param.size or 1) > MAX_BRANCHES:
+            size = param.size or 1
+            if len(settings) * size > MAX_BRANCHES:
                 raise BadInput(f"the conditions split the space into over {MAX_BRANCHES:,} parts. Use fewer.")
-            options = [{label: param.nth(index)} for index in range(param.size or 1)]
+            options = [{label: param.nth(index)} for index in range(size)]
             settings = [s | o for s in settings for o in (options if self._active(label, s) else [{}])]
         rest = [label for label in self.params if label not in switches]
         branches = [(s, [label for label in rest if self._active(label, s)]) for s in settings]

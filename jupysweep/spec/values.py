@@ -32,14 +32,7 @@ def plain(value: Any, what: str) -> Any:
 
 
 def _plain(value: Any, what: str, depth: int, room: list[int]) -> Any:
-    if depth > MAX_DEPTH:
-        raise BadInput(f"{what} is nested more than {MAX_DEPTH} deep, or contains itself. Flatten it.")
-    room[0] -= 1 + (len(value) // 10 if isinstance(value, str) else 0)
-    shape = getattr(value, "shape", ())
-    if room[0] < 0 or (isinstance(shape, tuple) and math.prod(n or 1 for n in shape) > room[0] + 1):
-        raise BadInput(f"{what} holds more than {MAX_VALUES:,} values. Bind data with functools.partial.")
-    if isinstance(value, int) and value.bit_length() > 1023:
-        raise BadInput(f"{what} is {brief(value)}, which is too large for a float.")
+    _check_limits(value, what, depth, room)
     if value is None or type(value) in (bool, int, float, str):
         return value
     if isinstance(value, enum.Enum):
@@ -58,6 +51,20 @@ def _plain(value: Any, what: str, depth: int, room: list[int]) -> Any:
         f"{what} is a {type(value).__name__}, which is not JSON. Use numbers, text, booleans, None, "
         "lists and dicts with text keys; or give an object in a list or js.constant(), or with functools.partial."
     )
+
+
+def _check_limits(value: Any, what: str, depth: int, room: list[int]) -> None:
+    """Refuse a value that is too deep or too large. `room` holds how many more values may come, and is lowered."""
+    if depth > MAX_DEPTH:
+        raise BadInput(f"{what} is nested more than {MAX_DEPTH} deep, or contains itself. Flatten it.")
+    room[0] -= 1
+    if isinstance(value, str):
+        room[0] -= len(value) // 10
+    shape = getattr(value, "shape", ())
+    if room[0] < 0 or (isinstance(shape, tuple) and math.prod(n or 1 for n in shape) > room[0] + 1):
+        raise BadInput(f"{what} holds more than {MAX_VALUES:,} values. Bind data with functools.partial.")
+    if isinstance(value, int) and value.bit_length() > 1023:
+        raise BadInput(f"{what} is {brief(value)}, which is too large for a float.")
 
 
 def canonical(value: Any) -> str:

@@ -17,7 +17,10 @@ _SAMPLE = 5000
 
 
 class Where:
-    """`load` unpickles a file of the sweep's by its name. With nothing `described`, every point is allowed."""
+    """A sweep's `where` condition, ready to test points. With nothing `described`, every point is allowed.
+
+    `load` unpickles a file of the sweep's by its name.
+    """
 
     def __init__(self, described: Json | None, space: Space, table: Json, load: Callable[[str], Any]) -> None:
         self._space, self._table, self._load = space, table, functools.cache(load)
@@ -44,7 +47,9 @@ class Where:
             answer = self._test(params)
             is_allowed = bool(answer)
         except Exception as error:
-            hint = " A conditional parameter may be absent: use .get()." * isinstance(error, KeyError)
+            hint = ""
+            if isinstance(error, KeyError):
+                hint = " A conditional parameter may be absent: use .get()."
             raise BadInput(
                 f"where fails on {brief(params)}: {type(error).__name__}: {error}.{hint}"
             ) from None

@@ -7,6 +7,7 @@ import os
 import re
 import shlex
 from collections.abc import Callable, Container, Iterable
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -21,12 +22,19 @@ _FLAG = re.compile(r"--?[\w.-]+=\$\{[\w.]+\}")  # Without its dashes it may be H
 _SHELL_OPERATORS = ("|", "||", "&&", ";", ">", ">>", "<", "2>&1", "&")
 _HYDRA_WORDS = ("null", "true", "false", "inf", "nan")
 _TEXT_MACROS = ("env", "interpreter", "run_id", "trial_dir", "args_json", "args_json_file")
+
+
+def _bare_flag(name: str, value: Any) -> list[str]:
+    """A parameter as `--name=value`, but True as the flag alone, and False as nothing."""
+    if not isinstance(value, bool):
+        return [f"--{name}={value}"]
+    return [f"--{name}"] if value else []
+
+
 _ARGS: dict[str, Callable[[str, Any], list[str]]] = {
     "args": lambda name, value: [f"--{name}={value}"],
     "args_no_equals": lambda name, value: [f"--{name}", str(value)],
-    "args_no_boolean_flags": lambda name, value: (
-        [f"--{name}"] * value if isinstance(value, bool) else [f"--{name}={value}"]
-    ),
+    "args_no_boolean_flags": _bare_flag,
     "args_no_hyphens": lambda name, value: [f"{name}={value}"],
     "args_append_hydra": lambda name, value: [f"+{name}={hydra_text(value)}"],
     "args_override_hydra": lambda name, value: [f"++{name}={hydra_text(value)}"],
@@ -57,7 +65,9 @@ def read_command(given: Any) -> list[str]:
             f"training cell; or make a script of it: jupyter nbconvert --to script {shlex.quote(notebook)}"
         )
     if items[0].endswith(".py"):
-        return ["${interpreter}", *items, *([] if any(map(_MACRO.search, items)) else ["${args}"])]
+        if not any(map(_MACRO.search, items)):
+            items = [*items, "${args}"]
+        return ["${interpreter}", *items]
     return ["env", *items] if re.match(r"\w+=", items[0]) else items
 
 
@@ -95,7 +105,7 @@ def _macros(command: list[str]) -> set[str]:
 
 
 def unpassed(command: list[str], labels: Iterable[str]) -> list[str]:
-    """Those of these parameters that no macro hands over."""
+    """The labels of the parameters that no macro hands over."""
     macros = _macros(command)
     if any(name in _ARGS or _is_all_params(name) for name in macros):
         return []
@@ -105,14 +115,16 @@ def unpassed(command: list[str], labels: Iterable[str]) -> list[str]:
 def carriers(
     command: list[str], params: Json, labels: Iterable[str], expanded: Callable[[list[str], Json], list[str]]
 ) -> dict[str, list[str]]:
-    """For each of these parameters, the arguments that hand it over. `expanded` is `expand` with its options bound."""
+    """The arguments that hand over each of these parameters. `expanded` is `expand` with its options bound."""
     with_macros = [(item, _MACRO.findall(item)) for item in command if "${" in item]
     whole = functools.cache(lambda item: expanded([item], params))
     found: dict[str, list[str]] = {}
     for label in labels:
         top = label if label in params else label.partition(".")[0]
-        for item, macros in with_macros if top in params else ():
-            if macros[:1] and macros[0] in _ARGS:
+        if top not in params:
+            continue
+        for item, macros in with_macros:
+            if macros and macros[0] in _ARGS:
                 words = expanded([item], {top: params[top]})
             elif any(_is_all_params(name) or f"{label}.".startswith(f"{name}.") for name in macros):
                 words = whole(item)
@@ -135,14 +147,11 @@ def varying(space: Space) -> list[str]:
 
 def not_passed(command: list[str], labels: list[str]) -> str:
     """What to say of parameters that a script neither is passed nor reads."""
-    added = (
-        [f"--{label}=${{{label}}}" for label in labels]
-        if _macros(command) - {*_TEXT_MACROS, "program"}
-        else []
-    )
-    line = " ".join(
-        item if "${" in item else shlex.quote(item) for item in [*command, *(added or ["${args}"])]
-    )
+    if labels and _macros(command) - {*_TEXT_MACROS, "program"}:
+        added = [f"--{label}=${{{label}}}" for label in labels]
+    else:
+        added = ["${args}"]
+    line = " ".join(item if "${" in item else shlex.quote(item) for item in [*command, *added])
     return (
         f"the command does not pass {', '.join(labels[:12])} to the script, which reads neither wandb.config nor "
         f"js.current(). Write: {line[:1000]}\nIn a shell, put the command in single quotes, or it removes the macros."
@@ -154,7 +163,7 @@ def variables_of(command: list[str]) -> list[str]:
 
 
 def as_passed(command: list[str], params: Json, varying: Iterable[str] = ()) -> Json:
-    """For the hooks that check what a script's parser makes of its arguments: each value, by how it is written.
+    """The parameters' values by how each is written, for the hooks that check what a script's parser makes of them.
 
     `flags` and `overrides` give a parameter's name and value; the latter also its text for Hydra. `varying` has the
     values of those that vary, unless a file or a variable may hand them over instead.
@@ -192,7 +201,13 @@ def hydra_text(value: Any) -> str:
         return "null" if value is None else str(value)
     if re.fullmatch(r"[A-Za-z/][\w./-]*", value, re.ASCII) and value.lower() not in _HYDRA_WORDS:
         return value
-    return "'" + re.sub(r"(\\*)('|\Z)", lambda m: 2 * m[1] + "\\'" * bool(m[2]), value) + "'"
+    return "'" + re.sub(r"(\\*)('|\Z)", _escaped_for_hydra, value) + "'"
+
+
+def _escaped_for_hydra(match: re.Match[str]) -> str:
+    """The backslashes before a quote or the text's end, doubled; and then that quote, escaped."""
+    backslashes, quote = match.groups()
+    return backslashes * 2 + ("\\'" if quote else "")
 
 
 def expand(
@@ -215,50 +230,73 @@ def expand(
     """
     values = dict(_by_label(params, ""))
     fixed = {"env": "/usr/bin/env", "interpreter": interpreter, "run_id": run_id, "trial_dir": trial_dir}
-    configs: dict[str, str] = {}
-
-    def replace(match: re.Match[str]) -> str:
-        name = match[1]
-        kind, _, argument = name.partition(":")
-        if name in fixed:
-            return fixed[name]
-        if name == "args_json":
-            return json.dumps(params)
-        if name == "args_json_file":
-            return write("params.json", json.dumps(params))
-        if kind == "envvar" and argument and not secret:
-            if argument not in os.environ:
-                raise BadInput(f"the command uses {match[0]}, but {argument} is not set. Export it.")
-            return os.environ[argument]
-        if kind == "config" and argument:
-            if argument not in configs:
-                file = f"{len(configs)}-{os.path.basename(argument)}"
-                configs[argument] = write(file, _merged_config(locate(Path(cwd, argument)), params))
-            return configs[argument]
-        return str(values[name]) if name in values else match[0]
-
+    texts = _MacroTexts(params, values, fixed, cwd, write, locate, secret)
     argv: list[str] = []
     for position, item in enumerate(command):
         whole = _MACRO.fullmatch(item)
         if whole and whole[1] in _ARGS:
-            hydra = whole[1].endswith(("hyphens", "hydra"))
-            pairs = _for_hydra(params, "") if hydra else params.items()
-            argv += [argument for name, value in pairs for argument in _ARGS[whole[1]](name, value)]
+            argv += _all_arguments(whole[1], params)
         elif whole and whole[1] not in (*values, *_TEXT_MACROS) and ":" not in whole[1]:
             if re.fullmatch(r"--?[\w.-]+", command[position - 1]):
                 argv.pop()
         elif not any(name in optional and name not in values for name in _MACRO.findall(item)):
-            argv.append(_MACRO.sub(replace, item))
+            argv.append(_MACRO.sub(texts.of, item))
     return argv
 
 
+@dataclass
+class _MacroTexts:
+    """The texts that macros stand for in one trial's command. `values` are its `params` by label."""
+
+    params: Json
+    values: Json
+    fixed: dict[str, str]
+    cwd: str
+    write: Callable[[str, str], str]
+    locate: Callable[[Path], Path]
+    secret: bool
+    configs: dict[str, str] = field(default_factory=dict)  # Each config's merged copy.
+
+    def of(self, match: re.Match[str]) -> str:
+        """The text for a macro. One that is not known stays as it is."""
+        name = match[1]
+        kind, _, argument = name.partition(":")
+        if name in self.fixed:
+            return self.fixed[name]
+        if name == "args_json":
+            return json.dumps(self.params)
+        if name == "args_json_file":
+            return self.write("params.json", json.dumps(self.params))
+        if kind == "envvar" and argument and not self.secret:
+            if argument not in os.environ:
+                raise BadInput(f"the command uses {match[0]}, but {argument} is not set. Export it.")
+            return os.environ[argument]
+        if kind == "config" and argument:
+            return self._config(argument)
+        return str(self.values[name]) if name in self.values else match[0]
+
+    def _config(self, path: str) -> str:
+        if path not in self.configs:
+            name = f"{len(self.configs)}-{os.path.basename(path)}"
+            merged = _merged_config(self.locate(Path(self.cwd, path)), self.params)
+            self.configs[path] = self.write(name, merged)
+        return self.configs[path]
+
+
+def _all_arguments(macro: str, params: Json) -> list[str]:
+    """The arguments that a macro such as `args` makes of all the parameters."""
+    pairs = _for_hydra(params, "") if macro.endswith(("hyphens", "hydra")) else params.items()
+    return [argument for name, value in pairs for argument in _ARGS[macro](name, value)]
+
+
 def _for_hydra(params: Json, prefix: str) -> list[tuple[str, Any]]:
-    """Hydra's grammar has no quoted keys, so it cannot read a group as Python prints it."""
+    """The parameters' leaves by dotted name. Hydra's grammar has no quoted keys, so it cannot read a whole group."""
     pairs = []
     for name, value in params.items():
-        pairs += (
-            _for_hydra(value, f"{prefix}{name}.") if isinstance(value, dict) else [(prefix + name, value)]
-        )
+        if isinstance(value, dict):
+            pairs += _for_hydra(value, f"{prefix}{name}.")
+        else:
+            pairs.append((prefix + name, value))
     return pairs
 
 

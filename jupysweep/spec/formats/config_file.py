@@ -19,16 +19,9 @@ from jupysweep.spec.values import Json
 
 
 def merged_config(path: Path, params: Json, strict: bool = False) -> str:
-    """If `strict`, refuse a name that the file lacks while it has one much like it."""
+    """The text of a config with the parameters in it. If `strict`, refuse a near miss of one of its names."""
     is_json = path.suffix.lower() == ".json"
-    try:
-        root = (
-            to_nodes(json.loads(read_small(path)))
-            if is_json
-            else load_yaml(path, yaml.compose) or to_nodes({})
-        )
-    except (json.JSONDecodeError, UnicodeError, RecursionError) as error:
-        raise BadInput(f"{path} is not JSON: {error}.") from None
+    root = _read_nodes(path, is_json)
     if not isinstance(root, MappingNode):
         raise BadInput(f"{path} must hold a mapping for the parameters to be merged into.")
     editor = _Editor(path, root, params if strict else None)
@@ -40,6 +33,15 @@ def merged_config(path: Path, params: Json, strict: bool = False) -> str:
         if not isinstance(node, ScalarNode):
             node.flow_style = False  # Inside brackets, 1:30 would need quotes.
     return dump_nodes(root)
+
+
+def _read_nodes(path: Path, is_json: bool) -> Any:
+    try:
+        if is_json:
+            return to_nodes(json.loads(read_small(path)))
+        return load_yaml(path, yaml.compose) or to_nodes({})
+    except (json.JSONDecodeError, UnicodeError, RecursionError) as error:
+        raise BadInput(f"{path} is not JSON: {error}.") from None
 
 
 class _Editor:
@@ -67,7 +69,8 @@ class _Editor:
         child = self._changed(children.get(key), name[len(key) + 1 :], value, label, own)
         made = copy.copy(node)
         made.value = [(k, child if k is own else v) for k, v in node.value]
-        made.value += [] if own else [(to_nodes(key), child)]
+        if not own:
+            made.value.append((to_nodes(key), child))
         return made
 
     def _changed(self, node: Any, rest: str, value: Any, label: str, key: Node | None) -> Any:
@@ -76,9 +79,9 @@ class _Editor:
                 raise BadInput(
                     f"{label!r} cannot go into {self._path}, which has {node.value[:40]!r} in the way."
                 )
-            return self.put(
-                to_nodes({}) if node is None or isinstance(node, ScalarNode) else node, rest, value, label
-            )
+            if node is None or isinstance(node, ScalarNode):
+                node = to_nodes({})
+            return self.put(node, rest, value, label)
         if isinstance(value, dict) and (isinstance(node, MappingNode) or _indexes(node, value)):
             for name, inner in value.items():
                 node = self.put(node, name, inner, f"{label}.{name}")
@@ -94,12 +97,11 @@ class _Editor:
             return
         stem = label.removesuffix(name)
         others = [key for key in siblings if not _is_swept(stem + key, self._swept)]
-        deeper = (
-            path for path in _paths(self._root, "") if path.endswith(f".{label}") or _is_twin(path, label)
-        )
-        hint = did_you_mean(name.partition(".")[0], others, 0.75) or "".join(
-            f" Did you mean {path!r}?" for path in list(deeper)[:1]
-        )
+        hint = did_you_mean(name.partition(".")[0], others, 0.75)
+        if not hint:
+            paths = _paths(self._root, "")
+            if alike := [path for path in paths if path.endswith(f".{label}") or _is_twin(path, label)]:
+                hint = f" Did you mean {alike[0]!r}?"
         if hint:
             raise BadInput(
                 f"{self._path} has no {label!r}.{hint} If it is a new setting, add it to the file."
@@ -107,7 +109,7 @@ class _Editor:
 
 
 def _is_twin(path: str, label: str) -> bool:
-    """As `opt.lr` is to `optimizer.lr`."""
+    """Whether two dotted names differ only in how far their groups are shortened, as `opt.lr` and `optimizer.lr`."""
     pairs = list(zip(path.split("."), label.split("."), strict=False))
     shortened = all(a.startswith(b) or b.startswith(a) for a, b in pairs)
     return path.count(".") == label.count(".") > 0 and pairs[-1][0] == pairs[-1][1] and shortened
@@ -134,25 +136,34 @@ def _is_anchored_at(key: Node | None, scalar: ScalarNode) -> bool:
 
 
 def _children(node: MappingNode) -> Json:
-    """By key, with those that `<<` merges in."""
+    """A mapping's values by key, with those that `<<` merges in."""
     found: Json = {}
     for key, value in node.value:
         if key.tag.endswith(":merge"):
             for source in value.value if isinstance(value, SequenceNode) else [value]:
-                found = (_children(source) if isinstance(source, MappingNode) else {}) | found
+                if isinstance(source, MappingNode):
+                    found = _children(source) | found
         elif isinstance(key, ScalarNode):
             found[key.value] = value
     return found
 
 
 def _paths(node: Any, prefix: str) -> Iterator[str]:
-    items = enumerate(node.value[:100]) if isinstance(node, SequenceNode) else ()
-    for key, child in _children(node).items() if isinstance(node, MappingNode) else items:
+    items: Iterable[tuple[Any, Any]]
+    if isinstance(node, MappingNode):
+        items = _children(node).items()
+    elif isinstance(node, SequenceNode):
+        items = enumerate(node.value[:100])
+    else:
+        return
+    for key, child in items:
         yield f"{prefix}{key}"
         yield from _paths(child, f"{prefix}{key}.")
 
 
 def _walk(node: Any) -> Iterator[Any]:
     yield node
-    for child in () if isinstance(node, ScalarNode) else node.value:
+    if isinstance(node, ScalarNode):
+        return
+    for child in node.value:
         yield from _walk(child[1] if isinstance(node, MappingNode) else child)

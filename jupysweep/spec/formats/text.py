@@ -51,7 +51,9 @@ def split(text: str, separators: str) -> list[str]:
     pieces, start, depth, quote, escaped = [], 0, 0, "", False
     for position, char in enumerate(text):
         if quote:
-            quote, escaped = ("" if char == quote and not escaped else quote), char == "\\" and not escaped
+            if char == quote and not escaped:
+                quote = ""
+            escaped = char == "\\" and not escaped
         elif char in "'\"" and not text[position - 1 : position].isalnum():  # Not the one in "it's".
             quote = char
         elif char in "([{":
@@ -88,9 +90,8 @@ def read_value(text: str) -> Any:
             raise BadInput(f"{text!r} is not a dict. Write {{name: value}}, or put it in quotes.")
         return {str(read_value(pair[0])): read_value(":".join(pair[1:])) for pair in pairs}
     if _NUMBER.fullmatch(text):
-        return finite(
-            int(text) if len(text) < 300 and text.strip("+-0123456789_") == "" else float(text), text[:20]
-        )
+        is_whole = len(text) < 300 and text.strip("+-0123456789_") == ""
+        return finite(int(text) if is_whole else float(text), text[:20])
     if text[0] not in "'\"":
         return text
     try:
@@ -138,9 +139,9 @@ def _items(text: str) -> list[str]:
         )
     ends = re.split(r"\s*(?::|\.\.+|\bto\b|–)\s*", text)
     if len(ends) == 2 and all(map(_NUMBER.fullmatch, ends)) and float(ends[0]) < float(ends[1]):
-        kinds = " or ".join(
-            f"{kind}({ends[0]},{ends[1]})" for kind in ("uniform", "loguniform")[: 1 + (float(ends[0]) > 0)]
-        )
+        kinds = f"uniform({ends[0]},{ends[1]})"
+        if float(ends[0]) > 0:
+            kinds += f" or loguniform({ends[0]},{ends[1]})"
         raise BadInput(f"write the range {text} as {kinds}. If it is text, put it in quotes.")
     return items
 
@@ -179,17 +180,20 @@ def value_text(value: Any) -> str:
 
 
 def _arguments(text: str, separator: str, is_list: bool = False) -> tuple[list[Any], Json]:
+    if not text.strip():
+        return [], {}
     args, keywords = [], {}
-    for item in split(text, separator) if text.strip() else ():
+    for item in split(text, separator):
         if match := re.match(r"\s*([A-Za-z_][\w.]*)\s*=(.*)", item, re.DOTALL):
             keywords[match[1]] = read_value(match[2])
         else:
             args.append(item)
-    return read_values(args) if is_list else [read_value(item) for item in args], keywords
+    values = read_values(args) if is_list else [read_value(item) for item in args]
+    return values, keywords
 
 
 def read_conditions(text: str) -> Json:
-    """`optimizer=sgd, layers=[2,3]`, or the same as a dict."""
+    """Read conditions such as `optimizer=sgd, layers=[2,3]`, or the same as a dict."""
     args, keywords = _arguments(text, ",")
     if not all(isinstance(each, dict) for each in args) or not (args or keywords):
         raise BadInput(f"write a condition as optimizer=sgd, or optimizer=[sgd,adam]; not {text!r}.")
@@ -197,7 +201,10 @@ def read_conditions(text: str) -> Json:
 
 
 def parameter(text: str) -> Param:
-    """`loguniform(1e-5,1e-1)`, `32,64,128`, one value; or Guild's `[32,64]` and `loguniform[1e-5:1e-1]`."""
+    """Read a parameter from text.
+
+    That is `loguniform(1e-5,1e-1)`, `32,64,128` or one value; or Guild's `[32,64]` and `loguniform[1e-5:1e-1]`.
+    """
     if not isinstance(text, str):
         raise BadInput(f'parameter() takes text, such as "loguniform(1e-5,1e-1)", not {brief(text)}.')
     pieces, conditions = split(text.strip(), "."), []
@@ -243,10 +250,11 @@ def read_assignments(given: Iterable[str], base: Space | None = None) -> Space:
         if name in named:
             raise BadInput(f"the parameter {name!r} is given twice. List its values once, with commas.")
         named.add(name)
+        if assignment is not assignments[-1]:
+            text = text.removesuffix(",")
+        path = base.paths[name] if base and name in base.paths else (name,)
         try:
-            leaves[base.paths[name] if base and name in base.paths else (name,)] = parameter(
-                text.removesuffix(",") if assignment is not assignments[-1] else text
-            )
+            leaves[path] = parameter(text)
         except BadInput as error:
             raise BadInput(f"parameter {name!r}: {error}") from None
     return Space(leaves)

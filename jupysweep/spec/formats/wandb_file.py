@@ -41,7 +41,7 @@ _DEFAULT_COMMAND = ["${env}", "${interpreter}", "${program}", "${args}"]
 
 
 def read_sweep_file(path: Path, program: str | None = None, method: str | None = None) -> Json:
-    """`objective`, `space` and the other arguments that the file gives. `program` and `method` override its own."""
+    """The arguments of a Sweep that a file gives. `program` and `method` override the file's own."""
     return _Reader(path).read(program, method)
 
 
@@ -56,7 +56,7 @@ class _Reader:
 
     @contextlib.contextmanager
     def _at(self, mapping: Located, key: Any, prefix: str = "") -> Iterator[Any]:
-        """Errors and warnings inside are placed at this key."""
+        """Give a key's value, and have the errors and warnings inside the block name that key's line."""
         outer, self._line = self._line, mapping.lines.get(key, self._line)
         try:
             yield mapping.get(key)
@@ -73,15 +73,17 @@ class _Reader:
     def _mapping(self, value: Any, what: str, known: tuple[str, ...] | None = None) -> Located:
         if not isinstance(value, Located):
             raise BadInput(f"{what} must be a mapping of `key: value` lines, not {str(value)[:40]!r}.")
-        for key in (key for key in value if known and key not in (*known, *_HARMLESS)):
-            with self._at(value, key) as inner:
-                self._unknown(
-                    key, inner, [each for each in known or () if each not in value], known == _TOP + _IGNORED
-                )
+        if not known:
+            return value
+        for key in value:
+            if key not in (*known, *_HARMLESS):
+                missing = [each for each in known if each not in value]
+                with self._at(value, key) as inner:
+                    self._unknown(key, inner, missing, at_top=known == _TOP + _IGNORED)
         return value
 
     def _unknown(self, key: Any, value: Any, missing: list[str], at_top: bool) -> None:
-        """W&B ignores a key that it does not know. So do we, unless it was meant to change the search."""
+        """Refuse an unknown key that was meant to change the search. Warn of any other, which W&B ignores too."""
         hint = did_you_mean(str(key).lower(), missing, 0.7)
         if (
             at_top
@@ -118,13 +120,22 @@ class _Reader:
         with self._at(top, "command") as command:
             arguments["objective"] = self._command(command, program or top.get("program"))
             check_command([item for item in arguments["objective"] if "${config:" not in item], space, ".")
+        return arguments | self._optional_arguments(top)
+
+    def _optional_arguments(self, top: Located) -> Json:
+        """The metric, the score, the pruner, the number of trials and the name, as far as the file gives them."""
+        arguments: Json = {}
         with self._at(top, "metric") as metric:
-            arguments |= {} if metric is None else self._metric(metric)
-        arguments |= {"score": "best"} if str(method).lower() == "bayes" else {}
+            if metric is not None:
+                arguments |= self._metric(metric)
+        if str(top.get("method")).lower() == "bayes":
+            arguments["score"] = "best"
         with self._at(top, "early_terminate") as early:
-            arguments |= {} if early is None else {"pruner": self._rungs(early)}
+            if early is not None:
+                arguments["pruner"] = self._rungs(early)
         with self._at(top, "run_cap") as cap:
-            arguments |= {} if cap is None else {"trials": _count(cap, "run_cap")}
+            if cap is not None:
+                arguments["trials"] = _count(cap, "run_cap")
         if name := re.sub(r"[/\\\s]+", " ", str(top.get("name") or "")).strip(" ."):
             arguments["name"] = Label(name.encode(errors="replace")[:180].decode(errors="ignore")[:100])
         return arguments
@@ -200,57 +211,68 @@ class _Reader:
                     self._mapping(spec, "a group", ("parameters",))
                     yield from self._leaves(spec["parameters"], here, grid)
                     continue
-                param = self._param(self._mapping(spec, "it", _KEYS), grid)
+                param = _param(self._mapping(spec, "it", _KEYS), grid)
                 if grid and (param.size is None or isinstance(param, WandbDistribution)):
                     raise BadInput(
                         "a grid cannot cover it. List its values, or use q_uniform or `method: random`."
                     )
                 yield here, param
 
-    def _param(self, spec: Located, grid: bool) -> Param:
-        kind = spec.get("distribution") or _inferred(spec)
-        if kind not in _DISTRIBUTIONS:
-            raise BadInput(f"{kind!r} is not a distribution.{did_you_mean(kind, _DISTRIBUTIONS)}")
-        if unused := [key for key in spec if key in _KEYS and key not in _keys_of(kind)]:
-            fix = (
-                f"Write `distribution: q_{kind.removeprefix('int_')}`"
-                if unused == ["q"]
-                else "Remove one of them"
-            )
-            raise BadInput(f"`{unused[0]}:` does nothing in a {kind} distribution. {fix}.")
 
-        def need(key: str) -> Any:
-            if key not in spec:
-                raise BadInput(f"{kind} needs `{key}:`.")
-            return spec[key]
+def _param(spec: Located, grid: bool) -> Param:
+    kind = _distribution_of(spec)
+    if kind == "constant":
+        return params.constant(_needed(spec, "value", kind))
+    if kind.startswith("categorical"):
+        values = _needed(spec, "values", kind)
+        probabilities = _needed(spec, "probabilities", kind) if "_w_" in kind else spec.get("probabilities")
+        return _categorical(values, probabilities)
+    q = _number(spec.get("q", 1.0), "q") if kind.startswith("q_") else None
+    kind = kind.removeprefix("q_")
+    if kind == "beta":
+        return WandbDistribution(kind, _number(spec.get("a", 1), "a"), _number(spec.get("b", 1), "b"), q)
+    if kind.endswith("normal"):
+        mu, sigma = _number(spec.get("mu", 0), "mu"), _number(spec.get("sigma", 1), "sigma")
+        return WandbDistribution(kind.replace("_", ""), mu, sigma, q)
+    return _range(spec, kind, q, grid)
 
-        if kind == "constant":
-            return params.constant(need("value"))
-        if kind.startswith("categorical"):
-            return _categorical(
-                need("values"), need("probabilities") if "_w_" in kind else spec.get("probabilities")
-            )
-        q = _number(spec.get("q", 1.0), "q") if kind.startswith("q_") else None
-        kind = kind.removeprefix("q_")
-        if kind == "beta":
-            return WandbDistribution(kind, _number(spec.get("a", 1), "a"), _number(spec.get("b", 1), "b"), q)
-        if kind.endswith("normal"):
-            mu, sigma = _number(spec.get("mu", 0), "mu"), _number(spec.get("sigma", 1), "sigma")
-            return WandbDistribution(kind.replace("_", ""), mu, sigma, q)
-        low, high = _number(need("min"), "min"), _number(need("max"), "max")
-        if low > high:
-            raise BadInput(f"min ({low}) is above max ({high}). Swap them.")
-        if kind == "int_uniform":
-            return params.integer(low, high)  # type: ignore[arg-type]
-        if kind.endswith("log_uniform"):
-            low, high = _exponents(spec["distribution"], low, high)
-        if low == high:
-            return Constant(float(low) if q is None else q * round(low / q) if q > 0 else low)
-        if q is None:
-            return Uniform(low, high, log="log" in kind)
-        if grid and kind == "uniform":
-            return _stepped(low, high, q)
-        return WandbDistribution("qloguniform" if "log" in kind else "quniform", low, high, q)
+
+def _distribution_of(spec: Located) -> str:
+    """The name of a parameter's distribution. Refuses keys that do nothing in it."""
+    kind: str = spec.get("distribution") or _inferred(spec)
+    if kind not in _DISTRIBUTIONS:
+        raise BadInput(f"{kind!r} is not a distribution.{did_you_mean(kind, _DISTRIBUTIONS)}")
+    if unused := [key for key in spec if key in _KEYS and key not in _keys_of(kind)]:
+        fix = "Remove one of them"
+        if unused == ["q"]:
+            fix = f"Write `distribution: q_{kind.removeprefix('int_')}`"
+        raise BadInput(f"`{unused[0]}:` does nothing in a {kind} distribution. {fix}.")
+    return kind
+
+
+def _needed(spec: Located, key: str, kind: str) -> Any:
+    if key not in spec:
+        raise BadInput(f"{kind} needs `{key}:`.")
+    return spec[key]
+
+
+def _range(spec: Located, kind: str, q: float | None, grid: bool) -> Param:
+    """A parameter with `min` and `max`. `kind` is its distribution's name, less any "q_"."""
+    low = _number(_needed(spec, "min", kind), "min")
+    high = _number(_needed(spec, "max", kind), "max")
+    if low > high:
+        raise BadInput(f"min ({low}) is above max ({high}). Swap them.")
+    if kind == "int_uniform":
+        return params.integer(low, high)  # type: ignore[arg-type]
+    if kind.endswith("log_uniform"):
+        low, high = _exponents(spec["distribution"], low, high)
+    if q is None:
+        return Constant(float(low)) if low == high else Uniform(low, high, log="log" in kind)
+    if low == high:
+        return Constant(q * round(low / q) if q > 0 else low)
+    if grid and kind == "uniform":
+        return _stepped(low, high, q)
+    return WandbDistribution("qloguniform" if "log" in kind else "quniform", low, high, q)
 
 
 def _keys_of(kind: str) -> list[str]:
@@ -261,7 +283,9 @@ def _keys_of(kind: str) -> list[str]:
         "beta": ["a", "b"],
     }
     keys = next((keys for word, keys in own.items() if word in kind), ["min", "max"])
-    return ["distribution", *keys, *(["q"] if kind.startswith("q_") else [])]
+    if kind.startswith("q_"):
+        keys = [*keys, "q"]
+    return ["distribution", *keys]
 
 
 def _exponents(kind: str, low: float, high: float) -> tuple[float, float]:
@@ -310,7 +334,7 @@ def _categorical(values: Any, probabilities: Any) -> Choice:
 
 
 def _stepped(low: float, high: float, q: float) -> Param:
-    """On a grid, q_uniform is min, min + q and so on, with max left out."""
+    """The values of q_uniform on a grid: min, min + q and so on, with max left out."""
     if q <= 0:
         raise BadInput(f"q must be above 0, not {q}.")
     if high - low <= q * (1 + 1e-9):
@@ -319,5 +343,7 @@ def _stepped(low: float, high: float, q: float) -> Param:
     if isinstance(low, int) and isinstance(q, int):
         every = Integer(low, math.floor(high), q)
     size = every.size or 1
-    last = every.nth(size - 1 - (every.nth(size - 1) == high))
+    last = every.nth(size - 1)
+    if last == high:
+        last = every.nth(size - 2)
     return type(every)(every.low, last, every.step)  # type: ignore[arg-type]

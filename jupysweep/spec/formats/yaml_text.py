@@ -44,16 +44,7 @@ class _Loader(yaml.SafeLoader):
             alias = self.check_event(yaml.AliasEvent)
             node: Any = super().compose_node(parent, index)
             if not alias:
-                inner = [] if isinstance(node, yaml.ScalarNode) else node.value
-                children = (
-                    [n for pair in inner for n in pair] if isinstance(node, yaml.MappingNode) else inner
-                )
-                weights = [self._weights[id(child)] for child in children]
-                own = 1 + (len(node.value) // 64 if isinstance(node, yaml.ScalarNode) else 0)
-                self._weights[id(node)] = (
-                    own + sum(w[0] for w in weights),
-                    1 + max([0, *(w[1] for w in weights)]),
-                )
+                self._weights[id(node)] = self._weigh(node)
             size, height = self._weights.get(id(node), (0, MAX_DEPTH + 1))  # Unfinished: it contains itself.
         if self._depth + max(height - 1, 0) > MAX_DEPTH:
             raise yaml.MarkedYAMLError(problem=f"it is nested more than {MAX_DEPTH} deep", problem_mark=mark)
@@ -62,6 +53,16 @@ class _Loader(yaml.SafeLoader):
             raise yaml.MarkedYAMLError(problem=problem, problem_mark=mark)
         self._depth -= 1
         return node
+
+    def _weigh(self, node: Any) -> tuple[int, int]:
+        """A node's size and height, from those of its children."""
+        if isinstance(node, yaml.ScalarNode):
+            return 1 + len(node.value) // 64, 1
+        children = node.value
+        if isinstance(node, yaml.MappingNode):
+            children = [each for pair in node.value for each in pair]
+        weights = [self._weights[id(child)] for child in children]
+        return 1 + sum(size for size, _ in weights), 1 + max((height for _, height in weights), default=0)
 
     def construct_object(self, node: Any, deep: bool = False) -> Any:
         try:
@@ -99,7 +100,7 @@ _Dumper.add_representer(Located, _Dumper.represent_dict)
 
 
 def _integer(loader: _Loader, node: Any) -> Any:
-    """YAML 1.1 reads 010 as 8, 1:30 as 90 and 2024_01 as 202401, which nobody who types them means."""
+    """An integer as people mean it. YAML 1.1 reads 010 as 8, 1:30 as 90 and 2024_01 as 202401."""
     text = node.value.replace("_", "")
     if ":" in text or (
         "_" in node.value and text.lstrip("+-").isdigit() and not _GROUPED.fullmatch(node.value)

@@ -87,10 +87,12 @@ PLACES: tuple[type[Place], ...] = (Local, Slurm, SlurmArray, SSH, DaskCluster)
 
 
 def read_place(on: Any) -> Place:
-    """What a user passes as `on`."""
+    """The place that a user passes as `on`."""
     if isinstance(on, type) and issubclass(on, Place):
         raise BadInput(f"on= needs js.{on.__name__}(), with its parentheses.")
-    return Local() if on is None else on if isinstance(on, Place) else DaskCluster(on)
+    if on is None:
+        return Local()
+    return on if isinstance(on, Place) else DaskCluster(on)
 
 
 def place_from_json(data: Json) -> Place:

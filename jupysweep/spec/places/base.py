@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
@@ -51,9 +52,10 @@ WORKDIR = Option("workdir", "FOLDER", "Where the project's copy lies on the othe
 
 @dataclass
 class Place:
-    """Each kind declares the `flag` that chooses it, its `label` in the builder, and its `offered` options.
+    """A description of where a sweep runs.
 
-    A flag with a value gives the first argument.
+    Each kind declares the `flag` that chooses it, its `label` in the builder, and its `offered` options. A flag with a
+    value gives the first argument.
     """
 
     flag: ClassVar[Option]
@@ -83,11 +85,11 @@ class Place:
         return {name: value for name, value in given.items() if value != [] or name == "gpu_ids"} | options
 
     def on_record(self) -> Json:
-        """What the folder may keep of it."""
+        """The place as the sweep's folder may keep it."""
         return self.to_json()
 
     def public(self) -> Json:
-        """What others may read of that: free text, where people put tokens, is left out."""
+        """The place as others may read it: free text, where people put tokens, is left out."""
         recorded = self.on_record()
         shown = {
             name: value for name, value in recorded["arguments"].items() if not may_be_secret(name, value)
@@ -121,13 +123,11 @@ def read_host(name: Any) -> str:
 def read_gpu_ids(given: Any) -> list[str] | None:
     if given is None:
         return None
-    items = (
-        given.split(",")
-        if isinstance(given, str)
-        else given[: MAX_COUNT + 1]
-        if isinstance(given, range)
-        else given
-    )
+    items: Any = given
+    if isinstance(given, str):
+        items = given.split(",")
+    elif isinstance(given, range):
+        items = given[: MAX_COUNT + 1]
     items = plain(list(items) if isinstance(items, range | set) else items, "gpu_ids")
     ids = [str(item).strip() for item in (items if isinstance(items, list) else [items]) if str(item).strip()]
     if len(ids) > MAX_COUNT or not all(
@@ -140,9 +140,13 @@ def read_gpu_ids(given: Any) -> list[str] | None:
 
 
 def read_include(given: Any) -> list[str]:
-    listed = (
-        given.split(",") if isinstance(given, str) else given if isinstance(given, list | tuple) else [given]
-    )
+    listed: Sequence[Any]
+    if isinstance(given, str):
+        listed = given.split(",")
+    elif isinstance(given, list | tuple):
+        listed = given
+    else:
+        listed = [given]
     return [text for each in listed[:MAX_COUNT] if (text := path_text(each, "each of include").strip())]
 
 

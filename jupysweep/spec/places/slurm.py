@@ -116,9 +116,9 @@ class Slurm(Place):
         include: Sequence[str] | str = (),
         **slurm_cluster_kwargs: Any,
     ) -> None:
-        self.partition = _word(
-            slurm_cluster_kwargs.pop("queue", None) if partition is None else partition, "partition"
-        )
+        if partition is None:
+            partition = slurm_cluster_kwargs.pop("queue", None)
+        self.partition = _word(partition, "partition")
         self.walltime = None if walltime is None else _walltime(walltime)
         self.account = _word(account, "account")
         self.max_jobs = whole(max_jobs, "max_jobs", 1, MAX_COUNT)
@@ -126,40 +126,14 @@ class Slurm(Place):
         self.gpu_type = _word(gpu_type, "gpu_type")
         self.prologue = read_lines(prologue, "prologue")
         self.login = None if login is None else read_host(login)
-        self.workdir, self.include = (
-            None if workdir is None else path_text(workdir, "workdir"),
-            read_include(include),
-        )
+        self.workdir = None if workdir is None else path_text(workdir, "workdir")
+        self.include = read_include(include)
         if not self.login and (self.workdir or self.include):
             raise BadInput(
                 "workdir and include are for a cluster that is reached over ssh. Add login=, or --login."
             )
-        self.directives = [
-            line.removeprefix("#SBATCH").strip() for line in read_lines(directives, "directives")
-        ]
-        for line in self.directives:
-            if not line.startswith("-") or "\n" in line:
-                raise BadInput(f'a directive is one sbatch option, such as "--qos=long", not {line!r}.')
-            if re.match(r"-M|--clusters?[= ]", line):
-                raise BadInput(
-                    f"with {line}, only sbatch would know of that cluster. Set the variable SLURM_CLUSTERS instead."
-                )
-        for name in slurm_cluster_kwargs:
-            if name in _SAID_ELSEWHERE:
-                raise BadInput(f"Slurm() does not take {name}=. Say it with {_SAID_ELSEWHERE[name]}.")
-            if name not in _PASSED_ON:
-                hint = did_you_mean(name, [*_PASSED_ON, *vars(self)])
-                raise BadInput(f'Slurm() does not take {name}=.{hint} For sbatch: directives=["--{name}=…"].')
-        self.options = plain(
-            {k: v for k, v in slurm_cluster_kwargs.items() if v is not None}, "an option of Slurm()"
-        )
-        for name, value in self.options.items():
-            if not isinstance(value, _PASSED_ON[name]):
-                raise BadInput(
-                    f"Slurm() cannot use {name}={brief(value)}. See SLURMCluster for what it takes."
-                )
-            if isinstance(value, list):
-                read_lines(value, name)
+        self.directives = _read_directives(directives)
+        self.options = _read_options(slurm_cluster_kwargs, own_names=list(vars(self)))
 
     def script(self, resources: Resources | None = None) -> str:
         """The job script that a sweep with these resources would submit. Nothing is submitted."""
@@ -175,6 +149,36 @@ class SlurmArray(Slurm):
 
     flag = Option("slurm_array", None, "Submit a job array of agents, and leave nothing running here.")
     label, waits = "Slurm job array", False
+
+
+def _read_directives(given: Any) -> list[str]:
+    directives = [line.removeprefix("#SBATCH").strip() for line in read_lines(given, "directives")]
+    for line in directives:
+        if not line.startswith("-") or "\n" in line:
+            raise BadInput(f'a directive is one sbatch option, such as "--qos=long", not {line!r}.')
+        if re.match(r"-M|--clusters?[= ]", line):
+            raise BadInput(
+                f"with {line}, only sbatch would know of that cluster. Set the variable SLURM_CLUSTERS instead."
+            )
+    return directives
+
+
+def _read_options(given: Json, own_names: list[str]) -> Json:
+    """The keyword arguments for `SLURMCluster`, checked. A mistyped one may also mean one of `own_names`."""
+    for name in given:
+        if name in _SAID_ELSEWHERE:
+            raise BadInput(f"Slurm() does not take {name}=. Say it with {_SAID_ELSEWHERE[name]}.")
+        if name not in _PASSED_ON:
+            hint = did_you_mean(name, [*_PASSED_ON, *own_names])
+            raise BadInput(f'Slurm() does not take {name}=.{hint} For sbatch: directives=["--{name}=…"].')
+    present = {name: value for name, value in given.items() if value is not None}
+    options: Json = plain(present, "an option of Slurm()")
+    for name, value in options.items():
+        if not isinstance(value, _PASSED_ON[name]):
+            raise BadInput(f"Slurm() cannot use {name}={brief(value)}. See SLURMCluster for what it takes.")
+        if isinstance(value, list):
+            read_lines(value, name)
+    return options
 
 
 def _word(value: Any, what: str) -> str | None:
