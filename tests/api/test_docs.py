@@ -9,7 +9,6 @@ import subprocess
 from pathlib import Path
 
 import pytest
-from rigs.hosts import Hosts
 from support import REPOSITORY, python, write
 
 import jupysweep as js

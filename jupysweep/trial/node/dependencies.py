@@ -5,6 +5,7 @@ import os
 
 from jupysweep.project import digests
 from jupysweep.spec.paths import is_among
+from jupysweep.trial.node import host_copy
 from jupysweep.trial.node.inputs import Future
 from jupysweep.trial.node.observations import Observations
 from jupysweep.trial.node.scan import Stamp
@@ -56,6 +57,8 @@ class Dependencies:
     def _begin_patterns(self, left_out: set[str]) -> None:
         """Start to hash the folders that were listed, or read in numbers."""
         seen = self._seen
+        if self._begun.issuperset(seen.notes.patterns) or self._lacks_a_file(left_out):
+            return
         is_left_out = functools.partial(is_among, keys=left_out)
         for key in seen.notes.patterns:
             if key in self._begun:
@@ -66,6 +69,15 @@ class Dependencies:
             else:
                 root = seen.code["root"]
             self._hashing[key] = self._hasher.of_pattern(root, key, is_left_out)
+
+    def _lacks_a_file(self, made: set[str]) -> bool:
+        """Whether a host's copy has lost the stand-in of a file that was not sent, so that listings differ from home."""
+        if not self._seen.code["home"]:
+            return False
+        lifted = host_copy.lifted(self._seen.code["root"])
+        return any(
+            not is_among(key, made) and not os.path.lexists(self._manifest.path(key)) for key in lifted
+        )
 
     def _stamp_in_project(self, key: str, as_read: Stamp) -> Stamp:
         """The stamp of the project's file. A copy in an own folder has only its size and its modification time."""

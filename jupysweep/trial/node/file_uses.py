@@ -201,7 +201,7 @@ class FileUses:
             if self._has_read_copy(own, key) and not self._manifest.is_frozen(self._manifest.path(key)):
                 self._extra[key] = wrote | FileUse(read="first")
             else:
-                self._extra[key] = wrote
+                self._extra[key] = wrote.copy()
 
     def _note_made_files(self, own: OwnFolder, outcome: Outcome) -> None:
         """Note which of the project's files the trial would have replaced, had it run there."""
