@@ -71,7 +71,7 @@ class Dependencies:
             self._hashing[key] = self._hasher.of_pattern(root, key, is_left_out)
 
     def _lacks_a_file(self, made: set[str]) -> bool:
-        """Whether a host's copy has lost the stand-in of a file that was not sent, so that listings differ from home."""
+        """Whether a host's copy has lost the stand-in of a file that was not sent, so listings are wrong."""
         if not self._seen.code["home"]:
             return False
         lifted = host_copy.lifted(self._seen.code["root"])
