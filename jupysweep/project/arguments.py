@@ -51,44 +51,56 @@ def read_definition(objective: Any, **given: Any) -> tuple[Json, dict[str, bytes
     """
     settings = {name: given.get(name, default) for name, default in _DEFAULTS.items()}
     settings["space"] = space = Space.of(settings["space"])
-    described, pickles = (
-        (objective, {}) if isinstance(objective, Objective) else read_objective(objective, space)
-    )
-    described, code = (
-        dataclasses.replace(described, live=not flag(settings.pop("snapshot"), "snapshot")),
-        described.file,
-    )
+    pickles: dict[str, bytes] = {}
+    if isinstance(objective, Objective):
+        described = objective
+    else:
+        described, pickles = read_objective(objective, space)
+    described = dataclasses.replace(described, live=not flag(settings.pop("snapshot"), "snapshot"))
     goals = {verb: _metric_names(settings.pop(verb), verb) for verb in ("minimize", "maximize")}
-    if code and sum(map(len, goals.values())) > 1:
+    is_multiple = sum(map(len, goals.values())) > 1
+    if described.file and is_multiple:
         written = [name for verb in given if verb in goals for name in goals[verb]]
         described = dataclasses.replace(
             described, returns=_tuple_order(objective, written, goals["minimize"])
         )
     is_optuna = "trial" in described.special(space)
+    condition = settings.pop("where")
     data = {
         "objective": dataclasses.asdict(described),
         "minimize": goals["minimize"] if any(goals.values()) else ["value"],
         "maximize": goals["maximize"],
         "names_value": "value" in goals["minimize"] + goals["maximize"],
         "sampler": _policy(settings.pop("sampler"), "sampler", SAMPLERS, pickles),
-        "pruner": _pruner(settings.pop("pruner"), is_optuna and sum(map(len, goals.values())) < 2, pickles),
+        "pruner": _pruner(settings.pop("pruner"), is_optuna and not is_multiple, pickles),
         "objects": object_table(space, described.command is not None, pickles),
         "score": _score(settings.pop("score")),
         "on_edit": _on_edit(settings.pop("on_edit")),
         "ignore": _ignored(settings.pop("ignore")),
         "repeats": read_repeats(settings.pop("repeats")),
-        "where": _where(condition := settings.pop("where"), pickles),
+        "where": _where(condition, pickles),
         "note": read_note(settings.pop("note")),
         "notify": _notify(settings.pop("notify"), pickles),
         **_paths(settings.pop("outputs"), settings.pop("shared"), described),
         **read_settings(settings),
     }
     data |= _settled(data, is_optuna or (space.size or 2) < 2)
-    data |= {"warm": given["warm"](Definition.from_json(data), pickles)} if given.get("warm") else {}
+    if given.get("warm"):
+        data["warm"] = given["warm"](Definition.from_json(data), pickles)
     definition = Definition.from_json(data)
     definition.check()
     definition.space.point(lambda _, param: param.at(0.5))  # Drawing may need a package that is missing.
     described.check_names([name for name in definition.repeats if name != "seed"], definition.full_space)
+    data["allowed"] = _count_allowed(definition, space, condition)
+    if described.command:
+        _check_passed(described, definition.full_space)
+    elif described.file and is_optuna and not definition.pruner:
+        _say_default_pruner(objective)
+    return data, pickles
+
+
+def _count_allowed(definition: Definition, space: Space, condition: Any) -> int | None:
+    """How many points meet `where`, if that can be counted. It uses the caller's objects, not their pickles."""
     unpickled = {
         entry.get("file"): space.params[label].objects[name]
         for label, entries in definition.objects.items()
@@ -97,17 +109,13 @@ def read_definition(objective: Any, **given: Any) -> tuple[Json, dict[str, bytes
     test = where.Where(
         definition.where, space, definition.objects, lambda file: unpickled.get(file, condition)
     )
-    data["allowed"] = test.count()
-    if described.command:
-        _check_passed(described, definition.full_space)
-    elif code and is_optuna and not definition.pruner:
-        _say_default_pruner(objective)
-    return data, pickles
+    return test.count()
 
 
 def _settled(data: Json, has_no_axes: bool) -> Json:
     """What "auto" stands for, by its `method`. A later release that does better gives that another name."""
-    is_multiple, found = len(data["minimize"] + data["maximize"]) > 1, dict[str, Any]()
+    is_multiple = len(data["minimize"] + data["maximize"]) > 1
+    found: Json = {}
     if data["sampler"]["name"] == "auto":
         is_tpe = is_multiple or has_no_axes
         found["sampler"] = (
@@ -130,8 +138,16 @@ def _on_edit(given: Any) -> str:
     return given
 
 
+def _as_list(given: Any, collections: tuple[type, ...] = (list, tuple, set)) -> list[Any]:
+    """The items of an argument that may be None, one item, or one of these `collections`."""
+    if given is None:
+        return []
+    items: Any = given if isinstance(given, collections) else [given]
+    return list(items)
+
+
 def _ignored(given: Any) -> list[str]:
-    listed = [] if given is None else list(given) if isinstance(given, list | tuple | set) else [given]
+    listed = _as_list(given)
     if len(listed) > MAX_IGNORED or not all(isinstance(each, str | os.PathLike) and each for each in listed):
         raise BadInput(
             f'ignore takes up to {MAX_IGNORED:,} names of variables or paths, such as ["START", "logs"]; '
@@ -149,7 +165,8 @@ def _notify(given: Any, files: dict[str, bytes]) -> Json | None:
     ):
         raise BadInput(f'notify is a command, such as "mail -s done me@example.com"; not {brief(given)}.')
     data = json.dumps(list(map(os.fspath, words))).encode()
-    files[name := pickle_name(data).replace(".pickle", ".json")] = data
+    name = pickle_name(data).replace(".pickle", ".json")
+    files[name] = data
     return {"file": name}
 
 
@@ -163,7 +180,7 @@ def _tuple_order(function: Any, written: list[str], minimized: list[str]) -> lis
 
 
 def _check_passed(objective: Objective, space: Space) -> None:
-    """Where it takes a run to tell, the first trial does."""
+    """Refuse a command that plainly does not get its parameters. In unclear cases the first trial checks."""
     assert objective.command is not None
     missing = command.unpassed(objective.command, command.varying(space))
     if missing and objective.sources and not any(map(inspection.may_read_params, objective.sources)):
@@ -189,16 +206,18 @@ def _paths(outputs: Any, shared: Any, objective: Objective) -> Json:
                 f"outputs takes paths in the project, or beside it such as ../models, and not {path!r}. Have the trial "
                 "write that under js.current().dir, which is ${trial_dir} in a command."
             )
-        for other in (each for each in found["shared"] if is_among(path, [each])):
-            raise BadInput(
-                f"{path!r} is in outputs, and {other!r} in shared. Trials cannot both share it and have their own."
-            )
+        for other in found["shared"]:
+            if is_among(path, [other]):
+                raise BadInput(
+                    f"{path!r} is in outputs, and {other!r} in shared. "
+                    "Trials cannot both share it and have their own."
+                )
     return found
 
 
 def _named_paths(argument: str, given: Any, objective: Objective) -> list[str]:
-    """From the working directory. An absolute path that is outside the project stays as it is."""
-    listed = [] if given is None else list(given)[:1001] if isinstance(given, list | tuple | set) else [given]
+    """The paths in an argument, from the working directory. An absolute one outside the project stays as it is."""
+    listed = _as_list(given)[:1001]
     paths = []
     for text in (os.path.expanduser(path_text(each, f"each of {argument}")) for each in listed):
         whole = os.path.normpath(os.path.join(objective.cwd, text))
@@ -214,7 +233,7 @@ def _named_paths(argument: str, given: Any, objective: Objective) -> list[str]:
 
 
 def _metric_names(given: Any, verb: str) -> list[str]:
-    names = [] if given is None else list(given) if isinstance(given, list | tuple) else [given]
+    names = _as_list(given, (list, tuple))
     if len(names) > MAX_OBJECTIVES or not all(
         isinstance(n, str) and 0 < len(n) < 1000 and n != "step" for n in names
     ):
@@ -226,7 +245,7 @@ def _metric_names(given: Any, verb: str) -> list[str]:
 
 
 def _pruner(given: Any, asked: bool, pickles: dict[str, bytes]) -> Json | None:
-    """An objective that may have `asked` Optuna's `should_prune` gets Optuna's default, unless told "none"."""
+    """The pruner as JSON. An objective that may have `asked` `should_prune` gets Optuna's default, unless "none"."""
     if isinstance(given, str) and given.lower() == "none":
         return {"name": "none"} if asked else None
     return None if given is None else _policy(given, "pruner", PRUNERS, pickles)

@@ -24,12 +24,15 @@ _MAX_DEPTH, _MAX_ITEMS = 3, 1000
 
 
 def without_gpu(objective: Any, held: Iterable[Any]) -> list[str]:
-    """The names of those variables. `held` has the functions that are pickled with the objective."""
+    """The names of the variables that a look for a GPU has set. `held` is what is pickled with the objective."""
+    functions = [each for each in held if inspect.isfunction(each)]
     found = _Setters()
     for tree, names in statements.of_caller():
         found.read(getattr(tree, "body", []), names)
+    if not found.probed:
+        return []
     chosen = set()
-    for name, value in _variables(objective, held) if found.probed else ():
+    for name, value in _variables(objective, functions):
         is_answer = found.probed.get(name) and _is_plain(value) and not _has_gpu()
         if is_answer or (name in found.probed and _holds_cpu(value, _MAX_DEPTH)):
             chosen.add(name)
@@ -37,7 +40,7 @@ def without_gpu(objective: Any, held: Iterable[Any]) -> list[str]:
 
 
 class _Setters:
-    """Reads statements in the order in which they ran.
+    """A reader of the statements that set variables, in the order in which they ran.
 
     Attributes:
         probed: The variables that depend on a look for a GPU. True if their own statement made the look.
@@ -48,7 +51,7 @@ class _Setters:
         self._modules: set[str] = set()
 
     def read(self, body: Iterable[ast.stmt], names: statements.Namespace, within: bool | None = None) -> None:
-        """`within` is how the condition that these statements are under depends on the look, if it does."""
+        """Take in statements. `within` is what `_depends` gives for the condition that they are under."""
         for node in body:
             match node:
                 case ast.Assign(targets, value):
@@ -85,15 +88,18 @@ class _Setters:
                 self.probed.pop(root, None)
 
     def _depends(self, expression: ast.AST, names: statements.Namespace) -> bool | None:
-        """True if it looks for a GPU, False if it uses a variable or a helper that does, and else None."""
+        """How an expression depends on a look for a GPU.
+
+        True if it makes the look, False if it uses a variable or a helper that does, and else None.
+        """
         how = None
         for node in ast.walk(expression):
             if isinstance(node, ast.Call) and _is_probe(node.func):
                 return True
             if isinstance(node, ast.Name) and node.id in self.probed:
                 how = False
-            if isinstance(node, ast.Call) and inspect.isfunction(helper := names.get(ast.unparse(node.func))):
-                how = False if _PROBES & names_used(helper) else how
+            if isinstance(node, ast.Call) and _looks_for_gpu(names.get(ast.unparse(node.func))):
+                how = False
         return how
 
     def _defaults(self, node: ast.FunctionDef, names: statements.Namespace) -> None:
@@ -110,7 +116,7 @@ class _Setters:
             self.probed[node.name] = False
 
     def _imported(self, node: ast.ImportFrom) -> None:
-        """`from config import DEVICE` copies the value, although a trial's own import would find the GPU."""
+        """Follow `from config import DEVICE`. It copies the value, though a trial's import would find the GPU."""
         module = sys.modules.get(node.module or "")
         if not (module and (file := own_file(module))) or module.__name__ in self._modules:
             return
@@ -126,6 +132,10 @@ class _Setters:
 
 def _either(one: bool | None, other: bool | None) -> bool | None:
     return other if one is None else one or bool(other)
+
+
+def _looks_for_gpu(helper: Any) -> bool:
+    return inspect.isfunction(helper) and bool(_PROBES & names_used(helper))
 
 
 def _is_probe(called: ast.expr) -> bool:

@@ -21,7 +21,7 @@ _MAX_READ_FILES, _MAX_TIMED_FILES = 2000, 100_000  # Of one pattern.
 
 
 def is_digest(text: str) -> bool:
-    """Whether it came from here. In a version, that tells data from code."""
+    """Whether a hash is a digest from this module. In a version, that tells data from code."""
     return ":" in text
 
 
@@ -38,7 +38,8 @@ def differ(one: str, other: str) -> bool:
     """Whether two hashes show a change. A time counts only against an earlier time of the same place."""
     if one and other and (is_digest(one), is_pattern(one)) != (is_digest(other), is_pattern(other)):
         return False  # They were made in different ways, and say nothing about each other.
-    (head, _, stamp), (other_head, _, other_stamp) = one.partition("@"), other.partition("@")
+    head, _, stamp = one.partition("@")
+    other_head, _, other_stamp = other.partition("@")
     if head.rstrip("~") != other_head.rstrip("~"):
         return True
     is_same_place = bool(stamp) and stamp.partition("-")[0] == other_stamp.partition("-")[0]
@@ -60,7 +61,8 @@ def of_key(root: str, key: str, before: str, is_left_out: Callable[[str], bool])
 def of_data(path: str, before: str = "") -> str:
     """A file's digest; empty if it cannot be read. A large file that has not changed since `before` is not read."""
     try:
-        about, place = os.stat(path), os.stat(os.path.dirname(os.path.realpath(path))).st_ino
+        about = os.stat(path)
+        place = os.stat(os.path.dirname(os.path.realpath(path))).st_ino
         if about.st_size <= _BLOCK:
             return _of_contents(path)
         stamp = f"@{place:x}-{about.st_mtime_ns:x}.{about.st_size:x}"
@@ -111,7 +113,7 @@ def of_pattern(root: str, key: str, is_left_out: Callable[[str], bool], before: 
 
 
 def _of_contents(path: str) -> str:
-    """It leaves out when an archive was made."""
+    """The digest of a file's contents, without the time at which an archive was made."""
     if path.endswith((".zip", ".xlsx")) and zipfile.is_zipfile(path):
         try:
             with zipfile.ZipFile(path) as archive:

@@ -2,12 +2,10 @@
 
 import collections
 import contextlib
-import copyreg
 import dis
 import functools
 import hashlib
 import itertools
-import marshal
 import os
 import re
 import sys
@@ -16,6 +14,7 @@ from collections.abc import Collection, Iterator
 from pathlib import PurePath
 from typing import Any
 
+from jupysweep.project import contents
 from jupysweep.project.walk import root_of
 from jupysweep.trial.startup.installed import is_installed
 from jupysweep.trial.startup.seeds import is_unseeded
@@ -33,9 +32,6 @@ _SLOW = (
     "transformers",
     "xgboost",
 )
-_PLAIN = (type(None), bool, int, float, complex, str, bytes)
-# What Python and pydantic derive from a class's definition. It holds addresses.
-_DERIVED = re.compile(r"_abc_impl|_is_protocol|__signature__|__pydantic_(?!fields__|extra|private)\w+")
 _OF_A_CLASS = ("__dict__", "__weakref__", "__doc__", "__module__", "__slotnames__", "__firstlineno__")
 MAX_FIELDS = 300
 CachedFunction = type(functools.cache(len))
@@ -66,48 +62,40 @@ class Fingerprint:
         self.copies_environment = False
         self.held: list[Any] = []
         self.values: dict[str, Any] = {}
-        self.words, self._root = words, root_of(os.getcwd())
+        self.words = words
+        self._root = root_of(os.getcwd())
         self._modules: dict[int, types.ModuleType] = {}
         self._codes: list[types.CodeType] = []
         self._globals = collections.deque([(name, thing)])
         self._known: dict[int, tuple[Any, bytes]] = {}
+        self._digest_globals(thing)
+        self.version = _hash(repr(sorted(self.parts.items())).encode()).hex()[:12]
+
+        modules = list(self._modules.values())
+        self.packages = sorted({each.__name__.partition(".")[0] for each in modules if _is_library(each)})
+        self.source_files = _source_files(modules)
+        self.names = {name for code in self._codes for name in (*code.co_names, *texts_in(code))}
+
+        codes = self._codes + _code_of(thing)
+        imports = _arguments_of(codes, "IMPORT_NAME")
+        self.modules = sorted({n.partition(".")[0] for n in [*imports, *(each.__name__ for each in modules)]})
+        self.imported = sorted(set(_arguments_of(codes, "IMPORT_NAME", "IMPORT_FROM")))
+        self.texts = {text for code in codes for text in texts_in(code)}
+        self.slow_imports = _slow_imports(codes, imports, self.packages)
+
+    def _digest_globals(self, thing: Any) -> None:
+        """Fill `parts` and `values`. Digesting a function adds the globals that it uses to the queue."""
         named: dict[str, set[bytes]] = {}
         while self._globals:
             label, item = self._globals.popleft()
             named.setdefault(label, set()).add(self._digest(item))
-            if not (
-                isinstance(item, types.FunctionType | type | types.ModuleType)
-                or (item is thing and callable(item))
-            ):
+            is_code = isinstance(item, types.FunctionType | type | types.ModuleType)
+            if not is_code and not (item is thing and callable(item)):
                 self.values[label] = item
         self.parts = {label: _hash(*sorted(digests)).hex()[:12] for label, digests in named.items()}
-        self.version = _hash(repr(sorted(self.parts.items())).encode()).hex()[:12]
-        modules = self._modules.values()
-        installed = (each for each in modules if _is_library(each))
-        self.packages = sorted({each.__name__.partition(".")[0] for each in installed})
-        self.source_files = [
-            file for each in modules if each.__name__ != "__main__" and (file := own_file(each))
-        ]
-        self.names = {name for code in self._codes for name in (*code.co_names, *texts_in(code))}
-        while isinstance(thing, functools.partial):
-            thing = thing.func
-        codes = self._codes + ([thing.__code__] if isinstance(thing, types.FunctionType) else [])
-        imports = [
-            step.argval
-            for code in codes
-            for step in dis.get_instructions(code)
-            if step.opname == "IMPORT_NAME"
-        ]
-        self.modules = sorted({n.partition(".")[0] for n in [*imports, *(each.__name__ for each in modules)]})
-        steps = (step for code in codes for step in dis.get_instructions(code))
-        self.imported = sorted(
-            {step.argval for step in steps if step.opname in ("IMPORT_NAME", "IMPORT_FROM")}
-        )
-        self.texts = {text for code in codes for text in texts_in(code)}
-        self.slow_imports = _slow_imports(codes, imports, self.packages)
 
     def fields(self) -> dict[str, tuple[str, Any]]:
-        """Each field of each config among `values`, such as `cfg.lr`, with its hash and its value."""
+        """The hash and the value of each field of each config among `values`, such as `cfg.lr`."""
         found: dict[str, tuple[str, Any]] = {}
         pending = [(label, value) for label, value in self.values.items() if _fields_of(value)]
         while pending and len(found) < MAX_FIELDS:
@@ -121,19 +109,23 @@ class Fingerprint:
         return {} if pending else found
 
     def _digest(self, thing: Any) -> bytes:
-        """Depth first, with a stack of its own. Within a circle, an object stands for nothing."""
+        """The hash of an object and all that it holds.
+
+        The walk is depth first, with a stack of its own. A reference back into a cycle adds nothing.
+        """
         stack: list[tuple[Any, Any, Iterator[Any]]] = [(None, hashlib.sha256(), iter([thing]))]
         while True:
             holder, digest, rest = stack[-1]
             for item in rest:
-                if type(item) in _PLAIN:
-                    # The project may move.
-                    item = item.removeprefix(self._root) if type(item) is str else item
-                    text = (
-                        item
-                        if type(item) is bytes
-                        else (hex(item) if type(item) is int else ascii(item)).encode()
-                    )
+                if type(item) in contents.PLAIN:
+                    if type(item) is bytes:
+                        text = item
+                    elif type(item) is int:
+                        text = hex(item).encode()
+                    elif type(item) is str:
+                        text = ascii(item.removeprefix(self._root)).encode()  # The project may move.
+                    else:
+                        text = ascii(item).encode()
                     digest.update(b"%d:%b" % (len(text), text))
                 elif id(item) in self._known:
                     digest.update(self._known[id(item)][1])
@@ -151,28 +143,17 @@ class Fingerprint:
                 stack[-1][1].update(digest.digest())
 
     def _contents(self, item: Any) -> Any:
+        """The things whose hashes make up an object's. Changing them makes existing sweeps look edited."""
         if is_environment(item):
             self.copies_environment = True
             return [pair for pair in item.items() if os.environ.get(pair[0]) != pair[1]]
         if type(item) in (list, tuple, dict):
-            if len(item) > 1000 and type(next(iter(item.values() if type(item) is dict else item))) in _PLAIN:
-                with contextlib.suppress(ValueError):
-                    return [marshal.dumps(item, 2)]
-            return item.items() if type(item) is dict else item
+            return contents.of_container(item)
         if isinstance(item, set | frozenset):
             return sorted(map(self._digest, item))
         if isinstance(item, types.CodeType):
             self._codes.append(item)
-            constants = [
-                item.co_consts[step.arg or 0]
-                for step in dis.get_instructions(item)
-                if step.opcode in dis.hasconst
-            ]
-            steps = (
-                step for step in dis.get_instructions(item) if step.opname not in ("NOP", "EXTENDED_ARG")
-            )
-            shown = [(s.opname, None if s.opcode in dis.hasconst else s.arg) for s in steps]
-            return [repr(shown), item.co_names, item.co_varnames, item.co_argcount, constants]
+            return contents.of_code(item)
         if isinstance(item, types.ModuleType):
             self._meet(item)
             return [item.__name__]
@@ -181,37 +162,55 @@ class Fingerprint:
             return [item.__module__, item.__qualname__]
         if isinstance(item, types.FunctionType):
             self.held.append(item)
-            found = globals_of(item, self.words)
-            self._globals += [part for name, value in found.items() for part in _narrowed(item, name, value)]
-            self._globals += _enclosed(item)
-            return [
-                item.__code__,
-                vars(item),
-                *(v for words, v in uses(item) if not words.startswith(("the global", "the enclosed"))),
-            ]
+            return self._function_contents(item)
         if isinstance(item, type):
             self.held.append(item)
-            return [
-                item.__qualname__,
-                item.__bases__,
-                {k: v for k, v in vars(item).items() if _is_state(k) and k not in _OF_A_CLASS},
-            ]
+            attributes = {
+                k: v for k, v in vars(item).items() if contents.is_state(k) and k not in _OF_A_CLASS
+            }
+            return [item.__qualname__, item.__bases__, attributes]
         return _data(item)
 
+    def _function_contents(self, function: types.FunctionType) -> list[Any]:
+        """A function's code, attributes and defaults. Its variables are queued, to become parts of their own."""
+        for name, value in globals_of(function, self.words).items():
+            self._globals += _narrowed(function, name, value)
+        self._globals += _enclosed(function)
+        defaults = [v for words, v in uses(function) if not words.startswith(("the global", "the enclosed"))]
+        return [function.__code__, vars(function), *defaults]
+
     def _meet(self, module: types.ModuleType) -> None:
-        if id(module) not in self._modules:
-            self._modules[id(module)] = module
-            for value in (
-                list(vars(module).values()) if module.__name__ != "__main__" and own_file(module) else ()
-            ):
-                if isinstance(value, types.FunctionType | type) and value.__module__ in sys.modules:
-                    value = sys.modules[value.__module__]
-                if isinstance(value, types.ModuleType) and "__name__" in vars(value):
-                    self._meet(value)
+        """Note a module and, if it is the user's own, the modules that it has imported."""
+        if id(module) in self._modules:
+            return
+        self._modules[id(module)] = module
+        if module.__name__ == "__main__" or not own_file(module):
+            return
+        for value in list(vars(module).values()):
+            if isinstance(value, types.FunctionType | type) and value.__module__ in sys.modules:
+                value = sys.modules[value.__module__]
+            if isinstance(value, types.ModuleType) and "__name__" in vars(value):
+                self._meet(value)
+
+
+def _source_files(modules: list[types.ModuleType]) -> list[str]:
+    return [file for each in modules if each.__name__ != "__main__" and (file := own_file(each))]
+
+
+def _code_of(thing: Any) -> list[types.CodeType]:
+    """The code of a function or of a partial one, even if its pickle only names it."""
+    while isinstance(thing, functools.partial):
+        thing = thing.func
+    return [thing.__code__] if isinstance(thing, types.FunctionType) else []
+
+
+def _arguments_of(codes: list[types.CodeType], *opnames: str) -> list[str]:
+    """The names that instructions of these kinds refer to, in order."""
+    return [step.argval for code in codes for step in dis.get_instructions(code) if step.opname in opnames]
 
 
 def _fields_of(value: Any) -> dict[str, Any]:
-    """Those of a small dict, of parsed arguments, or of an object of the user's own class."""
+    """The fields of a small dict, of parsed arguments, or of an object of the user's own class."""
     kind = type(value)
     is_own = travels_by_value(kind) or own_file(sys.modules.get(kind.__module__))
     held: Any = getattr(value, "__dict__", None) if is_own or kind.__name__.endswith("Namespace") else value
@@ -221,10 +220,6 @@ def _fields_of(value: Any) -> dict[str, Any]:
 
 def _hash(*parts: bytes) -> bytes:
     return hashlib.sha256(b"".join(parts)).digest()
-
-
-def _is_state(name: Any) -> bool:
-    return not (isinstance(name, str) and _DERIVED.fullmatch(name))
 
 
 def _data(item: Any) -> list[Any]:
@@ -246,35 +241,13 @@ def _data(item: Any) -> list[Any]:
     if item is os.environ or library in ("jupysweep", "ipykernel", "_io") or is_unseeded(item):
         return []
     if library == "pandas" and hasattr(item, "iloc"):
-        columns = [column.to_numpy() for _, column in item.items()] if item.ndim == 2 else [item.to_numpy()]
-        kinds = [*(item.dtypes if item.ndim == 2 else [item.dtype]), *(axis.dtype for axis in item.axes)]
-        orders = [(each.categories.to_numpy(), each.ordered) for each in kinds if each.name == "category"]
-        return [[axis.to_numpy() for axis in item.axes], str(item.dtypes), columns, *orders]
+        return contents.of_table(item)
     masked: Any = getattr(sys.modules.get("numpy.ma"), "MaskedArray", ())
     if isinstance(item, masked):
         return [item.data, sys.modules["numpy.ma"].getmaskarray(item)]
     if library in ("numpy", "torch") and hasattr(kind, "__array__"):
-        with contextlib.suppress(TypeError, RuntimeError):  # A tensor that NumPy has no form for.
-            array = (item.detach().cpu() if library == "torch" else item).__array__()
-            held = (
-                array.ravel().tolist() if array.dtype.hasobject else hashlib.sha256(array.tobytes()).digest()
-            )
-            return [str(array.dtype), array.shape, held]
-        return [str(item.dtype), item.to_dense().float()]
-    try:
-        reducer = copyreg.dispatch_table.get(kind)
-        reduced: Any = reducer(item) if reducer else item.__reduce_ex__(4)
-    except Exception:  # Pickling it says what is wrong, if anything is.
-        return [kind]
-    if isinstance(reduced, str):
-        return [reduced]
-    arguments, state, items, pairs = [*reduced, None, None, None][1:5]
-    if isinstance(state, dict):
-        kept = (k for k in state if not isinstance(getattr(kind, str(k), None), functools.cached_property))
-        addresses = set(map(id, state.values()))  # As scikit-learn notes of its stop words.
-        kept = (k for k in kept if _is_state(k) and not (type(state[k]) is int and state[k] in addresses))
-        state = [(k, state[k]) for k in sorted(kept, key=str)]
-    return [kind, arguments, state, list(items or ()), list(pairs or ())]
+        return contents.of_array(item, is_tensor=library == "torch")
+    return contents.of_object(item)
 
 
 def _enclosed(function: types.FunctionType) -> Iterator[tuple[str, Any]]:
@@ -284,7 +257,10 @@ def _enclosed(function: types.FunctionType) -> Iterator[tuple[str, Any]]:
 
 
 def _narrowed(function: types.FunctionType, name: str, value: Any) -> list[tuple[str, Any]]:
-    """A script's parsed arguments hold the sweep's own options too. Only those that a function reads count."""
+    """A global as the parts that count: of parsed arguments, only the options that the function reads.
+
+    A script's parsed arguments hold the sweep's own options too.
+    """
     pairs = (
         pair
         for code in _codes_in(function.__code__)
@@ -302,12 +278,13 @@ def _narrowed(function: types.FunctionType, name: str, value: Any) -> list[tuple
 
 
 def is_environment(item: Any) -> bool:
-    """Whether it is a dict with most of this process's environment in it."""
+    """Whether an object is a dict with most of this process's environment in it."""
     if type(item) is not dict or "PATH" not in item:
         return False
-    return sum(
+    shared = sum(
         item.get(name) is not None and str(item[name]) == value for name, value in os.environ.items()
-    ) > max(2, len(os.environ) // 2)
+    )
+    return shared > max(2, len(os.environ) // 2)
 
 
 def _slow_imports(codes: list[types.CodeType], imports: list[str], packages: list[str]) -> list[str]:
@@ -316,27 +293,27 @@ def _slow_imports(codes: list[types.CodeType], imports: list[str], packages: lis
     slow = list(
         dict.fromkeys(name for name in imports if name.removeprefix("jupysweep.").partition(".")[0] in _SLOW)
     )
-    uses_torch = any(name.partition(".")[0] in _TORCH for name in [*slow, *packages])
-    return slow + ["torch._dynamo"] * uses_torch  # Every optimizer imports it, in about a second.
+    if any(name.partition(".")[0] in _TORCH for name in [*slow, *packages]):
+        slow.append("torch._dynamo")  # Every optimizer imports it, in about a second.
+    return slow
 
 
 def travels_by_value(code: Any) -> bool:
-    """Whether its pickle holds it, as no import would find it."""
+    """Whether the pickle of a function or a class holds its code, because no import would find it."""
     if code.__module__ == "__main__" or code.__module__ not in sys.modules:
         return True
     with contextlib.suppress(AttributeError):
-        return functools.reduce(
-            getattr, code.__qualname__.split("."), sys.modules[code.__module__]
-        ) is not code and (not isinstance(code, type) or code.__module__ != "builtins")
+        found = functools.reduce(getattr, code.__qualname__.split("."), sys.modules[code.__module__])
+        is_builtin_class = isinstance(code, type) and code.__module__ == "builtins"
+        return found is not code and not is_builtin_class
     return bool(code.__module__ != "builtins")
 
 
 def _is_library(module: types.ModuleType) -> bool:
     top = module.__name__.partition(".")[0]
-    return is_installed(vars(module).get("__file__") or "") and top not in (
-        *sys.stdlib_module_names,
-        "jupysweep",
-    )
+    if top in sys.stdlib_module_names or top == "jupysweep":
+        return False
+    return is_installed(vars(module).get("__file__") or "")
 
 
 def own_file(module: Any) -> str | None:
@@ -353,20 +330,25 @@ def own_file(module: Any) -> str | None:
 
 
 def globals_of(function: types.FunctionType, words: Collection[str] = ()) -> dict[str, Any]:
-    """Those that it names: in its code, in a text such as "a > @cut", or by a parameter that it looks up."""
-    codes, scope = list(_codes_in(function.__code__)), function.__globals__
-    steps = (step for code in codes for step in dis.get_instructions(code))
-    names = [step.argval for step in steps if step.opname in ("LOAD_GLOBAL", "STORE_GLOBAL", "LOAD_NAME")]
+    """The globals that a function names: in its code, in a text such as "a > @cut", or through a parameter."""
+    codes = list(_codes_in(function.__code__))
+    scope = function.__globals__
+    names = _arguments_of(codes, "LOAD_GLOBAL", "STORE_GLOBAL", "LOAD_NAME")
     texts = [text for code in codes for text in texts_in(code)]
     names += [name for text in texts for name in re.findall(r"@(\w+)", text)]
     if {"globals", "eval", "exec", "modules"} & {name for code in codes for name in code.co_names}:
-        said = {word for text in (*texts, *words) for word in re.findall(r"\w+", text)}
-        for name, value in list(scope.items()):
-            if not name.startswith("_") and (
-                name in said or (callable(value) and any(w.lower() in name.lower() for w in words if w))
-            ):
-                names.append(name)
+        names += _looked_up(scope, texts, words)
     return {name: scope[name] for name in names if name in scope and name != "get_ipython"}
+
+
+def _looked_up(scope: dict[str, Any], texts: list[str], words: Collection[str]) -> Iterator[str]:
+    """The globals that code may reach by a computed name, as in `globals()[f"build_{net}"]`."""
+    said = {word for text in (*texts, *words) for word in re.findall(r"\w+", text)}
+    for name, value in list(scope.items()):
+        if name.startswith("_"):
+            continue
+        if name in said or (callable(value) and any(word.lower() in name.lower() for word in words if word)):
+            yield name
 
 
 def uses(thing: Any) -> Iterator[tuple[str, Any]]:
@@ -396,9 +378,8 @@ def uses(thing: Any) -> Iterator[tuple[str, Any]]:
 def texts_in(code: types.CodeType) -> Iterator[str]:
     loaded = (step.argval for step in dis.get_instructions(code) if step.opcode in dis.hasconst)
     for each in loaded:
-        yield from (
-            t for t in (each if isinstance(each, tuple | frozenset) else [each]) if isinstance(t, str)
-        )
+        constants = each if isinstance(each, tuple | frozenset) else [each]
+        yield from (constant for constant in constants if isinstance(constant, str))
 
 
 def _codes_in(code: types.CodeType) -> Iterator[types.CodeType]:

@@ -28,56 +28,40 @@ _READS_ARGUMENTS = r"\b(?:argv|parse_args|parse_known_args)\b"
 
 
 def packed(function: Callable[..., Any], name: str, space: Space) -> tuple[Json, dict[str, bytes]]:
-    """The fields of its `Objective`, and the pickles that they name."""
+    """The fields of a function's `Objective`, and the pickles that they name."""
     fingerprint = fingerprint_of(function, name, space)
-    if ("get_ipython" in fingerprint.names and "run_line_magic" in fingerprint.names) or {
-        "get_ipython",
-        "system",
-    } <= fingerprint.names:
-        raise BadInput(
-            f"{name} has a line with % or !, which only a notebook runs. Write it in plain Python."
-        )
+    _refuse_magics(name, fingerprint)
     parameter_use.check(function, name, space, fingerprint)
-    code, parts, sources = pickled(function, name, fingerprint), fingerprint.parts, fingerprint.source_files
-    changed, values, fields = {}, dict(fingerprint.values), fingerprint.fields()
-
-    def is_used(module: str) -> bool:
-        return module.partition(".")[0] in fingerprint.modules or _is_mentioned(module, sources)
-
-    for place, value in settings.of_own_modules(is_used).items():
-        own = Fingerprint(value, label := ".".join(place))
-        if data := pickled_setting(value, label, own):
-            changed[place] = data
-        else:
-            warn(f"{label} cannot be sent to a trial, so each trial has the one that its own import makes.")
-            continue
-        parts, values, fields = parts | own.parts, values | own.values, fields | own.fields()
-    if {"__doc__", "getdoc"} & fingerprint.names:
-        parts[DOCSTRINGS] = Fingerprint([each.__doc__ for each in fingerprint.held]).version
-    libraries, argv = settings.of_libraries(), settings.arguments()
-    parts |= {f"the settings of {k}": Fingerprint(repr(v)).version for k, v in libraries.items()}
-    text = " ".join(fingerprint.names)
-    if argv and (re.search(_READS_ARGUMENTS, text) or any(_parses_at_import(each) for each in sources)):
-        parts["sys.argv"] = Fingerprint(argv[1:]).version
+    code = pickled(function, name, fingerprint)
+    parts, values, fields = dict(fingerprint.parts), dict(fingerprint.values), fingerprint.fields()
+    changed = {}
+    for place, data, setting in _module_settings(fingerprint):
+        changed[place] = data
+        parts |= setting.parts
+        values |= setting.values
+        fields |= setting.fields()
+    libraries = settings.of_libraries()
+    argv = settings.arguments()
     known = variables.of_caller(fingerprint.names if {"environ", "getenv"} & fingerprint.names else ())
-    parts |= {f"${key}": each for key, each in variables.hashes(known).items() if key in fingerprint.names}
-    for kept in statements.kept_between_calls(function)[:3]:
-        warn(
-            f"{name} changes {kept!r}, but each trial is a process with its own copy of that: the next trial will "
-            "not see the change, nor will you. Return or report what you want to keep, and read it from the sweep."
-        )
-    made = {"modules": changed, "libraries": {k: pickled(v, k) for k, v in libraries.items()}}
-    made_pickle = pickled(made | {"argv": argv, "logging": settings.of_logging()}, "the settings")
+    parts |= _parts_of_process(fingerprint, libraries, argv, known)
+    _warn_of_kept_variables(function, name)
+    made = {
+        "modules": changed,
+        "libraries": {library: pickled(each, library) for library, each in libraries.items()},
+        "argv": argv,
+        "logging": settings.of_logging(),
+    }
+    made_pickle = pickled(made, "the settings")
     source = _source(fingerprint, values | {name: value for name, (_, value) in fields.items()})
     source_name = pickle_name(source).replace(".pickle", ".json")
-    return {
+    described = {
         "source": source_name,
         "values": sorted({*values, *fields}),
         "fields": {name: digest for name, (digest, _) in fields.items()},
         "file": pickle_name(code),
         "settings": pickle_name(made_pickle),
         "parts": parts,
-        "sources": dict.fromkeys(sources, ""),
+        "sources": dict.fromkeys(fingerprint.source_files, ""),
         "variables": known,
         "import_path": own_import_path(),
         "imports": fingerprint.slow_imports,
@@ -89,7 +73,63 @@ def packed(function: Callable[..., Any], name: str, space: Space) -> tuple[Json,
         "mentions": sorted(
             text for text in fingerprint.texts if text.endswith(KINDS) and _PATH.fullmatch(text)
         ),
-    }, {pickle_name(each): each for each in (code, made_pickle)} | {source_name: source}
+    }
+    return described, {pickle_name(code): code, pickle_name(made_pickle): made_pickle, source_name: source}
+
+
+def _refuse_magics(name: str, fingerprint: Fingerprint) -> None:
+    if "get_ipython" in fingerprint.names and {"run_line_magic", "system"} & fingerprint.names:
+        raise BadInput(
+            f"{name} has a line with % or !, which only a notebook runs. Write it in plain Python."
+        )
+
+
+def _module_settings(fingerprint: Fingerprint) -> Iterator[tuple[tuple[str, ...], bytes, Fingerprint]]:
+    """The place, pickle and fingerprint of each value that the caller has changed in the objective's modules."""
+
+    def is_used(module: str) -> bool:
+        return module.partition(".")[0] in fingerprint.modules or _is_mentioned(
+            module, fingerprint.source_files
+        )
+
+    for place, value in settings.of_own_modules(is_used).items():
+        label = ".".join(place)
+        setting = Fingerprint(value, label)
+        if data := pickled_setting(value, label, setting):
+            yield place, data, setting
+        else:
+            warn(f"{label} cannot be sent to a trial, so each trial has the one that its own import makes.")
+
+
+def _parts_of_process(
+    fingerprint: Fingerprint, libraries: dict[str, Json], argv: list[str] | None, known: Json
+) -> dict[str, str]:
+    """A version's parts for the docstrings, library settings, arguments and variables that the code depends on."""
+    parts = {}
+    if {"__doc__", "getdoc"} & fingerprint.names:
+        parts[DOCSTRINGS] = Fingerprint([each.__doc__ for each in fingerprint.held]).version
+    for library, each in libraries.items():
+        parts[f"the settings of {library}"] = Fingerprint(repr(each)).version
+    if argv and _reads_arguments(fingerprint):
+        parts["sys.argv"] = Fingerprint(argv[1:]).version
+    for variable, digest in variables.hashes(known).items():
+        if variable in fingerprint.names:
+            parts[f"${variable}"] = digest
+    return parts
+
+
+def _reads_arguments(fingerprint: Fingerprint) -> bool:
+    if re.search(_READS_ARGUMENTS, " ".join(fingerprint.names)):
+        return True
+    return any(_parses_at_import(each) for each in fingerprint.source_files)
+
+
+def _warn_of_kept_variables(function: Callable[..., Any], name: str) -> None:
+    for kept in statements.kept_between_calls(function)[:3]:
+        warn(
+            f"{name} changes {kept!r}, but each trial is a process with its own copy of that: the next trial will "
+            "not see the change, nor will you. Return or report what you want to keep, and read it from the sweep."
+        )
 
 
 def fingerprint_of(function: Callable[..., Any], name: str, space: Space) -> Fingerprint:
@@ -113,7 +153,7 @@ def _source(fingerprint: Fingerprint, values: Json) -> bytes:
 
 
 def _texts_among(values: Iterable[Any]) -> Iterator[str]:
-    """Those that are text, and the texts in those that are dicts of settings."""
+    """The values that are text, and the texts in any dicts of settings among them."""
     for value in values:
         items = value.values() if type(value) is dict and len(value) < 1000 else [value]
         yield from (each for each in items if type(each) is str)
@@ -124,7 +164,7 @@ def _is_short_number(value: Any) -> bool:
 
 
 def _is_mentioned(module: str, sources: list[str]) -> bool:
-    """Whether one of these files may import it as it runs."""
+    """Whether one of these files may import the module as it runs."""
     return any(module.rpartition(".")[2].encode() in Path(each).read_bytes() for each in sources)
 
 

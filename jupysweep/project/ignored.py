@@ -19,15 +19,19 @@ def rules_of(folder: Path) -> Rules:
 
 
 def outer_rules(root: Path) -> Rules:
-    """Those of the repository around `root`; none if they ignore `root` itself, which is wanted."""
+    """The rules of the repository around `root`; none if they ignore `root` itself, which is wanted."""
     top = next((each for each in (root, *root.parents) if (each / ".git").exists()), root)
     rules = [rule for parent in root.parents if parent.is_relative_to(top) for rule in rules_of(parent)]
     return [] if is_ignored_by(root, True, rules) else rules
 
 
 def is_ignored_by(path: Path, is_folder: bool, rules: Rules) -> bool:
-    verdicts = (spec.check_file(f"{path.relative_to(base)}{'/' * is_folder}").include for base, spec in rules)
-    return next((each for each in verdicts if each is not None), False)
+    slash = "/" if is_folder else ""
+    for base, spec in rules:
+        verdict = spec.check_file(f"{path.relative_to(base)}{slash}").include
+        if verdict is not None:
+            return verdict
+    return False
 
 
 def ignored_by_git(root: str) -> list[str] | None:
@@ -36,7 +40,7 @@ def ignored_by_git(root: str) -> list[str] | None:
 
 
 def ignored_among(root: str, paths: list[str]) -> set[str]:
-    """Those of these files, which exist, that git ignores."""
+    """The files among these existing `paths` that git ignores."""
     keys = {path[len(root) + 1 :]: path for path in paths if path.startswith(f"{root}/")}
     names = ignored_by_git(root)
     if names is None:
@@ -46,7 +50,7 @@ def ignored_among(root: str, paths: list[str]) -> set[str]:
 
 
 def matching_rules(root: str, keys: list[str]) -> list[str]:
-    """Those that a .gitignore covers, whether or not they exist. A folder's key ends in a slash."""
+    """The keys that a .gitignore covers, whether or not they exist. A folder's key ends in a slash."""
 
     @functools.cache
     def rules_in(folder: Path) -> Rules:

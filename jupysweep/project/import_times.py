@@ -7,21 +7,20 @@ stamps: dict[str, tuple[int, int]] = {}  # A file's time and size, by its absolu
 
 
 class _Observer:
-    """It is asked first about each import, and finds nothing."""
+    """A finder that is asked first about each import. It notes the file's stamp, and finds nothing."""
 
     @staticmethod
     def find_spec(name: str, path: list[str] | None = None, target: object = None) -> None:
+        libraries = (sys.prefix + "/lib", sys.base_prefix + "/lib")
         for folder in sys.path if path is None else path:
-            if isinstance(folder, str) and not folder.startswith(
-                (sys.prefix + "/lib", sys.base_prefix + "/lib")
-            ):
-                try:
-                    about = os.stat(
-                        file := os.path.abspath(os.path.join(folder, name.rpartition(".")[2] + ".py"))
-                    )
-                except OSError:
-                    continue
-                stamps[file] = about.st_mtime_ns, about.st_size
+            if not isinstance(folder, str) or folder.startswith(libraries):
+                continue
+            try:
+                file = os.path.abspath(os.path.join(folder, name.rpartition(".")[2] + ".py"))
+                about = os.stat(file)
+            except OSError:
+                continue
+            stamps[file] = about.st_mtime_ns, about.st_size
 
 
 def observe() -> None:

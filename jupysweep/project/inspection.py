@@ -71,17 +71,26 @@ def _names_in(code: types.CodeType) -> set[str]:
 def trial_argument(function: Callable[..., Any], given: Iterable[str]) -> str | None:
     """The argument that is an Optuna trial, whatever it is called. The space gives those in `given`."""
     names = set(given)
-    arguments = inspect.signature(function).parameters.values()
-    free = [a for a in arguments if a.name not in names and a.kind not in (a.VAR_POSITIONAL, a.VAR_KEYWORD)]
+    free = _free_arguments(function, names)
     needed = [each for each in free if each.default is each.empty]
-    for each in needed if names else needed or free:
+    candidates = needed if names or needed else free
+    for each in candidates:
         if re.search(r"\b(Base)?Trial\b", str(each.annotation)) or (each.name == "trial" and each in needed):
             return each.name
     unknown = [each.name for each in needed if each.name != "config"]
-    optional = [each.name for each in free if each.name == "trial" and not names]
-    if len(unknown or optional) == 1 and any(name.startswith("suggest_") for name in names_used(function)):
-        return (unknown or optional)[0]
-    return None
+    if not unknown and not names:
+        unknown = [each.name for each in free if each.name == "trial"]
+    return unknown[0] if len(unknown) == 1 and _suggests(function) else None
+
+
+def _free_arguments(function: Callable[..., Any], given: set[str]) -> list[inspect.Parameter]:
+    """The named arguments that the space does not give."""
+    arguments = inspect.signature(function).parameters.values()
+    return [a for a in arguments if a.name not in given and a.kind not in (a.VAR_POSITIONAL, a.VAR_KEYWORD)]
+
+
+def _suggests(function: Any) -> bool:
+    return any(name.startswith("suggest_") for name in names_used(function))
 
 
 def returned_names(function: Any) -> list[str]:
@@ -96,7 +105,10 @@ def returned_names(function: Any) -> list[str]:
 
 
 def may_read_params(script: str) -> bool:
-    """False only if neither a Python script nor a module of the user's that it imports can ask for its parameters."""
+    """Whether a Python script, or a module of the user's that it imports, may ask for its parameters.
+
+    In doubt, the answer is yes.
+    """
     pending, seen = [Path(script)], set()
     while pending:
         path = pending.pop()
@@ -118,9 +130,8 @@ def may_read_params(script: str) -> bool:
                 return True
             if not is_installed(spec.origin or ""):
                 folders = spec.submodule_search_locations or ()
-                pending += [each for f in folders for each in Path(f).rglob("*.py")] or [
-                    Path(spec.origin or "")
-                ]
+                in_package = [each for folder in folders for each in Path(folder).rglob("*.py")]
+                pending += in_package or [Path(spec.origin or "")]
     return False
 
 

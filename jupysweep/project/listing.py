@@ -27,24 +27,31 @@ Listing = dict[str, list[int] | str | None]
 def _walk(
     folder: Path, is_ignored: Callable[[Path], bool] | None, rules: Rules
 ) -> Iterator[tuple[Path, bool]]:
-    """Each path, and whether it goes as a link. In a repository, git says what it ignores."""
+    """The paths to send, each with whether it goes as a link. In a repository, git says what it ignores."""
     names = ignored_by_git(str(folder))
-    is_ignored = is_ignored if names is None else {folder / name for name in names}.__contains__
+    if names is not None:
+        is_ignored = {folder / name for name in names}.__contains__
     rules = rules_of(folder) + rules
     for path in sorted(folder.iterdir()):
         is_folder = path.is_dir() and not path.is_symlink()
         if is_kept_by_a_tool(path) or may_hold_secret(path):
             continue
         if is_ignored(path) if is_ignored else is_ignored_by(path, is_folder, rules):
-            near = [path, *(itertools.islice(path.iterdir(), 200) if is_folder else ())]
-            leads_out = (
-                each for each in near if each.is_symlink() and not each.resolve().is_relative_to(folder)
-            )
-            yield from ((each, True) for each in leads_out if not may_hold_secret(each))
+            yield from ((each, True) for each in _links_out_of(folder, path, is_folder))
         elif is_folder:
             yield from _walk(path, is_ignored, rules)
         else:
             yield path, path.is_symlink() and not path.is_file()
+
+
+def _links_out_of(folder: Path, ignored: Path, is_folder: bool) -> Iterator[Path]:
+    """The links that lead out of `folder`, among an ignored path and its first entries. Data is often linked in."""
+    near = [ignored]
+    if is_folder:
+        near += itertools.islice(ignored.iterdir(), 200)
+    for path in near:
+        if path.is_symlink() and not path.resolve().is_relative_to(folder) and not may_hold_secret(path):
+            yield path
 
 
 def _file(path: Path) -> list[int]:
@@ -53,7 +60,7 @@ def _file(path: Path) -> list[int]:
 
 
 def _link(path: Path, root: str) -> str:
-    """One that leads out of the project must do so from any copy."""
+    """A link's target for a copy of the project: relative if it is in the project, and else absolute."""
     target = os.path.normpath(path.parent / os.readlink(path))
     return os.path.relpath(target, path.parent) if f"{target}/".startswith(f"{root}/") else target
 
@@ -61,16 +68,18 @@ def _link(path: Path, root: str) -> str:
 def named_by(root: str, cwd: str, patterns: Sequence[str]) -> Iterator[Path]:
     """The files and folders that `include` names."""
     for pattern in patterns:
-        places = (os.path.join(each, os.path.expanduser(pattern)) for each in (cwd, root))
-        found = next(
-            filter(None, ([p] if os.path.exists(p) else glob.glob(p, recursive=True) for p in places)), []
-        )
+        expanded = os.path.expanduser(pattern)
+        found = _matches(os.path.join(cwd, expanded)) or _matches(os.path.join(root, expanded))
         paths = [Path(os.path.normpath(each)) for each in found]
         if not paths or not all(path.is_relative_to(root) for path in paths):
             raise BadInput(
                 f"include names {pattern!r}, which is not in the project {root}. Link to it from there."
             )
         yield from paths
+
+
+def _matches(pattern: str) -> list[str]:
+    return [pattern] if os.path.exists(pattern) else glob.glob(pattern, recursive=True)
 
 
 def _included(root: str, cwd: str, patterns: Sequence[str]) -> Iterator[Path]:
@@ -80,15 +89,17 @@ def _included(root: str, cwd: str, patterns: Sequence[str]) -> Iterator[Path]:
 
 
 def listing(root: str, include: Sequence[str] = (), cwd: str | None = None) -> Listing:
-    """Each file's size, time and mode, or a link's target, by its path from the root."""
+    """The files to send, by their paths from the root: each with its size, time and mode, or a link's target."""
     found: Listing = {}
     total = 0
     try:
         for path, is_link in _walk(Path(root), None, outer_rules(Path(root))):
             name = str(path.relative_to(root))
-            if is_link or path.is_file():
-                found[name] = _link(path, root) if is_link else _file(path)
-                total += 0 if is_link else path.stat().st_size
+            if is_link:
+                found[name] = _link(path, root)
+            elif path.is_file():
+                found[name] = _file(path)
+                total += path.stat().st_size
             if len(found) > MAX_FILES or total > MAX_BYTES:
                 raise BadInput(
                     f"{root} is copied to each host, and has over {MAX_FILES:,} files or {MAX_BYTES >> 30} GB, "
@@ -114,16 +125,14 @@ def left_out(root: str, sent: Listing, is_named: Callable[[str], bool]) -> list[
     while pending and len(found) < MAX_LEFT_OUT:
         with contextlib.suppress(OSError):
             for path in itertools.islice(pending.popleft().iterdir(), MAX_LEFT_OUT // 10):
-                name, is_folder = str(path.relative_to(root)), path.is_dir() and not path.is_symlink()
+                name = str(path.relative_to(root))
+                is_folder = path.is_dir() and not path.is_symlink()
                 if (name in sent and not is_folder) or is_kept_by_a_tool(path):
                     continue
-                if (
-                    name not in folders
-                    and (path.name[0] == "." or has_secret_name(path))
-                    and not is_named(path.name)
-                ):
-                    continue
                 if name not in folders:
+                    is_private = path.name[0] == "." or has_secret_name(path)
+                    if is_private and not is_named(path.name):
+                        continue
                     found.append(f"{name}/" if is_folder else name)
                 if is_folder:
                     pending.append(path)
@@ -137,12 +146,11 @@ def unsent_of(objective: Objective, code: Path, sent: Listing) -> list[str]:
     @functools.cache
     def texts() -> bytes:
         parts = [manifest.read(path) for path in manifest.files() if manifest.key(path) in objective.sources]
-        parts += [(code / objective.file).read_bytes()] if objective.file else []
-        words = [
-            *(objective.command or ()),
-            *objective.named,
-            *[".env" for each in objective.libraries if each == "dotenv"],
-        ]
+        if objective.file:
+            parts.append((code / objective.file).read_bytes())
+        words = [*(objective.command or ()), *objective.named]
+        if "dotenv" in objective.libraries:
+            words.append(".env")
         return b" ".join([*parts, *map(os.fsencode, words)])
 
     def is_named(name: str) -> bool:

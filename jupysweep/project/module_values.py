@@ -42,14 +42,16 @@ _WRAPPERS = (staticmethod, classmethod, functools.cached_property, CachedFunctio
 
 
 class _Imported:
-    """One import of a module. A name is a variable's, or `Class.attribute`.
+    """The values that one import of a module gave. A name is a variable's, or `Class.attribute`.
 
     Attributes:
-        digests: Of the values as the import left them.
+        digests: The hashes of the values as the import left them.
     """
 
     def __init__(self, module: types.ModuleType) -> None:
-        self._module, self.spec, self._file = module, module.__spec__, os.path.abspath(module.__file__ or "")
+        self._module = module
+        self.spec = module.__spec__
+        self._file = os.path.abspath(module.__file__ or "")
         self._stamp = import_times.stamps.get(self._file) or _stamp(self._file)
         self._was_stale = _has_stale_bytecode(module) and self._file not in import_times.stamps
         tree = ast.Module([], [])
@@ -67,7 +69,7 @@ class _Imported:
         return {name: value for name, value in self.values() if _digest(value) != self.digests.get(name)}
 
     def values(self) -> Iterator[tuple[str, Any]]:
-        """Those that may be settings: not its own definitions, nor what it takes from another module."""
+        """The values that may be settings: not the module's own definitions, nor what it takes from another."""
         for name, value in list(vars(self._module).items()):
             if name.startswith("__") or not name.isidentifier() or self._is_taken(name, value):
                 continue
@@ -121,7 +123,7 @@ _imported: dict[str, _Imported] = {}
 
 
 def changed_in(modules: dict[str, types.ModuleType]) -> dict[tuple[str, ...], Any]:
-    """Each value by its module and its attributes there.
+    """The values that differ from what an import gives, each by its module and its attributes there.
 
     Raises:
         BadInput: A module with such a value has been edited since it was imported.
@@ -132,11 +134,11 @@ def changed_in(modules: dict[str, types.ModuleType]) -> dict[tuple[str, ...], An
         if n not in _imported or _imported[n].spec is not m.__spec__
     }
     unclear = [name for name, each in new.items() if each.differing()]
-    for name, digests in _imported_afresh(unclear).items() if unclear else ():
+    afresh = _imported_afresh(unclear) if unclear else {}
+    for name, digests in afresh.items():
+        if digests is None:  # A trial's import will say what is wrong.
+            digests = {key: _digest(value) for key, value in new[name].values()}
         new[name].digests = digests
-    for name in (each for each in unclear if new[each].digests is None):
-        # A trial's import will say what is wrong.
-        new[name].digests = {key: _digest(value) for key, value in new[name].values()}
     _imported.update(new)
     found: dict[tuple[str, ...], Any] = {}
     for name in modules:
@@ -159,7 +161,8 @@ def _imported_afresh(names: list[str]) -> dict[str, Any]:
             "path": [each for each in sys.path if isinstance(each, str)],
             "argv": sys.argv,
         }
-        (file := Path(folder, "modules.json")).write_text(json.dumps(request))
+        file = Path(folder, "modules.json")
+        file.write_text(json.dumps(request))
         with contextlib.suppress(subprocess.TimeoutExpired):
             subprocess.run(
                 [sys.executable, "-m", __name__, file],
@@ -174,8 +177,11 @@ def _imported_afresh(names: list[str]) -> dict[str, Any]:
 
 
 def _answer(file: Path) -> None:
-    request, modules = json.loads(file.read_bytes()), {}
-    sys.path[:], sys.argv[:], sys.dont_write_bytecode = request["path"], request["argv"], True
+    request = json.loads(file.read_bytes())
+    sys.path[:] = request["path"]
+    sys.argv[:] = request["argv"]
+    sys.dont_write_bytecode = True
+    modules = {}
     for name in request["names"]:
         with contextlib.suppress(Exception, SystemExit):
             modules[name] = importlib.import_module(name)
@@ -193,19 +199,18 @@ def _stamp(file: str) -> tuple[int, int]:
 
 
 def _has_stale_bytecode(module: types.ModuleType) -> bool:
-    """Python notes there the time and the size that the source had when it was last imported."""
+    """Whether the source's time or size differs from what Python noted in its bytecode at the last import."""
     with contextlib.suppress(OSError, struct.error), open(vars(module).get("__cached__") or "", "rb") as file:
         flags, seconds, size = struct.unpack("<4x3I", file.read(16))
         about = os.stat(module.__file__ or "")
-        return not (flags or sys.dont_write_bytecode) and (seconds, size) != (
-            int(about.st_mtime),
-            about.st_size,
-        )
+        if flags or sys.dont_write_bytecode:
+            return False
+        return (seconds, size) != (int(about.st_mtime), about.st_size)
     return False
 
 
 def _from_imports(tree: ast.Module, package: str | None) -> Iterator[tuple[str, str, str]]:
-    """For each `from a import b as c`: a, b and c."""
+    """The module, name and alias of each `from a import b as c`."""
     for node in (each for each in ast.walk(tree) if isinstance(each, ast.ImportFrom)):
         with contextlib.suppress(ImportError):
             home = importlib.util.resolve_name("." * node.level + (node.module or ""), package)
@@ -213,7 +218,7 @@ def _from_imports(tree: ast.Module, package: str | None) -> Iterator[tuple[str, 
 
 
 def _literals(scope: ast.Module | ast.ClassDef) -> Iterator[tuple[str, Any]]:
-    """The names that it assigns just once, each to a literal; and its functions' literal defaults."""
+    """The names that a scope assigns just once, each to a literal; and its functions' literal defaults."""
     names = (
         each for each in ast.walk(scope) if isinstance(each, ast.Name) and isinstance(each.ctx, ast.Store)
     )

@@ -20,15 +20,14 @@ from jupysweep.spec.space import Space
 
 
 def located(objective: Objective, folder: str, root: str | None = None) -> Objective:
-    """It with the paths that its project has now, since that may have moved with the sweep's folder, or to `root`."""
+    """The objective with the paths that its project has now: it may have moved with the sweep, or to `root`."""
     old, home, now = Path(objective.top), Path(objective.home or folder), Path(folder)
     if home == now and os.path.isdir(old) and not root:
         return objective
     inner = home.relative_to(old).parts if home.is_relative_to(old) else ()
     beside = [now.parents[len(inner) - 1]] if inner and now.parts[-len(inner) : -1] == inner[:-1] else []
-    landmarks = [objective.key(objective.cwd), *(key for key in objective.sources if not os.path.isabs(key))][
-        :3
-    ]
+    sources = [key for key in objective.sources if not os.path.isabs(key)]
+    landmarks = [objective.key(objective.cwd), *sources[:2]]
     candidates = [*beside, old, Path(root_of(os.getcwd()))]
     fitting = (each for each in candidates if all(os.path.exists(each / mark) for mark in landmarks))
     new = root or next(fitting, None) or next(filter(os.path.isdir, [old, *beside]), Path.cwd())
@@ -49,9 +48,8 @@ def read_objective(given: Any, space: Space) -> tuple[Objective, dict[str, bytes
         parts = {"the command": hashlib.sha256(repr(command).encode()).hexdigest()[:12]}
         sources = {os.path.join(each.parent.resolve(), each.name): "" for each in scripts}
         described = Objective(named[0].stem, "", os.getcwd(), command=command, parts=parts, sources=sources)
-        return dataclasses.replace(
-            described, root=root_of(os.getcwd()), hashing=HASHING, variables=variables.of_caller(())
-        ), {}
+        known = variables.of_caller(())
+        return dataclasses.replace(described, root=root_of(os.getcwd()), hashing=HASHING, variables=known), {}
     if not callable(given):
         raise BadInput(
             f"the objective must be a function or a command, not {brief(given)}. "
@@ -89,6 +87,6 @@ def outline(function: Callable[..., Any], given: Iterable[str] = ()) -> Objectiv
 
 
 def _is_plain(name: str, default: Any, given: Iterable[str]) -> bool:
-    """Text may be a secret, so it is recorded only for a parameter of the space."""
+    """Whether to record a default. Text may be a secret, so it is recorded only for a parameter of the space."""
     is_number = type(default) in (bool, int, float) and abs(default) < 1e300
     return is_number or (name in given and (default is None or (type(default) is str and len(default) < 200)))

@@ -11,7 +11,7 @@ from jupysweep.spec.values import Json, pickle_name, plain
 
 
 def object_table(space: Space, is_command: bool, pickles: Pickles) -> Json:
-    """Adds the pickles that the table names."""
+    """The table of a space's objects. The pickles that it names are added to `pickles`."""
     return {
         label: {
             name: stored_object(value, label, is_command, pickles) for name, value in param.objects.items()

@@ -26,7 +26,9 @@ def reusable(code: Path, wanted: dict[str, str], had: Places) -> Places:
     """
     found: Places = {}
     lacking = set(wanted.values()) - had.keys()
-    for other in _neighbours(code) if lacking else ():
+    if not lacking:
+        return found
+    for other in _neighbours(code):
         packs = collections.defaultdict(list)
         for key, entry in _entries(other):
             packs[entry[1]].append((key, entry))
@@ -59,7 +61,7 @@ def _link(pack: Path, target: Path, size: int) -> bool:
 
 
 def _entries(code: Path) -> Iterator[tuple[str, list[Any]]]:
-    """Each file of each manifest, unless its pack is missing or cut short."""
+    """The key and the place of each file in each manifest, unless its pack is missing or cut short."""
     with contextlib.suppress(OSError):
         sizes = {each.name: each.stat().st_size for each in code.glob("*.pack")}
         for manifest in code.glob("*.files"):

@@ -53,7 +53,7 @@ def check(objective: Any, name: str, space: Space, fingerprint: Fingerprint) -> 
 
 
 def _first_use(code: types.CodeType, name: str) -> str | None:
-    """Gives "replaced" if every run sets the variable before it reads it, "read" if it may be read, and else None."""
+    """How code first uses a variable: "replaced" if every run sets it first, "read" if it may be read, or None."""
     branches_end = 0  # Up to this offset, an instruction may be jumped over.
     for step in dis.get_instructions(code):
         if step.opcode in dis.hasjrel:

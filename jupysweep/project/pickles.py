@@ -39,15 +39,16 @@ _MOVED = {("jupysweep.spec.params", "Law"): ("jupysweep.spec.distributions", "Wa
 
 
 class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
-    """Cloudpickle would write out the whole environment, tokens and all. Here it stands for the reader's own."""
+    """A pickler for which `os.environ` stands for the reader's own. Cloudpickle would write it out, tokens and all."""
 
     def reducer_override(self, thing: Any) -> Any:
         if thing is os.environ or thing is os.environb:
             return getattr, (os, "environ" if thing is os.environ else "environb")
         if isinstance(thing, types.ModuleType) and type(thing) is not types.ModuleType:
             # Cloudpickle knows only plain modules: not optuna.integration, or torch.backends.cudnn.
-            for name in (name for name, each in list(sys.modules.items()) if each is thing):
-                return importlib.import_module, (name,)
+            for name, module in list(sys.modules.items()):
+                if module is thing:
+                    return importlib.import_module, (name,)
         if isinstance(thing, CachedFunction) and travels_by_value(thing):
             return _cached, (thing.__wrapped__, thing.cache_parameters())
         if isinstance(thing, functools.cached_property):
@@ -66,7 +67,7 @@ def dumps(thing: Any) -> bytes:
 
 
 class _CodePickler(Pickler):
-    """Also collects the notebook cells that the pickled functions came from."""
+    """A pickler that also collects the notebook cells that the pickled functions came from."""
 
     def __init__(self, stream: io.BytesIO, words: Collection[str]) -> None:
         super().__init__(stream)
@@ -89,7 +90,10 @@ class _CodePickler(Pickler):
 
 
 class _CopiesPickler(_CodePickler):
-    """Of a copy of the environment, it keeps what was changed. Only a persistent id can replace a plain dict."""
+    """A pickler that keeps only what was changed in a copy of the environment.
+
+    Only a persistent id can replace a plain dict.
+    """
 
     def persistent_id(self, thing: Any) -> Any:
         if not is_environment(thing):
@@ -119,11 +123,11 @@ def pickled(thing: Any, what: str, fingerprint: Fingerprint | None = None) -> by
 
     If `thing` has no pickle, or a large one, say which of the things that it uses is the cause.
     """
-    stream, fingerprint = io.BytesIO(), fingerprint or Fingerprint(None)
+    stream = io.BytesIO()
+    fingerprint = fingerprint or Fingerprint(None)
+    kind = _CopiesPickler if fingerprint.copies_environment else _CodePickler
     try:
-        pickler = (_CopiesPickler if fingerprint.copies_environment else _CodePickler)(
-            stream, fingerprint.words
-        )
+        pickler = kind(stream, fingerprint.words)
         pickler.dump(thing)
         data: bytes = stream.getvalue() + cloudpickle.dumps(pickler.cells)
     except Exception as error:
@@ -140,7 +144,7 @@ def pickled(thing: Any, what: str, fingerprint: Fingerprint | None = None) -> by
 
 
 def pickled_setting(value: Any, what: str, fingerprint: Fingerprint) -> bytes | None:
-    """None if it has no pickle that can be loaded, as a handle on a file or on a C library has not."""
+    """A setting's pickle; or None if it cannot be loaded again, as with a handle on a file or a C library."""
     try:
         data = pickled(value, what, fingerprint)
         Unpickler(io.BytesIO(data)).load()
@@ -185,25 +189,24 @@ def _blame(thing: Any, over_bytes: int | None) -> str:
 
 
 def load_code(stream: IO[bytes], visit: Callable[[Any], None] | None = None) -> Any:
-    """What `pickled` gave. What a notebook defined goes into `__main__`, where pickle looks for it.
+    """Load what `pickled` gave. What a notebook defined goes into `__main__`, where pickle looks for it.
 
     Args:
         visit: Called with each container and object that the pickle has made.
     """
     unpickler = Unpickler(stream)
     thing = unpickler.load()
-    sources = stream.read()  # A sampler or a pruner has none.
-    for name, lines in pickle.loads(sources).items() if sources else ():
-        linecache.cache[name] = (0, None, lines, name)
-    for each in unpickler.memo.copy().values() if visit else ():
-        visit(each)  # type: ignore[misc]
+    if sources := stream.read():  # A sampler or a pruner has none.
+        for name, lines in pickle.loads(sources).items():
+            linecache.cache[name] = (0, None, lines, name)
+    made = unpickler.memo.copy().values()
+    if visit:
+        for each in made:
+            visit(each)
     main = vars(sys.modules["__main__"])
-    for each in unpickler.memo.copy().values():
+    for each in made:
         if isinstance(each, types.FunctionType | type) and each.__module__ == "__main__":
             main |= {k: v for k, v in getattr(each, "__globals__", {}).items() if not k.startswith("__")}
-            main |= (
-                {each.__name__: each}
-                if each.__qualname__.isidentifier() and each.__name__ not in main
-                else {}
-            )
+            if each.__qualname__.isidentifier():
+                main.setdefault(each.__name__, each)
     return thing

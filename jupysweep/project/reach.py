@@ -1,4 +1,4 @@
-"""Which of a project's files are the objective's own code: those that it names, and those that they name in turn."""
+"""Find the files that are an objective's own code: those that it names, and those that they name in turn."""
 
 import collections
 import os
@@ -14,7 +14,8 @@ _QUOTED = re.compile(rb"""["']([\w./-]+)["']""")
 
 
 class Reach:
-    """
+    """The files of a project that an objective reaches, by imports and by names in its text.
+
     Args:
         files: The candidates, by their paths.
         texts: What the objective starts from, such as its command.
@@ -37,13 +38,13 @@ class Reach:
         ignored: set[str],
     ) -> None:
         self._files = files
-        self._by_module, self._by_name = (collections.defaultdict[str, list[str]](list) for _ in range(2))
+        self._by_module: dict[str, list[str]] = collections.defaultdict(list)
+        self._by_name: dict[str, list[str]] = collections.defaultdict(list)
         for path in files:
             self._by_name[os.path.basename(path)].append(path)
             if path.endswith(".py"):
-                self._by_module[path.removesuffix(".py").removesuffix("/__init__").rpartition("/")[2]].append(
-                    path
-                )
+                module = path.removesuffix(".py").removesuffix("/__init__").rpartition("/")[2]
+                self._by_module[module].append(path)
         self.named = {path for path in sources if path in files}
         self._words: set[str] = set()
         self._tops = {name.partition(".")[0] for name in names}
@@ -83,7 +84,7 @@ class Reach:
             self._pending.append(self._files[path])
 
     def _is_near(self, path: str, root: str, ignored: set[str]) -> bool:
-        """Code loads a package's modules, and a folder's configs, by names that it computes."""
+        """Whether a file is in a reached package or folder of configs. Code loads those by computed names."""
         folder, name = os.path.split(path)
         if name.endswith(".py"):
             return path not in ignored and f"{folder}/__init__.py" in self.paths

@@ -43,12 +43,12 @@ _PLURAL = re.compile(r"(?i).+[._-](tokens|keys)[._-].*|(tokens?|keys?)[_-].*")  
 
 
 def is_kept_by_a_tool(path: str | os.PathLike[str]) -> bool:
-    """Whether it is git's own folder, a cache of Python's or Jupyter's, an environment, or a sweep's folder."""
+    """Whether a path is git's own folder, a cache of Python's or Jupyter's, an environment, or a sweep's folder."""
     return os.path.basename(path) in _CACHES or any(os.path.exists(f"{path}/{each}") for each in _MARKERS)
 
 
 def has_secret_name(path: str | os.PathLike[str]) -> bool:
-    """Whether its name, or that of the file that it links to, is one that credentials have."""
+    """Whether a path's name, or that of the file that it links to, is one that credentials have."""
     real = os.path.realpath(path) if os.path.islink(path) else os.fspath(path)
     names = {os.path.basename(path), os.path.basename(real)}
     if any(map(_PRIVATE.fullmatch, (*names, os.path.basename(os.path.dirname(real))))):
@@ -58,12 +58,12 @@ def has_secret_name(path: str | os.PathLike[str]) -> bool:
 
 
 def has_secret_text(path: str, data: bytes) -> bool:
-    """Whether it is a config that holds a token, a password or a key."""
+    """Whether a file is a config that holds a token, a password or a key."""
     return path.endswith(CONFIGS) and bool(_SECRET_TEXT.search(data))
 
 
 def may_hold_secret(path: str | os.PathLike[str]) -> bool:
-    """Both of those, for a file that has not been read."""
+    """Whether a path has a secret's name or a secret's text. It reads the file if it must."""
     if has_secret_name(path):
         return True
     if not (os.fspath(path).endswith(CONFIGS) and _is_small_file(path)):

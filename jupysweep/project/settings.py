@@ -81,7 +81,7 @@ def _loaded(name: str) -> Any:
 
 
 def of_libraries() -> dict[str, Json]:
-    """Those that are not the defaults."""
+    """The settings of the imported libraries that are not at their defaults."""
     found: dict[str, Json] = {}
     if torch := _loaded("torch"):
         found["torch"] = _of_torch(torch)
@@ -95,7 +95,7 @@ def of_libraries() -> dict[str, Json]:
 
 
 def of_logging() -> list[tuple[Any, ...]]:
-    """Each logger's name, module, level and handlers; each of those as its file, level and format."""
+    """The name, module, level and handlers of each configured logger. A handler is its file, level and format."""
     found = []
     for logger in (logging.root, *logging.root.manager.loggerDict.values()):
         if not isinstance(logger, logging.Logger) or type(logger).__module__ != "logging":
@@ -112,7 +112,8 @@ def of_logging() -> list[tuple[Any, ...]]:
             if type(each).__module__.partition(".")[0] in ("logging", "rich") and not module
             if not isinstance(each, logging.NullHandler) and getattr(each, "baseFilename", "") != os.devnull
         ]
-        found += [(logger.name, module, logger.level, handlers)] if logger.level or handlers else []
+        if logger.level or handlers:
+            found.append((logger.name, module, logger.level, handlers))
     return found
 
 
@@ -137,9 +138,13 @@ def entropy() -> int | None:
         states.append([*map(repr, numpy_random.get_state()[2:]), numpy_random.get_state()[1].tobytes()])
     if torch and torch.initial_seed() < 2**32:  # Torch seeds itself with 64 bits; people use fewer.
         states.append(torch.initial_seed())
-    nodes = (node for tree, _ in statements.of_caller() for node in statements.run_in(tree))
-    if not states and any(
-        isinstance(n, ast.Call) and n.args and "seed" in ast.unparse(n.func) for n in nodes
-    ):
+    if not states and _has_caller_seeded():
         states.append(random.getstate())  # Its state does not show whether it was seeded.
     return int.from_bytes(hashlib.sha256(repr(states).encode()).digest()[:6]) if states else None
+
+
+def _has_caller_seeded() -> bool:
+    nodes = (node for tree, _ in statements.of_caller() for node in statements.run_in(tree))
+    return any(
+        isinstance(node, ast.Call) and node.args and "seed" in ast.unparse(node.func) for node in nodes
+    )

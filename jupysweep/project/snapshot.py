@@ -42,55 +42,54 @@ _NAMES_GPU = re.compile(rf"""(?m)(["']){GPU_DEVICE}\1|(?:[=:] *|device ){GPU_DEV
 
 
 class Snapshot:
-    """Its paths are absolute. The record's are `Objective.key`s.
+    """The files to freeze for an objective. Paths here are absolute; those on record are `Objective.key`s.
 
     Attributes:
         objective: The one that it was taken for, with all that it found except how it is stored.
     """
 
     def __init__(self, objective: Objective) -> None:
-        self._objective, self.files = objective, dict[str, bytes]()
+        self._objective = objective
+        self.files: dict[str, bytes] = {}
         self._marks: dict[str, str] = {}  # The files that were seen and not taken.
-        self._walk, self._packages, self._sizes = walk.Walk(), dict[str, str](), dict[str, int]()
+        self._walk = walk.Walk()
+        self._packages: dict[str, str] = {}
+        self._sizes: dict[str, int] = {}
         named = _named_by_command(objective)
-        sources = [os.path.join(objective.top, each) for each in objective.sources]
-        sources += [
-            path
-            for word in objective.command or ()
-            for path in _files_in(word, objective.cwd)
-            if path.endswith(select.KINDS)
-        ]
+        sources = _sources_of(objective)
         if not objective.live:
             self._take_all([*sources, *(path for path in named if path.endswith(select.KINDS))])
         candidates = {path: data for path in sources if (data := read_live(objective, path))} | self.files
         ignored = ignored_among(objective.top, list(self.files))
-        texts = [" ".join([*(objective.command or ()), *objective.mentions]).encode(errors="replace")]
+        text = " ".join([*(objective.command or ()), *objective.mentions]).encode(errors="replace")
         reach = Reach(
-            candidates, objective.top, sources, texts, objective.modules + objective.imported, ignored
+            candidates, objective.top, sources, [text], objective.modules + objective.imported, ignored
         )
         for path in ignored - reach.paths:  # It may be private, and the frozen copy goes to other machines.
             del self.files[path]
-        on_path = {objective.cwd, *objective.import_path, *map(os.path.dirname, sources)}
-        mentioned = (
-            objective.key(path)
-            for path in reach.named & self.files.keys()
-            if path.endswith(select.CONFIGS) or (path.endswith(".py") and os.path.dirname(path) in on_path)
-        )
+        reached = {path: candidates[path] for path in sorted(reach.named)}
         self.objective = dataclasses.replace(
             objective,
-            parts=_with_docstrings(
-                objective.parts, [candidates[each] for each in sorted(reach.named) if each.endswith(".py")]
-            ),
+            parts=_with_docstrings(objective.parts, reached),
             sources={objective.key(path): self.source_hash(path) for path in sources},
             named=[objective.key(path) for path in named if not path.endswith(".py")],
-            mentioned=sorted(mentioned),
+            mentioned=self._mentioned(reach, sources),
             libraries=reach.libraries,
-            names_gpu=objective.names_gpu
-            or any(map(_NAMES_GPU.search, [*texts, *(candidates[path] for path in reach.named)])),
+            names_gpu=objective.names_gpu or any(map(_NAMES_GPU.search, [text, *reached.values()])),
             variables=variables.described(objective.variables, (candidates[path] for path in reach.paths)),
             git=walk.commit_of(
                 objective.top, (each for each in [*self.files, *sources] if each.endswith(".py"))
             ),
+        )
+
+    def _mentioned(self, reach: Reach, sources: list[str]) -> list[str]:
+        """The keys of the frozen configs and importable modules that the objective's code names."""
+        objective = self._objective
+        on_path = {objective.cwd, *objective.import_path, *map(os.path.dirname, sources)}
+        return sorted(
+            objective.key(path)
+            for path in reach.named & self.files.keys()
+            if path.endswith(select.CONFIGS) or (path.endswith(".py") and os.path.dirname(path) in on_path)
         )
 
     def read(self, key: str) -> bytes | None:
@@ -101,30 +100,26 @@ class Snapshot:
         return source_hash(key, self.read(key))
 
     def hashes(self) -> dict[str, str]:
-        """Of each frozen file's contents, by its path."""
+        """The hash of each frozen file's contents, by its path."""
         return {path: hashlib.sha256(data).hexdigest()[:20] for path, data in sorted(self.files.items())}
 
     def stored(self, folder: Path) -> tuple[Objective, dict[str, bytes]]:
         """The files to add to a sweep's code `folder`, and the objective that names them."""
+        key = self._objective.key
         hashes = self.hashes()
         places = packs.places_in(folder)
-        places = (
-            packs.reusable(folder, {self._objective.key(k): v for k, v in hashes.items()}, places) | places
-        )
-        new = {sha: self.files[path] for path, sha in hashes.items() if sha not in places}
-        pack, offset = hashlib.sha256(packed := b"".join(new.values())).hexdigest()[:16] + ".pack", 0
-        for sha, data in new.items():
-            places[sha], offset = [sha, pack, offset, len(data)], offset + len(data)
-        key, listed = self._objective.key, dict[str, Json]()
-        for path, entry in (self._marks | {path: places[sha] for path, sha in hashes.items()}).items():
-            while True:
-                path, name = os.path.split(path)
-                is_known = path in listed
-                listed.setdefault(path, {})[name], entry = entry, FOLDER
-                if is_known or path in (self._objective.top, "/"):
-                    break
+        places = packs.reusable(folder, {key(path): sha for path, sha in hashes.items()}, places) | places
+        files: dict[str, bytes] = {}
+        if new := {sha: self.files[path] for path, sha in hashes.items() if sha not in places}:
+            packed = b"".join(new.values())
+            pack = hashlib.sha256(packed).hexdigest()[:16] + ".pack"
+            files[pack] = packed
+            offset = 0
+            for sha, data in new.items():
+                places[sha] = [sha, pack, offset, len(data)]
+                offset += len(data)
         manifest = {
-            "folders": {key(folder): entries for folder, entries in listed.items()},
+            "folders": self._by_folder(self._marks | {path: places[sha] for path, sha in hashes.items()}),
             "whole": sorted(map(key, self._walk.whole)),
             "modules": {name: key(os.path.dirname(path)) for name, path in self._packages.items()},
             "live": self._objective.live,
@@ -132,9 +127,22 @@ class Snapshot:
         }
         data = json.dumps(manifest, sort_keys=True).encode()
         name = hashlib.sha256(data).hexdigest()[:16] + ".files"
+        files[name] = data
         needed = sorted({places[sha][1] for sha in hashes.values()})
-        files = ({pack: packed} if new else {}) | {name: data}
         return dataclasses.replace(self.objective, snapshot=name, packs=needed), files
+
+    def _by_folder(self, entries: Json) -> dict[str, Json]:
+        """The manifest's entries by folder and name. Each folder is listed in its parent, up to the root."""
+        listed: dict[str, Json] = {}
+        for path, entry in entries.items():
+            while True:
+                path, name = os.path.split(path)
+                is_known = path in listed
+                listed.setdefault(path, {})[name] = entry
+                if is_known or path in (self._objective.top, "/"):
+                    break
+                entry = FOLDER
+        return {self._objective.key(folder): names for folder, names in listed.items()}
 
     def _take_all(self, sources: list[str]) -> None:
         root, found = self._objective.top, self._walk
@@ -152,10 +160,8 @@ class Snapshot:
             self._take([*found.files, *(path for path in used.values() if path.endswith(".py"))])
 
     def _imports(self, name: str, path: str) -> bool:
-        word, pattern = (
-            name.encode(),
-            re.compile(rb"(?:from|import|-m|_target_:) +%b\b" % re.escape(name.encode())),
-        )
+        word = name.encode()
+        pattern = re.compile(rb"(?:from|import|-m|_target_:) +%b\b" % re.escape(word))
         texts = [" ".join(self._objective.command or ()).encode(errors="replace"), *self.files.values()]
         is_held = name in self._objective.modules or any(
             f"{each}/".startswith(f"{path}/") for each in self.files
@@ -164,9 +170,9 @@ class Snapshot:
 
     def _take(self, paths: list[str]) -> None:
         sizes = {}
-        for path in (
-            each for each in dict.fromkeys(paths) if each not in self.files and each not in self._marks
-        ):
+        for path in dict.fromkeys(paths):
+            if path in self.files or path in self._marks:
+                continue
             with contextlib.suppress(OSError):
                 size = os.stat(path).st_size
                 limit = MAX_TEXT_BYTES if path.endswith(select.MAYBE_DATA) else MAX_CONFIG_BYTES
@@ -197,7 +203,17 @@ class Snapshot:
         )
 
 
-def _with_docstrings(parts: dict[str, str], sources: list[bytes]) -> dict[str, str]:
+def _sources_of(objective: Objective) -> list[str]:
+    """The paths of an objective's source files, and of the code and configs that its command names."""
+    sources = [os.path.join(objective.top, each) for each in objective.sources]
+    for word in objective.command or ():
+        sources += [path for path in _files_in(word, objective.cwd) if path.endswith(select.KINDS)]
+    return sources
+
+
+def _with_docstrings(parts: dict[str, str], files: dict[str, bytes]) -> dict[str, str]:
+    """A version's parts, with one for the docstrings in these files if the code reads docstrings."""
+    sources = [data for path, data in files.items() if path.endswith(".py")]
     is_read = DOCSTRINGS in parts or any(b".__doc__" in each or b"getdoc(" in each for each in sources)
     found = docstrings(sources) if is_read else None
     return parts | {f"{DOCSTRINGS} of the modules": found} if found else parts
@@ -218,7 +234,7 @@ def _named_by_command(objective: Objective) -> list[str]:
 
 
 def _files_in(word: str, cwd: str) -> list[str]:
-    """Those that an item of a command names: itself, a flag's value, a `${config:}`, or a word of a shell's line."""
+    """The files that an item of a command names: itself, a flag's value, a `${config:}`, or a shell word."""
     paths = (
         os.path.join(cwd, each) for each in {word, *re.split(r"\$\{config:|[\s=;&|<>'\"(){}]", word)[:200]}
     )

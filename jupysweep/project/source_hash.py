@@ -20,7 +20,7 @@ _lock = threading.Lock()
 
 @functools.lru_cache(1024)
 def source_hash(name: str, data: bytes | None) -> str:
-    """Empty for a file that is not there."""
+    """The hash of a file's meaning. It is empty for a file that is not there."""
     if data is None:
         return ""
     with _lock, warnings.catch_warnings(action="ignore"):
@@ -37,13 +37,8 @@ def source_hash(name: str, data: bytes | None) -> str:
 def _said(suffix: str, data: bytes) -> Any:
     if suffix == ".py":
         tree = ast.parse(data)
-        for node in ast.walk(tree) if b"__doc__" not in data else ():  # See `docstrings`.
-            if isinstance(node, ast.Module | ast.ClassDef | ast.FunctionDef):
-                node.body = [
-                    n
-                    for n in node.body
-                    if not (isinstance(n, ast.Expr) and isinstance(n.value, ast.Constant))
-                ]
+        if b"__doc__" not in data:  # See `docstrings`.
+            _drop_docstrings(tree)
         return ast.dump(tree)
     if suffix in (".yaml", ".yml"):
         import yaml
@@ -56,6 +51,16 @@ def _said(suffix: str, data: bytes) -> Any:
     if suffix in (".ini", ".cfg", ".conf", ".gin", ".sh", ".bash"):
         return [line for line in data.splitlines() if not re.fullmatch(rb"\s*(?:[#;](?!!).*)?", line)]
     return data
+
+
+def _drop_docstrings(tree: ast.Module) -> None:
+    for node in ast.walk(tree):
+        if isinstance(node, ast.Module | ast.ClassDef | ast.FunctionDef):
+            node.body = [each for each in node.body if not _is_bare_constant(each)]
+
+
+def _is_bare_constant(statement: ast.stmt) -> bool:
+    return isinstance(statement, ast.Expr) and isinstance(statement.value, ast.Constant)
 
 
 def docstrings(sources: Iterable[bytes]) -> str | None:

@@ -27,12 +27,7 @@ _UNKNOWN = object()
 
 def of_caller() -> Iterator[tuple[ast.AST, Namespace]]:
     """The user's code that has led to this call: a notebook's cells so far, then each frame's code, outermost first."""
-    shell: Any = getattr(sys.modules.get("IPython"), "get_ipython", lambda: None)()
-    for cell in shell.user_ns.get("In", ()) if shell else ():
-        yield (tree := parsed(cell)), shell.user_ns
-        for node in ast.walk(tree) if "_magic(" in cell else ():  # Such as the statements under %%time.
-            if isinstance(node, ast.Call) and ast.unparse(node.func).endswith("_magic") and node.args:
-                yield parsed(str(getattr(node.args[-1], "value", ""))), shell.user_ns
+    yield from _cells()
     for frame, _ in reversed(list(traceback.walk_stack(sys._getframe()))):
         file, names = frame.f_code.co_filename, {**frame.f_globals, **frame.f_locals}
         if is_installed(file) or file.startswith("<frozen"):
@@ -45,8 +40,23 @@ def of_caller() -> Iterator[tuple[ast.AST, Namespace]]:
             yield parsed("".join(linecache.getlines(file))), names
 
 
+def _cells() -> Iterator[tuple[ast.AST, Namespace]]:
+    """The cells that a notebook has run so far, and the statements under their magics, such as %%time."""
+    shell: Any = getattr(sys.modules.get("IPython"), "get_ipython", lambda: None)()
+    if not shell:
+        return
+    for cell in shell.user_ns.get("In", ()):
+        tree = parsed(cell)
+        yield tree, shell.user_ns
+        if "_magic(" not in cell:
+            continue
+        for node in ast.walk(tree):
+            if isinstance(node, ast.Call) and ast.unparse(node.func).endswith("_magic") and node.args:
+                yield parsed(str(getattr(node.args[-1], "value", ""))), shell.user_ns
+
+
 def run_in(tree: ast.AST) -> Iterator[ast.AST]:
-    """Its nodes, less those of the functions and classes that it defines."""
+    """The nodes that run when a tree does: not those in the functions and classes that it defines."""
     pending = list(ast.iter_child_nodes(tree))
     while pending:
         yield (node := pending.pop())
@@ -60,35 +70,58 @@ def kept_between_calls(function: Any) -> list[str]:
     code = getattr(function, "__code__", None) or getattr(type(function).__call__, "__code__", None)
     if code is None or is_installed(code.co_filename):
         return []
-    nodes, own = list(ast.walk(_body(code))), set(code.co_varnames + code.co_cellvars) - {"self"}
-    compared = {
-        ast.unparse(each)
-        for node in nodes
-        if isinstance(node, ast.Compare)
-        for each in (node.left, *node.comparators)
-    }
-    bests = (n for n in nodes if isinstance(n, ast.Call) and ast.unparse(n.func) in ("min", "max"))
-    compared |= {ast.unparse(each) for node in bests for each in node.args}
-    filling = {
-        ast.unparse(n.left)
-        for n in nodes
-        if isinstance(n, ast.Compare) and isinstance(n.ops[0], ast.Is | ast.IsNot)
-    }
-    stored = [n for n in nodes if isinstance(getattr(n, "ctx", None), ast.Store)]
-    found: list[ast.AST] = [each for each in stored if ast.unparse(each) in compared - filling]
+    nodes = list(ast.walk(_body(code)))
+    own = set(code.co_varnames + code.co_cellvars) - {"self"}
+    names = _outer_names(function)
+    roots = dict.fromkeys(_root(each) for each in _accumulators(nodes, names))
+    kept = []
+    for root in roots:
+        if not root or root in own or re.search("(?i)cache", root):
+            continue
+        value = _way(ast.parse(root, mode="eval").body, names)[-1]
+        if isinstance(value, int | float | list | dict | set):
+            kept.append(root)
+    return kept
+
+
+def _outer_names(function: Any) -> Namespace:
+    """A function's globals and enclosed variables; or, for a callable object, `self`."""
+    if inspect.isfunction(function):
+        return {**function.__globals__, **inspect.getclosurevars(function).nonlocals}
+    return {**getattr(function, "__globals__", {}), "self": function}
+
+
+def _accumulators(nodes: list[ast.AST], names: Namespace) -> list[ast.AST]:
+    """The expressions that are compared and then set, added to, appended to, or filled from empty."""
+    compared = _compared(nodes)
+    stored = [node for node in nodes if isinstance(getattr(node, "ctx", None), ast.Store)]
+    found: list[ast.AST] = [each for each in stored if ast.unparse(each) in compared]
     found += [node.target for node in nodes if isinstance(node, ast.AugAssign)]
-    found += [n.value for n in nodes if isinstance(n, ast.Attribute) and _GROWS.fullmatch(n.attr)]
-    outer = inspect.getclosurevars(function) if inspect.isfunction(function) else None
-    names = {**getattr(function, "__globals__", {}), **(outer.nonlocals if outer else {"self": function})}
+    found += [node.value for node in nodes if isinstance(node, ast.Attribute) and _GROWS.fullmatch(node.attr)]
     found += [
         each for each in stored if isinstance(each, ast.Subscript) and _is_empty(_way(each.value, names)[-1])
     ]
-    texts = (re.match(r"self\.\w+|\w*", ast.unparse(each)) for each in found)
-    roots = (
-        match[0] for match in texts if match and match[0] not in own and not re.search("(?i)cache", match[0])
-    )
-    values = {root: _way(ast.parse(root, mode="eval").body, names)[-1] for root in roots if root}
-    return [root for root, value in values.items() if isinstance(value, int | float | list | dict | set)]
+    return found
+
+
+def _compared(nodes: list[ast.AST]) -> set[str]:
+    """The text of each operand of a comparison, `min` or `max`. One that is tested with `is` is only a cache."""
+    compared: set[str] = set()
+    filled_once: set[str] = set()
+    for node in nodes:
+        if isinstance(node, ast.Compare):
+            compared.update(map(ast.unparse, (node.left, *node.comparators)))
+            if isinstance(node.ops[0], ast.Is | ast.IsNot):
+                filled_once.add(ast.unparse(node.left))
+        elif isinstance(node, ast.Call) and ast.unparse(node.func) in ("min", "max"):
+            compared.update(map(ast.unparse, node.args))
+    return compared - filled_once
+
+
+def _root(expression: ast.AST) -> str:
+    """The variable or the attribute of `self` that an expression starts with; else an empty text."""
+    match = re.match(r"self\.\w+|\w+", ast.unparse(expression))
+    return match[0] if match else ""
 
 
 def _is_empty(value: Any) -> bool:
@@ -108,7 +141,9 @@ def _way(node: ast.AST, names: Namespace) -> list[Any]:
         if node.attr == "__dict__":
             return way
         return [*way, inspect.getattr_static(way[-1], node.attr, _UNKNOWN)]
-    return [*_way(node.value, names), _UNKNOWN] if isinstance(node, ast.Subscript) else [_UNKNOWN]
+    if isinstance(node, ast.Subscript):
+        return [*_way(node.value, names), _UNKNOWN]
+    return [_UNKNOWN]
 
 
 def _body(code: types.CodeType) -> ast.AST:

@@ -31,20 +31,19 @@ _PLAIN = re.compile(r"(?i)[-+]?\d{1,9}(?:\.\d*)?(?:e[-+]?\d+)?|true|false|yes|no
 def named_in(text: bytes) -> set[str]:
     if b"env" not in text and b"$" not in text:
         return set()
-    return {(a or b).decode() for a, b in _READ.findall(text)} | {
-        each.decode() for each in _IN_TEST.findall(text)
-    }
+    read = {(a or b).decode() for a, b in _READ.findall(text)}
+    return read | {each.decode() for each in _IN_TEST.findall(text)}
 
 
 def of_caller(names: Iterable[str]) -> Json:
-    """Those of `names`, and those that this process has set itself."""
+    """Describe the variables in `names`, and those that this process has set itself."""
     first = psutil.Process().environ()
     changed = {name for name, value in os.environ.items() if first.get(name) != value}
     return {n: _description(n, n in changed) for n in sorted({*names, *changed}) if _goes_along(n)}
 
 
 def described(known: Json, texts: Iterable[bytes]) -> Json:
-    """`known`, with those that these files name."""
+    """The `known` descriptions, and those of the variables that these files name."""
     names = {name for text in texts for name in named_in(text)}
     return {name: _description(name, False) for name in sorted(names) if _goes_along(name)} | known
 
@@ -63,7 +62,7 @@ def is_as_described(name: str, description: Json) -> bool:
 
 
 def for_trials(variables: Json, environ: Mapping[str, str], is_set: bool) -> dict[str, str]:
-    """Those that outrank a node's own if `is_set`; else the paths and secrets that the caller inherited."""
+    """The variables for a trial: if `is_set`, those that outrank a node's own; else inherited paths and secrets."""
     values = {
         name: each.get("value", environ.get(name))
         for name, each in variables.items()
@@ -77,12 +76,19 @@ def _goes_along(name: str) -> bool:
 
 
 def _description(name: str, is_set: bool) -> Json:
-    value, found = os.environ[name], {"set": is_set}
+    value = os.environ[name]
+    found: Json = {"set": is_set}
     if _SECRET.search(name) or re.search(r"://\S*@", value):
         return found
     if value.startswith("/") and os.path.exists(value):  # Where a thing lies differs by machine, and by job.
-        return found | {"value": value} | ({"hash": _hash(value)} if is_set else {})
-    return found | {"hash": _hash(value)} | ({"value": value} if _PLAIN.fullmatch(value) else {})
+        found["value"] = value
+        if is_set:
+            found["hash"] = _hash(value)
+    else:
+        found["hash"] = _hash(value)
+        if _PLAIN.fullmatch(value):
+            found["value"] = value
+    return found
 
 
 def _hash(value: str) -> str:

@@ -40,7 +40,10 @@ def git(root: str, *words: str) -> list[str] | None:
 
 
 def commit_of(root: str, code: Iterable[str]) -> Json | None:
-    """It is dirty if a tracked file has changed, or if one of these paths is neither tracked nor ignored."""
+    """The repository's commit, and whether it is dirty.
+
+    It is dirty if a tracked file has changed, or if a path in `code` is neither tracked nor ignored.
+    """
     lines = git(root, "status", "--porcelain=v2", "--branch", "--untracked-files=normal", "-z")
     if lines is None:
         return None
@@ -67,9 +70,10 @@ def tracked(root: str) -> list[str]:
 
 
 class Walk:
-    """
+    """A search of folders for code and configs, which gives up on folders that look like data.
+
     Attributes:
-        files: Those that may be code or a config.
+        files: The files that may be code or a config.
         whole: The folders in which every such file was seen.
     """
 
@@ -79,7 +83,7 @@ class Walk:
         self._seen: set[str] = set()
 
     def add(self, folder: str, is_top: bool = True) -> int:
-        """Returns how many entries it looked at in vain; none, if it found code."""
+        """Search a folder. Returns how many entries it looked at in vain, which is 0 if it found code."""
         if folder in self._seen and not is_top:
             return 0
         self._seen.add(folder)
@@ -87,28 +91,32 @@ class Walk:
         if not is_top and (is_kept_by_a_tool(folder) or is_installed(f"{folder}/")):
             return 0
         has_code = is_top or any(name.endswith(".py") for name in names)
-        barren, before = 0 if has_code else len(names) + len(inner), (len(self.files), len(self.whole))
-        found = [name for name in names if name.endswith(KINDS)]
-        if sum(name.endswith(MAYBE_DATA) for name in found) > _MANY or not has_code:
-            is_data = len(found) > _MANY or _RESULTS.fullmatch(os.path.basename(folder))
-            found = [n for n in found if not n.endswith(MAYBE_DATA if is_data else ".txt")]
+        found = _code_and_configs(folder, names, has_code)
+        files_before, whole_before = len(self.files), len(self.whole)
+        has_code, barren = self._add_inner(folder, inner, has_code, barren=len(names) + len(inner))
+        if not has_code and (barren >= _BARREN or _RESULTS.fullmatch(os.path.basename(folder))):
+            del self.files[files_before:]
+            del self.whole[whole_before:]
+            self.files += _descriptions_of_data(folder, found)
+            return barren
+        self.files += [f"{folder}/{name}" for name in found if not name.startswith(".")]
+        if found or is_top:
+            self.whole.append(folder)
+        return 0 if has_code else barren
+
+    def _add_inner(self, folder: str, inner: list[str], has_code: bool, barren: int) -> tuple[bool, int]:
+        """Search a folder's subfolders, those named like results last. Returns `has_code` and `barren` after that."""
         if folder in ("/", "/tmp", str(Path.home())):  # What else lies there is no part of one project.
-            inner = [n for n in inner if n.startswith("conf") or os.path.exists(f"{folder}/{n}/__init__.py")]
+            inner = [name for name in inner if name.startswith("conf") or _is_package(f"{folder}/{name}")]
         for name in sorted(inner, key=lambda name: bool(_RESULTS.fullmatch(name))):
             if barren >= _BARREN and not has_code:
                 break
-            if not _SKIPPED.fullmatch(name) or os.path.exists(f"{folder}/{name}/__init__.py"):
-                count = len(self.files)
-                barren += min(self.add(os.path.realpath(f"{folder}/{name}"), False), _BARREN // 10)
-                has_code = has_code or any(each.endswith(".py") for each in self.files[count:])
-        if not has_code and (barren >= _BARREN or _RESULTS.fullmatch(os.path.basename(folder))):
-            del self.files[before[0] :], self.whole[before[1] :]
-            is_described = os.path.basename(folder).startswith("data") and len(found) <= _MANY
-            self.files += [f"{folder}/{name}" for name in found if is_described and name.endswith(SETTINGS)]
-            return barren
-        self.files += [f"{folder}/{name}" for name in found if not name.startswith(".")]
-        self.whole += [folder] * bool(found or is_top)
-        return 0 if has_code else barren
+            if _SKIPPED.fullmatch(name) and not _is_package(f"{folder}/{name}"):
+                continue
+            count = len(self.files)
+            barren += min(self.add(os.path.realpath(f"{folder}/{name}"), False), _BARREN // 10)
+            has_code = has_code or any(each.endswith(".py") for each in self.files[count:])
+        return has_code, barren
 
     @staticmethod
     def _list(folder: str, is_top: bool) -> tuple[list[str], list[str]]:
@@ -117,10 +125,34 @@ class Walk:
         with contextlib.suppress(OSError), os.scandir(folder) as entries:
             for count, entry in enumerate(entries):
                 follows = bool(_LINKED.match(entry.name))  # Other links lead to data, and to scratch disks.
-                (inner if entry.is_dir(follow_symlinks=follows) else names).append(entry.name)
+                if entry.is_dir(follow_symlinks=follows):
+                    inner.append(entry.name)
+                else:
+                    names.append(entry.name)
                 if count == _BARREN and not is_top and not any(name.endswith(".py") for name in names):
                     break
         return names, inner
+
+
+def _is_package(folder: str) -> bool:
+    return os.path.exists(f"{folder}/__init__.py")
+
+
+def _code_and_configs(folder: str, names: list[str], has_code: bool) -> list[str]:
+    """The names that may be code or configs. JSON and text files may be data if many, or if far from code."""
+    found = [name for name in names if name.endswith(KINDS)]
+    if has_code and sum(name.endswith(MAYBE_DATA) for name in found) <= _MANY:
+        return found
+    is_data = len(found) > _MANY or _RESULTS.fullmatch(os.path.basename(folder))
+    dropped = MAYBE_DATA if is_data else ".txt"
+    return [name for name in found if not name.endswith(dropped)]
+
+
+def _descriptions_of_data(folder: str, found: list[str]) -> list[str]:
+    """The configs at the top of a data folder, such as data/coco.yaml."""
+    if not os.path.basename(folder).startswith("data") or len(found) > _MANY:
+        return []
+    return [f"{folder}/{name}" for name in found if name.endswith(SETTINGS)]
 
 
 def importable_outside_site() -> dict[str, str]:
