@@ -45,7 +45,7 @@ class Stack(About):
 
 
 class Used(About):
-    """Only in format 2. See `upgrade.written_in_format_2`."""
+    """The files that an attempt used. Only format 2 has this fact: see `upgrade.written_in_format_2`."""
 
     op: Literal["used"]
     files: list[list[str]]
@@ -102,7 +102,7 @@ class Notice(TypedDict):
 
 
 class Versions(TypedDict):
-    """Of Python and its packages on a host; with none, wherever the driver's trials ran."""
+    """The versions of Python and its packages on a `host`; without one, wherever the driver's trials ran."""
 
     op: Literal["versions"]
     versions: Json

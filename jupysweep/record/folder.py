@@ -53,7 +53,7 @@ def is_sweep(path: Path) -> bool:
 
 
 def sweeps_in(root: Path) -> list[Path]:
-    """In natural order: `run-2` comes before `run-10`."""
+    """The sweeps' folders in a root, in natural order: `run-2` comes before `run-10`."""
 
     def key(path: Path) -> list[Any]:
         return [
@@ -108,7 +108,9 @@ def _link(draft: str, path: str | Path) -> bool:
 @patient
 def _make_parts(path: Path) -> None:
     there = os.listdir(path) if path.is_dir() else []
-    for part in (each for each in _PARTS if each not in there):
+    for part in _PARTS:
+        if part in there:
+            continue
         (path / part).mkdir(parents=True, exist_ok=True)
         if part in _PRIVATE:
             make_private(path / part)
@@ -116,7 +118,8 @@ def _make_parts(path: Path) -> None:
 
 
 class Folder:
-    """
+    """A sweep's folder, and the paths in it.
+
     Attributes:
         mirror: Set if the sweep lives on a cluster, and this is a copy.
         project: In the folder on that cluster, the root of the project's copy.
@@ -164,7 +167,7 @@ class Folder:
         return self.path.name
 
     def find_mirror(self) -> Mirror | None:
-        """Another process may have sent the sweep away."""
+        """The folder's mirror, if it has one by now. Another process may have sent the sweep away."""
         if self.mirror is None and os.path.exists(f"{self.path}/{layout.MIRROR}"):
             from jupysweep.remote.mirror import Mirror
 
@@ -188,7 +191,7 @@ class Folder:
         return str(path)[len(str(self.path)) + 1 :]
 
     def prepare(self) -> None:
-        """Call this before writing. A copy may have dropped its empty folders; of format 1, only the marker changes."""
+        """Make the folder ready for writing: restore empty folders that a copy dropped, and upgrade the marker."""
         if not self._is_ready:
             _make_parts(self.path)
             for part in _PRIVATE:
@@ -201,7 +204,7 @@ class Folder:
             self._format = FORMAT
 
     def keep_code(self, files: dict[str, bytes]) -> None:
-        """One that is there already is kept, unless it has been cut short."""
+        """Store files in the code folder. A file that is there already is kept, unless it has been cut short."""
         self.prepare()
         for name, data in files.items():
             if "/" in name:

@@ -58,18 +58,22 @@ class _Blocks:
         """Take in the log's next lines, and apply them if they are new to the state."""
         counts, block = _counts(data), self.last
         if is_new:
-            if needed := counts.keys() if _RESTART in data else self._unsettled(counts):
-                keyed = ((KEY.match(b"\n" + line), line) for line in data.splitlines())
-                lines = [line for match, line in keyed if not match or match[1] in needed]
-            else:
-                lines = _OTHER.findall(b"\n" + data) if data.count(b"\n") > counts.total() else []
-            self._apply(parse_lines(lines, block.path))
+            self._apply(parse_lines(self._needed_lines(data, counts), block.path))
         if block.size >= BLOCK_BYTES:
             block = self._begin_block()
-        block.data = (
-            (block.data or b"") + data if self.keeps_data and len(block.data or b"") == block.size else None
-        )
+        held = block.data or b""
+        block.data = held + data if self.keeps_data and len(held) == block.size else None
         self._grow(len(data), counts)
+
+    def _needed_lines(self, data: bytes, counts: collections.Counter[bytes]) -> list[bytes]:
+        """The lines that the fold must see: all but the reports of settled attempts."""
+        needed = counts.keys() if _RESTART in data else self._unsettled(counts)
+        if needed:
+            keyed = ((KEY.match(b"\n" + line), line) for line in data.splitlines())
+            return [line for match, line in keyed if not match or match[1] in needed]
+        if data.count(b"\n") > counts.total():
+            return _OTHER.findall(b"\n" + data)
+        return []
 
     def skip(self, summary: _Summary) -> bool:
         """Take in the log's next block from its summary, if that will do."""
@@ -118,11 +122,8 @@ class LogReader:
     def read(self) -> None:
         with contextlib.suppress(FileNotFoundError), self._path.open("rb") as log:
             size = os.fstat(log.fileno()).st_size
-            for summary in self._summaries() if size > self._offset + 2 * BLOCK_BYTES else ():
-                if self._offset <= summary.offset <= size - summary.size:
-                    self._read_to(log, summary.offset)
-                    if self._offset == summary.offset and self.blocks.skip(summary):
-                        self._offset += summary.size
+            if size > self._offset + 2 * BLOCK_BYTES:
+                self._read_by_index(log, size)
             self._read_to(log, None)
         self.is_due, self.read_at = False, time.monotonic()
         self._damage.pop(self._driver, None)
@@ -132,8 +133,16 @@ class LogReader:
                 "trials' histories, checkpoints and suggested parameters may not be. Restore it from a backup."
             )
 
+    def _read_by_index(self, log: BinaryIO, size: int) -> None:
+        """Read on through the blocks that the index has, and skip each one whose summary will do."""
+        for summary in self._summaries():
+            if self._offset <= summary.offset <= size - summary.size:
+                self._read_to(log, summary.offset)
+                if self._offset == summary.offset and self.blocks.skip(summary):
+                    self._offset += summary.size
+
     def _summaries(self) -> Iterator[_Summary]:
-        """As many as there are, and are whole. The log itself has the rest."""
+        """The summaries in the index, up to the first damaged one. The log itself has the rest."""
         with contextlib.suppress(OSError, ValueError, TypeError), _index_of(self._path).open("rb") as index:
             yield from (_Summary(*json.loads(line)) for line in index)
 
@@ -161,7 +170,7 @@ class LogWriter:
 
     @patient
     def flush(self, sync: bool) -> None:
-        """Closing the file each time is what shows it to other NFS hosts, and when they report an error."""
+        """Write the added lines. Closing the file each time shows them to other NFS hosts, and reveals errors."""
         if not self._unwritten and not (sync and self.synced < self.size):
             return
         with open(os.open(self._path, os.O_WRONLY | os.O_CREAT, 0o666), "wb") as log:
@@ -171,7 +180,8 @@ class LogWriter:
                 log.flush()
                 os.fsync(log.fileno())
         self.size, self.written_at = self.size + len(self._unwritten), time.monotonic()
-        self.synced = self.size if sync else self.synced
+        if sync:
+            self.synced = self.size
         data, self._unwritten = bytes(self._unwritten), bytearray()
         for piece in re.findall(rb"(?s).{1,%d}(?<=\n)|.+?\n" % BLOCK_BYTES, data):
             self._blocks.add(piece, is_new=False)

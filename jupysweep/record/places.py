@@ -11,7 +11,7 @@ from jupysweep.spec.values import Json, canonical
 
 
 def record_place(folder: Folder, place: Place) -> Json | None:
-    """The same for equal places. None for a user's own cluster."""
+    """A place as the ledger has it, which is the same for equal places. None for a user's own cluster."""
     if not (whole := place.on_record()):
         return None
     public = place.public()
@@ -44,5 +44,5 @@ def recorded_place(folder: Folder, recorded: Json) -> Place:
 
 
 def last_place(folder: Folder, recorded: Json | None) -> Place | None:
-    """None if the sweep has never been started, or last ran on a user's own cluster."""
+    """The place where the sweep last ran. None if it has never been started, or ran on a user's own cluster."""
     return recorded_place(folder, recorded or {}) if recorded or folder.mirror else None

@@ -1,4 +1,4 @@
-"""Which drivers are alive, and so what a sweep's status is."""
+"""Tell which drivers are alive, and so what a sweep's status is."""
 
 import contextlib
 import functools
@@ -22,7 +22,7 @@ HEARTBEAT_S = LAPSE_S / 6
 
 
 class Stalls:
-    """What has stalled this process may have stalled the others, who then need time to show that they live.
+    """The stalls of this process. They may have stalled other drivers too, who need time to show that they live.
 
     That is up to twice the stall, since TCP doubles its pause with each try.
     """
@@ -31,7 +31,10 @@ class Stalls:
         self._last, self._until = (time.monotonic(), time.time()), 0.0
 
     def is_recent(self) -> bool:
-        """Call this all the time: a gap between calls is a stall. Only the wall clock counts a laptop's sleep."""
+        """Whether a stall has just ended. Call this all the time: a gap between calls is a stall.
+
+        Only the wall clock counts a laptop's sleep.
+        """
         before, self._last = self._last, (time.monotonic(), time.time())
         gap_s = max(now - then for now, then in zip(self._last, before, strict=True))
         if gap_s > HEARTBEAT_S:
@@ -69,8 +72,10 @@ def joining(pid: int, kind: DriverKind) -> Join:
 def by_its_process(driver: DriverRecord) -> bool | None:
     """Whether a driver lives, if this host's process table can tell."""
     join = driver.join
-    if driver.leave is not None or join["table"] != _process_table():
-        return None if driver.leave is None else False
+    if driver.leave is not None:
+        return False
+    if join["table"] != _process_table():
+        return None
     try:
         process = psutil.Process(join["pid"])
         if process.status() == psutil.STATUS_ZOMBIE or abs(_born(process) - join["born"]) > 1.5:
@@ -81,7 +86,7 @@ def by_its_process(driver: DriverRecord) -> bool | None:
 
 
 def _is_hidden(pid: int) -> bool:
-    """Under hidepid, /proc leaves out the processes of other users."""
+    """Whether a process exists but cannot be seen. Under hidepid, /proc leaves out those of other users."""
     with contextlib.suppress(ProcessLookupError):
         try:
             os.kill(pid, 0)
@@ -96,7 +101,7 @@ def silent_s(folder: Folder, driver: DriverRecord) -> float:
 
 
 def is_alive(folder: Folder, driver: DriverRecord) -> bool:
-    """False once the driver has left, its process is gone from this host, or its heartbeat has lapsed."""
+    """Whether a driver lives: it has not left, its process is not gone, and its heartbeat has not lapsed."""
     known = by_its_process(driver)
     return silent_s(folder, driver) < LAPSE_S if known is None else known
 

@@ -40,49 +40,67 @@ def ask_stack(state: State, number: Any) -> list[Entry]:
 
 
 def enqueue(state: State, params: Any, tags: Any, pickles: objects.Pickles) -> list[Entry]:
-    """Adds the pickles of any values that need one."""
+    """The entries that enqueue a trial. The pickles of any values that need one are added to `pickles`."""
     if (
         not isinstance(params, Mapping)
         or len(params) > MAX_PARAMS
         or not all(isinstance(k, str) for k in params)
     ):
         raise BadInput(f'enqueue takes a dict of parameters, such as {{"lr": 0.01}}, not {brief(params)}.')
-    tags = [tags] if isinstance(tags, str) else list(tags) if isinstance(tags, set) else tags
+    tags = _listed_tags(tags)
+    definition = state.definition
+    space = definition.space
+    table: Json = {}
+    given = plain(_by_name(definition, params, "", table, pickles), "an enqueued parameter")
+    flat = space.flatten(given)
+    for label in flat:
+        _check_enqueued(definition, label, flat)
+    given = _nested(space, given, flat)
+    definition.objective.check_names(list(given), space)
+    for name in given:
+        if name in definition.repeats:
+            raise BadInput(
+                f"{name!r} is among the repeats, and each is run for what is enqueued. Leave it out."
+            )
+    entry: Entry = {"op": "enqueue", "params": given, "tags": [str(plain(tag, "a tag")) for tag in tags]}
+    if not table:
+        return [entry]
+    return [{"op": "update", "set": {"objects": objects.joined(definition.objects, table)}}, entry]
+
+
+def _listed_tags(tags: Any) -> list[Any]:
+    if isinstance(tags, str):
+        return [tags]
+    if isinstance(tags, set):
+        tags = list(tags)
     if not isinstance(tags, list | tuple) or len(tags) > MAX_TAGS:
         raise BadInput(
             f'tags must be a list of at most {MAX_TAGS} words, such as ["baseline"], not {brief(tags)}.'
         )
-    space = state.definition.space
-    table: Json = {}
-    given = plain(_by_name(state.definition, params, "", table, pickles), "an enqueued parameter")
-    flat = space.flatten(given)
-    for label, value in flat.items():
-        if label not in space.params and any(known.startswith(label + ".") for known in space.params):
-            raise BadInput(f"{label!r} is a group of parameters, so its value must be a dict.")
-        if label not in space.params and any(
-            len(p) > 1 and label.startswith(p[0] + ".") for p in space.paths.values()
-        ):
-            raise BadInput(f"{label!r} is not in the space.{did_you_mean(label, space.params)}")
-        if isinstance(space.params.get(label), Uniform | Integer | Distribution) and not is_number(value):
-            raise BadInput(
-                f"{label!r} is {space.params[label]!r}, so its value must be a number, not {brief(value)}."
-            )
-        is_command = state.definition.objective.command  # It has no signature to check a name against.
-        if (
-            is_command
-            and label not in space.params
-            and (hint := did_you_mean(label, space.params.keys() - flat.keys()))
-        ):
-            warn(f"{label!r} is not in the space, and is passed on as it is.{hint}")
-    # A nested parameter may be given by its label.
-    given = {name: value for name, value in given.items() if name not in space.params or name in space.names}
-    given |= {name: value for name, value in space.nest(flat).items() if name in given or value != {}}
-    state.definition.objective.check_names(list(given), space)
-    for name in given.keys() & state.definition.repeats.keys():
-        raise BadInput(f"{name!r} is among the repeats, and each is run for what is enqueued. Leave it out.")
-    entry: Entry = {"op": "enqueue", "params": given, "tags": [str(plain(tag, "a tag")) for tag in tags]}
-    new: Entry = {"op": "update", "set": {"objects": objects.joined(state.definition.objects, table)}}
-    return [new, entry] if table else [entry]
+    return list(tags)
+
+
+def _check_enqueued(definition: Definition, label: str, flat: Json) -> None:
+    """Refuse the value with this label if it does not fit the space. `flat` has all the enqueued values."""
+    space = definition.space
+    if label in space.params:
+        param, value = space.params[label], flat[label]
+        if isinstance(param, Uniform | Integer | Distribution) and not is_number(value):
+            raise BadInput(f"{label!r} is {param!r}, so its value must be a number, not {brief(value)}.")
+        return
+    if any(known.startswith(label + ".") for known in space.params):
+        raise BadInput(f"{label!r} is a group of parameters, so its value must be a dict.")
+    if any(len(path) > 1 and label.startswith(path[0] + ".") for path in space.paths.values()):
+        raise BadInput(f"{label!r} is not in the space.{did_you_mean(label, space.params)}")
+    # A command has no signature to check a name against.
+    if definition.objective.command and (hint := did_you_mean(label, space.params.keys() - flat.keys())):
+        warn(f"{label!r} is not in the space, and is passed on as it is.{hint}")
+
+
+def _nested(space: Space, given: Json, flat: Json) -> Json:
+    """The parameters with each one that was given by its label, such as "model.depth", moved into its group."""
+    top = {name: value for name, value in given.items() if name not in space.params or name in space.names}
+    return top | {name: value for name, value in space.nest(flat).items() if name in top or value != {}}
 
 
 def _by_name(
@@ -107,13 +125,14 @@ def _by_name(
         if name := next((name for name, each in known.items() if essence(each) == essence(entry)), None):
             found[key] = json.loads(name)
         elif is_object:
-            found[key] = f"{found[key]} #{len(known) + 1}" if canonical(found[key]) in known else found[key]
+            if canonical(found[key]) in known:
+                found[key] = f"{found[key]} #{len(known) + 1}"
             table[label] = {canonical(found[key]): entry}
     return found
 
 
 def retry_failed(state: State) -> list[Entry]:
-    """With no failed trial in the current code, it is for the latest code that has one."""
+    """The entries that retry the failed trials: of the current code, or else of the latest code that has any."""
     failed = [trial for trial in state.trials if trial.state == "failed"]
     if not failed:
         return []
@@ -123,11 +142,9 @@ def retry_failed(state: State) -> list[Entry]:
 
 
 def stopped_by_hand(state: State) -> list[int]:
-    return (
-        [trial.number for trial in state.trials.current if trial.state == "stopped" and trial.must_stop]
-        if state.trials.counts["stopped"]
-        else []
-    )
+    if not state.trials.counts["stopped"]:
+        return []
+    return [trial.number for trial in state.trials.current if trial.state == "stopped" and trial.must_stop]
 
 
 def retry_stopped(state: State) -> list[Entry]:
@@ -143,7 +160,9 @@ def update(state: State, given: Json, pickles: objects.Pickles) -> Json:
     changes, definition = read_settings(given), state.definition
     if "space" in given:
         table = object_table(Space.of(given["space"]), definition.objective.command is not None, pickles)
-        changes |= {"objects": objects.joined(definition.objects, table)} if table else {}
-    changes |= {"allowed": None} if "space" in given and definition.allowed else {}
+        if table:
+            changes["objects"] = objects.joined(definition.objects, table)
+        if definition.allowed:
+            changes["allowed"] = None
     Definition.from_json(state.settings | changes).check()
     return changes

@@ -45,7 +45,10 @@ def _no_collections() -> Iterator[None]:
 
 
 class Store:
-    """Hold `lock` while using `state` if another thread may refresh it."""
+    """A folder and the state that has been read from it.
+
+    Hold `lock` while using `state` if another thread may refresh it.
+    """
 
     def __init__(self, folder: Folder) -> None:
         self.folder = folder
@@ -77,9 +80,8 @@ class Store:
             if not self._writer and (mirror := self.folder.find_mirror()):
                 mirror.catch_up(self._next)
             self._read_ledger()
-            for count, (driver, log) in enumerate(
-                sorted(self._logs.items(), key=lambda each: each[1].read_at)
-            ):
+            stalest_first = sorted(self._logs.items(), key=lambda each: each[1].read_at)
+            for count, (driver, log) in enumerate(stalest_first):
                 if count < logs or log.is_due:
                     log.blocks.keeps_data = self._writer is not None
                     log.read()
@@ -100,10 +102,9 @@ class Store:
             # Opening the directory makes an NFS client forget that the next entry was missing.
             os.close(os.open(self._ledger, os.O_RDONLY))
         except FileNotFoundError:
-            gone = f"{self._ledger} is missing. Restore it" if self.folder.path.exists() else ""
-            raise SweepError(
-                f"{gone or f'{self.folder.path} was moved or deleted. Open the sweep anew'}."
-            ) from None
+            if self.folder.path.exists():
+                raise SweepError(f"{self._ledger} is missing. Restore it.") from None
+            raise SweepError(f"{self.folder.path} was moved or deleted. Open the sweep anew.") from None
         if self._writer and len(self.state.drivers.present) > CROWD and self._read_entries():
             self._read_recent()
         while self._read_pack() or self._read_entries():
@@ -211,8 +212,8 @@ class Store:
             raise SweepError(
                 f"{self._entry_path()} is damaged ({error}). Restore it from a backup."
             ) from None
-        for op in ops - ENTRY_OPS:
-            raise NewerFormat(f"an entry {op!r} in {self._entry_path()}")
+        if unknown := ops - ENTRY_OPS:
+            raise NewerFormat(f"an entry {unknown.pop()!r} in {self._entry_path()}")
         if self._next % PACK == 0:
             self._unpacked = []
         self._unpacked.append(data)
@@ -232,11 +233,9 @@ class Store:
 
 
 def _go_on(entry: Entry) -> list[int]:
-    """The trials that it makes wait for another attempt, which needs all that the last one has said."""
+    """The trials that an entry makes wait for another attempt, which needs all that the last one has said."""
     if entry["op"] == "retry" or entry["op"] == "redo" or entry["op"] == "set_aside":
         return entry["trials"]
-    return (
-        [entry["trial"]]
-        if entry["op"] == "end" and (entry["state"] == "waiting" or "releases" in entry)
-        else []
-    )
+    if entry["op"] == "end" and (entry["state"] == "waiting" or "releases" in entry):
+        return [entry["trial"]]
+    return []

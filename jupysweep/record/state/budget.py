@@ -11,6 +11,10 @@ MAX_FRUITLESS = 5
 MAX_TOO_LARGE = 30  # Points of an endless space that run out of memory before any trial has worked.
 MAX_MISTAKES = 2  # Failures that point at the sweep's definition, and not at their parameters.
 
+_MEND = (
+    "Mend the cause. Then call retry_failed(), or `jupysweep retry`, and run the sweep again under its name."
+)
+
 
 def points(state: State) -> int | None:
     """How many distinct points there are to try, if that is known and finite."""
@@ -33,7 +37,7 @@ def planned(state: State) -> int | None:
 
 
 def hours(state: State) -> dict[str, tuple[float, float]]:
-    """For "GPU" and "CPU", where there is a budget of them: the hours that are spent, and those that are allowed."""
+    """The hours that are spent and those that are allowed, for "GPU" and "CPU" where each has a budget."""
     found = {}
     for name, allowed in (("GPU", state.definition.gpu_hours), ("CPU", state.definition.cpu_hours)):
         if allowed:
@@ -53,16 +57,17 @@ def is_out_of_hours(state: State) -> bool:
 
 
 def most_at_once(state: State) -> float:
-    """No more trials than this can ever run side by side from now on."""
+    """The most trials that can ever run side by side from now on."""
     definition = state.definition
     untried = (points(state) or math.inf) - len(state.search.drawn)
     unfinished = len(state.trials.current) - sum(state.trials.counts[name] for name in FINAL)
-    unclaimed = (
-        sum(not state.trials[number].repeats for number in state.trials.waiting) if definition.repeats else 0
-    )
+    unclaimed = 0
+    if definition.repeats:
+        unclaimed = sum(not state.trials[number].repeats for number in state.trials.waiting)
     new = max(0, min(new_trials(state), math.inf if definition.pbt else untried))
     left = (new + unclaimed) * len(definition.repeat_points) - unclaimed + unfinished
-    left = min(left, definition.pbt.population) if definition.pbt else left
+    if definition.pbt:
+        left = min(left, definition.pbt.population)
     return 0 if is_out_of_hours(state) else min(left, definition.concurrency or math.inf)
 
 
@@ -72,15 +77,13 @@ def is_spent(state: State) -> bool:
 
 def is_satisfied(state: State) -> bool:
     """Whether a trial has reached the target or has stopped its study, or the hours are spent."""
-    if is_out_of_hours(state):
+    if is_out_of_hours(state) or state.run.halted:
         return True
     target = state.definition.target
     if target is None or state.results.best is None:
-        return state.run.halted
-    return state.run.halted or candidates.rank(state, state.results.best) <= (
-        False,
-        state.definition.signs[0] * target,
-    )
+        return False
+    rank_of_target = False, state.definition.signs[0] * target
+    return candidates.rank(state, state.results.best) <= rank_of_target
 
 
 def room(state: State) -> float:
@@ -91,50 +94,63 @@ def room(state: State) -> float:
 
 
 def all_failed(state: State) -> bool:
-    """A repeat that was held for one that failed is stopped."""
-    held = (
-        sum(trial.is_held for trial in state.trials.current)
-        if state.trials.counts["stopped"] and state.trials.repeated
-        else 0
-    )
+    """Whether every current trial has failed, apart from the repeats that were held for one of those."""
+    held = 0
+    if state.trials.counts["stopped"] and state.trials.repeated:
+        held = sum(trial.is_held for trial in state.trials.current)
     return 0 < state.trials.counts["failed"] >= len(state.trials.current) - held
 
 
 def why_hopeless(state: State, at_rest: bool = False) -> str | None:
     """Why nothing more should be spent: failures that look like a mistake, and not like bad parameters."""
-    failed, works = state.run.failed, state.definition.objective.version in state.results.working_code
-    if state.definition.gpu_hours and state.trials.current and state.trials.current[-1].attempts:
-        claim = state.trials.current[-1].attempts[-1].claim
-        if not (claim["gpus"] or state.definition.resources.gpus or state.definition.trials):
-            return (
-                "No trial gets a GPU here, so gpu_hours is never spent. Give Resources(gpus=1), or cpu_hours."
-            )
-    mend = "Mend the cause. Then call retry_failed(), or `jupysweep retry`, and run the sweep again under its name."
+    if state.definition.gpu_hours and _never_spends_gpu_hours(state):
+        return "No trial gets a GPU here, so gpu_hours is never spent. Give Resources(gpus=1), or cpu_hours."
     if at_rest and all_failed(state):
         last = next(trial for trial in reversed(state.trials.current) if trial.state == "failed")
-        return f"Every trial failed. {mend} Trial {last.number}:\n{last.error}"
-    if unused := next((trial for trial in failed[-100:] if trial.cause == "unused" and trial.error), None):
-        return f"Trial {unused.number}: {unused.error}"
-    if not failed or (works and state.trials.counts["complete"]):
+        return f"Every trial failed. {_MEND} Trial {last.number}:\n{last.error}"
+    if not state.run.failed:
         return None
-    mistaken = [trial for trial in failed if trial.first.is_drawn and trial.end and trial.end.get("mistake")]
-    silent = [trial for trial in failed if trial.first.is_drawn and trial.cause == "no metric"]
+    for trial in state.run.failed[-100:]:
+        if trial.cause == "unused" and trial.error:
+            return f"Trial {trial.number}: {trial.error}"
+    if state.definition.objective.version not in state.results.working_code:
+        return _why_mistaken(state) or _why_never_working(state)
+    return None if state.trials.counts["complete"] else _why_mistaken(state)
+
+
+def _never_spends_gpu_hours(state: State) -> bool:
+    """Whether trials get no GPU, while no number of trials ends the sweep either."""
+    current = state.trials.current
+    if not current or not current[-1].attempts:
+        return False
+    claim = current[-1].attempts[-1].claim
+    return not (claim["gpus"] or state.definition.resources.gpus or state.definition.trials)
+
+
+def _why_mistaken(state: State) -> str | None:
+    """The reason to give up, if drawn trials keep failing on the definition, or without reporting the objective."""
+    drawn = [trial for trial in state.run.failed if trial.first.is_drawn]
+    mistaken = [trial for trial in drawn if trial.end and trial.end.get("mistake")]
+    silent = [trial for trial in drawn if trial.cause == "no metric"]
     unheard = not all(name in state.results.metric_names for name in state.definition.metrics)
     if len(mistaken) >= MAX_MISTAKES or (unheard and len(silent) >= MAX_FRUITLESS):
         last = (mistaken or silent)[-1]
         return f"No trial has given a result. Trial {last.number}: {last.error}"
-    if works:
-        return None
+    return None
+
+
+def _why_never_working(state: State) -> str | None:
+    """The reason to give up on code that has never given a report or a result, once enough trials have failed."""
+    failed = state.run.failed
     # Running out of memory is a property of the point, and says nothing of the code.
     broken = [trial for trial in failed if trial.end and not trial.end.get("out_of_memory")]
     if len(broken) >= MAX_FRUITLESS:
         said = f"{len(broken)} trials failed, and none has given a report or a result."
-        return f"{said} {mend} Trial {broken[-1].number}:\n{broken[-1].error}"
-    if len(failed) - len(broken) >= MAX_TOO_LARGE and points(state) is None:
-        said = (
-            f"{len(failed) - len(broken)} trials ran out of memory, and none has given a report or a result."
-        )
+        return f"{said} {_MEND} Trial {broken[-1].number}:\n{broken[-1].error}"
+    too_large = len(failed) - len(broken)
+    if too_large >= MAX_TOO_LARGE and points(state) is None:
         return (
-            f"{said} Ask for more memory, or narrow the space. Trial {failed[-1].number}:\n{failed[-1].error}"
+            f"{too_large} trials ran out of memory, and none has given a report or a result. "
+            f"Ask for more memory, or narrow the space. Trial {failed[-1].number}:\n{failed[-1].error}"
         )
     return None

@@ -8,7 +8,7 @@ from jupysweep.spec.paths import is_among
 
 
 def is_from_earlier_version(state: State, path: str) -> bool:
-    """Whether only such trials made this file, before their first report."""
+    """Whether only trials of an earlier version made this file, before their first report."""
     file, definition = state.files[path], state.definition
     if (
         os.path.isabs(path)

@@ -25,7 +25,7 @@ class State(Protocol):
 
 
 def results(state: State, trial: TrialRecord) -> list[TrialRecord]:
-    """Those of its candidate's trials that count."""
+    """The trials of a trial's candidate whose results count."""
     return [each for each in trial.repeats or [trial] if state.is_sound(each)]
 
 
@@ -43,14 +43,14 @@ def mean(state: State, trial: TrialRecord, metric: str | None = None) -> float:
 
 
 def rank(state: State, trial: TrialRecord) -> tuple[bool, float]:
-    """Of a candidate that has a result. Lower is better."""
+    """The sort key of a candidate that has a result. Lower is better."""
     if not trial.repeats:
         return False, state.score(trial)
     return not is_whole(state, trial), state.definition.signs[0] * mean(state, trial)
 
 
 def median(state: State, trial: TrialRecord) -> TrialRecord:
-    """Of two in the middle, the worse."""
+    """A candidate's median trial. Of two in the middle, it is the worse."""
     ordered = sorted(results(state, trial), key=state.score)
     return ordered[len(ordered) // 2]
 

@@ -25,9 +25,12 @@ class DriverRecord:
         return array if is_task else None
 
     def add_end(self, claim: entries.Claim, end: entries.End) -> None:
-        """Only an end that it wrote itself has a usage, and a time by its own clock."""
-        self.last_time = max(self.last_time, end["time"]) if "usage" in end else self.last_time
-        seconds = end["usage"]["seconds"] if "usage" in end else self.last_time - claim["time"]
+        """Count an ended attempt's time. Only an end that this driver wrote has a usage, and its clock's time."""
+        if "usage" in end:
+            self.last_time = max(self.last_time, end["time"])
+            seconds = end["usage"]["seconds"]
+        else:
+            seconds = self.last_time - claim["time"]
         for kind in ("gpus", "cpus"):
             self._ended_s[kind] += claim[kind] * len(claim["hosts"]) * seconds
 
@@ -47,7 +50,7 @@ class Drivers(dict[str, DriverRecord]):
     """Every driver that has joined, by name.
 
     Attributes:
-        present: Those that have not left.
+        present: The drivers that have not left.
     """
 
     def __init__(self) -> None:

@@ -16,7 +16,8 @@ Uses = dict[AttemptKey, FileUse]
 
 @dataclass
 class SharedFile:
-    """
+    """The attempts that have used one file, and how.
+
     Attributes:
         writers: Attempts that were seen to write it where others see it.
         own_writers: Trials that wrote a file of its name in their own folders.
@@ -56,7 +57,7 @@ class SharedFile:
 
     @property
     def is_made(self) -> bool:
-        """Whether trials make or change it, so that it is no part of a version."""
+        """Whether trials make or change the file, so that it is no part of a version."""
         if self.writers or self.own_writers or self.maker or self.is_for_all or self.is_flag:
             return True
         changes = {use["unseen"][0] for use in self.witnesses.values()}
@@ -68,20 +69,21 @@ class SharedFile:
 
     @property
     def is_late(self) -> bool:
-        """Whether it was written after its writer's first report."""
+        """Whether the file was written after its writer's first report."""
         if self.writers:
             return any(use.get("late") for use in self.writers.values())
-        uses = [*self.possible_writers.values()] or [self.maker[1] if self.maker else {}]
-        return all(use.get("late") for use in uses)
+        if writers := self.possible_writers:
+            return all(use.get("late") for use in writers.values())
+        return self.maker is not None and bool(self.maker[1].get("late"))
 
     @property
     def was_there(self) -> bool:
-        """Whether the project had it before trials changed it."""
+        """Whether the project had the file before trials changed it."""
         return not any(use.get("new") for use in self.possible_writers.values()) and not self.maker
 
     @property
     def is_read_first(self) -> bool:
-        """Whether a trial has read it before writing it."""
+        """Whether a trial has read the file before writing it."""
         return any(use["read"] == "first" for use in self.readers.values())
 
     def first_witnesses(self) -> Uses:
@@ -99,7 +101,8 @@ class SharedFile:
 
 
 class SharedFiles(dict[str, SharedFile]):
-    """
+    """The files that trials have used, by path, and what has been decided about them.
+
     Attributes:
         outputs: Files that each trial must have to itself.
         inherited: Files that the trials of the sweep that this was made from wrote. See `Redo`.
@@ -122,7 +125,7 @@ class SharedFiles(dict[str, SharedFile]):
             self.news.append((path, attempt, use))
 
     def probed(self, number: int, paths: list[str]) -> None:
-        """A trial has completed in its own folder, with copies of these suspects."""
+        """Note that a trial has completed in its own folder, with copies of these suspects."""
         for path in paths:
             if path in self.suspects and number not in self[path].own_writers:
                 del self.suspects[path]
@@ -142,16 +145,14 @@ class SharedFiles(dict[str, SharedFile]):
             self.edits.setdefault(snapshot, {}).update(dict.fromkeys(entry["edited"]))
 
     def left_in_project(self) -> dict[str, bool | None]:
-        """What trials have written there, less the caches and what they share. See `Redo.inherited`."""
+        """The files that trials have written in the project, less caches and shared files. See `Redo.inherited`."""
         found = self.inherited | {path: None for path in self.outputs if path[0] != "/"}
         for path, file in self.items():
+            if path[0] == "/" or file.is_for_all:
+                continue
             is_cache = path not in self.outputs and not file.is_late and file.foreign_readers()
             is_written = file.possible_writers and file.is_made and not file.was_cleared
-            if (
-                path[0] != "/"
-                and not file.is_for_all
-                and ((is_written and not is_cache) or (file.maker and file.is_late))
-            ):
+            if (is_written and not is_cache) or (file.maker and file.is_late):
                 found[path] = file.is_read_first if file.was_there else None
         return found
 

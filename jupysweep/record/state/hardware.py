@@ -32,7 +32,7 @@ class Aside:
 
 
 class Hardware:
-    """What the attempts of one start say of it. A device is used again if its trials fail elsewhere too."""
+    """What the attempts of one start show of the devices. One is used again if its trials fail elsewhere too."""
 
     def __init__(self) -> None:
         self.aside: dict[Device, Aside] = {}
@@ -47,11 +47,13 @@ class Hardware:
             return
         used = devices_of(claim["hosts"], claim["devices"])
         for device in used:
-            (self._worked if worked else self._failed)[device] += 1
             if worked:
+                self._worked[device] += 1
                 self._streaks.pop(device, None)
-            elif end["trial"] not in self._moved:
-                self._streaks.setdefault(device, []).append(end)
+            else:
+                self._failed[device] += 1
+                if end["trial"] not in self._moved:
+                    self._streaks.setdefault(device, []).append(end)
         for device, aside in list(self.aside.items()):
             if end["trial"] in aside.entry["trials"] and device not in used:
                 aside.is_confirmed |= worked
@@ -66,29 +68,39 @@ class Hardware:
             self._streaks.pop((host, gpu), None)
 
     def suspect(self, reporting: Iterable[Claim]) -> SetAside | None:
-        """`reporting` has the running attempts that have made a report."""
-        for device in self._streaks.keys() & self.aside.keys():  # These had started before it was set aside.
-            old, trials = self.aside[device].entry, [end["trial"] for end in self._streaks[device]]
+        """The entry that sets a failing device aside, if any. `reporting` has the running attempts with a report."""
+        if late := self._streaks.keys() & self.aside.keys():  # These had started before it was set aside.
+            device = next(iter(late))
+            old = self.aside[device].entry
+            trials = [end["trial"] for end in self._streaks[device]]
             return {"op": "set_aside", "devices": old["devices"], "trials": trials, "error": old["error"]}
         streaks = {
             device: ends
             for device, ends in self._streaks.items()
-            if len(ends) >= MIN_STREAK or _BROKEN.search(ends[-1]["error"][-2000:])
+            if len(ends) >= MIN_STREAK or _names_broken_gpu(ends[-1])
         }
         if not streaks:
             return None
         worked = self._worked + Counter(
             d for each in reporting for d in devices_of(each["hosts"], each["devices"])
         )
-        for device, ends in streaks.items():
-            alike = [each for each in streaks if streaks[each] == ends]  # Those of one trial.
-            good, bad = (
-                sum(n for each, n in counts.items() if each not in alike and each not in self.aside)
-                for counts in (worked, self._failed)
-            )
-            works_elsewhere = any(each not in streaks and each not in self.aside for each in worked)
-            is_unlikely = ((bad + 1) / (good + bad + 2)) ** len(ends) < MAX_CHANCE
-            if works_elsewhere and (is_unlikely or _BROKEN.search(streaks[device][-1]["error"][-2000:])):
+        if all(each in streaks or each in self.aside for each in worked):
+            return None  # Nothing shows that trials work elsewhere.
+        for ends in streaks.values():
+            alike = [each for each in streaks if streaks[each] == ends]  # The devices of one trial.
+            is_unlikely = self._failure_rate(worked, apart_from=alike) ** len(ends) < MAX_CHANCE
+            if is_unlikely or _names_broken_gpu(ends[-1]):
                 trials = sorted({end["trial"] for end in ends})
                 return {"op": "set_aside", "devices": alike, "trials": trials, "error": ends[-1]["error"]}
         return None
+
+    def _failure_rate(self, worked: Counter[Device], apart_from: list[Device]) -> float:
+        """The share of attempts that fail on the other devices in use, by Laplace's rule."""
+        left_out = {*apart_from, *self.aside}
+        good = sum(count for device, count in worked.items() if device not in left_out)
+        bad = sum(count for device, count in self._failed.items() if device not in left_out)
+        return (bad + 1) / (good + bad + 2)
+
+
+def _names_broken_gpu(end: End) -> bool:
+    return bool(_BROKEN.search(end["error"][-2000:]))

@@ -14,7 +14,10 @@ MISCOUNTED = (
 
 
 def began_anew(state: State, trial: TrialRecord) -> bool:
-    """Of one that has run to its end. Its steps show that; or, where jupysweep counts them, its length does."""
+    """Whether a resumed trial that has run to its end ran all its steps again.
+
+    Its steps show that; or, where jupysweep counts them, its length does.
+    """
     attempt = trial.attempts[-1]
     kept = attempt.beginning()[1]
     if not (kept and attempt.claim.get("checkpoint")) or trial.length <= kept:
@@ -23,16 +26,15 @@ def began_anew(state: State, trial: TrialRecord) -> bool:
     lengths = [end.get("reports") for end in ends if end]
     if trial.length in lengths:
         return False
-    before, after = (
-        [
-            row["step"]
-            for row in itertools.islice(trial.rows(first), min(kept, 1000))
-            if state.goal.name in row
-        ]
-        for first in (0, kept)
-    )
-    if before and before == after:
+    count = min(kept, 1000)
+    before = _scored_steps(state, trial, 0, count)
+    if before and before == _scored_steps(state, trial, kept, count):
         return True
     params = state.definition.space.params
     may_vary = any(LENGTH.search(label) and param.size != 1 for label, param in params.items())
     return not may_vary and len(lengths) > 1 and set(lengths) == {trial.length - kept}
+
+
+def _scored_steps(state: State, trial: TrialRecord, first: int, count: int) -> list[int]:
+    """The steps of the rows that have the objective, among `count` rows from the `first`."""
+    return [row["step"] for row in itertools.islice(trial.rows(first), count) if state.goal.name in row]

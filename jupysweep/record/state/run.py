@@ -40,8 +40,12 @@ class Run:
         self._notified: tuple[int, str | None] | None = None
 
     def start(self) -> None:
-        self.outcome, self.error, self.failed, self.halted = None, None, [], False
-        self.edits_met, self.hardware, self._has_news = [], Hardware(), True
+        self.outcome, self.error = None, None
+        self.failed = []
+        self.halted = False
+        self.edits_met = []
+        self.hardware = Hardware()
+        self._has_news = True
 
     def submit(self, array: entries.Array) -> None:
         self.array, self.place = array, array["place"]

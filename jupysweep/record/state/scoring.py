@@ -35,10 +35,10 @@ class Fold:
 
 @dataclass(slots=True)
 class Tally(Fold):
-    """The best row is the first with the lowest objective, which NaN never is.
+    """A trial's last and best metrics, and its trend.
 
-    Other rows belong to it if they have its step. Where steps only count the reports, an epoch's rows come in the
-    order of the first epoch's.
+    The best row is the first with the lowest objective, which NaN never is. Other rows belong to it if they have its
+    step. Where steps only count the reports, an epoch's rows come in the order of the first epoch's.
 
     Attributes:
         last: Each name's last value.
@@ -75,30 +75,31 @@ class Tally(Fold):
             late.update(row.keys() - self.last.keys())
             self.last.update(row)
             names = row.keys() - {"step"} or {_CHECKPOINT}
-            self._leading.update(names if is_first else ())
-            self._saved = (step, saved) if saved else self._saved
+            if is_first:
+                self._leading.update(names)
+            if saved:
+                self._saved = step, saved
             self._follow(names, step, saved)
-        self.best_when_saved = self.best if saved else self.best_when_saved
+        if saved:
+            self.best_when_saved = self.best
 
     def _add_objective(self, value: float, step: int, saved: str | None) -> None:
-        before, self._saved, self._following = self._saved, None, None
+        before = self._saved
+        self._saved = self._following = None
         if not is_number(value) or value != value:
             return
         if self.best is None or self.sign * value < self._value:
             leads = before and (before[0] == step or (self._is_counted and _CHECKPOINT in self._leading))
             self.best = step, saved or (before[1] if before and leads else None)
-            self._value, self._then, self._following, self._is_own = (
-                self.sign * value,
-                dict(self.last),
-                set(),
-                bool(saved),
-            )
+            self._value = self.sign * value
+            self._then = dict(self.last)
+            self._following = set()
+            self._is_own = bool(saved)
         if self._values == 2 * TREND_POINTS * self._width:
-            self._sums, self._width = (
-                [a + b for a, b in zip(self._sums[::2], self._sums[1::2], strict=True)],
-                2 * self._width,
-            )
-        self._sums += [0.0] * (self._values % self._width == 0)
+            self._sums = [a + b for a, b in zip(self._sums[::2], self._sums[1::2], strict=True)]
+            self._width *= 2
+        if self._values % self._width == 0:
+            self._sums.append(0.0)
         self._sums[-1] += value
         self._values += 1
 
@@ -115,12 +116,10 @@ class Tally(Fold):
             self.best, self._is_own = (self.best[0], saved), True
 
     def metrics(self, at_best: bool) -> Json:
-        """Those at the best step come with any that came only once training was over, such as a test score."""
-        found = (
-            self._then | {name: self.last[name] for name in self._late}
-            if at_best and self.best
-            else self.last
-        )
+        """The last metrics; or those at the best step, with any that came only after training, such as a test score."""
+        found = self.last
+        if at_best and self.best:
+            found = self._then | {name: self.last[name] for name in self._late}
         return {name: value for name, value in found.items() if name != "step"}
 
     @property

@@ -20,7 +20,8 @@ MAX_REDOS = 4  # Of one trial.
 
 @dataclass
 class Verdict:
-    """
+    """The trials to run again, and what has been learnt about files.
+
     Attributes:
         error: Why the sweep cannot continue.
     """
@@ -126,29 +127,41 @@ def _times_redone(state: State, number: int) -> int:
 
 def _is_output(state: State, path: str, file: SharedFile) -> bool:
     if file.own_writers:
-        is_proven = len(file.own_writers) >= state.files.suspects.get(path, 2)
-        if file.writers:
-            return is_proven or any(number not in file.own_writers for number, _ in file.writers)
-        suspected = {number for number, _ in file.first_witnesses()}
-        if suspected and file.was_there and file.is_read_first and path not in state.files.suspects:
-            return True  # So it was trials that changed the project's file, after they had read it.
-        return is_proven or (bool(suspected) and not suspected.issuperset(file.own_writers))
-    writers = file.writers
-    if any(use.get("clash") for use in writers.values()):
+        return _is_output_in_own_folders(state, path, file)
+    if any(use.get("clash") for use in file.writers.values()):
         return True
-    if file.maker and "folder" in file.maker[1] and writers:
-        return file.maker[0][0] not in {number for number, _ in writers}
-    if len({number for number, _ in writers}) > 1:
-        late = {number for (number, _), use in writers.items() if use.get("late")}
-        first = min(writers, key=lambda key: _span(state, key)[1])
-        later = (key for key, use in writers.items() if key[0] != first[0] and not use.get("new"))
-        if len(late) > 1 or any(use["wrote"] > 1 for use in writers.values()):
-            return True
-        if any(_span(state, key)[0] > _span(state, first)[1] for key in later):
-            return True
+    writing_trials = {number for number, _ in file.writers}
+    if file.maker and "folder" in file.maker[1] and writing_trials:
+        return file.maker[0][0] not in writing_trials
+    if len(writing_trials) > 1 and _is_overwritten(state, file.writers):
+        return True
     # An older file that has changed once, with no writer seen, is taken to be the user's edit.
     is_written_late = bool(file.possible_writers) and file.is_made and file.is_late
     return is_written_late and not is_temporary(path) and _has_foreign_read(state, file)
+
+
+def _is_output_in_own_folders(state: State, path: str, file: SharedFile) -> bool:
+    """Whether the trials that wrote a file of this name in their own folders show it to be an output."""
+    if len(file.own_writers) >= state.files.suspects.get(path, 2):
+        return True
+    if file.writers:
+        return any(number not in file.own_writers for number, _ in file.writers)
+    suspected = {number for number, _ in file.first_witnesses()}
+    if not suspected:
+        return False
+    if file.was_there and file.is_read_first and path not in state.files.suspects:
+        return True  # So it was trials that changed the project's file, after they had read it.
+    return not suspected.issuperset(file.own_writers)
+
+
+def _is_overwritten(state: State, writers: Uses) -> bool:
+    """Whether the writes of several trials are more than trials that start together filling a cache."""
+    late = {number for (number, _), use in writers.items() if use.get("late")}
+    if len(late) > 1 or any(use["wrote"] > 1 for use in writers.values()):
+        return True
+    first = min(writers, key=lambda key: _span(state, key)[1])
+    others = (key for key, use in writers.items() if key[0] != first[0] and not use.get("new"))
+    return any(_span(state, key)[0] > _span(state, first)[1] for key in others)
 
 
 def _has_foreign_read(state: State, file: SharedFile) -> bool:
@@ -158,25 +171,29 @@ def _has_foreign_read(state: State, file: SharedFile) -> bool:
 
 
 def _is_replaced_later(state: State, file: SharedFile) -> bool:
-    """Whether it was replaced, unseen, after all the trials that may first have written it had ended."""
+    """Whether a file was replaced, unseen, after all the trials that may first have written it had ended."""
     if file.writers or len(file.witnesses) < 2:
         return False
     first = file.first_witnesses()
     if any(_span(state, key)[1] == math.inf for key in first):
         return False
-    last_change, trials = max(use["unseen"][1] for use in first.values()), {number for number, _ in first}
+    last_change = max(use["unseen"][1] for use in first.values())
+    trials = {number for number, _ in first}
     later = (use for key, use in file.possible_writers.items() if key[0] not in trials)
     return any(use["unseen"][1] > last_change for use in later)
 
 
 def _is_original_lost(state: State, path: str, file: SharedFile) -> bool:
-    """Only a file that Python is about to write can be copied first. A host still has what its copy was made from."""
+    """Whether trials have read a file and then replaced it, with no copy of the original kept.
+
+    Only a file that Python is about to write can be copied first. A host still has what its copy was made from.
+    """
     if file.writers or not file.was_there or path.endswith(".py"):
         return False
     objective = state.definition.objective
-    if any(use.get("keeps") for use in file.witnesses.values()) or path in state.definition.keys_of(
-        state.definition.outputs
-    ):
+    if any(use.get("keeps") for use in file.witnesses.values()):
+        return False
+    if path in state.definition.keys_of(state.definition.outputs):
         return False
     readers = (key for key in file.first_witnesses() if file.readers.get(key, {}).get("read") == "first")
     return any(state.trials[key[0]].attempts[key[1]].claim["code"] == objective.version for key in readers)
@@ -200,7 +217,8 @@ def _spoiled(state: State, file: SharedFile) -> list[AttemptKey]:
     for key, read in readers.items():
         host = (file.readers.get(key) or writers[key]).get("host")
         near = {other: use for other, use in writers.items() if use.get("host") == host}
-        if _counts(state, key) and (_earlier if read == "first" else _rivals)(state, key, near):
+        could_meet = _earlier if read == "first" else _rivals
+        if _counts(state, key) and could_meet(state, key, near):
             found.append(key)
     return found
 
@@ -240,7 +258,10 @@ def _rivals(state: State, key: AttemptKey, others: Uses) -> bool:
 
 
 def _judge_first_trials(state: State, verdict: Verdict) -> None:
-    """Trials that keep replacing fewer files, unseen, than there are trials must share some. One moves to show that."""
+    """Move one of the first trials to its own folder, if they seem to share files.
+
+    Trials that keep replacing fewer files, unseen, than there are trials must share some.
+    """
     files = state.files
     if state.trials.counts["complete"] or files.suspects or any(file.probes for file in files.values()):
         return
@@ -275,39 +296,55 @@ def _has_own_folders(state: State, paths: Iterable[str]) -> bool:
 
 def open_questions(state: State) -> dict[str, SharedFile]:
     """The files that trials which ran together may all have written, and that no later trial has shown to be caches."""
-    complete = [
-        (t.number, len(t.attempts) - 1) for t in state.trials.current if t.state == "complete" and t.attempts
-    ]
+    complete = _complete_attempts(state)
     if not complete or not state.files:
         return {}
     first = min(complete, key=lambda key: _span(state, key)[1])
     complete.sort(key=lambda key: -_span(state, key)[0])
-    found, named = {}, _named(state)
+    named = _named(state)
+    found = {}
     for path, file in state.files.items():
-        writers = file.possible_writers
-        if path in state.files.outputs or file.is_for_all or is_among(path, named):
+        if not _needs_judging(state, path, file, named):
             continue
-        if os.path.isabs(path) and not _is_read_where_shared(file):
-            continue
-        if path in state.files.suspects:
+        if path in state.files.suspects or _is_unanswered(state, file, complete, first):
             found[path] = file
-        elif len({key[0] for key in writers if _counts(state, key)}) > 1 and not file.was_cleared:
-            ended = min(_span(state, key)[1] for key in writers)
-            latest = next(
-                (key for key in complete if key not in writers and key[0] not in file.own_writers), None
-            )
-            is_answered = latest is not None and _span(state, latest)[0] > ended
-            if not is_answered and (file.writers or first in writers or len(file.readers) > 1):
-                found[path] = file
-    if _has_own_folders(
-        state, (path for path, file in state.files.items() if file.witnesses and not file.writers)
-    ):
+    unseen = (path for path, file in state.files.items() if file.witnesses and not file.writers)
+    if _has_own_folders(state, unseen):
         return {path: file for path, file in found.items() if file.writers or path in state.files.suspects}
     return found
 
 
+def _complete_attempts(state: State) -> list[AttemptKey]:
+    trials = (trial for trial in state.trials.current if trial.state == "complete" and trial.attempts)
+    return [(trial.number, len(trial.attempts) - 1) for trial in trials]
+
+
+def _needs_judging(state: State, path: str, file: SharedFile, named: list[str]) -> bool:
+    """Whether a file is neither known to be an output or shared, nor outside the project and harmless."""
+    if path in state.files.outputs or file.is_for_all or is_among(path, named):
+        return False
+    return not os.path.isabs(path) or _is_read_where_shared(file)
+
+
+def _is_unanswered(state: State, file: SharedFile, complete: list[AttemptKey], first: AttemptKey) -> bool:
+    """Whether several trials may have written a file, and no trial that began later has left it alone.
+
+    Args:
+        complete: The attempts that completed trials, the last to begin first.
+        first: The first of those to end.
+    """
+    writers = file.possible_writers
+    if file.was_cleared or len({key[0] for key in writers if _counts(state, key)}) < 2:
+        return False
+    ended = min(_span(state, key)[1] for key in writers)
+    latest = next((key for key in complete if key not in writers and key[0] not in file.own_writers), None)
+    if latest is not None and _span(state, latest)[0] > ended:
+        return False
+    return bool(file.writers) or first in writers or len(file.readers) > 1
+
+
 def _is_read_where_shared(file: SharedFile) -> bool:
-    """Whether a trial has read it on a host where several wrote it."""
+    """Whether a trial has read the file on a host where several wrote it."""
     hosts = Counter(use.get("host") for use in file.writers.values())
     return any(hosts[use.get("host")] > 1 for use in file.readers.values())
 
@@ -330,25 +367,38 @@ def lost_outputs(state: State) -> list[str]:
 
 def at_rest(state: State) -> Redo | None:
     """The trial to run once more before the sweep finishes: to answer an open question, or for its lost outputs."""
-    if (
-        state.definition.pbt or state.results.best is None
-    ):  # A stretch cannot run again once its parent's checkpoint has gone.
+    best = state.results.best
+    # Under PBT, a stretch cannot run again once its parent's checkpoint has gone.
+    if state.definition.pbt or best is None:
         return None
     if lost_outputs(state):
-        return Redo(op="redo", trials=[state.results.best.number], outputs=[])
+        return Redo(op="redo", trials=[best.number], outputs=[])
     questions = open_questions(state)
     in_project = [path for path in questions if not os.path.isabs(path)]
     for path, file in questions.items():
-        keys = sorted(file.possible_writers, key=lambda key: -_span(state, key)[1])
-        numbers = [key[0] for key in keys if state.trials[key[0]].state == "complete"]
-        untried = [n for n in numbers if n not in file.probes and not state.trials[n].is_earlier]
-        if os.path.isabs(path) and untried:  # No folder separates it, so the last writer simply runs again.
+        untried = _untried_writers(state, file)
+        if not untried:
+            continue
+        if os.path.isabs(path):  # No folder separates it, so the last writer simply runs again.
             return Redo(op="redo", trials=untried[:1], outputs=[])
-        if len(file.probes) < 2 and untried:
-            number = state.results.best.number if state.results.best.number in untried else untried[0]
-            end = state.trials[number].end
-            is_cheap = end is not None and end.get("usage", {}).get("seconds", 0) <= CHEAP_S
-            if file.writers or len(file.readers) > 1 or is_cheap:
-                needed = {each: state.files.suspects.get(each, 2) for each in in_project[:50]}
-                return Redo(op="redo", trials=[number], outputs=[], suspects=needed)
+        number = best.number if best.number in untried else untried[0]
+        if _is_worth_a_probe(state, file, number):
+            needed = {each: state.files.suspects.get(each, 2) for each in in_project[:50]}
+            return Redo(op="redo", trials=[number], outputs=[], suspects=needed)
     return None
+
+
+def _untried_writers(state: State, file: SharedFile) -> list[int]:
+    """The complete trials that may have written a file and have not run again for it, the last to end first."""
+    keys = sorted(file.possible_writers, key=lambda key: -_span(state, key)[1])
+    numbers = [number for number, _ in keys if state.trials[number].state == "complete"]
+    return [number for number in numbers if number not in file.probes and not state.trials[number].is_earlier]
+
+
+def _is_worth_a_probe(state: State, file: SharedFile, number: int) -> bool:
+    """Whether to run this trial again to learn what a file is. On a mere suspicion, only a cheap trial is."""
+    if len(file.probes) >= 2:
+        return False
+    end = state.trials[number].end
+    is_cheap = end is not None and end.get("usage", {}).get("seconds", 0) <= CHEAP_S
+    return bool(file.writers) or len(file.readers) > 1 or is_cheap

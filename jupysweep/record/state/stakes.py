@@ -15,8 +15,9 @@ class Stakes(NamedTuple):
 
 
 def of_trials(state: State, trials: list[TrialRecord]) -> Stakes:
-    """A failed trial has no result to lose."""
-    sound, seconds = [trial for trial in trials if trial.attempts and trial.state != "failed"], 0.0
+    """How many results these trials have, and how long they took. A failed trial has no result to lose."""
+    sound = [trial for trial in trials if trial.attempts and trial.state != "failed"]
+    seconds = 0.0
     for attempt in (each for trial in sound for each in trial.attempts):
         ended = attempt.end["time"] if attempt.end else state.drivers[attempt.claim["driver"]].last_time
         seconds += max(0.0, ended - attempt.claim["time"])
@@ -28,7 +29,7 @@ def is_costly(stakes: Stakes, on_edit: str) -> bool:
 
 
 def unanswered(state: State) -> Stakes | None:
-    """None unless the sweep must wait for the user's answer."""
+    """The stakes of an edit for which the sweep must wait for the user's answer; else None."""
     if state.versions.undecided is None:
         return None
     stakes = of_trials(state, state.trials_of(state.versions.undecided))

@@ -116,7 +116,7 @@ class State:
         return [trial for trial in self.trials if trial.attempts and trial.code in family]
 
     def inputs(self, files: dict[str, str]) -> dict[str, str]:
-        """Those of these files that trials do not make or change, and that the user does not ignore."""
+        """The `files` that trials do not make or change, and that the user does not ignore."""
         ignored = self.definition.ignored_keys
         if not (self.files or ignored):
             return files

@@ -27,11 +27,12 @@ class Rewritten:
 
 @dataclass
 class Version:
-    """
+    """A version of a sweep's code, and all that its trials depended on.
+
     Attributes:
-        family: It and the versions that are joined to it. They all hold the same set.
+        family: This version and the versions that are joined to it. They all hold the same set.
         objective: As it was last defined. None for code that was merged in, or that changed under a trial.
-        files: Those that its trials have loaded, each with its `source_hash`; or, for data, a digest.
+        files: The files that its trials have loaded, each with its `source_hash`; or, for data, a digest.
         rewritten: The files that its trials read and then change.
         constants: See `Definition.constants`.
         previous: The version that it is an edit of.
