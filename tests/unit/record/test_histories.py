@@ -11,6 +11,7 @@ from support import steps
 import jupysweep as js
 from jupysweep.project.arguments import read_definition
 from jupysweep.record import logs
+from jupysweep.record.folder import Folder
 from jupysweep.record.logs import LogReader, LogWriter
 from jupysweep.record.state.sweep import State
 from jupysweep.record.state.trials import TrialRecord
@@ -44,17 +45,20 @@ def report(state, writer, trial, row, **more):
 @pytest.mark.parametrize("seed", range(10))
 def test_the_writer_and_any_reader_give_every_report_back(seed, workdir, monkeypatch):
     monkeypatch.setattr(logs, "BLOCK_BYTES", 700)
-    rng, path, rows = random.Random(seed), workdir / "log", [[], [], []]
+    folder = Folder.create(workdir / "s")
+    rng, path, rows = random.Random(seed), folder.facts("d"), [[], [], []]
     own, following, late = (claimed(3, score="best") for _ in range(3))
-    writer, reader = LogWriter(path, "d", own), LogReader(path, "d", following)
+    writer, reader = LogWriter(path, "d", own), LogReader(folder, "d", following)
     for _ in range(900):
         trial = rng.randrange(3)
         rows[trial].append(
             {"step": len(rows[trial]) + 1, "value": rng.random(), "text": '\n{"op":"report","trial":1'}
         )
         report(own, writer, trial, rows[trial][-1], checkpoint=str(len(rows[trial])))
-        writer.flush(sync=False) if rng.random() < 0.1 else None
-        reader.read() if rng.random() < 0.02 else None
+        if rng.random() < 0.1:
+            writer.flush(sync=False)
+        if rng.random() < 0.02:
+            reader.read()
     writer.flush(sync=False)
     reader.read()
     late.apply(
@@ -68,7 +72,7 @@ def test_the_writer_and_any_reader_give_every_report_back(seed, workdir, monkeyp
             "time": 0,
         }
     )
-    LogReader(path, "d", late).read()
+    LogReader(folder, "d", late).read()
     for state in (own, following, late):
         for trial, expected in zip(state.trials, rows, strict=True):
             skip, best = rng.randrange(len(expected)), min(expected, key=lambda row: row["value"])["step"]
@@ -82,7 +86,9 @@ def test_the_writer_and_any_reader_give_every_report_back(seed, workdir, monkeyp
 @pytest.mark.parametrize("seed", range(5))
 def test_the_index_spares_a_reader_the_log_and_changes_nothing(seed, workdir, monkeypatch):
     monkeypatch.setattr(logs, "BLOCK_BYTES", 1500)
-    rng, path, index = random.Random(seed), workdir / "log", workdir / "log.index"
+    folder = Folder.create(workdir / "s")
+    rng, path = random.Random(seed), folder.facts("d")
+    index = path.with_suffix(".index")
     writer = LogWriter(path, "d", own := claimed(3))
     for step in range(3000):
         trial = 2 if 1000 < step < 1100 else rng.randrange(2)
@@ -92,7 +98,8 @@ def test_the_index_spares_a_reader_the_log_and_changes_nothing(seed, workdir, mo
         if rng.random() < 0.01:
             note = {"op": "note", "trial": trial, "attempt": 0, "kind": "user", "key": str(step), "value": 1}
             writer.add(json.dumps(note).encode() + b"\n")
-        writer.flush(sync=False) if rng.random() < 0.2 else None
+        if rng.random() < 0.2:
+            writer.flush(sync=False)
     writer.flush(sync=False)
 
     def read():
@@ -103,7 +110,7 @@ def test_the_index_spares_a_reader_the_log_and_changes_nothing(seed, workdir, mo
             state.apply(end | {"metrics": {}, "time": 0})
         with monkeypatch.context() as patch:
             patch.setattr(logs, "_counts", lambda data: scanned.append(len(data)) or counts(data))
-            LogReader(path, "d", state).read()
+            LogReader(folder, "d", state).read()
         return [(list(each.rows()), each.notes("user")) for each in state.trials], sum(scanned)
 
     log, summaries = path.read_bytes(), index.read_bytes()
@@ -137,7 +144,8 @@ def test_a_long_trial_resumes_and_its_history_is_read_only_when_asked_for(monkey
     def train():
         for step in range((js.restore() or 0) + 1, 12_001):
             js.report(value=abs(step - 3000), checkpoint=step if step % 3000 == 0 else None)
-            os._exit(1) if step == 7500 and not js.current().attempt else None
+            if step == 7500 and not js.current().attempt:
+                os._exit(1)
 
     js.Sweep(train, name="s", trials=1, retries=1, score="best").run()
     with monkeypatch.context() as patch:
