@@ -26,13 +26,18 @@ _MAX_DEPTH, _MAX_ITEMS = 3, 1000
 def without_gpu(objective: Any, held: Iterable[Any]) -> list[str]:
     """The names of the variables that a look for a GPU has set. `held` is what is pickled with the objective."""
     functions = [each for each in held if inspect.isfunction(each)]
+    bound = list(_bound_variables(objective, functions))
     found = _Setters()
     for tree, names in statements.of_caller():
+        if not isinstance(
+            tree, ast.Module
+        ):  # The objective itself has the values of the locals that it uses.
+            names = {**names, **dict(bound)}
         found.read(getattr(tree, "body", []), names)
     if not found.probed:
         return []
     chosen = set()
-    for name, value in _variables(objective, functions):
+    for name, value in [*bound, *_globals_and_defaults(functions)]:
         is_answer = found.probed.get(name) and _is_plain(value) and not _has_gpu()
         if is_answer or (name in found.probed and _holds_cpu(value, _MAX_DEPTH)):
             chosen.add(name)
@@ -48,6 +53,7 @@ class _Setters:
 
     def __init__(self) -> None:
         self.probed: dict[str, bool] = {}
+        self._helpers: set[str] = set()  # Local functions that look for a GPU.
         self._modules: set[str] = set()
 
     def read(self, body: Iterable[ast.stmt], names: statements.Namespace, within: bool | None = None) -> None:
@@ -68,10 +74,12 @@ class _Setters:
                         self.read(handler.body, names, within)
                 case ast.FunctionDef():
                     self._defaults(node, names)
+                    self._local_helper(node, names)
                 case ast.ClassDef():
                     self._class(node, names)
                 case ast.ImportFrom():
                     self._imported(node)
+                    self._imported_helpers(node, names)
 
     def _assign(
         self, targets: list[ast.expr], value: ast.expr, names: statements.Namespace, within: bool | None
@@ -98,9 +106,23 @@ class _Setters:
                 return True
             if isinstance(node, ast.Name) and node.id in self.probed:
                 how = False
-            if isinstance(node, ast.Call) and _looks_for_gpu(names.get(ast.unparse(node.func))):
+            if isinstance(node, ast.Call) and self._is_helper(ast.unparse(node.func), names):
                 how = False
         return how
+
+    def _is_helper(self, name: str, names: statements.Namespace) -> bool:
+        return _looks_for_gpu(names[name]) if name in names else name in self._helpers
+
+    def _local_helper(self, node: ast.FunctionDef, names: statements.Namespace) -> None:
+        if node.name not in names and self._depends(node, names) is not None:
+            self._helpers.add(node.name)
+
+    def _imported_helpers(self, node: ast.ImportFrom, names: statements.Namespace) -> None:
+        there = getattr(sys.modules.get(node.module or ""), "__dict__", {})
+        for alias in node.names:
+            name = alias.asname or alias.name
+            if name not in names and _looks_for_gpu(there.get(alias.name)):
+                self._helpers.add(name)
 
     def _defaults(self, node: ast.FunctionDef, names: statements.Namespace) -> None:
         positional = [*node.args.posonlyargs, *node.args.args]
@@ -146,17 +168,22 @@ def _is_probe(called: ast.expr) -> bool:
     )
 
 
-def _variables(objective: Any, held: Iterable[Any]) -> Iterator[tuple[str, Any]]:
-    """What the pickle takes from around its functions, by name."""
+def _bound_variables(objective: Any, functions: list[types.FunctionType]) -> Iterator[tuple[str, Any]]:
+    """The keywords of a partial objective, and the variables that its functions enclose."""
     while isinstance(objective, functools.partial):
         yield from objective.keywords.items()
         objective = objective.func
-    for function in filter(inspect.isfunction, held):
-        for name in globals_read(function.__code__) & function.__globals__.keys():
-            yield name, function.__globals__[name]
+    for function in functions:
         for name, cell in zip(function.__code__.co_freevars, function.__closure__ or (), strict=True):
             if cell != types.CellType():
                 yield name, cell.cell_contents
+
+
+def _globals_and_defaults(functions: list[types.FunctionType]) -> Iterator[tuple[str, Any]]:
+    """The globals that these functions read, and their defaults under names such as "train(device=)"."""
+    for function in functions:
+        for name in globals_read(function.__code__) & function.__globals__.keys():
+            yield name, function.__globals__[name]
         for name, argument in inspect.signature(function, follow_wrapped=False).parameters.items():
             yield f"{function.__name__}({name}=)", argument.default
 

@@ -26,14 +26,19 @@ _UNKNOWN = object()
 
 
 def of_caller() -> Iterator[tuple[ast.AST, Namespace]]:
-    """The user's code that has led to this call: a notebook's cells so far, then each frame's code, outermost first."""
+    """The user's code that has led to this call: a notebook's cells so far, then each frame's code, outermost first.
+
+    Each tree comes with the globals that it sees. A function's local variables are never read.
+    """
     yield from _cells()
     for frame, _ in reversed(list(traceback.walk_stack(sys._getframe()))):
-        file, names = frame.f_code.co_filename, {**frame.f_globals, **frame.f_locals}
+        code, names = frame.f_code, frame.f_globals
+        file = code.co_filename
         if is_installed(file) or file.startswith("<frozen"):
             continue
-        if frame.f_code.co_name != "<module>":
-            yield _body(frame.f_code), names
+        if code.co_name != "<module>":
+            hidden = {*code.co_varnames, *code.co_cellvars, *code.co_freevars}
+            yield _body(code), {name: value for name, value in names.copy().items() if name not in hidden}
         elif file == "<string>" and "-c" in sys.orig_argv:
             yield parsed(sys.orig_argv[sys.orig_argv.index("-c") + 1]), names
         else:
