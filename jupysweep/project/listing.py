@@ -34,13 +34,13 @@ def _walk(
     rules = rules_of(folder) + rules
     for path in sorted(folder.iterdir()):
         is_folder = path.is_dir() and not path.is_symlink()
-        if is_kept_by_a_tool(path) or may_hold_secret(path):
+        if is_kept_by_a_tool(path) or has_secret_name(path):
             continue
         if is_ignored(path) if is_ignored else is_ignored_by(path, is_folder, rules):
             yield from ((each, True) for each in _links_out_of(folder, path, is_folder))
         elif is_folder:
             yield from _walk(path, is_ignored, rules)
-        else:
+        elif not may_hold_secret(path):
             yield path, path.is_symlink() and not path.is_file()
 
 
@@ -48,7 +48,8 @@ def _links_out_of(folder: Path, ignored: Path, is_folder: bool) -> Iterator[Path
     """The links that lead out of `folder`, among an ignored path and its first entries. Data is often linked in."""
     near = [ignored]
     if is_folder:
-        near += itertools.islice(ignored.iterdir(), 200)
+        with contextlib.suppress(PermissionError):
+            near += itertools.islice(ignored.iterdir(), 200)
     for path in near:
         if path.is_symlink() and not path.resolve().is_relative_to(folder) and not may_hold_secret(path):
             yield path

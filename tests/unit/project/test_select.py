@@ -1,10 +1,12 @@
 """The rule for which files are a project's own, and that freezing and sending both follow it."""
 
 import os
+from pathlib import Path
 
 import pytest
 from support import write
 
+from jupysweep.errors import BadInput
 from jupysweep.project import select
 from jupysweep.project.listing import listing
 from jupysweep.project.objective import read_objective
@@ -116,3 +118,23 @@ def test_freezing_and_sending_leave_out_the_same_files():
     objective, _ = read_objective("train.py", Space.of({}))
     assert sorted(map(objective.key, Snapshot(objective).files)) == ["conf/model.yaml", "train.py"]
     assert sorted(listing(objective.top)) == [".gitignore", "conf/model.yaml", "table.csv", "train.py"]
+
+
+@pytest.mark.parametrize("name", ["theirs.yaml", "theirs"])
+def test_what_cannot_be_read_is_no_obstacle_once_it_is_ignored(monkeypatch, name):
+    def refusing(function):  # File modes would not stop root.
+        def call(path, *arguments):
+            if os.path.basename(path) == name:
+                raise PermissionError(13, "Permission denied", str(path))
+            return function(path, *arguments)
+
+        return call
+
+    write("theirs.yaml", "a: 1")
+    write("theirs/a.py", "")
+    monkeypatch.setattr(select, "open", refusing(open), raising=False)
+    monkeypatch.setattr(Path, "iterdir", refusing(Path.iterdir))
+    with pytest.raises(BadInput, match=f"{name}: Permission denied. List it in .gitignore"):
+        listing(os.getcwd())
+    write(".gitignore", "theirs*")
+    assert list(listing(os.getcwd())) == [".gitignore"]
