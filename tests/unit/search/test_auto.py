@@ -75,7 +75,7 @@ def test_a_good_hint_helps_and_a_bad_one_is_soon_dropped():
 
 
 def trained(curve, count, **settings):
-    """One at a time."""
+    """The state after `count` trials have run, one at a time."""
     sweep = Replay({"x": js.uniform(0, 1)}, **settings)
     while len(sweep.state.trials) < count:
         trial = sweep.begin({"x": float(sweep.next()[0])})
@@ -90,7 +90,10 @@ def test_slow_starters_that_win_are_found_and_sound_rungs_still_cut():
         return x + 1 if step < 5 else -x
 
     def best(pruner):
-        found = (trained(crossing, 80, sampler="random", pruner=pruner, seed=seed).best for seed in range(5))
+        found = (
+            trained(crossing, 80, sampler="random", pruner=pruner, seed=seed).results.best
+            for seed in range(5)
+        )
         return statistics.median(each.params["x"] for each in found)
 
     assert best("auto") > 0.75 > best("asha")
