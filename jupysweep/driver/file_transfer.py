@@ -17,12 +17,12 @@ from jupysweep.trial.protocol import PROJECT, FileAnswer, FileInfo, FileRequest,
 
 
 def host_folder(folder: Folder, host: str) -> Path:
-    """For what trials have written on a host, outside their own folders."""
+    """The folder for what trials have written on a host, outside their own folders."""
     return folder.hosts / re.sub(r"[^\w.@-]|^\.", "_", host)
 
 
 class FileServer:
-    """An attempt reaches only the paths that its order names, and what may be sent of the project."""
+    """Answers file requests. An attempt reaches only the paths in its order, and what may be sent of the project."""
 
     def __init__(self, folder: Folder) -> None:
         self._folder = folder
@@ -103,9 +103,8 @@ class FileServer:
             own = host_folder(self._folder, order["gang"]["hosts"][order["gang"]["node"]])
             relative = self._folder.relative(own / relative.partition("/")[2])
         allowed = [paths["dir"], paths["checkpoints"], *paths["outputs"], "hosts"]
-        allowed += filter(
-            None, [*code_files(order), os.path.dirname(paths["restore"] or "")] if is_read else []
-        )
+        if is_read:
+            allowed += filter(None, [*code_files(order), os.path.dirname(paths["restore"] or "")])
         path = root / relative
         real = path.resolve() if is_read else path.parent.resolve() / path.name  # It may have sent a link.
         if not any(

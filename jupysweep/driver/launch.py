@@ -161,7 +161,7 @@ def _start_thread(store: Store, place: Place) -> None:
 
 
 def _leave_for(name: str, state: State) -> list[Entry]:
-    """A driver that is stopped while it still imports cannot say so itself, and would seem to have crashed."""
+    """The leave of a driver that was stopped while it still imported. It would else seem to have crashed."""
     silent = name in state.drivers.present and not state.drivers.present[name].last_time
     return [leave(name, PARENT_ENDED)] if silent else []
 

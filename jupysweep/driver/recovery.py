@@ -16,7 +16,8 @@ WATCHED = 2  # Each driver reads the heartbeats of the next ones in a ring, so t
 
 
 class DeadDriverCheck:
-    """
+    """Finds dead drivers by their processes, their Slurm jobs and their heartbeats.
+
     Attributes:
         has_suspects: Whether one is silent that may only have been cut off, as this one was, or as all may have been
             just before this one came.
@@ -31,7 +32,7 @@ class DeadDriverCheck:
         self.has_suspects = False
 
     def find(self, now: bool = False) -> list[str]:
-        """Heartbeats are read only now and then, unless it is needed `now`."""
+        """The names of the dead drivers. Heartbeats are read only now and then, unless they are needed `now`."""
         names = list(self._store.state.drivers.present)
         first = names.index(self._own_name) + 1 if self._own_name in names else 0
         ring = (name for name in names[first:] + names[:first] if name != self._own_name)
@@ -39,9 +40,13 @@ class DeadDriverCheck:
         known = {name: presence.by_its_process(driver) for name, driver in others.items()}
         dead = [name for name in others if known[name] is False]
         dead += self._ended_by_slurm(others)
-        if time.monotonic() >= self._read_at + (
-            0 if now and not self.has_suspects else presence.HEARTBEAT_S * (1 if now else 3)
-        ):
+        if not now:
+            gap_s = 3 * presence.HEARTBEAT_S
+        elif self.has_suspects:
+            gap_s = presence.HEARTBEAT_S
+        else:
+            gap_s = 0
+        if time.monotonic() >= self._read_at + gap_s:
             lapsed = self._lapsed([driver for name, driver in others.items() if known[name] is None])
             dead += [name for name in lapsed if not self._is_suspended(others[name])]
         return list(dict.fromkeys(dead))
@@ -55,7 +60,12 @@ class DeadDriverCheck:
                 break
         self._read_at = time.monotonic()
         is_new = self._own_name and self._read_at < self._began_at + presence.LAPSE_S
-        limit_s = math.inf if self.stalls.is_recent() else 10 * presence.LAPSE_S if is_new else 0
+        if self.stalls.is_recent():
+            limit_s = math.inf
+        elif is_new:
+            limit_s = 10 * presence.LAPSE_S
+        else:
+            limit_s = 0
         dead = [name for name, silent_s in silent.items() if silent_s > limit_s]
         self.has_suspects = len(dead) < len(silent)
         return dead
@@ -80,15 +90,17 @@ class DeadDriverCheck:
 
 
 def recover_dead_drivers(store: Store) -> None:
-    """For a process that is no driver itself. A mirror leaves that to its cluster."""
-    for name in () if store.folder.find_mirror() else DeadDriverCheck(store).find():
+    """End dead drivers' attempts, from a process that is no driver itself. A mirror leaves that to its cluster."""
+    if store.folder.find_mirror():
+        return
+    for name in DeadDriverCheck(store).find():
         store.refresh()
         if store.publish(functools.partial(death_entries, name=name)):
             cancel_jobs(store.refresh().drivers[name])
 
 
 def cancel_jobs(driver: DriverRecord) -> None:
-    """Its cleanup process has done this already, unless their whole host went down."""
+    """Cancel a dead driver's jobs. Its cleanup process has done this already, unless their whole host went down."""
     for name in {job["name"] for job in driver.jobs.values() if "name" in job and job["state"] != "ended"}:
         with contextlib.suppress(slurm.SlurmError):
             slurm.cancel_named(name)

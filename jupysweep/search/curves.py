@@ -11,13 +11,13 @@ from jupysweep.spec.values import is_number
 
 
 def is_rung(reports: int) -> bool:
-    """The automatic pruner's rungs are at 1, 3, 9… reports of the objective."""
+    """Whether the automatic pruner has a rung here. Its rungs are at 1, 3, 9… reports of the objective."""
     return reports > 0 and 3**40 % reports == 0  # Only a power of three divides another.
 
 
 @dataclass(slots=True)
 class Curve(Fold):
-    """At each rung that it has reached, `rungs` has its best value so far, and `steps` its step."""
+    """A trial's curve. At each rung that it has reached, `rungs` has its best value so far, and `steps` its step."""
 
     goal: Goal
     reports: int = 0
@@ -28,7 +28,7 @@ class Curve(Fold):
 
     @property
     def is_due(self) -> bool:
-        """Whether to judge it now: at each rung, at each of its first 16 reports, and then at 8 in each doubling."""
+        """Whether to judge the trial now: at each rung, at its first 16 reports, and then at 8 in each doubling."""
         stride = 1 << max(0, self.reports.bit_length() - 4)
         return bool(self.rungs) and (self.reports % stride == 0 or is_rung(self.reports))
 
@@ -43,7 +43,7 @@ class Curve(Fold):
 
 
 class Curves:
-    """Each report is read once."""
+    """The trials' curves. Each report is read once."""
 
     def __init__(self, state: State) -> None:
         self._state = state
@@ -51,7 +51,7 @@ class Curves:
         self._settled: dict[int, object] = {}  # The end at which each was read whole.
 
     def of(self, trial: TrialRecord) -> Curve:
-        """Of one that has been claimed."""
+        """The curve of a trial that has been claimed."""
         attempt, curve = trial.attempts[-1], self._curves.get(trial.number)
         if curve and attempt.end and self._settled.get(trial.number) is attempt.end:
             return curve

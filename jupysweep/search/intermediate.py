@@ -15,7 +15,10 @@ _EXACT_BITS = 8  # The median pruner judges each of the first 256 reports, and t
 
 @dataclass(slots=True)
 class Values(Fold):
-    """The last, the best, and those whose count it `keeps`. If the trial is scored by its best, each is that so far."""
+    """A trial's intermediate values: the last, the best, and those whose count it `keeps`.
+
+    If the trial is scored by its best, each is the best so far.
+    """
 
     name: str
     sign: int
@@ -34,7 +37,8 @@ class Values(Fold):
             if math.isnan(self._best[1]) or self.sign * (value - self._best[1]) < 0:
                 self._best = key, value
             self._last = key, self._best[1] if self.is_best else value
-            self._kept.update([self._last] * self.keeps(self._count))
+            if self.keeps(self._count):
+                self._kept[key] = self._last[1]
 
     def as_dict(self) -> dict[int, float]:
         found = dict(self._kept)

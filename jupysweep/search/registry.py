@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 def policy_for(
     state: State, sweep_id: str, load: Callable[[str], Any], shard: tuple[int, int] = (0, 1)
 ) -> Policy:
-    """`load` unpickles a user's sampler or pruner, by its file's name."""
+    """Make the sweep's policy. `load` unpickles a user's sampler or pruner, by its file's name."""
     definition, policy = state.definition, _chosen(state, sweep_id, load, shard)
     policy.where = Where(definition.where, definition.space, definition.objects, load)
     return policy

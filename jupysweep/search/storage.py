@@ -103,44 +103,13 @@ class FoldStorage(BaseStorage):
             self._draft = None
 
     def _freeze(self, trial: TrialRecord) -> FrozenTrial:
-        definition = self._definition
         if trial.is_earlier or trial.first is not trial:  # No sampler or pruner looks at a trial that waits.
             blank = create_trial(state=TrialState.WAITING)
             blank.number = blank._trial_id = trial.number
             return blank
-        params, distributions = {}, {}
-        for label, value in definition.space.flatten(trial.given).items():
-            if (codec := self.codecs.get(label)) and codec.param.contains(value):
-                params[label], distributions[label] = codec.encode(value), codec.distribution
-        for name, each in trial.notes("suggested").items():
-            distribution = _distribution(each["distribution"])
-            if holding(distribution, each["value"]) is distribution:
-                params[name], distributions[name] = each["value"], distribution
-        attrs = trial.notes("system")
-        if trial.attempts and trial.attempts[0].claim["epoch"] != self._epoch:
-            # Rungs and constraints outlast a change of space; a sampler's own state does not fit the new one.
-            attrs = {key: value for key, value in attrs.items() if "rung" in key or "constraint" in key}
-        if trial.starts_afresh:
-            attrs = without_rungs(attrs)
-        if trial.number < len(self.trials):
-            attrs = self.trials[trial.number].system_attrs | attrs
-        seen = as_candidate(trial)
-        state, values = _STATES.get(seen, TrialState.RUNNING), None
-        steps = self._intermediate.of(trial) if len(definition.metrics) == 1 else {}
-        # Other samplers model only the parameters that every complete trial has, and draw the rest at random.
-        fits = self._is_tpe or self._always <= params.keys()
-        has_result = seen == "complete" and self._state.has_result(trial)
-        if has_result and fits:
-            values = [
-                statistics.fmean(each.metrics[name] for each in trial.repeats or [trial])
-                for name in definition.metrics
-            ]
-        elif has_result:
-            state = TrialState.PRUNED
-        elif seen == "failed" and not self._is_tpe and fits and self._got_as_far_as_the_best(trial):
-            state, steps, values = TrialState.COMPLETE, {}, [sign * math.inf for sign in definition.signs]
-        elif seen in ("complete", "failed"):
-            state, steps = TrialState.PRUNED, {}
+        params, distributions = self._params(trial)
+        attrs = self._system_attrs(trial)
+        state, values, steps = self._result(trial, fits=self._is_tpe or self._always <= params.keys())
         return FrozenTrial(
             number=trial.number,
             trial_id=trial.number,
@@ -155,6 +124,55 @@ class FoldStorage(BaseStorage):
             system_attrs=attrs,
             intermediate_values=steps,
         )
+
+    def _params(self, trial: TrialRecord) -> tuple[Json, dict[str, BaseDistribution]]:
+        """The trial's parameters that lie in their distributions, in Optuna's form; and those distributions."""
+        params, distributions = {}, {}
+        for label, value in self._definition.space.flatten(trial.given).items():
+            if (codec := self.codecs.get(label)) and codec.param.contains(value):
+                params[label], distributions[label] = codec.encode(value), codec.distribution
+        for name, each in trial.notes("suggested").items():
+            distribution = _distribution(each["distribution"])
+            if holding(distribution, each["value"]) is distribution:
+                params[name], distributions[name] = each["value"], distribution
+        return params, distributions
+
+    def _system_attrs(self, trial: TrialRecord) -> Json:
+        attrs = trial.notes("system")
+        if trial.attempts and trial.attempts[0].claim["epoch"] != self._epoch:
+            # Rungs and constraints outlast a change of space; a sampler's own state does not fit the new one.
+            attrs = {key: value for key, value in attrs.items() if "rung" in key or "constraint" in key}
+        if trial.starts_afresh:
+            attrs = without_rungs(attrs)
+        if trial.number < len(self.trials):
+            attrs = self.trials[trial.number].system_attrs | attrs
+        return attrs
+
+    def _result(
+        self, trial: TrialRecord, fits: bool
+    ) -> tuple[TrialState, list[float] | None, dict[int, float]]:
+        """The state, the values and the intermediate values that a sampler is shown of a candidate.
+
+        Args:
+            fits: Whether the sampler can be shown it as complete. Those other than TPE model only the parameters that
+                every complete trial has, and draw the rest at random.
+        """
+        definition, seen = self._definition, as_candidate(trial)
+        state, values = _STATES.get(seen, TrialState.RUNNING), None
+        steps = self._intermediate.of(trial) if len(definition.metrics) == 1 else {}
+        has_result = seen == "complete" and self._state.has_result(trial)
+        if has_result and fits:
+            values = [
+                statistics.fmean(each.metrics[name] for each in trial.repeats or [trial])
+                for name in definition.metrics
+            ]
+        elif has_result:
+            state = TrialState.PRUNED
+        elif seen == "failed" and not self._is_tpe and fits and self._got_as_far_as_the_best(trial):
+            state, steps, values = TrialState.COMPLETE, {}, [sign * math.inf for sign in definition.signs]
+        elif seen in ("complete", "failed"):
+            state, steps = TrialState.PRUNED, {}
+        return state, values, steps
 
     def _got_as_far_as_the_best(self, trial: TrialRecord) -> bool:
         """Whether a failed trial has all the suggested parameters and the constraints that a result has."""

@@ -63,7 +63,10 @@ class _Study(optuna.Study):
 
 
 class Study:
-    """Methods that return a function are called on the driver's thread, and what they return on the sampler's."""
+    """An Optuna study that mirrors the sweep.
+
+    Methods that return a function are called on the driver's thread, and what they return on the sampler's.
+    """
 
     def __init__(self, state: State, seed: int, load: Load) -> None:
         self._state = state
@@ -119,7 +122,7 @@ class Study:
         return sample
 
     def settle(self, number: int, claimed: bool) -> None:
-        """The trial that was asked for has been claimed, or dropped."""
+        """Note that the trial that was asked for has been claimed, or dropped."""
         self.storage.close_draft()
         if not claimed:
             self._open.pop(number, None)

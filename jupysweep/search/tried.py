@@ -5,7 +5,7 @@ from jupysweep.record.state.trials import TrialRecord
 
 
 class Tried:
-    """Follows the state at a cost that does not grow with it."""
+    """What has been tried. It follows the state at a cost that does not grow with it."""
 
     def __init__(self, state: State) -> None:
         self._state = state
@@ -14,7 +14,7 @@ class Tried:
         self._counted = self._draw = 0
 
     def points(self) -> set[str]:
-        """Each as `Space.key` gives it."""
+        """The points that have been tried, each as `Space.key` gives it."""
         state = self._state
         if self._unstarted or self._counted < len(state.trials.current):
             trials = self._unstarted + state.trials.current[self._counted :]

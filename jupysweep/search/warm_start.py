@@ -29,7 +29,10 @@ class Result(TypedDict):
 
 
 def results_of(state: State, source: int, wanted: dict[str, int] | None = None) -> list[Result]:
-    """`wanted` has the sign of each objective of the sweep that is to learn, which may seek the other way."""
+    """A sweep's results, the best first.
+
+    `wanted` has the sign of each objective of the sweep that is to learn, which may seek the other way.
+    """
     definition, name = state.definition, state.definition.metrics[0]
     signs = dict(zip(definition.metrics, definition.signs, strict=True))
     signs = {each: (wanted or {}).get(each, sign) for each, sign in signs.items()}
@@ -37,21 +40,7 @@ def results_of(state: State, source: int, wanted: dict[str, int] | None = None) 
     # A candidate with a failed or missing repeat has no score to learn from, in either direction.
     whole = [each for each in ranked if candidates.is_whole(state, each)] or ranked
     partial = [each for each in ranked if not candidates.is_whole(state, each)] if whole is not ranked else []
-    rest = [
-        t
-        for t in state.trials.current
-        if t.first is t and t.state in ("pruned", "failed") and not candidates.results(state, t)
-    ]
-
-    def progress(trial: TrialRecord) -> tuple[bool, int, float]:
-        value = trial.metrics.get(name, math.nan)
-        return (
-            trial.state == "failed",
-            -trial.end.get("reports", 0) if trial.end else 0,
-            signs[name] * value if value == value else math.inf,
-        )
-
-    ordered, found = whole + partial + sorted(rest, key=progress), list[Result]()
+    ordered, found = whole + partial + _without_results(state, name, signs[name]), list[Result]()
     stride = math.ceil(2 * len(ordered) / MAX_RESULTS) if len(ordered) > MAX_RESULTS else 1
     for n, trial in enumerate(ordered):
         if n < MAX_RESULTS // 2 or n % stride == 0:
@@ -65,15 +54,30 @@ def results_of(state: State, source: int, wanted: dict[str, int] | None = None) 
     return found
 
 
+def _without_results(state: State, name: str, sign: int) -> list[TrialRecord]:
+    """The candidates that were pruned and then those that failed, each by how far and how well they got."""
+
+    def progress(trial: TrialRecord) -> tuple[bool, int, float]:
+        value = trial.metrics.get(name, math.nan)
+        return (
+            trial.state == "failed",
+            -trial.end.get("reports", 0) if trial.end else 0,
+            sign * value if value == value else math.inf,
+        )
+
+    ended = (t for t in state.trials.current if t.first is t and t.state in ("pruned", "failed"))
+    return sorted((trial for trial in ended if not candidates.results(state, trial)), key=progress)
+
+
 def stored(results: list[Result], pickles: dict[str, bytes]) -> Json:
-    """The setting that names them. Adds their file."""
+    """Add the results' file to `pickles`, and return the setting that names it."""
     data = json.dumps(results).encode()
     pickles[name := f"{hashlib.sha256(data).hexdigest()[:16]}.json"] = data
     return {"file": name}
 
 
 def copied(stores: list[Store], learner: Definition, files: dict[str, bytes]) -> Json:
-    """As `stored`. Its version names the sweeps, so it stays the same setting as they go on."""
+    """Store other sweeps' results, as `stored` does. The setting's version names the sweeps, so it stays the same."""
     results: list[Result] = []
     space, signs = learner.space, dict(zip(learner.metrics, learner.signs, strict=True))
     for source, store in enumerate(stores):

@@ -11,7 +11,8 @@ from jupysweep.trial.protocol import ToRunner
 
 
 class ResizingExecutor:
-    """
+    """An executor that makes a new one for each size of the sweep's resources.
+
     Args:
         make: Gives an executor for the resources as they are now. It is told how many there have been.
         is_elastic: Whether the new one gets other machines, and so need not wait for the old one.
@@ -38,7 +39,8 @@ class ResizingExecutor:
 
     def want(self, demand: Demand) -> None:
         if demand.sizing != self._sizing:
-            self._old += [self._current] if self._current else []
+            if self._current:
+                self._old.append(self._current)
             self._sizing, self._current = demand.sizing, None
         draining = sum(demand.outdated.values())
         for executor in self._old:
@@ -46,7 +48,8 @@ class ResizingExecutor:
             if not draining:
                 self._closing.append(threading.Thread(target=executor.close))
                 self._closing[-1].start()
-        self._old = self._old if draining else []
+        if not draining:
+            self._old = []
         if not self._current and demand.startable and (self._is_elastic or not draining):
             self.start(self._post)
         if self._current:

@@ -53,7 +53,7 @@ class Layout:
 
 
 def layout(environ: Mapping[str, str], resources: Resources) -> Layout | None:
-    """This task's place in a gang; None if it is an agent of its own."""
+    """The place of this task in a gang; None if it is an agent of its own."""
     tasks, nodes = (int(environ.get(f"SLURM_STEP_NUM_{what}", 1)) for what in ("TASKS", "NODES"))
     if resources.nodes == 1 and tasks == nodes and (tasks != resources.world_size or tasks == 1):
         return None
@@ -70,7 +70,7 @@ def layout(environ: Mapping[str, str], resources: Resources) -> Layout | None:
 
 
 def node_fit(resources: Resources, gpu_ids: Sequence[str] | None) -> Fit:
-    """A gang's first task on each node starts all of that node's ranks, so it needs all of their cores and GPUs."""
+    """Fit a gang's first task on a node. It starts all of the node's ranks, so it needs all their cores and GPUs."""
     if hasattr(os, "sched_setaffinity"):
         with contextlib.suppress(OSError):  # A cgroup narrows this to what the step was given.
             os.sched_setaffinity(0, os.sched_getaffinity(os.getppid()))

@@ -89,7 +89,7 @@ class AttemptFiles:
             end["probed"] = self._rules["suspects"]
 
     def _unpublished(self) -> dict[str, FileUse]:
-        """Files that other trials have used come first."""
+        """The uses for the next entry. Files that other trials have used come first."""
         paths = sorted(
             self._pending, key=lambda path: (path not in self._state.files, "read" not in self._pending[path])
         )
@@ -98,7 +98,7 @@ class AttemptFiles:
     # The version
 
     def _inputs(self) -> dict[str, str]:
-        """What it has loaded, less what trials make, or may have made."""
+        """The files that the attempt has loaded, less what trials make, or may have made."""
         files, own = self._state.files, set()
         for path, use in self._uses.items():
             is_once = (
@@ -112,12 +112,12 @@ class AttemptFiles:
         return {key: each for key, each in found.items() if not is_among(key, own)} if own else found
 
     def changed_inputs(self) -> list[str]:
-        """The files that it has found to differ from those of its claim's version."""
+        """The files that the attempt has found to differ from those of its claim's version."""
         known = self._state.versions[self._objective.version].files
         return [key for key in differing(self._inputs(), known) if not self._lists_trials_files(key)]
 
     def _lists_trials_files(self, key: str) -> bool:
-        """Which of those a listing finds depends on the moment."""
+        """Whether an input is a listing with files that trials make. What it finds then depends on the moment."""
         if not is_pattern(self._loaded[key]):
             return False
         own = (path for path, use in self._uses.items() if use.keys() & _CHANGES)
@@ -126,7 +126,7 @@ class AttemptFiles:
         )
 
     def version(self) -> str:
-        """The version that it runs: another than its claim's, if a file that was not frozen has changed."""
+        """The version that the attempt runs: another than its claim's, if a file that was not frozen has changed."""
         versions, claimed = self._state.versions, self._objective
         changed = self.changed_inputs()
         if not changed:

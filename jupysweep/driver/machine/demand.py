@@ -13,7 +13,8 @@ FORGET_S = 5.0  # A slot that waits says so again within this time.
 
 
 class Demands:
-    """
+    """The demand that the executor was last told, and the hosts whose GPUs are awaited.
+
     Attributes:
         sizing: Of the resources that the driver began with.
         waits: What keeps each host's slots, and when that was last said.
@@ -38,7 +39,8 @@ class Demands:
 
     def say_waits(self, startable: int, now: float) -> None:
         for host, (words, since) in list(self.waits.items()):
+            text = f"Waiting for a GPU on {host}: {words}."
             if not startable or now > since + FORGET_S:
                 del self.waits[host]
-            text = f"Waiting for a GPU on {host}: {words}." * (host in self.waits)
+                text = ""  # This withdraws the problem.
             self._out.note({"op": "problem", "key": f"gpus of {host}", "text": text, "time": 0})

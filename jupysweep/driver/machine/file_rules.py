@@ -2,6 +2,7 @@
 
 import itertools
 import os
+from typing import Literal
 
 from jupysweep.record.state import budget
 from jupysweep.record.state.file_use import SharedFile
@@ -22,8 +23,13 @@ def rules_for(state: State, trial: TrialRecord) -> FileRules:
     resumes = len(trial.attempts) - 1 > trial.fresh_from
     made_before = _made_before(trial) if resumes else {}
     made = list(itertools.islice((path for path in reversed(files) if files[path].is_made), _MAX_MADE))
+    folder: Literal["project", "own", "probe"] = "project"
+    if has_moved:
+        folder = "own"
+    elif files.suspects or made_before:
+        folder = "probe"
     rules = FileRules(
-        folder="own" if has_moved else "probe" if files.suspects or made_before else "project",
+        folder=folder,
         outputs=outputs,
         hidden=[],
         originals={},
@@ -57,7 +63,7 @@ def _is_watched(file: SharedFile) -> bool:
 
 
 def _fill_own_folder(state: State, trial: TrialRecord, rules: FileRules, named: list[str]) -> None:
-    """It looks like the project before the sweep, with the caches, and with what only this trial has written."""
+    """Make an own folder the project as it was before the sweep, plus the caches and what only this trial wrote."""
     files = state.files
     rules["copied"] += files.suspects
     rules["hidden"] += files.inherited
@@ -67,14 +73,20 @@ def _fill_own_folder(state: State, trial: TrialRecord, rules: FileRules, named: 
     for path, file in files.items():
         if os.path.isabs(path) or path in files.suspects or path in named or path in rules["shared"]:
             continue
-        writers = file.possible_writers or dict([file.maker] if file.maker else [])
-        own = [key for key in writers if key[0] == trial.number]
-        is_only_own = len(own) == len(writers) or (not file.writers and path not in files.outputs)
-        if is_only_own and any(key[1] >= trial.fresh_from for key in own):
-            rules["copied"] += [] if file.maker else [path]
-            continue
-        is_cache = not file.is_late and (not own or bool(file.foreign_readers()))
-        if path in files.outputs or (writers and file.is_made and not is_cache):
-            rules["hidden"].append(path)
-            if file.was_there:
-                rules["originals"][path] = file.is_read_first
+        _place_file(trial, rules, path, file, is_output=path in files.outputs)
+
+
+def _place_file(trial: TrialRecord, rules: FileRules, path: str, file: SharedFile, is_output: bool) -> None:
+    """Have a file that trials have used copied into an own folder, or hidden from it, or left as it is."""
+    writers = file.possible_writers or dict([file.maker] if file.maker else [])
+    own = [key for key in writers if key[0] == trial.number]
+    is_only_own = len(own) == len(writers) or (not file.writers and not is_output)
+    if is_only_own and any(key[1] >= trial.fresh_from for key in own):
+        if not file.maker:
+            rules["copied"].append(path)
+        return
+    is_cache = not file.is_late and (not own or bool(file.foreign_readers()))
+    if is_output or (writers and file.is_made and not is_cache):
+        rules["hidden"].append(path)
+        if file.was_there:
+            rules["originals"][path] = file.is_read_first

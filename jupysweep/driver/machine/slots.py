@@ -13,7 +13,10 @@ from jupysweep.record.state.sweep import State
 
 
 class Slots:
-    """One whose device is set `aside` is held, so that its node does not offer that again."""
+    """A driver's idle slots, and the jobs that its slots are on.
+
+    A slot whose device is set `aside` is held, so that its node does not offer the device again.
+    """
 
     def __init__(self, state: State, out: Outbox) -> None:
         self._state, self._out = state, out
@@ -77,7 +80,7 @@ class Slots:
         return decisions.is_fresh(now - self._first_seen.get(job, now), left_s)
 
     def learn(self, need_s: float) -> None:
-        """A trial took this long to reach a checkpoint, or its end."""
+        """Note that a trial took this long to reach a checkpoint, or its end."""
         self._needs_s.append(need_s)
 
     def pick(self, nodes: int, now: float, needs_whole_job: bool = False) -> list[Slot] | None:
@@ -101,7 +104,7 @@ class Slots:
         self.busy -= collections.Counter([job])
 
     def put_back(self, gang: list[Slot], now: float) -> None:
-        """It was taken for a claim that did not get into the ledger."""
+        """Free the slots of a claim that did not get into the ledger."""
         self.give_back(gang[0].job)
         for slot in gang:
             self.offer(slot, now)

@@ -63,7 +63,9 @@ class AutoPruner:
         for trial, curve in field.trials:
             is_spared = self._is_spared(trial)
             cost = max(curve.reports, length) if is_spared and trial.state == "running" else curve.reports
-            spent, spared = spent + cost, spared + cost * is_spared
+            spent += cost
+            if is_spared:
+                spared += cost
         share = SHARE * min(1, spent / max(1, length) / GROWN_AT)
         return spared < (share + BONUS * winners) * spent
 
@@ -81,7 +83,7 @@ class _Field:
         self._values: dict[tuple[int, int], list[float]] = {}
 
     def _rivals(self, curve: Curve) -> list[float]:
-        """The values at its last rung. A trial that reached the rung at a later step is no rival."""
+        """The trials' values at a curve's last rung. A trial that reached the rung at a later step is no rival."""
         rung, step = key = len(curve.rungs) - 1, curve.steps[-1]
         if key not in self._values:
             there = (each for _, each in self.trials if len(each.rungs) > rung)
@@ -89,7 +91,7 @@ class _Field:
         return self._values[key] or [curve.best]
 
     def standing(self, curve: Curve) -> float:
-        """The share that did better."""
+        """The share of a curve's rivals that did better."""
         return bisect.bisect_left(self._rivals(curve), curve.best) / len(self._rivals(curve))
 
     def keeps(self, curve: Curve) -> bool:

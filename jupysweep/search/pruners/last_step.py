@@ -6,7 +6,7 @@ from jupysweep.record.state.trials import TrialRecord
 
 
 def is_likely_last(state: State, trial: TrialRecord, step: int) -> bool:
-    """Another trial ended there, or a parameter of its own says so."""
+    """Whether another trial ended at this step, or a parameter of this trial says that it will."""
     params = state.definition.space.flatten(trial.params)
     return step in state.results.last_steps or any(
         LENGTH.search(label) and value in (step, trial.length) for label, value in params.items()
@@ -14,7 +14,7 @@ def is_likely_last(state: State, trial: TrialRecord, step: int) -> bool:
 
 
 def is_furthest(state: State, trial: TrialRecord, step: int) -> bool:
-    """No trial has ended yet, and the furthest of the others stands there. It may be about to."""
+    """Whether no trial has ended yet, and the furthest of the others is at this step. That may be about to end."""
     if state.results.last_steps:
         return False
     others = (

@@ -48,11 +48,9 @@ class AutoPolicy(Policy):
 
     def __init__(self, state: State, seed: Seed, study: Study | None, warm: list[Result]) -> None:
         super().__init__(state, seed, study)
-        self._tried, self._first_points, self._cube = (
-            Tried(state),
-            FirstPoints(state, warm),
-            Cube(self._space),
-        )
+        self._tried = Tried(state)
+        self._first_points = FirstPoints(state, warm)
+        self._cube = Cube(self._space)
         self._threads = ThreadpoolController()  # The matrices are small, and the cores are the trials'.
         self._model, self._fitted_at = GP(self._cube.unordered), 0
         self._rows: dict[int, Array | None] = {}  # By trial, as the model takes them.
@@ -73,10 +71,8 @@ class AutoPolicy(Policy):
         draw, number = self._tried.next_draw(), len(self._state.trials)
         if lead := self._first_points.next(self.where, draw):
             return lambda: [lead]
-        seen, choose = (
-            set(self._tried.points()) if budget.points(self._state) else set(),
-            self._chooser(number),
-        )
+        seen = set(self._tried.points()) if budget.points(self._state) else set()
+        choose = self._chooser(number)
 
         def finish() -> list[Start]:
             point = choose({}, seen) or (
@@ -99,7 +95,7 @@ class AutoPolicy(Policy):
         return finish
 
     def _chooser(self, number: int) -> Callable[[Json, set[str]], Json | None]:
-        """Reads the state, and returns what needs none of it."""
+        """Read the state, and return a function that chooses a point without it."""
         state = self._state
         older = (state.trials[n] for n in self._elite if len(state.trials.current) > LATEST)
         trials = [
@@ -124,7 +120,7 @@ class AutoPolicy(Policy):
         return choose
 
     def _value(self, trial: TrialRecord) -> float | None:
-        """Its result, or what that would be if it ended now. A failure is the worst."""
+        """A trial's result, or what that would be if it ended now. A failure is the worst."""
         state = self._state
         if trial.state == "complete":
             return candidates.rank(state, trial)[1] if state.is_sound(trial) else math.inf
@@ -142,7 +138,7 @@ class AutoPolicy(Policy):
         return DOUBT / math.sqrt(max(1, self._curves.of(trial).reports))
 
     def _row(self, point: Json) -> Array | None:
-        """None for a point of an earlier, wider space."""
+        """A point as the model takes it; None for a point of an earlier, wider space."""
         is_inside = all(
             param.contains(point[label]) for label, param in self._cube.axes.items() if label in point
         )
@@ -192,7 +188,9 @@ class AutoPolicy(Policy):
         centre, known = self._cube.place(defaults), [label in defaults for label in self._cube.axes]
 
         def farness(places: Array) -> Array:
-            gaps = numpy.where(self._cube.unordered, (places != centre) * NEAR, places - centre)[:, known]
+            gaps = numpy.where(self._cube.unordered, numpy.where(places != centre, NEAR, 0), places - centre)[
+                :, known
+            ]
             return -numpy.exp(-((gaps / NEAR) ** 2).mean(1) / 2)  # type: ignore[no-any-return]
 
         self._lean_on(farness, centre)
@@ -214,7 +212,7 @@ class AutoPolicy(Policy):
 
 
 def _thinned(count: int) -> list[int]:
-    """Which of so many, best first, are modelled."""
+    """The indices of the results that are modelled, among `count` that come best first."""
     half = MODELLED // 2
     rest = (half + n * (count - half) // half for n in range(half))
     return list(range(count)) if count <= MODELLED else [*range(half), *rest]

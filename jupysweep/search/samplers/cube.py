@@ -19,7 +19,8 @@ ABSENT = 0.5001  # Where a parameter lies whose condition does not hold. No choi
 
 
 class Cube:
-    """
+    """The map between a space's points and their places in the unit cube.
+
     Attributes:
         unordered: For each axis, whether two values on it are only equal or not.
     """
@@ -31,7 +32,7 @@ class Cube:
         self.unordered = numpy.array([_is_unordered(param) for param in self.axes.values()], bool)
 
     def place(self, point: Json) -> Array:
-        """A number beyond a range lies at its end."""
+        """A point's place. A number beyond a range lies at the range's end."""
         return numpy.array([self._place(label, point.get(label, ...)) for label in self.axes])
 
     def point(self, place: Array) -> Json:
@@ -45,9 +46,10 @@ class Cube:
             if edges is not None:
                 index = numpy.clip(edges.searchsorted(places[:, axis], "right") - 1, 0, len(edges) - 2)
                 found[:, axis] = (edges[index] + edges[index + 1]) / 2
-        for row, place in zip(found, places, strict=True) if self._space.conditional else ():
-            point = self.point(place)
-            row[[label not in point for label in self.axes]] = ABSENT
+        if self._space.conditional:
+            for row, place in zip(found, places, strict=True):
+                point = self.point(place)
+                row[[label not in point for label in self.axes]] = ABSENT
         return found
 
     def _place(self, label: str, value: Any) -> float:
@@ -73,13 +75,13 @@ def _value(param: Param, quantile: float) -> Any:
 
 
 def _quantile(param: Param, value: float) -> float:
-    """The first at which it has that value, or more."""
+    """The first quantile at which the parameter has this value, or more."""
     found = bisect.bisect_left(range(_STEPS - 1), value, key=lambda n: param.at((n + 0.5) / _STEPS))
     return (found + 0.5) / _STEPS
 
 
 def _edges(param: Param) -> Array | None:
-    """The quantiles between which each of its few values lies."""
+    """The quantiles between which each of a parameter's few values lies."""
     if isinstance(param, Choice):
         sums = numpy.array([0, *itertools.accumulate(param.weights or [1] * param.size)])
         return sums / sums[-1]  # type: ignore[no-any-return]

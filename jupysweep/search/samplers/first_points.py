@@ -12,7 +12,7 @@ LEADS = 3  # Of each kind.
 
 
 def defaults_of(definition: Definition) -> Json:
-    """Those of the function's that the space allows, by label."""
+    """The function's defaults that the space allows, by label."""
     space = definition.space
     given = space.flatten(definition.objective.defaults) if "method" in definition.sampler else {}
     varying = {label: param for label, param in space.params.items() if param.size != 1}
@@ -37,9 +37,9 @@ class FirstPoints:
         self._first_points += [(point, {}) for point in warm_start.best_points(self._space, results, count)]
 
     def next(self, where: Where, draw: int) -> Start | None:
-        for given, hints in (
-            self._first_points if len(self._state.search.drawn) < len(self._first_points) else ()
-        ):
+        if len(self._state.search.drawn) >= len(self._first_points):
+            return None
+        for given, hints in self._first_points:
             claims = (each.attempts[0].claim for each in self._state.trials.current if each.attempts)
             tried = any((each.get("params"), each.get("hints", {})) == (given, hints) for each in claims)
             if self._space.key(given) is not None and not tried and where.allows(self._space.flatten(given)):

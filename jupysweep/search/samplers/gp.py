@@ -12,7 +12,7 @@ _UNLIKE = 0.5  # How far apart two values of an unordered choice are.
 
 
 def normal_scores(values: Array) -> Array:
-    """Of their ranks, so that neither a metric's scale nor an outlier matters."""
+    """The normal scores of the values' ranks, so that neither a metric's scale nor an outlier matters."""
     ordered = numpy.sort(values)
     ranks = ordered.searchsorted(values) + ordered.searchsorted(values, "right")
     return special.ndtri(ranks / (2 * len(values)))  # type: ignore[no-any-return]
@@ -25,8 +25,9 @@ def expected_improvement(mean: Array, deviation: Array, best: float) -> Array:
 
 
 class GP:
-    """A row has a place on each axis, and then *trends*: known functions of the place, in which it is also linear.
+    """A Gaussian process on rows, each of which has a place on each axis, and then *trends*.
 
+    Trends are known functions of the place, in which the model is also linear.
     Each trend's weight has a deviation of 1, and there is a constant among them. A row's *doubt* adds to the noise's
     variance.
     """
@@ -37,9 +38,9 @@ class GP:
         self._logs = self._expected.copy()  # Of the lengths, and of the two variances.
 
     def _gaps(self, one: Array, other: Array) -> Array:
-        """Squared, by axis."""
+        """The squared gaps between two sets of rows, by axis."""
         gaps = (one.T[: self._axes, :, None] - other.T[: self._axes, None, :]) ** 2
-        gaps[self._unordered] = (gaps[self._unordered] > 0) * _UNLIKE**2
+        gaps[self._unordered] = numpy.where(gaps[self._unordered] > 0, _UNLIKE**2, 0)
         return gaps  # type: ignore[no-any-return]
 
     def _smooth(self, logs: Array, gaps: Array) -> tuple[Array, Array]:
@@ -52,7 +53,10 @@ class GP:
         return 1 + one[:, self._axes :] @ other[:, self._axes :].T  # type: ignore[no-any-return]
 
     def distances(self, rows: Array, asked: Array) -> Array:
-        """From each to the nearest row, on the axis where they differ most. An axis counts as far as it matters."""
+        """The distance from each of `asked` to the nearest row, on the axis where they differ most.
+
+        An axis counts as far as it matters.
+        """
         lengths = numpy.exp(self._logs[:-2])
         gaps = self._gaps(rows, asked) * (lengths.min() / lengths)[:, None, None] ** 2
         return numpy.sqrt(gaps.max(0).min(0))  # type: ignore[no-any-return]

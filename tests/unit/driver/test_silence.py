@@ -6,7 +6,7 @@ from jupysweep.driver.executors.silence import Silence
 
 
 def lost_at(*answers):
-    """Each worker answers the pings for which its function is true. Returns when the first is given up."""
+    """The time at which the first worker is given up. Each answers the pings for which its function is true."""
     silence, heard = Silence(20), [0.0] * len(answers)
     for now in range(2, 300, 2):
         heard = [now if answer(now) else last for answer, last in zip(answers, heard, strict=True)]
