@@ -13,7 +13,7 @@ ABOUT = {"driver": "d", "time": 0}
 
 
 class Replay:
-    """Takes `Sweep`'s settings."""
+    """A search with no driver. It takes `Sweep`'s settings."""
 
     def __init__(self, space, defaults=None, earlier=None, **settings):
         settings["warm"] = earlier and (lambda _, files: warm_start.stored(earlier, files))
@@ -40,10 +40,11 @@ class Replay:
 
     def end(self, trial, how, value):
         entry = {"op": "end", **self._about(trial), "state": how, "cause": how, "metrics": {"value": value}}
-        entry |= {"trend": trial.tally.trend} if trial.length > 4 else {}
+        if trial.length > 4:
+            entry["trend"] = trial.tally.trend
         self.state.apply(entry | {"reports": len(trial.attempts[-1].reports), **ABOUT})
-        if tell := self.policy.tell(trial):
-            tell()
+        if self.policy.learns_from(trial):
+            self.policy.tell(trial)()
 
     def _about(self, trial):
         return {"trial": trial.number, "attempt": len(trial.attempts) - 1}

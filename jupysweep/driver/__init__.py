@@ -1,5 +1,5 @@
 """The driver claims trials, hands them to an executor, and writes what happens.
 
-Its decisions are a pure machine: `machine`, with `events`, `instructions`, `starting`, `attempts`, `orders`, `slots`,
-`demand` and `decisions`. The rest does what the machine says.
+Its decisions are the pure `machine`. The `loop` does what the machine says, with the `consultant` for whatever needs
+the policy or a trial's history.
 """

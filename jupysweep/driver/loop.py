@@ -15,6 +15,7 @@ from typing import assert_never
 from jupysweep.disk import patient
 from jupysweep.driver import file_transfer, recovery
 from jupysweep.driver.background import BackgroundThread
+from jupysweep.driver.consultant import Consultant
 from jupysweep.driver.executors.base import Executor, failure
 from jupysweep.driver.machine import decisions
 from jupysweep.driver.machine import events as ev
@@ -26,9 +27,8 @@ from jupysweep.driver.notifying import notify
 from jupysweep.places.events import Noted
 from jupysweep.record import checkpoints, presence
 from jupysweep.record.entries import Departure
-from jupysweep.record.state.sweep import State
 from jupysweep.record.store import Store
-from jupysweep.search.policy import Logs, Policy
+from jupysweep.search.policy import Logs
 from jupysweep.search.registry import policy_for
 
 TURN_S = 0.1
@@ -37,16 +37,14 @@ _RESERVE_BYTES = 1 << 18
 
 
 class Driver:
-    """It must have joined the ledger under `name` before `run`."""
+    """A driver's loop. The driver must have joined the ledger under `name` before `run`."""
 
     def __init__(self, store: Store, name: str, executor: Executor, scope: AgentScope | None = None) -> None:
         self._store, self._name, self._executor, self._scope = store, name, executor, scope or AgentScope()
         self._inbox: queue.SimpleQueue[ev.Event] = queue.SimpleQueue()
         self.post = self._inbox.put  # Safe in a signal handler, and from any thread.
-        self._sampler, self._chores = (
-            BackgroundThread(self.post, "sampler"),
-            BackgroundThread(self.post, "chores"),
-        )
+        self._sampler = BackgroundThread(self.post, "sampler")
+        self._chores = BackgroundThread(self.post, "chores")
         self._dead_drivers = recovery.DeadDriverCheck(store, name)
         self._reserve = store.folder.drivers / f"{name}.reserve"
         self._files = file_transfer.FileServer(store.folder)
@@ -65,8 +63,12 @@ class Driver:
             # Room to write down why it stopped, should the disk fill.
             patient(self._reserve.write_bytes)(os.urandom(_RESERVE_BYTES))
             home = Home(str(folder.path), folder.id, dict(os.environ), has_copy=bool(folder.project))
+            load_policy = functools.partial(
+                policy_for, store.state, folder.id, folder.load_code, self._scope.shard
+            )
+            self._consultant = Consultant(store.state, load_policy, self._sampler.run)
             self._machine = Machine(
-                store.state, self._name, home, self._scope, self._policy_for, time.monotonic()
+                store.state, self._name, home, self._scope, self._consultant.policy, time.monotonic()
             )
             self._executor.start(self.post)
             with contextlib.closing(self._executor):
@@ -81,10 +83,6 @@ class Driver:
             notify(store, departure)
             return departure
 
-    def _policy_for(self, state: State) -> Policy:
-        folder = self._store.folder
-        return policy_for(state, folder.id, folder.load_code, self._scope.shard)
-
     def _drive(self) -> None:
         # After one failure it winds down. After a second it leaves its attempts to the executor.
         for _ in range(2):
@@ -95,11 +93,9 @@ class Driver:
                 self._handle(failure(error))
 
     def _turn(self) -> None:
-        idle_s = (
-            min((time.monotonic() - self._steered_at) / 20, presence.HEARTBEAT_S / 20)
-            if self._scope.agent
-            else 0
-        )
+        idle_s = 0.0
+        if self._scope.agent:
+            idle_s = min(time.monotonic() - self._steered_at, presence.HEARTBEAT_S) / 20
         wait_s, self._wait_s = self._wait_s, max(TURN_S, idle_s)
         with contextlib.suppress(queue.Empty):
             self._handle(self._inbox.get(timeout=wait_s))
@@ -137,9 +133,8 @@ class Driver:
         self._store.log.beat(presence.HEARTBEAT_S)
         if self._is_due("alive", 10 if state.definition.gpu_hours or state.definition.cpu_hours else 60):
             self._handle(Noted({"op": "alive", "time": time.time()}))
-        if len(state.drivers.present) > 1 and self._is_due(
-            "dead drivers", max(1, len(state.drivers.present) / 8)
-        ):
+        drivers = len(state.drivers.present)
+        if drivers > 1 and self._is_due("dead drivers", max(1, drivers / 8)):
             self._name_the_dead()
 
     def _is_due(self, what: str, every_s: float) -> bool:
@@ -152,67 +147,88 @@ class Driver:
     def _handle(self, event: ev.Event) -> None:
         events = collections.deque([event])
         while events:
+            self._consultant.policy.look_ahead()
             for instruction in self._machine.handle(events.popleft(), time.monotonic()):
                 if result := self._carry_out(instruction):
                     events.append(result)
 
     def _carry_out(self, instruction: do.Instruction) -> ev.Event | None:
-        store, folder = self._store, self._store.folder
+        """Carry out an instruction, and return its result if it has one. The commonest come first."""
+        if isinstance(instruction, do.Log):
+            self._store.log.add(json.dumps(instruction.fact, separators=(",", ":")).encode() + b"\n")
+        elif isinstance(instruction, do.Send):
+            self._executor.send(instruction.slot, instruction.message)
+        elif isinstance(instruction, do.Judge):
+            if len(self._store.state.drivers.present) > 1:
+                self._read("some")
+            return self._consultant.judge(instruction)
+        elif isinstance(instruction, do.ForStore):
+            return self._use_store(instruction)
+        elif isinstance(instruction, do.Question):
+            return self._consultant.answer(instruction)
+        elif isinstance(instruction, do.ForExecutor):
+            self._use_executor(instruction)
+        elif isinstance(instruction, do.Chore):
+            self._start_chore(instruction)
+        elif isinstance(instruction, do.TickSoon):
+            self._wait_s = min(self._wait_s, instruction.within_s)
+        else:
+            self._departure = instruction.departure
+        return None
+
+    def _use_store(self, instruction: do.ForStore) -> ev.Recorded:
         match instruction:
-            case do.Log(fact):
-                store.log.add(json.dumps(fact, separators=(",", ":")).encode() + b"\n")
-            case do.Send(slot, message):
-                self._executor.send(slot, message)
-            case do.Judge(work, logs):
-                if len(store.state.drivers.present) > 1:
-                    self._read(logs)
-                return work()
             case do.Append(entries, sync):
-                store.log.flush(sync=sync)
-                if store.append(entries):
+                self._store.log.flush(sync=sync)
+                if self._store.append(entries):
                     return ev.AppendWon()
                 self._read("none")
                 return ev.AppendLost()
             case do.Sync():
-                store.log.flush(sync=True)
+                self._store.log.flush(sync=True)
                 self._read("none")
                 return ev.Synced()
             case do.Refresh():
                 return self._refresh(instruction)
-            case do.Consult(consult, slow):
-                return self._sampler.run(consult) if slow else consult()
-            case do.DeleteCheckpoints(trial, attempt, keep, ended):
-                if old := patient(checkpoints.superseded)(folder, trial, attempt, keep, ended):
-                    self._chores.run(functools.partial(checkpoints.remove, old))
+            case _:
+                assert_never(instruction)
+
+    def _use_executor(self, instruction: do.ForExecutor) -> None:
+        store, executor = self._store, self._executor
+        match instruction:
+            case do.Launch():
+                for send in self._consultant.orders(instruction):
+                    executor.send(send.slot, send.message)
             case do.SetDemand(demand):
-                self._executor.want(demand)
+                executor.want(demand)
             case do.ServeFile(slot, order, request):
-                self._executor.send(
-                    slot, self._files.answer(order, request, self._store.state.definition.objective)
-                )
+                executor.send(slot, self._files.answer(order, request, store.state.definition.objective))
             case do.ServeStudy(slot, id_):
                 from jupysweep.views.study import to_study
 
-                study = base64.b64encode(pickle.dumps(to_study(store.refresh(), folder.name))).decode()
-                self._executor.send(slot, {"op": "reply", "id": id_, "value": study})
-            case do.CancelJobs(driver):
-                self._chores.run(functools.partial(recovery.cancel_jobs, store.state.drivers[driver]))
-            case do.TickSoon(within_s):
-                self._wait_s = min(self._wait_s, within_s)
+                study = base64.b64encode(pickle.dumps(to_study(store.refresh(), store.folder.name))).decode()
+                executor.send(slot, {"op": "reply", "id": id_, "value": study})
             case do.CloseExecutor():
                 self._closing = True
-            case do.Exit(departure):
-                self._departure = departure
             case _:
                 assert_never(instruction)
-        return None
+
+    def _start_chore(self, chore: do.Chore) -> None:
+        if isinstance(chore, do.CancelJobs):
+            self._chores.run(functools.partial(recovery.cancel_jobs, self._store.state.drivers[chore.driver]))
+            return
+        for deletion in self._consultant.deletions(chore):
+            if old := patient(checkpoints.superseded)(self._store.folder, *deletion):
+                self._chores.run(functools.partial(checkpoints.remove, old))
 
     def _read(self, logs: Logs) -> None:
         now, state = time.monotonic(), self._store.state
         steered = state.run.paused, state.given, len(state.run.stack_requests)
         count = int((now - self._logs_read_at) / LOG_EVERY_S) + {"none": 0, "some": 2, "all": math.inf}[logs]
         self._store.refresh(count)
-        self._read_at, self._logs_read_at = now, now if count else self._logs_read_at
+        self._read_at = now
+        if count:
+            self._logs_read_at = now
         if steered != (state.run.paused, state.given, len(state.run.stack_requests)):
             self._steered_at = now
 

@@ -12,6 +12,16 @@ SweepOutcome = Literal["finished", "failed", "stopped"]  # Why a sweep came to r
 DriverKind = Literal["dask", "agent", "merge"]
 NoteKind = Literal["suggested", "system", "user", "run"]
 
+# Why a driver ends an attempt. A "stretch" is an interval of PBT, and "moved" leaves a job that is near its end.
+StopReason = Literal["pruned", "stretch", "stopped", "moved", "redone", "interrupted"]
+# Why an attempt's worker went away. With "driver", its driver died, and the trial is not suspected of that.
+LossCause = Literal["walltime", "preempted", "cancelled", "memory", "lost", "driver"]
+# Why a trial failed. After any but "failed", another try would end the same way.
+FailureCause = Literal["failed", "mistake", "no metric", "unused"]
+# Why an attempt did not resume properly: it could not restore its checkpoint, or ran all its steps once more.
+RestartCause = Literal["damaged", "miscounted"]
+Cause = Literal["complete", StopReason, LossCause, FailureCause, RestartCause]
+
 
 class _Entry(TypedDict):
     time: NotRequired[float]  # The store adds it, by the writer's clock.
@@ -153,7 +163,7 @@ class Array(_Entry):
 
 
 class Notify(_Entry):
-    """Its writer runs the `notify` command, so no other driver does."""
+    """The driver that writes this runs the `notify` command, so no other does."""
 
     op: Literal["notify"]
     error: str | None
@@ -212,7 +222,7 @@ class End(_Entry):
     trial: int
     attempt: int
     state: TrialState
-    cause: str
+    cause: Cause
     saved: bool  # Whether it made a checkpoint. A reader folds the ledger before the logs.
     metrics: NotRequired[Json]
     reports: NotRequired[int]

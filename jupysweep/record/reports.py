@@ -63,7 +63,7 @@ def _read(path: Path, offset: int, size: int) -> bytes:
 
 
 class Reports:
-    """Another thread may read those that are there, while more are added."""
+    """An attempt's reports. Another thread may read those that are there, while more are added."""
 
     __slots__ = ("_blocks", "_count", "_held", "_key")
 
@@ -80,7 +80,7 @@ class Reports:
         self._count += 1
 
     def stored(self, block: Block, key: bytes, count: int) -> None:
-        """The next so many lie in this block. They need not have been added."""
+        """Note that the next `count` reports lie in this block. They need not have been added."""
         self._key, total = key, self._stored + count
         if self._blocks and self._blocks[-1][1] is block:
             self._blocks[-1] = total, block
@@ -97,6 +97,10 @@ class Reports:
     def is_crowded(self) -> bool:
         return len(self._held[1]) > 2 * HELD
 
+    def holds_from(self, start: int) -> bool:
+        """Whether the reports from this index on are in memory, so that reading them opens no log."""
+        return start >= self._held[0]
+
     def let_go(self, keep: int) -> None:
         first, held = self._held
         start = max(first, min(self._stored, self._count - keep))
@@ -106,10 +110,10 @@ class Reports:
         first, held = self._held
         index = bisect.bisect_right(self._blocks, start, key=lambda each: each[0]) if start < first else 0
         while start < min(first, stop):
-            before, (total, block) = self._blocks[index - 1][0] if index else 0, self._blocks[index]
-            lines = _lines(block, block.size).get(self._key, [])[
-                start - before : min(first, stop, total) - before
-            ]
+            before = self._blocks[index - 1][0] if index else 0
+            total, block = self._blocks[index]
+            lines = _lines(block, block.size).get(self._key, [])
+            lines = lines[start - before : min(first, stop, total) - before]
             yield from parse_lines(lines, block.path)
             start, index = min(first, total), index + 1
         yield from held[max(0, start - first) : max(0, stop - first)]

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import random
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, Literal
+from typing import TYPE_CHECKING, Any, Literal, Protocol
 
 from jupysweep.record.entries import Start
 from jupysweep.record.facts import Fact, Verdict
@@ -26,6 +26,33 @@ Seed = tuple[object, int]
 Logs = Literal["none", "some", "all"]
 
 
+class PolicyView(Protocol):
+    """The part of a `Policy` that a driver's machine may use. None of it reads a file or calls a user's code."""
+
+    slow: bool
+    learns: bool
+    frees: bool
+
+    @property
+    def is_current(self) -> bool: ...
+
+    @property
+    def needs(self) -> Logs: ...
+
+    @property
+    def judges(self) -> bool: ...
+
+    def available(self) -> float: ...
+
+    def settle(self, number: int, claimed: bool) -> None: ...
+
+    def learns_from(self, trial: TrialRecord) -> bool: ...
+
+    def fault(self, trial: TrialRecord) -> str | None: ...
+
+    def facts(self) -> list[Fact]: ...
+
+
 class Policy:
     """How many trials there are to give, what is next, what a report means, and what an end frees.
 
@@ -39,6 +66,7 @@ class Policy:
     slow = False
     where = Where(None, Space({}), {}, str)  # Whoever makes a policy sets this.
     learns = False  # Whether a result can change what is proposed next.
+    frees = False  # Whether `freed` ever gives a trial.
 
     def __init__(self, state: State, seed: Seed, study: Study | None) -> None:
         self._state, self._space, self._seed, self._study = state, state.definition.space, seed, study
@@ -60,17 +88,24 @@ class Policy:
 
     @property
     def needs(self) -> Logs:
-        """How many other drivers' logs it needs to propose. Results are in the ledger, but not what trials suggest."""
+        """How many other drivers' logs a proposal needs. Results are in the ledger, but not what trials suggest."""
         definition = self._state.definition
         is_exact = definition.pbt or "file" in definition.sampler or self._state.search.suggests
-        return "all" if self.learns and is_exact else "some" if self.learns and definition.pruner else "none"
+        if not self.learns:
+            return "none"
+        if is_exact:
+            return "all"
+        return "some" if definition.pruner else "none"
+
+    def look_ahead(self) -> None:
+        """Do the part of `available` that may read files or call a user's code. Call it once the state has changed."""
 
     def available(self) -> float:
         """How many new trials could be proposed now, budget aside."""
         raise NotImplementedError
 
     def propose(self, count: int) -> Callable[[], list[Start]]:
-        """At least one new trial, and at most `count`. They get the next numbers."""
+        """Propose at least one new trial, and at most `count`. They get the next numbers."""
         raise NotImplementedError
 
     def complete(self, enqueued: TrialRecord) -> Callable[[], list[Start]]:
@@ -79,14 +114,15 @@ class Policy:
 
         def filled(turn: int) -> Json:
             key = self._seed, "fill", enqueued.number
-            return self._space.point(lambda k, p: fixed.get(k, p.at(unit(*key, k, *[turn] * bool(turn)))))
+            salt = [turn] if turn else []
+            return self._space.point(lambda k, p: fixed.get(k, p.at(unit(*key, k, *salt))))
 
         is_given = filled(0).keys() <= fixed.keys()
         point = filled(0) if is_given else self.where.first(filled)
         return lambda: [{"params": self._filled(enqueued, point)}]
 
     def settle(self, number: int, claimed: bool) -> None:
-        """Called after each proposal, with its first trial's number, before the next."""
+        """Learn whether the last proposal was claimed. `number` is its first trial's."""
 
     def suggest(self, trial: TrialRecord, name: str, distribution: str) -> Callable[[], Any]:
         """The value of a parameter that a running trial asks for. Asked again, it is the same."""
@@ -112,7 +148,7 @@ class Policy:
         return self._state.definition.pruner is not None
 
     def judge(self, trial: TrialRecord, row: Json, saved: bool) -> Verdict | None:
-        """None lets the trial go on. The row is its latest, and `saved` says whether it came with a checkpoint."""
+        """The verdict on a trial's latest row, or None to go on. `saved` says whether it came with a checkpoint."""
         state, attempt = self._state, (trial.number, len(trial.attempts))
         was_doomed = attempt in self._doomed
         if state.definition.metrics[0] not in row or not (was_doomed or self.should_prune(trial)):
@@ -133,8 +169,12 @@ class Policy:
 
     # What an end means
 
-    def tell(self, trial: TrialRecord) -> Callable[[], None] | None:
-        return None
+    def learns_from(self, trial: TrialRecord) -> bool:
+        """Whether to `tell` the sampler of a candidate, given by its first trial, after an attempt of it has ended."""
+        return False
+
+    def tell(self, trial: TrialRecord) -> Callable[[], None]:
+        raise NotImplementedError
 
     def freed(self) -> list[int]:
         """Trials whose checkpoints nothing needs any more. Each is given once."""

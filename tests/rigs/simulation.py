@@ -1,27 +1,86 @@
-"""Real machines on one ledger in memory. Their loops, runners and disk are data, which a test moves step by step."""
+"""Real machines on one ledger in memory. Their loops, runners and disk are data, which a test moves step by step.
+
+Every event is also a test of the machine's purity: handling it must open nothing, and give only plain data.
+"""
 
 import collections
+import contextlib
+import dataclasses
+import functools
+import io
 import itertools
 import json
 import pickle
+import sys
+import threading
 from dataclasses import dataclass, field
 
 import jupysweep as js
+from jupysweep.driver.consultant import Consultant
 from jupysweep.driver.machine import events as ev
 from jupysweep.driver.machine import instructions as do
 from jupysweep.driver.machine.machine import Machine
 from jupysweep.driver.machine.orders import Home
 from jupysweep.driver.machine.starting import AgentScope
 from jupysweep.project.arguments import read_definition
+from jupysweep.record import reports
 from jupysweep.record.state.sweep import State
 from jupysweep.search.registry import policy_for
+
+_watching = threading.local()
 
 
 def copied(data):
     return json.loads(json.dumps(data))
 
 
+@functools.cache
+def _add_audit_hook():
+    def hook(event, args):
+        if event in ("open", "os.listdir", "os.scandir") and hasattr(_watching, "opened"):
+            _watching.opened.append(args[0])
+
+    sys.addaudithook(hook)
+
+
+@contextlib.contextmanager
+def opening_nothing():
+    """Fail if this thread opens or lists anything, be it a real file or a `File`."""
+    _add_audit_hook()
+    reports._lines.cache_clear()  # The cache would hide a read.
+    opened = _watching.opened = []
+    try:
+        yield
+    finally:
+        del _watching.opened
+    assert not opened, f"opened {opened}"
+
+
+def holds_callable(data):
+    if callable(data):
+        return True
+    if dataclasses.is_dataclass(data):
+        return any(holds_callable(getattr(data, each.name)) for each in dataclasses.fields(data))
+    if isinstance(data, dict):
+        return any(map(holds_callable, data.values()))
+    return isinstance(data, list | tuple | set) and any(map(holds_callable, data))
+
+
+@dataclass
+class File:
+    """Bytes in memory that raise the audit event of a real file when they are opened."""
+
+    name: str
+    data: bytes
+
+    def open(self, mode, buffering=-1):
+        sys.audit("open", self.name, mode, 0)
+        return io.BytesIO(self.data)
+
+
 class Reader:
+    """Folds the world into a state. Like a store, a `writer`'s reader leaves reports in the logs."""
+
     def __init__(self, world, writer=None):
         self.world, self.writer, self.state = world, writer, State()
         self.position, self.offsets = 0, collections.Counter()
@@ -31,10 +90,27 @@ class Reader:
         for entries in self.world.ledger[self.position :]:
             self.fold(entries)
         for name in self.state.drivers.keys() - {self.writer}:
-            for fact in self.world.logs[name][self.offsets[name] :]:
-                self.state.apply_fact(name, copied(fact))
-            self.offsets[name] = len(self.world.logs[name])
+            if facts := self.world.logs[name][self.offsets[name] :]:
+                self.read(name, facts)
+                self.offsets[name] += len(facts)
         return self.state
+
+    def read(self, name, facts):
+        for fact in copied(facts):
+            is_only_counted = self.writer and fact["op"] == "report" and self.state.is_settled(name, fact)
+            if not is_only_counted:
+                self.state.apply_fact(name, fact)
+        if self.writer:
+            self.store(name, facts)
+
+    def store(self, name, facts):
+        """Tell the state that these facts are a block of a driver's log."""
+        data = "".join(json.dumps(fact) + "\n" for fact in facts).encode()
+        block = reports.Block(File(f"the log of driver {name}", data), 0, len(data))
+        counts = collections.Counter((f["trial"], f["attempt"]) for f in facts if f["op"] == "report")
+        for (trial, attempt), count in counts.items():
+            key = b'%d, "attempt": %d' % (trial, attempt)
+            self.state.stored(name, {"trial": trial, "attempt": attempt}, block, key, count)
 
     def fold(self, entries):
         for entry in copied(entries):
@@ -59,8 +135,11 @@ class World:
     def append(self, *entries):
         self.ledger.append(copied([{"time": self.now, **entry} for entry in entries]))
 
+    def load(self, name):
+        return pickle.load(File(name, self.pickles[name]).open("rb"))
+
     def run(self, slots=1, **scope):
-        """One driver, with nothing going wrong, until it leaves."""
+        """Run a driver, with nothing going wrong, until it leaves."""
         driver = Driver(self, slots, **scope)
         while not driver.left:
             driver.go_on()
@@ -84,15 +163,11 @@ class Driver:
         world.append({"op": "join", "driver": self.name, "kind": "agent", "starts": True, "host": "h"})
         self.reader = Reader(world, self.name)
         scope = AgentScope(**scope)
-        self.machine = Machine(
-            self.reader.state,
-            self.name,
-            Home("", "id"),
-            scope,
-            lambda s: policy_for(s, "id", lambda name: pickle.loads(world.pickles[name]), scope.shard),
-            0,
-        )
         self.todo, self.results, self.inbox, self.sampler = (collections.deque() for _ in range(4))
+        state = self.reader.state
+        load_policy = functools.partial(policy_for, state, "id", world.load, scope.shard)
+        self.consultant = Consultant(state, load_policy, self.sampler.append)
+        self.machine = Machine(state, self.name, Home("", "id"), scope, self.consultant.policy, 0)
         self.unwritten, self.runners, self.dead = [], {}, []
         self.closed = self.left = False
         self.lost_races = 0
@@ -105,7 +180,14 @@ class Driver:
             queue = self.results or self.inbox
             if not queue:
                 self.flush()
-            self.todo += self.machine.handle(queue.popleft() if queue else ev.Tick(), self.world.now)
+            self.handle(queue.popleft() if queue else ev.Tick())
+
+    def handle(self, event):
+        self.consultant.policy.look_ahead()
+        with opening_nothing():
+            instructions = self.machine.handle(event, self.world.now)
+        assert not holds_callable(instructions)
+        self.todo += instructions
 
     def settle(self):
         self.step()
@@ -162,52 +244,67 @@ class Driver:
         self.inbox += [ev.SlotWithdrawn(name), ev.SlotLost(name, cause, "it went")]
 
     def flush(self):
-        self.world.logs[self.name] += self.unwritten
-        self.unwritten = []
+        if self.unwritten:
+            self.world.logs[self.name] += self.unwritten
+            self.reader.store(self.name, self.unwritten)
+            self.unwritten = []
 
     def carry_out(self, instruction):
-        world, reader = self.world, self.reader
         match instruction:
             case do.Log(fact):
                 self.unwritten.append(copied(fact))
             case do.Send(slot, message) if slot in self.runners:
                 self.deliver(slot, message)
-            case do.Append(entries):
-                self.flush()
-                won = reader.position == len(world.ledger)
-                if won:
-                    world.append(*entries)
-                    reader.fold(world.ledger[-1])
-                else:
-                    self.lost_races += 1
-                    reader.refresh()
-                self.results.append(ev.AppendWon() if won else ev.AppendLost())
-            case do.Sync():
-                self.flush()
-                reader.refresh()
-                self.results.append(ev.Synced())
-            case do.Refresh(thorough):
-                reader.refresh()
-                self.results += [*map(ev.DriverDied, self.dead * thorough), ev.LedgerAdvanced(thorough)]
-            case do.Judge(work):
-                reader.refresh()
-                self.results.append(work())
-            case do.Consult(work, slow):
-                self.sampler.append(work) if slow else self.results.append(work())
-            case do.DeleteCheckpoints(trial, attempt, keep, ended):
-                for path in [
-                    each for each in world.checkpoints if each.startswith(f"{trial}/") and each not in keep
-                ]:
-                    made, _, serial = map(int, path.partition("/")[2].split("-"))
-                    if made < attempt or (
-                        made == attempt and (ended or serial < int(keep[0].rpartition("-")[2]))
-                    ):
-                        world.checkpoints.remove(path)
+            case do.Launch():
+                for send in self.consultant.orders(instruction):
+                    self.carry_out(send)
+            case do.DeleteCheckpoints() | do.DeleteFreedCheckpoints():
+                for deletion in self.consultant.deletions(instruction):
+                    self.delete(*deletion)
             case do.CloseExecutor():
                 self.closed, self.runners = True, {}
                 self.inbox.append(ev.ExecutorClosed())
             case do.Exit():
                 self.left = True
+            case _:
+                self.results += self.results_of(instruction)
+
+    def results_of(self, instruction):
+        """Carry out an instruction that the machine may be waiting for, and return its events."""
+        match instruction:
+            case do.Append(entries):
+                return [ev.AppendWon() if self.append(entries) else ev.AppendLost()]
+            case do.Sync():
+                self.flush()
+                self.reader.refresh()
+                return [ev.Synced()]
+            case do.Refresh(thorough):
+                self.reader.refresh()
+                dead = self.dead if thorough else []
+                return [*map(ev.DriverDied, dead), ev.LedgerAdvanced(thorough)]
+            case do.Judge():
+                self.reader.refresh()
+                return [self.consultant.judge(instruction)]
+        if isinstance(instruction, do.Question) and (answer := self.consultant.answer(instruction)):
+            return [answer]
+        return []
+
+    def append(self, entries):
+        self.flush()
+        if self.reader.position < len(self.world.ledger):
+            self.lost_races += 1
+            self.reader.refresh()
+            return False
+        self.world.append(*entries)
+        self.reader.fold(self.world.ledger[-1])
+        return True
+
+    def delete(self, trial, attempt, keep, ended):
+        own = {path for path in self.world.checkpoints if path.startswith(f"{trial}/")}
+        for path in own - set(keep):
+            made, _, serial = map(int, path.partition("/")[2].split("-"))
+            if made < attempt or (made == attempt and (ended or serial < int(keep[0].rpartition("-")[2]))):
+                self.world.checkpoints.remove(path)
 
     def deliver(self, slot, message):
         runner = self.runners[slot]

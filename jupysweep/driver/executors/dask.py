@@ -16,7 +16,7 @@ import threading
 import time
 from collections.abc import Callable, Coroutine
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, cast
 
 from distributed import Client, Future, KilledWorker
 
@@ -38,6 +38,7 @@ from jupysweep.places.events import Demand
 from jupysweep.places.pool import Pool
 from jupysweep.places.user_cluster import annotation
 from jupysweep.places.versions import versions
+from jupysweep.record.entries import LossCause
 from jupysweep.spec.values import Json
 from jupysweep.trial.protocol import ToDriver, ToRunner
 
@@ -283,7 +284,7 @@ class DaskExecutor:
         async def tell_cause(started: list[str], loss: asyncio.Task[tuple[str, str]]) -> None:
             cause, words = await loss
             for name in started:
-                self._post(SlotLost(name, cause, words))
+                self._post(SlotLost(name, cast(LossCause, cause), words))
 
         if self._pool.owned:
             worker.usable = False
@@ -322,7 +323,7 @@ class DaskExecutor:
             self._top_up()
 
     async def _drop_unstarted(self, name: str) -> None:
-        """A future ended without having offered its slot."""
+        """Forget a future that ended without having offered its slot."""
         if name not in self._slots:
             return
         future = self._forget(name)

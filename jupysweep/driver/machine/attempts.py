@@ -1,7 +1,6 @@
 """A running attempt: the driver's side of its conversation."""
 
 import collections
-from collections.abc import Callable
 from typing import Any
 
 from jupysweep.driver.machine import decisions
@@ -10,24 +9,27 @@ from jupysweep.driver.machine.events import Heard, Judged, Slot, Suggested
 from jupysweep.driver.machine.instructions import (
     DeleteCheckpoints,
     Judge,
+    Launch,
     Outbox,
     Send,
     ServeFile,
     ServeStudy,
+    Suggest,
 )
 from jupysweep.driver.machine.slots import Slots
 from jupysweep.record import facts
-from jupysweep.record.entries import MAX_NAMES, End, Entry
+from jupysweep.record.entries import MAX_NAMES, End, Entry, StopReason
 from jupysweep.record.state.sweep import State
 from jupysweep.record.state.trials import TrialRecord
-from jupysweep.search.policy import Policy
+from jupysweep.search.policy import PolicyView
 from jupysweep.trial import protocol
 from jupysweep.trial.node.usage import noted, of_nodes
 from jupysweep.trial.protocol import Answer, Order, Outcome, ToRunner
 
 
 class RunningAttempt:
-    """
+    """An attempt, from the orders to its slots until its end is in the ledger.
+
     Attributes:
         told: Why the driver has ended it, if it has. See `decisions.ending`.
         unsynced: What to answer once its latest checkpoints' reports are on disk.
@@ -51,7 +53,7 @@ class RunningAttempt:
         self._began_fresh = slots.is_fresh(self.job, now)
         self._began_at = self._saved_at = now
         self._checkpoint_gap_s = 0.0
-        self.told: str | None = None
+        self.told: StopReason | None = None
         self.unsynced: list[tuple[str, int | None, Answer]] = []
         self._outcomes: dict[str, Outcome] = {}
         self._answers: collections.deque[Answer] = collections.deque(maxlen=1000)
@@ -64,8 +66,7 @@ class RunningAttempt:
         self._gathering: set[str] = set()  # The nodes whose part of it has yet to come.
         self._objective = state.definition.objective
         self.files = AttemptFiles(state, out, self._about, orders[0]["files"], now)
-        for slot in gang:
-            out.add(Send(slot.name, {"op": "run", "order": self._orders[slot.name]}))
+        out.add(Launch(trial.number, self._orders))
 
     @property
     def number(self) -> int:
@@ -73,7 +74,7 @@ class RunningAttempt:
 
     @property
     def is_ours(self) -> bool:
-        """Not so once another driver has taken this one for dead, and ended the attempt."""
+        """Whether the attempt is still this driver's. Another may have taken the driver for dead, and ended it."""
         return self._record.end is None
 
     @property
@@ -82,14 +83,14 @@ class RunningAttempt:
 
     @property
     def ended_at(self) -> float:
-        """By the wall clock, once its end is in the ledger."""
+        """The wall-clock time of the attempt's end, once that is in the ledger."""
         return self._record.end["time"] if self._record.end else 0
 
     @property
     def has_reports(self) -> bool:
         return bool(self._record.reports)
 
-    def terminate(self, why: str | None, gently: bool = False) -> None:
+    def terminate(self, why: StopReason | None, gently: bool = False) -> None:
         self.told = self.told or why
         self.tell_all({"op": "terminate", "gently": gently})
 
@@ -106,48 +107,44 @@ class RunningAttempt:
             self.tell_all({"op": "dismiss"})
         self._commit()
 
-    def hear(self, heard: Heard, policy: Policy, now: float) -> None:
-        slot, message, about = heard.slot, heard.message, self._about
+    def hear(self, heard: Heard, policy: PolicyView, now: float) -> None:
+        slot, message = heard.slot, heard.message
         match message["op"]:
             case "report":
                 self._report(heard, message, policy, now)
             case "judge" if self.told:
                 self._answer(slot, message["id"], {"stop": True})
             case "judge":  # An Optuna objective asks, and raises TrialPruned itself.
-                self._out.add(
-                    Judge(
-                        lambda: Judged(heard, "pruned" if policy.should_prune(self.trial) else None), "some"
-                    )
-                )
+                self._out.add(Judge(self.trial.number, heard))
             case "follow":
                 self._followers.append((slot, message))
                 self._answer_followers()
             case "suggest":
-                self._suggest(slot, message, policy)
-            case "note":
-                self._log(
-                    {
-                        "op": "note",
-                        **about,
-                        "kind": message["kind"],
-                        "key": message["key"],
-                        "value": message["value"],
-                    }
-                )
-            case "study_attr":
-                self._log({"op": "study_attr", "key": message["key"], "value": message["value"]})
-            case "used":
-                self._used(slot, message)
+                self._suggest(slot, message)
             case "study":
                 self._out.add(ServeStudy(slot, message["id"]))
             case "halt":
                 self._halts = True
-            case "stack":
-                self._log(
-                    {"op": "stack", **about, "node": list(self._orders).index(slot), "text": message["text"]}
-                )
             case "meet":
                 self.tell_all(message)
+            case "note" | "study_attr" | "stack":
+                self._log(self._as_fact(slot, message))
+            case _:
+                self._hear_of_files(slot, message)
+
+    def _as_fact(self, slot: str, message: protocol.Note | protocol.StudyAttr | protocol.Stack) -> facts.Fact:
+        if message["op"] == "stack":
+            node = list(self._orders).index(slot)
+            return {"op": "stack", **self._about, "node": node, "text": message["text"]}
+        key, value = message["key"], message["value"]
+        if message["op"] == "note":
+            return {"op": "note", **self._about, "kind": message["kind"], "key": key, "value": value}
+        return {"op": "study_attr", "key": key, "value": value}
+
+    def _hear_of_files(self, slot: str, message: protocol.ToDriver) -> None:
+        match message["op"]:
+            case "used":
+                self._used(slot, message)
             case "left":
                 self._left(slot, message)
             case "gathered":
@@ -158,27 +155,20 @@ class RunningAttempt:
 
     # Reports
 
-    def _report(self, heard: Heard, report: protocol.Report, policy: Policy, now: float) -> None:
-        fact: Any = {
-            "op": "report",
-            **self._about,
-            "row": report["row"],
-        }  # In this order, for `record.reports.KEY`.
+    def _report(self, heard: Heard, report: protocol.Report, policy: PolicyView, now: float) -> None:
+        # The keys come in this order, for `record.reports.KEY`.
+        fact: Any = {"op": "report", **self._about, "row": report["row"]}
         for key in ("checkpoint", "kept", "at"):
             if key in report:
                 fact[key] = report[key]
         if self.told not in (None, "interrupted"):  # A trial may save its work when it is told to stop.
-            self._late_rows += [fact] * ("printed" in report)
+            if "printed" in report:
+                self._late_rows.append(fact)
             self._answer(heard.slot, report.get("id"), {"stop": True}, "logged" not in report)
             return
         self._log(fact)
         if policy.judges and self.trial.first is self.trial and not self.told and "advisory" not in report:
-            self._out.add(
-                Judge(
-                    lambda: Judged(heard, policy.judge(self.trial, report["row"], "checkpoint" in report)),
-                    "some",
-                )
-            )
+            self._out.add(Judge(self.trial.number, heard))
         else:
             self.judged(Judged(heard, None), now)
 
@@ -205,13 +195,16 @@ class RunningAttempt:
         )
 
     def synced(self) -> None:
-        """The order is fixed: sync, read again, delete the checkpoint before, and only then reply."""
+        """Answer the reports whose checkpoints are now on record.
+
+        The order is fixed: sync, read again, delete the checkpoint before, and only then reply.
+        """
         if self.is_ours:
-            order = self._orders[self.gang[0].name]
+            order, still_read = self._orders[self.gang[0].name], []
             restore = order["paths"]["restore"]
-            still_read = [restore] if restore and order["gang"]["ranks"] * order["gang"]["nodes"] > 1 else []
-            keep = self.trial.kept_checkpoints + still_read  # A slower rank may not have restored it yet.
-            self._out.add(DeleteCheckpoints(self.trial.number, self.number, keep, ended=False))
+            if restore and order["gang"]["ranks"] * order["gang"]["nodes"] > 1:
+                still_read.append(restore)  # A slower rank may not have restored it yet.
+            self._out.add(DeleteCheckpoints(self.trial.number, self.number, still_read, ended=False))
         unsynced, self.unsynced = self.unsynced, []
         for slot, id_, answer in unsynced:
             self._answer(slot, id_, answer)
@@ -228,7 +221,7 @@ class RunningAttempt:
             self.terminate(None, gently=True)
 
     def _answer_followers(self) -> None:
-        """Each other rank's Nth report gets the verdict on rank 0's Nth."""
+        """Give each other rank's Nth report the verdict on rank 0's Nth."""
         waiting, self._followers = self._followers, []
         for slot, message in waiting:
             back = self._reports - message["count"]
@@ -258,7 +251,10 @@ class RunningAttempt:
             self._out.add(ServeFile(slot, self._orders[slot], request))
 
     def _commit(self) -> None:
-        """A checkpoint that lacks a node's part is never made. A node that ends well first sees the folder."""
+        """Commit the checkpoint once no node's part is still to come, and never without one.
+
+        A node that has ended well sent no part because it sees the folder.
+        """
         first, request = self.gang[0].name, self._committing
         gone = {slot: self._outcomes[slot]["state"] for slot in self._gathering if slot in self._outcomes}
         if request and gone.keys() == self._gathering:
@@ -271,13 +267,14 @@ class RunningAttempt:
 
     def _left(self, slot: str, request: protocol.FileRequest) -> None:
         host, names = next(each.host for each in self.gang if each.name == slot), request["names"]
-        listed = ", ".join(names[:3]) + " and more" * (len(names) > 3)
+        listed = ", ".join(names[:3])
+        if len(names) > 3:
+            listed += " and more"
         text = f"Trials wrote {listed} on {host}, outside their own folders. "
-        text += (
-            "That is under hosts/ in the sweep's folder."
-            if request["path"]
-            else "`jupysweep hosts fetch NAME` gets that."
-        )
+        if request["path"]:
+            text += "That is under hosts/ in the sweep's folder."
+        else:
+            text += "`jupysweep hosts fetch NAME` gets that."
         if self._state.notices.get(key := f"left on {host}") != text:
             self._out.log({"op": "notice", "key": key, "text": text})
         self._out.add(Send(slot, {"op": "file"}))
@@ -299,11 +296,11 @@ class RunningAttempt:
             self.files.heard(message)
 
     def new_version(self) -> list[Entry]:
-        """The entry that makes what it has run the current code, if it has run an edit."""
-        code, now = self.files.version(), self._state.definition.objective
-        if code == now.version or (now.version, now.snapshot) != (
-            self._objective.version,
-            self._objective.snapshot,
+        """The entry that makes what the attempt has run the current code, if it has run an edit."""
+        code, current, claimed = self.files.version(), self._state.definition.objective, self._objective
+        if code == current.version or (current.version, current.snapshot) != (
+            claimed.version,
+            claimed.snapshot,
         ):
             return []
         objective = self._state.settings["objective"] | {"version": code, "sources": {}}
@@ -311,7 +308,7 @@ class RunningAttempt:
         return [{"op": "update", "set": {"objective": objective}, "changed": changed, "is_met": True}]
 
     def obstacle(self, now: float) -> str | None:
-        """Why no trial can run for now, if its end shows that."""
+        """Why no trial can run for now, if the attempt's end shows that."""
         outcome = self.outcome(now)
         if outcome["state"] == "full":
             return decisions.disk_full(outcome["error"])
@@ -328,13 +325,12 @@ class RunningAttempt:
 
     # Suggestions
 
-    def _suggest(self, slot: str, message: protocol.Suggest, policy: Policy) -> None:
+    def _suggest(self, slot: str, message: protocol.Suggest) -> None:
         name, distribution = message["name"], message["distribution"]
         askers = self._suggesting.setdefault(name, [])
         askers.append((slot, message["id"]))
         if len(askers) == 1:  # Else another rank has asked the same.
-            work = policy.suggest(self.trial, name, distribution)
-            self._out.consult(lambda: _suggested(self._about, name, distribution, work), policy.slow)
+            self._out.consult(Suggest(self.trial.number, self.number, name, distribution))
 
     def suggested(self, event: Suggested) -> None:
         is_new = (
@@ -355,12 +351,14 @@ class RunningAttempt:
             return outcome | {"cause": "walltime", "words": f"job {self.job} reached its time limit"}
         return outcome
 
-    def end(self, now: float) -> End:
+    def log_late_rows(self) -> None:
+        """Record what a script printed after its verdict. Call it if the script ran to its end all the same."""
+        self._out.log(*self._late_rows)
+        self._late_rows = []
+
+    def end(self, now: float, began_anew: bool) -> End:
         outcome = self.outcome(now)
-        if decisions.ran_to_its_end(outcome):
-            self._out.log(*self._late_rows)
-            self._late_rows = []
-        end = decisions.ending(self._state, self.trial, self.told, outcome, self._began_fresh)
+        end = decisions.ending(self._state, self.trial, self.told, outcome, self._began_fresh, began_anew)
         usages = [each["usage"] for each in self._outcomes.values() if "usage" in each]
         end["usage"] = of_nodes(usages or noted(self._record.notes.get("run", {}))) | {
             "seconds": round(now - self._began_at, 3)
@@ -373,23 +371,12 @@ class RunningAttempt:
         return end | {"halts": True} if self._halts else end
 
     def ended(self, now: float) -> None:
-        """Its end is in the ledger."""
+        """Tidy up, now that the attempt's end is in the ledger."""
         if self._checkpoint_gap_s or self.trial.state == "complete":
             self._slots.learn(self._checkpoint_gap_s or now - self._began_at)
         if self.number or self._checkpoint_gap_s or self.trial.state != "complete":
-            self._out.add(
-                DeleteCheckpoints(self.trial.number, self.number, self.trial.kept_checkpoints, ended=True)
-            )
+            self._out.add(DeleteCheckpoints(self.trial.number, self.number, [], ended=True))
 
     def _log(self, fact: facts.Fact) -> None:
         if self.is_ours:
             self._out.log(fact)
-
-
-def _suggested(about: facts.About, name: str, distribution: str, work: Callable[[], Any]) -> Suggested:
-    try:
-        return Suggested(about["trial"], about["attempt"], name, distribution, work())
-    except Exception as error:
-        return Suggested(
-            about["trial"], about["attempt"], name, distribution, error=f"{type(error).__name__}: {error}"
-        )

@@ -3,11 +3,11 @@
 import math
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
-from typing import Any
+from typing import Any, cast
 
 from jupysweep.driver.machine.events import Slot
 from jupysweep.errors import did_you_mean
-from jupysweep.record.entries import Departure, End, Entry, TrialState, leave
+from jupysweep.record.entries import Cause, Departure, End, Entry, StopReason, TrialState, leave
 from jupysweep.record.state import resuming
 from jupysweep.record.state.sweep import State
 from jupysweep.record.state.trials import TrialRecord
@@ -22,7 +22,7 @@ MARGIN_S = 3.0  # Left over at a job's end, beyond what a trial is thought to ne
 
 
 def pick_slots(free: Iterable[Slot], nodes: int, busy: Mapping[str, int]) -> list[Slot] | None:
-    """One slot on each of `nodes` nodes of a job, or None. The busiest job first, so that others can empty."""
+    """Pick a slot on each of `nodes` nodes of one job. The busiest job comes first, so that others can empty."""
     by_job: dict[str, dict[str, Slot]] = defaultdict(dict)
     for slot in free:
         by_job[slot.job].setdefault(slot.node, slot)
@@ -76,93 +76,149 @@ def ran_to_its_end(outcome: Outcome) -> bool:
 
 
 def ending(
-    state: State, trial: TrialRecord, told: str | None, outcome: Outcome, began_fresh: bool = False
+    state: State,
+    trial: TrialRecord,
+    told: StopReason | None,
+    outcome: Outcome,
+    began_fresh: bool = False,
+    began_anew: bool = False,
 ) -> End:
-    """The end of a trial's last attempt.
+    """The end of a running trial's last attempt. This reads the logs unless `trial.is_tally_in_memory`.
 
     Args:
-        told: Why the driver ended it, if it did: "pruned", "stretch", "stopped", "moved", "redone" or
-            "interrupted".
-        began_fresh: Whether it had a whole job's time.
+        told: Why the driver ended the attempt, if it did.
+        began_fresh: Whether the attempt had a whole job's time.
+        began_anew: What `resuming.began_anew` says of it, if it ran to its end.
     """
-    definition, attempt = state.definition, trial.attempts[-1]
-    best, result = trial.best(), outcome.get("result", {})
-    if best:  # What it returns or sums up is often just its last report again.
-        last = trial.tally.last
-        result = {k: v for k, v in result.items() if k not in last or not _is_repeat(v, last[k])}
-    metrics = trial.metrics | result
+    ends, verdict = _Ends(state, trial, outcome), trial.attempts[-1].verdict
     how: str = outcome["state"]
-    cause = outcome.get("cause", told or "interrupted")
-    if attempt.verdict and not ran_to_its_end(outcome):
-        how = cause = attempt.verdict
+    cause = cast(Cause, outcome.get("cause", told or "interrupted"))
+    if verdict and not ran_to_its_end(outcome):
+        how = cause = verdict
     elif told == "moved" and how == "complete":  # It swallowed the exception that told it to leave.
         how = "terminated"
 
-    def end(new: TrialState, why: str) -> End:
-        about = End(
-            op="end", trial=trial.number, attempt=len(trial.attempts) - 1, state=new, cause=why, saved=False
-        )
-        about["saved"] = bool(attempt.last_checkpoint())
-        if new != "waiting":
-            about.update({"metrics": metrics, "reports": len(attempt.reports)})
-        if new != "waiting" and best:
-            about.update({"best_step": best[0], "best": best[1]} if best[1] else {"best_step": best[0]})
-        if new == "complete" and trial.first is trial and trial.attempts[0].claim.get("holds"):
-            about["releases"] = True
-        if why == "lost":  # Its driver may be about to commit another checkpoint, and delete the one before.
-            about.pop("reports", None)
-        if new != "waiting" and (step := attempt.last_step()) is not None:
-            about["last_step"] = step
-        if new == "complete" and attempt.reports and state.goal.name not in trial.tally.last:
-            about["unreported"] = True
-        if new == "complete" and len(trend := trial.tally.trend) > 4:
-            about["trend"] = trend
-        return about
-
-    def failure(error: str, why: str = "failed") -> End:
-        again = why == "failed" and trial.failures < definition.retries
-        failed = end("waiting" if again else "failed", why) | {"error": error}
-        if why == "memory" or is_out_of_memory(error):
-            failed["out_of_memory"] = True
-        return failed
-
     if trial.starts_afresh or outcome.get("spoiled"):
-        again = end("waiting", "redone") | {"afresh": True}
-        return again | {"words": outcome["words"]} if "words" in outcome else again
-    if how == "damaged" and attempt.claim.get("checkpoint") == trial.attempts[0].claim.get("checkpoint"):
-        return failure(f"The trial cannot go on from its parent: {outcome['words']}", how)
+        return ends.afresh("redone", outcome.get("words"))
     if how == "damaged":
-        return end("waiting", how) | {"afresh": True, "words": outcome["words"]}
-    if how == "complete" and resuming.began_anew(state, trial):
-        return end("waiting", "miscounted") | {"afresh": True, "words": resuming.MISCOUNTED}
+        return ends.damaged()
+    if how == "complete" and began_anew:
+        return ends.afresh("miscounted", resuming.MISCOUNTED)
     if how in ("complete", "pruned", "stretch"):
+        return ends.result(cast(Cause, how))
+    if told == "stopped":
+        return ends.end("stopped", "stopped")
+    if how == "failed" and outcome.get("mistake"):  # Another try would end the same way.
+        return ends.failure(outcome["error"], cause if "cause" in outcome else "mistake") | {"mistake": True}
+    if how == "failed" and told is None:
+        return ends.failure(with_advice(outcome["error"]))
+    return ends.cut_short(cause, began_fresh)
+
+
+class _Ends:
+    """The kinds of end that a trial's last attempt can have."""
+
+    def __init__(self, state: State, trial: TrialRecord, outcome: Outcome) -> None:
+        self._state, self._trial, self._outcome = state, trial, outcome
+        self._attempt, self._tally = trial.attempts[-1], trial.tally
+        self._saved = bool(self._attempt.last_checkpoint())
+        self._best = self._tally.best if trial.scores_best else None
+        result, last = outcome.get("result", {}), self._tally.last
+        if self._best:  # What it returns or sums up is often just its last report again.
+            result = {k: v for k, v in result.items() if k not in last or not _is_repeat(v, last[k])}
+        self._metrics = self._tally.metrics(trial.scores_best) | result
+
+    def end(self, state: TrialState, cause: Cause) -> End:
+        number, attempt = self._trial.number, len(self._trial.attempts) - 1
+        end = End(op="end", trial=number, attempt=attempt, state=state, cause=cause, saved=self._saved)
+        if state != "waiting":
+            self._add_summary(end)
+        if state == "complete":
+            self._add_completion(end)
+        return end
+
+    def _add_summary(self, end: End) -> None:
+        """Add what the reports come to, so that readers can do without them."""
+        end["metrics"] = self._metrics
+        # A lost attempt's driver may be about to commit another checkpoint, and delete the one before.
+        if end["cause"] != "lost":
+            end["reports"] = len(self._attempt.reports)
+        if self._best:
+            end["best_step"], checkpoint = self._best
+            if checkpoint:
+                end["best"] = checkpoint
+        if (step := self._attempt.last_step()) is not None:
+            end["last_step"] = step
+
+    def _add_completion(self, end: End) -> None:
+        trial = self._trial
+        if trial.first is trial and trial.attempts[0].claim.get("holds"):
+            end["releases"] = True
+        if self._attempt.reports and self._state.goal.name not in self._tally.last:
+            end["unreported"] = True
+        if len(trend := self._tally.trend) > 4:
+            end["trend"] = trend
+
+    def failure(self, error: str, cause: Cause = "failed") -> End:
+        is_retried = cause == "failed" and self._trial.failures < self._state.definition.retries
+        end = self.end("waiting" if is_retried else "failed", cause) | {"error": error}
+        if is_out_of_memory(error):
+            end["out_of_memory"] = True
+        return end
+
+    def afresh(self, cause: Cause, words: str | None) -> End:
+        """The end after which the trial runs again, and takes nothing over."""
+        end = self.end("waiting", cause) | {"afresh": True}
+        if words is not None:
+            end["words"] = words
+        return end
+
+    def damaged(self) -> End:
+        """The end of an attempt that could not restore its checkpoint."""
+        words = self._outcome["words"]
+        if self._attempt.claim.get("checkpoint") == self._trial.attempts[0].claim.get("checkpoint"):
+            return self.failure(f"The trial cannot go on from its parent: {words}", "damaged")
+        return self.afresh("damaged", words)
+
+    def result(self, cause: Cause) -> End:
+        """The end of an attempt that completed, or got a verdict. It fails if an objective is unusable."""
+        definition, metrics = self._state.definition, self._metrics
         for name, sign in zip(definition.metrics, definition.signs, strict=True):
             if is_number(value := metrics.get(name, "")) and not sign * value > -math.inf:
-                return failure(f"The objective {name!r} is {'NaN' if math.isnan(value) else value}.")
-            if how != "pruned" and definition.needs_metric and not is_number(value):
-                given = list(dict.fromkeys([*metrics, *outcome.get("printed", ())]))
+                return self.failure(f"The objective {name!r} is {'NaN' if math.isnan(value) else value}.")
+            if cause != "pruned" and definition.needs_metric and not is_number(value):
+                given = list(dict.fromkeys([*metrics, *self._outcome.get("printed", ())]))
                 error = _missing(name, given, definition.objective.command is not None)
-                return failure(error, "no metric") | {"mistake": bool(did_you_mean(name, given, 0.85))}
-        return end("pruned" if how == "pruned" else "complete", how)
-    if told == "stopped":
-        return end("stopped", told)
-    if how == "failed" and outcome.get("mistake"):  # Another try would end the same way.
-        return failure(outcome["error"], outcome.get("cause", "mistake")) | {"mistake": True}
-    if how == "failed" and told is None:
-        return failure(with_advice(outcome["error"]))
-    words = outcome.get("words", "")
-    if cause == "memory":
-        return failure(f"The trial was killed: {words}\n{MORE_MEMORY}")
-    if cause == "walltime" and began_fresh and not attempt.last_checkpoint():
-        error = (
-            f"The trial had a whole job to itself, and neither finished nor made a checkpoint: {words}. "
-            "Raise walltime=, or pass checkpoint= to js.report() and go on from js.restore()."
-        )
-        return failure(error, cause)
-    if cause == "lost" and (0 if attempt.last_checkpoint() else trial.losses) + 1 >= MAX_LOSSES:
-        error = f"The trial lost its worker {MAX_LOSSES} times with no new checkpoint, and may be the cause. Last,"
-        return failure(f"{error} {words}", cause)
-    return end("waiting", cause) | {"words": words} if words else end("waiting", cause)
+                return self.failure(error, "no metric") | {"mistake": bool(did_you_mean(name, given, 0.85))}
+        return self.end("pruned" if cause == "pruned" else "complete", cause)
+
+    def cut_short(self, cause: Cause, began_fresh: bool) -> End:
+        """The end of an attempt that was interrupted. The trial waits, unless another try would fare no better."""
+        words = self._outcome.get("words", "")
+        if cause == "memory":
+            return self.failure(f"The trial was killed: {words}\n{MORE_MEMORY}")
+        if cause == "walltime" and began_fresh and not self._saved:
+            error = (
+                f"The trial had a whole job to itself, and neither finished nor made a checkpoint: {words}. "
+                "Raise walltime=, or pass checkpoint= to js.report() and go on from js.restore()."
+            )
+            return self.failure(error, cause)
+        losses = 1 if self._saved else self._trial.losses + 1
+        if cause == "lost" and losses >= MAX_LOSSES:
+            error = (
+                f"The trial lost its worker {MAX_LOSSES} times with no new checkpoint, and may be the cause."
+            )
+            return self.failure(f"{error} Last, {words}", cause)
+        end = self.end("waiting", cause)
+        if words:
+            end["words"] = words
+        return end
+
+
+def running_under(state: State, driver: str) -> list[TrialRecord]:
+    """The trials that a driver is running."""
+    running = (state.trials[number] for number in sorted(state.trials.running))
+    return [trial for trial in running if trial.owner == driver]
 
 
 def death_entries(state: State, name: str, departure: Departure | None = None) -> list[Entry]:
@@ -173,9 +229,8 @@ def death_entries(state: State, name: str, departure: Departure | None = None) -
     # A Dask driver runs no trial itself, so none is suspected of killing it.
     cause = "driver" if join["kind"] == "dask" or departure else "lost"
     outcome = Outcome(state="lost", cause=cause, words=f"its {join['kind']} driver on {join['host']} died")
-    running = (state.trials[number] for number in sorted(state.trials.running))
     ends = []
-    for trial in (each for each in running if each.owner == name):
+    for trial in running_under(state, name):
         # The driver may only be frozen. What it notes after it wakes must not change the attempt's usage.
         usage = of_nodes(noted(trial.attempts[-1].notes.get("run", {})))
         ends.append(ending(state, trial, None, outcome) | {"noted_usage": usage})
@@ -194,11 +249,9 @@ def _missing(name: str, given: list[str], is_command: bool) -> str:
             did_you_mean(name, given)
             or " Name one of those to minimize or maximize, and run the sweep again."
         )
-        return (
-            f"{said} If the script prints {name!r} in another shape, {report}. {_TO_A_FILE}"
-            if is_command
-            else said
-        )
+        if is_command:
+            said += f" If the script prints {name!r} in another shape, {report}. {_TO_A_FILE}"
+        return said
     if is_command:
         how = f'Print a line such as "{name}: 0.12", or {report}.'
         return f"The trial ended with no metric {name!r}. {how} {_TO_A_FILE}"
@@ -206,7 +259,7 @@ def _missing(name: str, given: list[str], is_command: bool) -> str:
 
 
 def _is_repeat(returned: Any, reported: Any) -> bool:
-    """Whether it is the same value, perhaps rounded or in single precision."""
+    """Whether a returned value is the reported one, perhaps rounded or in single precision."""
     if not (is_number(returned) and is_number(reported)):
         return bool(returned == reported)
     if not math.isfinite(reported):

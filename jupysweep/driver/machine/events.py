@@ -5,8 +5,9 @@ from dataclasses import dataclass
 from typing import Any
 
 from jupysweep.places.events import ClusterEvent
-from jupysweep.record.entries import Departure, Start
+from jupysweep.record.entries import Departure, LossCause, Start
 from jupysweep.record.facts import Verdict
+from jupysweep.search.policy import PolicyView
 from jupysweep.trial.protocol import ToDriver
 
 
@@ -24,7 +25,7 @@ class Slot:
     host: str
     address: str
     devices: list[str]
-    sizing: int = 0  # Of the resources that it was made for. See `State.sizing`.
+    sizing: int = 0  # Of the resources that it was made for. See `Run.sizing`.
 
 
 @dataclass(frozen=True)
@@ -34,7 +35,7 @@ class SlotOffered:
 
 @dataclass(frozen=True)
 class SlotWaiting:
-    """Others have a host's GPUs. It is said again every few seconds."""
+    """A slot waits, since others have its host's GPUs. This is said again every few seconds."""
 
     host: str
     words: str
@@ -42,7 +43,7 @@ class SlotWaiting:
 
 @dataclass(frozen=True)
 class SlotWithdrawn:
-    """Its worker has gone. `SlotLost` follows, once the cause is known."""
+    """A slot's worker has gone. `SlotLost` follows, once the cause is known."""
 
     slot: str
 
@@ -50,7 +51,7 @@ class SlotWithdrawn:
 @dataclass(frozen=True)
 class SlotLost:
     slot: str
-    cause: str
+    cause: LossCause
     words: str
 
 
@@ -60,6 +61,19 @@ class Heard:
 
     slot: str
     message: ToDriver
+
+
+@dataclass(frozen=True)
+class PolicyLoaded:
+    policy: PolicyView
+
+
+@dataclass(frozen=True)
+class HistoriesLoaded:
+    """The answer to `LoadHistories`, for these `trials`."""
+
+    trials: list[int]
+    began_anew: list[int]
 
 
 @dataclass(frozen=True)
@@ -128,7 +142,9 @@ class ExecutorClosed:
     """No trial's process is left."""
 
 
-Result = LedgerAdvanced | AppendWon | AppendLost | Synced | Judged | Proposed | Suggested | Told
+Recorded = LedgerAdvanced | AppendWon | AppendLost | Synced
+Answered = Proposed | Suggested | Told | PolicyLoaded | HistoriesLoaded
 SlotEvent = SlotOffered | SlotWaiting | SlotWithdrawn | SlotLost | Heard
-Event = Tick | SlotEvent | ClusterEvent | Result | DriverDied | Stop | Failed | ExecutorClosed
+Leaving = Stop | Failed | ExecutorClosed
+Event = Tick | SlotEvent | ClusterEvent | Judged | Recorded | Answered | DriverDied | Leaving
 Post = Callable[[Event], None]

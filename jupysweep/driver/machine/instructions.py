@@ -1,12 +1,12 @@
-"""What a driver's machine has its loop do, in order.
+"""What a driver's machine has its loop do, in order. Instructions are plain data.
 
-The result of an `Append`, a `Sync`, a `Refresh` or a `Judge` is the machine's next event.
+The result of an `Append`, a `Sync`, a `Refresh`, a `Judge` or a `Question` is the machine's next event. Only a slow
+sampler answers later.
 """
 
-from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
-from jupysweep.driver.machine.events import Judged, Proposed, Suggested, Told
+from jupysweep.driver.machine.events import Heard
 from jupysweep.places.events import Demand
 from jupysweep.record.entries import Departure, Entry
 from jupysweep.record.facts import Fact
@@ -42,25 +42,75 @@ class Refresh:
     logs: Logs = "none"
 
 
-@dataclass(frozen=True)
-class Consult:
-    """Have the sampler propose, suggest or learn: on its own thread if `slow`. The work returns its event."""
+class LoadPolicy:
+    """Make the policy that the sweep's definition now names."""
 
-    work: Callable[[], Proposed | Suggested | Told]
-    slow: bool
+
+@dataclass(slots=True)
+class LoadHistories:
+    """Read trials' reports from the logs. The state keeps only what they come to. Each list has trials' numbers.
+
+    Attributes:
+        tally: Bring `TrialRecord.tally` up to date.
+        find_checkpoint: Find the last attempt's last checkpoint.
+        check_steps: Answer whether the trial `resuming.began_anew`.
+    """
+
+    tally: list[int] = field(default_factory=list)
+    find_checkpoint: list[int] = field(default_factory=list)
+    check_steps: list[int] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
+class Propose:
+    """Have the sampler propose at least one new trial, and at most `count`."""
+
+    count: int
+
+
+@dataclass(frozen=True)
+class Complete:
+    """Have the sampler fill in the parameters that an enqueued trial lacks."""
+
+    trial: int
+
+
+@dataclass(frozen=True)
+class Suggest:
+    """Have the sampler choose a parameter that a running trial asks for."""
+
+    trial: int
+    attempt: int
+    name: str
+    distribution: str
+
+
+@dataclass(frozen=True)
+class Tell:
+    """Have the sampler take in the end of the candidate whose first trial this is."""
+
+    trial: int
 
 
 @dataclass(slots=True)
 class Judge:
-    """Read what other drivers have reported, and then do the work."""
+    """Read what other drivers have reported. Then judge a trial's report, or answer its question whether to prune."""
 
-    work: Callable[[], Judged]
-    logs: Logs
+    trial: int
+    heard: Heard
+
+
+@dataclass(slots=True)
+class Launch:
+    """Fill in the trial's history, and send each slot its order."""
+
+    trial: int
+    orders: dict[str, Order]
 
 
 @dataclass(slots=True)
 class Send:
-    """Have a slot run an order, terminate it, reply to it, or dismiss it."""
+    """Send a slot a message: terminate its trial, reply to it, or dismiss it."""
 
     slot: str
     message: ToRunner
@@ -86,17 +136,21 @@ class SetDemand:
 
 @dataclass(frozen=True)
 class DeleteCheckpoints:
-    """Those of a trial, up to an attempt's, that are not in `keep`. See `record.checkpoints.superseded`."""
+    """Delete a trial's checkpoints up to an attempt's, except its `kept_checkpoints` and those `still_read`."""
 
     trial: int
     attempt: int
-    keep: list[str]
+    still_read: list[str]
     ended: bool
+
+
+class DeleteFreedCheckpoints:
+    """Delete the checkpoints of the trials that the policy no longer needs."""
 
 
 @dataclass(frozen=True)
 class CancelJobs:
-    """Those of a driver that has died."""
+    """Cancel the jobs of a driver that has died."""
 
     driver: str
 
@@ -115,23 +169,12 @@ class Exit:
     departure: Departure
 
 
-Instruction = (
-    Append
-    | Log
-    | Sync
-    | Refresh
-    | Consult
-    | Judge
-    | Send
-    | ServeFile
-    | ServeStudy
-    | SetDemand
-    | DeleteCheckpoints
-    | CancelJobs
-    | TickSoon
-    | CloseExecutor
-    | Exit
-)
+ForStore = Append | Sync | Refresh
+ForSampler = Propose | Complete | Suggest | Tell
+Question = ForSampler | LoadPolicy | LoadHistories
+ForExecutor = Launch | ServeFile | ServeStudy | SetDemand | CloseExecutor
+Chore = DeleteCheckpoints | DeleteFreedCheckpoints | CancelJobs
+Instruction = Log | Send | Judge | ForStore | Question | ForExecutor | Chore | TickSoon | Exit
 
 
 class Outbox:
@@ -140,14 +183,14 @@ class Outbox:
     def __init__(self, state: State, driver: str) -> None:
         self._state, self._driver = state, driver
         self._instructions: list[Instruction] = []
-        self.consulting = 0  # Pieces of work that the sampler has not answered yet.
+        self.consulting = 0  # Questions that the sampler has not answered yet.
 
     def add(self, instruction: Instruction) -> None:
         self._instructions.append(instruction)
 
-    def consult(self, work: Callable[[], Proposed | Suggested | Told], slow: bool) -> None:
+    def consult(self, question: ForSampler) -> None:
         self.consulting += 1
-        self._instructions.append(Consult(work, slow))
+        self._instructions.append(question)
 
     def log(self, *facts: Fact) -> None:
         for fact in facts:
@@ -155,7 +198,7 @@ class Outbox:
             self._instructions.append(Log(fact))
 
     def note(self, fact: Fact) -> None:
-        """Log it, unless it is a problem that is shown already."""
+        """Log a fact, unless it is a problem that is shown already."""
         if (
             fact["op"] != "problem"
             or self._state.drivers[self._driver].problems.get(fact["key"], "") != fact["text"]

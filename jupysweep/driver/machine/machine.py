@@ -1,6 +1,5 @@
 """A driver's decisions: events come in, and instructions go out. It has no I/O, threads or clock."""
 
-from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import assert_never
 
@@ -9,27 +8,23 @@ from jupysweep.driver.machine import events as ev
 from jupysweep.driver.machine import instructions as do
 from jupysweep.driver.machine.attempts import RunningAttempt
 from jupysweep.driver.machine.demand import Demands
+from jupysweep.driver.machine.histories import Histories
 from jupysweep.driver.machine.orders import Home, orders_for
 from jupysweep.driver.machine.slots import Slots
 from jupysweep.driver.machine.starting import AgentScope, Starter
 from jupysweep.errors import SweepError
-from jupysweep.places.events import JobClosed, JobDeadline, JobRequeued, Noted
+from jupysweep.places.events import ClusterEvent, JobClosed, JobDeadline, JobRequeued, Noted
 from jupysweep.record import steering
-from jupysweep.record.entries import Claim, Departure, Entry, leave
+from jupysweep.record.entries import Claim, Departure, End, Entry, leave
 from jupysweep.record.state import budget, sharing, stakes
 from jupysweep.record.state.sweep import State
-from jupysweep.search.policy import Policy
-from jupysweep.trial.protocol import Enqueue
+from jupysweep.search.policy import PolicyView
+from jupysweep.trial.protocol import Enqueue, Reply
 
 WIND_DOWN_S = 12.0
 GANG_PATIENCE_S = 10.0
-_HEEDED = {
-    "halts",
-    "code",
-    "releases",
-    "files",
-    "probed",
-}  # An end with any of these may change what starts next.
+# An end with any of these keys may change what starts next.
+_HEEDED = {"halts", "code", "releases", "files", "probed"}
 RESIZED = "the resources changed"
 LINGER_S = 0.005  # How long an end waits for its slot to be offered again, so as to share a write with the next claim.
 
@@ -46,32 +41,22 @@ class _Append:
 
 
 class Machine:
-    """One writer of a sweep, which has joined the ledger under `name`.
+    """The decisions of one driver, which has joined the ledger under `name`.
 
-    It applies its own facts to `state`. Whoever carries out its instructions applies all else.
+    It applies its own facts to `state`. Whoever carries out its instructions applies all else, and has the policy
+    `look_ahead` before each event.
 
     Attributes:
         departure: Set once it is to leave.
     """
 
     def __init__(
-        self,
-        state: State,
-        name: str,
-        home: Home,
-        scope: AgentScope,
-        policy_for: Callable[[State], Policy],
-        now: float,
+        self, state: State, name: str, home: Home, scope: AgentScope, policy: PolicyView, now: float
     ) -> None:
-        self._state, self._name, self._home, self._scope, self._policy_for = (
-            state,
-            name,
-            home,
-            scope,
-            policy_for,
-        )
+        self._state, self._name, self._home, self._scope = state, name, home, scope
+        self._policy = policy
         self._out = do.Outbox(state, name)
-        self._policy = policy_for(state)
+        self._histories = Histories(self._out)
         self.slots = Slots(state, self._out)
         self.starter = Starter(state, name, scope, self._out, self.slots, now)
         self.attempts: dict[str, RunningAttempt] = {}  # By each of their slots.
@@ -92,27 +77,44 @@ class Machine:
 
     def handle(self, event: ev.Event, now: float) -> list[do.Instruction]:
         if self._take_in(event, now):
+            if not isinstance(event, ev.HistoriesLoaded):
+                self._histories.forget()
             self._decide(now)
         return self._out.take()
 
     def _take_in(self, event: ev.Event, now: float) -> bool:
-        """Returns whether it is time to decide."""
+        """Take in an event, and return whether it is time to decide."""
         match event:
-            case ev.Heard() | ev.SlotWithdrawn() | ev.SlotLost() | ev.Judged():
+            case ev.Heard() | ev.Judged() | ev.SlotWithdrawn() | ev.SlotLost():
                 self._hear(event, now)
             case ev.Tick():
                 self._informed = self._thorough = False
                 return True
             case ev.SlotOffered():
                 self.slots.offer(event.slot, now)
-            case ev.SlotWaiting():
-                self._demands.waits[event.host] = event.words, now
             case ev.Proposed() | ev.Suggested() | ev.Told():
                 self._consulted(event)
                 return isinstance(event, ev.Proposed)
             case ev.LedgerAdvanced() | ev.AppendWon() | ev.AppendLost() | ev.Synced():
                 self._recorded(event, now)
                 return True
+            case ev.PolicyLoaded(policy):
+                self._policy = policy
+                return True
+            case ev.HistoriesLoaded():
+                self._histories.loaded(event)
+                return True
+            case ev.Stop() | ev.Failed() | ev.ExecutorClosed():
+                self._stopping(event, now)
+                return isinstance(event, ev.ExecutorClosed)
+            case _:
+                self._hear_of_cluster(event, now)
+        return False
+
+    def _hear_of_cluster(self, event: ClusterEvent | ev.SlotWaiting | ev.DriverDied, now: float) -> None:
+        match event:
+            case ev.SlotWaiting():
+                self._demands.waits[event.host] = event.words, now
             case Noted(fact):
                 self._out.note(fact)
             case JobDeadline():
@@ -123,19 +125,19 @@ class Machine:
                 self.slots.reopen(event.job)
             case ev.DriverDied():
                 self._dead[event.name] = None
-            case ev.Stop():
-                self._leave(event.departure, now)
-            case ev.Failed():
-                self._appended(False, now)
-                self._leave({"outcome": "failed", "error": event.error}, now)
-            case ev.ExecutorClosed():
-                self._closing = self._closed = True
-                for slot in list(self.attempts):
-                    self._hear(ev.Heard(slot, {"op": "exited", "outcome": {"state": "terminated"}}), now)
-                return True
             case _:
                 assert_never(event)
-        return False
+
+    def _stopping(self, event: ev.Leaving, now: float) -> None:
+        if isinstance(event, ev.Stop):
+            self._leave(event.departure, now)
+        elif isinstance(event, ev.Failed):
+            self._appended(False, now)
+            self._leave({"outcome": "failed", "error": event.error}, now)
+        else:
+            self._closing = self._closed = True
+            for slot in list(self.attempts):
+                self._hear(ev.Heard(slot, {"op": "exited", "outcome": {"state": "terminated"}}), now)
 
     def _hear(self, event: ev.Heard | ev.SlotWithdrawn | ev.SlotLost | ev.Judged, now: float) -> None:
         slot = event.heard.slot if isinstance(event, ev.Judged) else event.slot
@@ -171,12 +173,10 @@ class Machine:
                 if (attempt.trial.number, attempt.number) == (event.trial, event.attempt):
                     attempt.suggested(event)
 
-    def _recorded(
-        self, event: ev.LedgerAdvanced | ev.AppendWon | ev.AppendLost | ev.Synced, now: float
-    ) -> None:
+    def _recorded(self, event: ev.Recorded, now: float) -> None:
         if isinstance(event, ev.LedgerAdvanced):
-            self._thorough = self._thorough or event.thorough
-            self._suspects = event.suspects if event.thorough else self._suspects
+            if event.thorough:
+                self._thorough, self._suspects = True, event.suspects
         elif isinstance(event, ev.Synced):
             unsynced, self._unsynced = self._unsynced, {}
             for attempt in unsynced:
@@ -193,10 +193,8 @@ class Machine:
             self._leave({"why": "declared dead"}, now)
         elif state.drivers.present[self._name].must_stop:
             self._leave({"outcome": "stopped", "why": "stopped"}, now)
-        asked, self._stacks_asked = (
-            state.run.stack_requests[self._stacks_asked :],
-            len(state.run.stack_requests),
-        )
+        asked = state.run.stack_requests[self._stacks_asked :]
+        self._stacks_asked = len(state.run.stack_requests)
         for attempt in dict.fromkeys(self.attempts.values()):
             if attempt.trial.must_stop and attempt.told is None:
                 attempt.terminate("stopped")
@@ -237,22 +235,23 @@ class Machine:
         if not self._dead or self._name not in self._state.drivers.present:
             return False
         name = next(iter(self._dead))
+        if self._histories.load_for_ends(decisions.running_under(self._state, name)):
+            return True
         return self._append(_Append(dead=name), decisions.death_entries(self._state, name))
 
     def _enqueue(self) -> bool:
         while self._enqueues:
             slot, message = self._enqueues[0]
-            if not budget.new_trials(self._state):  # Optuna would leave it waiting for ever.
-                self._out.add(do.Send(slot, {"op": "reply", "id": self._enqueues.pop(0)[1]["id"]}))
-                continue
-            try:
-                return self._append(
-                    _Append(enqueues=True), steering.enqueue(self._state, message["params"], (), {})
-                )
-            except SweepError as error:
-                self._out.add(
-                    do.Send(slot, {"op": "reply", "id": self._enqueues.pop(0)[1]["id"], "error": str(error)})
-                )
+            reply = Reply(op="reply", id=message["id"])
+            if budget.new_trials(self._state):  # Else Optuna would leave the trial waiting for ever.
+                try:
+                    entries = steering.enqueue(self._state, message["params"], (), {})
+                except SweepError as error:
+                    reply["error"] = str(error)
+                else:
+                    return self._append(_Append(enqueues=True), entries)
+            del self._enqueues[0]
+            self._out.add(do.Send(slot, reply))
         return False
 
     def _redo(self, now: float) -> bool:
@@ -283,35 +282,57 @@ class Machine:
     def _end_and_start(self, now: float) -> bool:
         for attempt in [each for each in self._over if not each.is_ours]:
             self._forget(attempt)
-        if not self._policy.is_current and not self._out.consulting and self.departure is None:
-            self.starter.settle(self._policy, [])
-            self._policy = self._policy_for(self._state)
-        for attempt in self._over:
-            if error := attempt.obstacle(now):
-                self._leave({"outcome": "failed", "error": error}, now)
-        ends = [attempt.end(now) for attempt in self._over]
-        # A trial that waits goes first, and a failure may mean that nothing does.
-        definition = self._state.definition
-        heeded = (
-            self._policy.learns
-            or definition.target is not None
-            or definition.gpu_hours
-            or definition.cpu_hours
-        )
-        ends_first = any(
-            heeded or end["state"] not in ("complete", "pruned") or end.keys() & _HEEDED for end in ends
-        )
+        if self._replace_policy() or self._prepare_ends(now):
+            return True
+        ends = [attempt.end(now, self._histories.began_anew(attempt.trial)) for attempt in self._over]
+        ends_first = any(map(self._may_change_what_starts, ends))
         claims = []
         if not ends_first and self.departure is None and self._policy.is_current:
-            if self._ask_what_to_start(now):
+            if self._ask_what_to_start(now) or self._histories.load_for_claims(self.starter.resumable()):
                 return True
             claims = self.starter.claims(self._policy, now)
             if not claims and self._lingers(now):
                 return True
         if not claims and not ends_first:
             self.starter.settle(self._policy, [])
-        if not (ends or claims):
+        return bool(ends or claims) and self._append_ends_and_claims(ends, claims)
+
+    def _replace_policy(self) -> bool:
+        if self._policy.is_current or self._out.consulting or self.departure is not None:
             return False
+        self.starter.settle(self._policy, [])
+        self._out.add(do.LoadPolicy())
+        return True
+
+    def _prepare_ends(self, now: float) -> bool:
+        """Have the histories of the attempts that are over made whole, and leave if one shows that no trial can run."""
+        if not self._over:
+            return False
+        complete = set()
+        for attempt in self._over:
+            if error := attempt.obstacle(now):
+                self._leave({"outcome": "failed", "error": error}, now)
+            outcome = attempt.outcome(now)
+            if outcome["state"] == "complete":
+                complete.add(attempt.trial.number)
+            if decisions.ran_to_its_end(outcome):
+                attempt.log_late_rows()
+        return self._histories.load_for_ends((attempt.trial for attempt in self._over), complete)
+
+    def _may_change_what_starts(self, end: End) -> bool:
+        """Whether an end must be in the ledger before the next claim is made."""
+        definition = self._state.definition
+        if (
+            self._policy.learns
+            or definition.target is not None
+            or definition.gpu_hours
+            or definition.cpu_hours
+        ):
+            return True
+        # A trial that waits goes first, and a failure may mean that nothing does.
+        return end["state"] not in ("complete", "pruned") or not _HEEDED.isdisjoint(end)
+
+    def _append_ends_and_claims(self, ends: list[End], claims: list[tuple[Claim, list[ev.Slot]]]) -> bool:
         sync = any(attempt.has_reports for attempt in self._over)
         edited = [entry for attempt in self._over for entry in attempt.new_version()][:1]
         entries = [*edited, *ends, *(claim for claim, _ in claims)]
@@ -337,10 +358,11 @@ class Machine:
 
     def _appended(self, won: bool, now: float) -> None:
         done, self._appending = self._appending, _Append()
-        for attempt in done.ends if won else ():
-            self._ended(attempt, now)
-        for attempt in done.files if won else ():
-            attempt.files.published(now)
+        if won:
+            for attempt in done.ends:
+                self._ended(attempt, now)
+            for attempt in done.files:
+                attempt.files.published(now)
         for claim, gang in done.claims:
             if won:
                 self._launch(claim, gang, now)
@@ -371,14 +393,12 @@ class Machine:
             self._out.log({"op": "problem", "key": "limit", "text": text, "time": attempt.ended_at})
         self._forget(attempt)
         attempt.ended(now)
-        if not self._closed and (tell := policy.tell(attempt.trial.first)):
-            self._out.consult(lambda: tell() or ev.Told(), policy.slow)
+        if not self._closed and policy.learns_from(attempt.trial.first):
+            self._out.consult(do.Tell(attempt.trial.first.number))
         if error := policy.fault(attempt.trial):
             self._leave({"outcome": "failed", "error": error}, now)
-        for number in policy.freed():
-            self._out.add(
-                do.DeleteCheckpoints(number, len(self._state.trials[number].attempts), [], ended=True)
-            )
+        if policy.frees:
+            self._out.add(do.DeleteFreedCheckpoints())
 
     def _forget(self, attempt: RunningAttempt) -> None:
         del self._over[attempt]
@@ -390,38 +410,46 @@ class Machine:
 
     def _assess(self, now: float) -> None:
         """Tell the executor the demand, and see whether the work is done."""
-        state, running = self._state, self.slots.busy.total()
+        running = self.slots.busy.total()
         if not self._policy.is_current:
             return
         startable = self.starter.startable(self._policy, now)
         self._demands.want(startable, self.attempts.values())
         self._demands.say_waits(startable, now)
-        # An idle slot keeps a GPU or a thread from others. Two sweeps may each hold a part of a gang.
+        self._dismiss_idle_slots(startable, now)
+        if self._scope.agent and not running and startable and (why := self._why_useless(now)):
+            self._leave({"why": why}, now)
+        elif running or startable or self.starter.proposing or self._out.consulting:
+            return
+        elif self._thorough:
+            self._come_to_rest(now)
+        else:
+            self._look_thoroughly()
+
+    def _dismiss_idle_slots(self, startable: int, now: float) -> None:
+        """Give up idle slots that keep a GPU or a thread from others. Two sweeps may each hold a part of a gang."""
         is_stuck = self._demands.waits and now > self.slots.offered_at + GANG_PATIENCE_S
         if (not startable or is_stuck) and not self.starter.proposing:
             self.slots.dismiss(
                 lambda slot: slot.name in self.slots.free and bool(slot.devices or not slot.job)
             )
-        if self._scope.agent and not running and startable and (why := self._why_useless(now)):
-            self._leave({"why": why}, now)
-        elif running or startable or self.starter.proposing or self._out.consulting:
-            return
-        elif not self._thorough:
-            if (
-                not self._scope.agent
-                and (state.trials.running or state.run.paused)
-                and self._looked_at == state.revision
-            ):
-                return  # Nothing can have become final.
-            self._looked_at = state.revision
-            is_last = not state.trials.running or state.run.failed
-            self._out.add(do.Refresh(thorough=True, logs="all" if is_last else "none"))
-        elif not state.trials.running and (verdict := self._verdict(now)):
-            if (
-                verdict.get("outcome") == "finished"
-                and self.starter.may_run_one_more(now)
-                and (last := sharing.at_rest(state))
-            ):
+
+    def _look_thoroughly(self) -> None:
+        """Ask for all that a verdict needs: the ledger, the dead drivers and, at the end, every log."""
+        state = self._state
+        stays = not self._scope.agent and (state.trials.running or state.run.paused)
+        if stays and self._looked_at == state.revision:
+            return  # Nothing can have become final.
+        self._looked_at = state.revision
+        is_last = not state.trials.running or state.run.failed
+        self._out.add(do.Refresh(thorough=True, logs="all" if is_last else "none"))
+
+    def _come_to_rest(self, now: float) -> None:
+        """Leave, if the sweep is over or an agent has nothing to wait for."""
+        state = self._state
+        if not state.trials.running and (verdict := self._verdict(now)):
+            may_check = verdict.get("outcome") == "finished" and self.starter.may_run_one_more(now)
+            if may_check and (last := sharing.at_rest(state)):
                 self._append(_Append(), [last])
             else:
                 self._leave(verdict, now)
@@ -454,14 +482,14 @@ class Machine:
         return {"outcome": "finished"} if over else None
 
     def _leave(self, departure: Departure, now: float) -> None:
-        """Running attempts become waiting, with whatever they manage to save. A failure outranks other reasons."""
+        """Begin to leave. Running trials will wait, with what they manage to save. A failure outranks other reasons."""
         if self.departure is None:
             self.departure, self._give_up_at = departure, now + WIND_DOWN_S
             for attempt in dict.fromkeys(self.attempts.values()):
                 attempt.terminate("interrupted")
             self._demands.want(0, self.attempts.values())
             self._out.add(do.TickSoon(0))
-        elif departure.get("outcome") == "failed" != self.departure.get("outcome"):
+        elif departure.get("outcome") == "failed" and self.departure.get("outcome") != "failed":
             self.departure = departure
 
     def _wind_down(self, now: float) -> None:

@@ -13,9 +13,7 @@ from jupysweep.search.samplers.draws import unit
 from jupysweep.spec import objects
 from jupysweep.spec.definition import Definition
 from jupysweep.spec.formats import command
-from jupysweep.spec.values import Json
 from jupysweep.trial.node.remote_node import in_copy
-from jupysweep.trial.node.steps import position_of
 from jupysweep.trial.protocol import Call, Code, History, Order, Script
 
 
@@ -33,7 +31,10 @@ class Home:
 
 
 def orders_for(home: Home, state: State, trial: TrialRecord, gang: list[Slot], judged: bool) -> list[Order]:
-    """One for each slot. If `judged`, the trial waits for the verdict on each report."""
+    """The order for each slot. If `judged`, the trial waits for the verdict on each report.
+
+    The history is left blank, since it may have to be read from the logs. See `instructions.Launch`.
+    """
     definition = state.definition
     claim, resources = trial.attempts[-1].claim, definition.resources
     number, attempt = trial.number, claim["attempt"]
@@ -54,7 +55,7 @@ def orders_for(home: Home, state: State, trial: TrialRecord, gang: list[Slot], j
             "call": call,
             "script": script,
             "files": rules,
-            "history": _history(trial),
+            "history": History(last=0, kept=0, earlier=[]),
             "paths": {
                 "root": home.root,
                 "marker": layout.facts(claim["driver"]),
@@ -98,7 +99,11 @@ def seed_of(state: State, sweep_id: str, trial: TrialRecord) -> int:
         if not attempt.claim.get("checkpoint"):
             break
     origin = definition.origin or {}
-    apart = [*[failures] * (failures > 0), *filter(None, [origin.get("salt")])]
+    apart: list[object] = []
+    if failures > 0:
+        apart.append(failures)
+    if origin.get("salt"):
+        apart.append(origin["salt"])
     return int(origin.get("trial_seed", _seed(_seed(definition.seeded_by(sweep_id)), trial.number, *apart)))
 
 
@@ -108,7 +113,9 @@ def _seed(*key: object) -> int:
 
 def _code(state: State, home: Home) -> Code:
     definition, objective = state.definition, state.definition.objective
-    takes_trial = "trial" in objective.special(definition.space)
+    imports = list(objective.imports)
+    if "trial" in objective.special(definition.space):
+        imports.append("jupysweep.trial.process.optuna_trial")
     return {
         "file": objective.file and layout.code(objective.file),
         "settings": objective.settings and layout.code(objective.settings),
@@ -119,7 +126,7 @@ def _code(state: State, home: Home) -> Code:
         "root": objective.top,
         "cwd": objective.cwd,
         "import_path": objective.import_path,
-        "imports": objective.imports + ["jupysweep.trial.process.optuna_trial"] * takes_trial,
+        "imports": imports,
         "variables": variables.for_trials(objective.variables, home.environ, is_set=True),
         "defaults": variables.for_trials(objective.variables, home.environ, is_set=False),
         "home": None,
@@ -174,16 +181,3 @@ def _script(definition: Definition, trial: TrialRecord) -> Script | None:
         "needs_metric": definition.needs_metric,
         "named": definition.objective.named,
     }
-
-
-def _history(trial: TrialRecord) -> History:
-    claim = trial.attempts[-1].claim
-    earlier = [] if claim.get("checkpoint") else _positions(trial)
-    return {"last": trial.restart_step, "kept": claim.get("kept", 0), "earlier": earlier}
-
-
-def _positions(trial: TrialRecord) -> list[tuple[int, Json]]:
-    return [
-        (each["row"]["step"], position_of(each["row"]) | each.get("at", {}))
-        for each in trial.earlier_reports()
-    ]

@@ -2,21 +2,18 @@
 
 import dataclasses
 import math
-import traceback
-from collections.abc import Callable
 from dataclasses import dataclass
 from typing import cast
 
 from jupysweep.driver.machine import decisions
-from jupysweep.driver.machine.events import Proposed, Slot
-from jupysweep.driver.machine.instructions import Outbox
+from jupysweep.driver.machine.events import Slot
+from jupysweep.driver.machine.instructions import Complete, Outbox, Propose
 from jupysweep.driver.machine.slots import Slots
-from jupysweep.errors import SweepError
 from jupysweep.record.entries import Claim, NoteKind, Start
 from jupysweep.record.state import budget
 from jupysweep.record.state.sweep import State
 from jupysweep.record.state.trials import TrialRecord, without_rungs
-from jupysweep.search.policy import Policy
+from jupysweep.search.policy import PolicyView
 
 _UNBOUNDED = 1 << 20
 _CARRIED: tuple[NoteKind, ...] = ("suggested", "system", "user")
@@ -24,7 +21,7 @@ _CARRIED: tuple[NoteKind, ...] = ("suggested", "system", "user")
 
 @dataclass(frozen=True)
 class AgentScope:
-    """Which of a sweep's trials a driver takes. An `agent` leaves rather than wait for work."""
+    """The share of a sweep's trials that a driver takes. An `agent` leaves rather than wait for work."""
 
     agent: bool = False
     count: int | None = None
@@ -67,11 +64,11 @@ class Starter:
         )
         return not (is_spent or (self._slots.closed and scope.agent) or scope.count or scope.tag is not None)
 
-    def startable(self, policy: Policy, now: float) -> int:
+    def startable(self, policy: PolicyView, now: float) -> int:
         """How many trials this driver could start, given slots."""
         return int(min(self._room(now), self._wanted(policy)))
 
-    def _wanted(self, policy: Policy) -> float:
+    def _wanted(self, policy: PolicyView) -> float:
         waiting, size = self._waiting(), 1 if self._holds else len(self._state.definition.repeat_points)
         unclaimed = sum(not trial.repeats for trial in waiting) if size > 1 else 0
         return len(waiting) - unclaimed + size * (unclaimed + self._new(policy))
@@ -89,31 +86,35 @@ class Starter:
             and (definition.origin or {}).get("how") not in ("confirm", "ablate", "rerun")
         )
 
-    def propose(self, policy: Policy, now: float) -> bool:
-        """Ask the sampler for what the free slots are to run, unless that is known. Returns whether it did."""
+    def propose(self, policy: PolicyView, now: float) -> bool:
+        """Ask the sampler for what the free slots are to run, unless that is known. Return whether it was asked."""
         waiting = next(iter(self._waiting()), None)
         if self._proposal or (waiting and _is_ready(waiting)) or not (count := self.startable(policy, now)):
             return False
         nodes = self._state.definition.resources.nodes
         if not self._slots.pick(nodes, now):
             return False
-        work = (
-            policy.complete(waiting)
-            if waiting
-            else policy.propose(
-                1 if self._state.definition.repeats else min(count, len(self._slots.free) // nodes)
-            )
-        )
-        self._proposal = _Proposal(waiting.number if waiting else len(self._state.trials), waiting is None)
-        self._out.consult(lambda: _proposed(work), policy.slow)
+        if waiting:
+            self._proposal = _Proposal(waiting.number, is_new=False)
+            self._out.consult(Complete(waiting.number))
+        else:
+            self._proposal = _Proposal(len(self._state.trials), is_new=True)
+            most = 1 if self._state.definition.repeats else min(count, len(self._slots.free) // nodes)
+            self._out.consult(Propose(most))
         return True
 
     def proposed(self, starts: list[Start]) -> None:
         if self._proposal:
             self._proposal.starts = starts
 
-    def claims(self, policy: Policy, now: float) -> list[tuple[Claim, list[Slot]]]:
-        """For the trials that can start now, each with the slots that it has taken. Call `settle` next."""
+    def resumable(self) -> list[TrialRecord]:
+        """The waiting trials that `claims` would start next. They need no proposal."""
+        if self._proposal or not self._slots.free or not self._state.trials.waiting:
+            return []
+        return [trial for trial in self._waiting()[: len(self._slots.free)] if _is_ready(trial)]
+
+    def claims(self, policy: PolicyView, now: float) -> list[tuple[Claim, list[Slot]]]:
+        """The claims of the trials that can start now, each with the slots that it has taken. Call `settle` next."""
         state, found = self._state, []
         for number, start in self._next(policy)[: int(self._room(now))]:
             trial = state.trials[number] if number < len(state.trials) else None
@@ -126,8 +127,8 @@ class Starter:
             found.append((self._claim(number, len(trial.attempts) if trial else 0, start, gang), gang))
         return found
 
-    def settle(self, policy: Policy, won: list[Claim]) -> None:
-        """These claims are in the ledger. A proposal that has had its chance is done with."""
+    def settle(self, policy: PolicyView, won: list[Claim]) -> None:
+        """Count the claims that are in the ledger, and drop a proposal that has had its chance."""
         self.launched += len(won)
         if self._proposal and self._proposal.starts is not None:
             policy.settle(
@@ -135,35 +136,30 @@ class Starter:
             )
             self._proposal = None
 
-    def _next(self, policy: Policy) -> list[tuple[int, Start]]:
+    def _next(self, policy: PolicyView) -> list[tuple[int, Start]]:
         state, proposal = self._state, self._proposal
         if proposal is None:
-            resumed = [trial for trial in self._waiting()[: len(self._slots.free)] if _is_ready(trial)]
-            return [(trial.number, _resumption(trial)) for trial in resumed]
+            return [(trial.number, _resumption(trial)) for trial in self.resumable()]
         if proposal.starts is None or not policy.is_current:
             return []
         if not proposal.is_new:
             trial = state.trials[proposal.number]
-            return (
-                [(trial.number, proposal.starts[0] | (trial.inherited or {}))]
-                if trial.state == "waiting" and not trial.attempts
-                else []
-            )
+            if trial.state != "waiting" or trial.attempts:
+                return []
+            return [(trial.number, proposal.starts[0] | (trial.inherited or {}))]
+        if len(state.trials) != proposal.number:
+            return []
         # The sampler may have found, since it was asked, that it has tried everything.
-        count = (
-            int(min(self._new(policy), len(proposal.starts))) if len(state.trials) == proposal.number else 0
-        )
+        count = int(min(self._new(policy), len(proposal.starts)))
         return list(enumerate(proposal.starts[:count], proposal.number))
 
     def _room(self, now: float) -> float:
+        if self.timed_out(now):
+            return 0
         own = self._scope.count - self.launched if self._scope.count else _UNBOUNDED
-        return (
-            0
-            if self.timed_out(now)
-            else min(own, budget.room(self._state), max(0, self._slots.limit - self._slots.busy.total()))
-        )
+        return min(own, budget.room(self._state), max(0, self._slots.limit - self._slots.busy.total()))
 
-    def _new(self, policy: Policy) -> float:
+    def _new(self, policy: PolicyView) -> float:
         return 0 if self._scope.tag is not None else min(budget.new_trials(self._state), policy.available())
 
     def _waiting(self) -> list[TrialRecord]:
@@ -192,15 +188,8 @@ class Starter:
         return claim | cast(Claim, start)
 
 
-def _proposed(work: Callable[[], list[Start]]) -> Proposed:
-    try:
-        return Proposed(work())
-    except Exception:
-        raise SweepError(f"The sampler failed.\n{traceback.format_exc()}") from None
-
-
 def _is_ready(trial: TrialRecord) -> bool:
-    """Whether its parameters are settled."""
+    """Whether the trial's parameters are settled."""
     return bool(trial.attempts or trial.repeats)
 
 

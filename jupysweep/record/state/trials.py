@@ -6,7 +6,7 @@ from collections.abc import Callable, Container, Iterator
 from dataclasses import dataclass, field
 from typing import Any, TypeVar, cast
 
-from jupysweep.record.entries import Claim, End, Lineage, NoteKind, Start, TrialState
+from jupysweep.record.entries import Cause, Claim, End, Lineage, NoteKind, Start, TrialState
 from jupysweep.record.facts import Row, Verdict
 from jupysweep.record.reports import Reports
 from jupysweep.record.state.scoring import Best, Fold, Goal, Tally
@@ -24,7 +24,10 @@ def without_rungs(attrs: Json) -> Json:
 
 @dataclass(slots=True)
 class Attempt:
-    """Its facts may be read before its claim, which is empty until then. `began` and `ended` count entries."""
+    """A run of a trial.
+
+    Its facts may be read before its claim, which is empty until then. `began` and `ended` count entries.
+    """
 
     claim: Claim = field(default_factory=lambda: cast(Claim, {}))
     end: End | None = None
@@ -56,18 +59,31 @@ class Attempt:
         return count if self.end is None else min(count, self.end.get("reports", count))
 
     def beginning(self) -> tuple[int, int]:
-        """Its first row that stands, and how many rows of earlier attempts lead up to that."""
+        """The attempt's first row that stands, and how many rows of earlier attempts lead up to that."""
         found = (each for each in reversed(self._beginnings) if each[0] < self.counted())
         return next(found, (0, self.claim.get("kept", 0)))
 
+    @property
+    def continues_history(self) -> bool:
+        """Whether the attempt resumed from a checkpoint that rows of earlier attempts lead up to."""
+        return bool(self.claim.get("checkpoint") and self.beginning()[1])
+
     def last_checkpoint(self) -> tuple[int, str] | None:
-        """How many rows it covers, and its path."""
+        """The attempt's last checkpoint: how many rows it covers, and its path."""
         counted = self.counted()
         if self._saved and self._saved[0] > counted:
             self._searched, self._saved = 0, None
-        for report in self.reports.read(self._searched, counted) if self._searched < counted else ():
-            self._search(report)
+        if self._searched < counted:
+            for report in self.reports.read(self._searched, counted):
+                self._search(report)
         return self._saved
+
+    @property
+    def is_checkpoint_in_memory(self) -> bool:
+        """Whether `last_checkpoint` can do without the log. It always can until the attempt has ended."""
+        counted = self.counted()
+        searched = 0 if self._saved and self._saved[0] > counted else self._searched
+        return searched >= counted or self.reports.holds_from(searched)
 
     def last_step(self) -> int | None:
         if self.end and "last_step" in self.end:
@@ -80,19 +96,31 @@ Span = tuple[Attempt, int, int]  # Its reports from one index up to another.
 
 
 def read_spans(spans: list[Span], skip: int = 0) -> Iterator[Row]:
+    for attempt, start, stop in _after(spans, skip):
+        yield from attempt.reports.read(start, stop)
+
+
+def _after(spans: list[Span], skip: int) -> list[Span]:
+    """The spans without their first `skip` reports."""
+    rest = []
     for attempt, start, stop in spans:
-        yield from attempt.reports.read(start + skip, stop) if start + skip < stop else ()
+        if start + skip < stop:
+            rest.append((attempt, start + skip, stop))
         skip = max(0, skip - (stop - start))
+    return rest
 
 
 def _spans(attempts: list[Attempt], last: Attempt) -> list[Span]:
     spans: list[Span] = []
-    for attempt in (each for each in attempts if each.counted() or each is last):
-        (first, kept), before, spans = attempt.beginning(), spans, []
-        for earlier, start, stop in before:
-            spans += [(earlier, start, min(stop, start + kept))] * (kept > 0)
-            kept -= stop - start
-        spans.append((attempt, first, attempt.counted()))
+    for attempt in attempts:
+        if attempt.counted() or attempt is last:
+            first, kept = attempt.beginning()
+            before, spans = spans, []
+            for earlier, start, stop in before:
+                if kept > 0:
+                    spans.append((earlier, start, min(stop, start + kept)))
+                kept -= stop - start
+            spans.append((attempt, first, attempt.counted()))
     return spans
 
 
@@ -119,12 +147,12 @@ class TrialRecord:
 
     @property
     def first(self) -> TrialRecord:
-        """Of its candidate's trials."""
+        """The first of the trials of this trial's candidate."""
         return self.repeats[0] if self.repeats else self
 
     @property
     def is_held(self) -> bool:
-        """Whether it is a repeat that must wait for the first one's result."""
+        """Whether the trial is a repeat that must wait for the first one's result."""
         first = self.first
         return first is not self and first.attempts[0].claim.get("holds", False) and first.state != "complete"
 
@@ -157,12 +185,12 @@ class TrialRecord:
 
     @property
     def point(self) -> Json:
-        """Its candidate's parameters."""
+        """The parameters of the trial's candidate."""
         return self.given | {name: each["value"] for name, each in self.notes("suggested").items()}
 
     @property
     def constraints(self) -> Json:
-        """Optuna's, by the names of their attributes. Each is a list, and is met if none of it is above 0."""
+        """Optuna's constraints, by their attributes' names. Each is a list, and is met if none of it is above 0."""
         found = {k: v for k, v in self.notes("system").items() if k.partition(":")[0] == "constraints"}
         return {
             key: value if isinstance(value, list) else [value]
@@ -171,7 +199,7 @@ class TrialRecord:
         }
 
     def spans(self) -> list[Span]:
-        """Where its history lies."""
+        """Where the trial's history lies."""
         return _spans(self.attempts[self.fresh_from :], self.attempts[-1]) if self.attempts else []
 
     @property
@@ -182,21 +210,34 @@ class TrialRecord:
         return (report["row"] for report in read_spans(self.spans(), skip))
 
     def earlier_reports(self) -> Iterator[Row]:
-        """The history before its last attempt."""
+        """The history before the trial's last attempt."""
         return read_spans(_spans(self.attempts[self.fresh_from : -1], self.attempts[-1]))
 
     def caught_up(self, fold: _Fold | None, make: Callable[[], _Fold]) -> _Fold:
         """The fold, with what is new in the history; or a new one, if that has taken another course."""
         spans = self.spans()
-        start = len(self.attempts), [each[1:] for each in spans[:-1]], spans and spans[-1][1]
-        length = sum(stop - first for _, first, stop in spans)
+        start, length = self._course(spans)
         if fold is None or fold.start != start or fold.read > length:
             fold = make()
             fold.start = start
-        for report in read_spans(spans, fold.read) if fold.read < length else ():
-            fold.add(report)
-            fold.read += 1
+        if fold.read < length:
+            for report in read_spans(spans, fold.read):
+                fold.add(report)
+                fold.read += 1
         return fold
+
+    def _course(self, spans: list[Span]) -> tuple[object, int]:
+        """What the last attempt's reports follow on from, as a fold's `start`; and the history's length."""
+        start = len(self.attempts), [each[1:] for each in spans[:-1]], spans and spans[-1][1]
+        return start, sum(stop - first for _, first, stop in spans)
+
+    @property
+    def is_tally_in_memory(self) -> bool:
+        """Whether `tally` can do without the logs."""
+        spans, tally = self.spans(), self.folds.get((self.goal.name, self.goal.sign))
+        start, length = self._course(spans)
+        read = tally.read if tally and tally.start == start and tally.read <= length else 0
+        return all(attempt.reports.holds_from(first) for attempt, first, _ in _after(spans, read))
 
     @property
     def tally(self) -> Tally:
@@ -207,7 +248,7 @@ class TrialRecord:
 
     @property
     def is_settled(self) -> bool:
-        """Whether its end says all that its reports come to."""
+        """Whether the trial's end says all that its reports come to."""
         return self.state in FINAL and "metrics" in (self.end or ())
 
     @property
@@ -218,13 +259,13 @@ class TrialRecord:
 
     @property
     def scores_best(self) -> bool:
-        """A script can choose that for itself, through W&B's `define_metric`."""
+        """Whether the trial is scored by its best step. A script can choose that, through W&B's `define_metric`."""
         return self.goal.is_best or (
             bool(self.attempts) and "score" in self.attempts[-1].notes.get("run", ())
         )
 
     def best(self) -> Best | None:
-        """If it is scored so, its best step, and that step's checkpoint."""
+        """The trial's best step and that step's checkpoint, if it is scored by that."""
         if self.is_settled and (end := self.end):
             return (end["best_step"], end.get("best")) if "best_step" in end else None
         return self.tally.best if self.scores_best else None
@@ -244,21 +285,21 @@ class TrialRecord:
 
     @property
     def starts_afresh(self) -> bool:
-        """Whether its next attempt takes nothing over from those that it has had."""
+        """Whether the trial's next attempt takes nothing over from those that it has had."""
         return 0 < len(self.attempts) == self.fresh_from
 
     @property
     def end(self) -> End | None:
-        """Of its last attempt."""
+        """The end of the trial's last attempt."""
         return self.attempts[-1].end if self.attempts else None
 
     @property
-    def cause(self) -> str | None:
+    def cause(self) -> Cause | None:
         return self.end["cause"] if self.end else None
 
     @property
     def is_drawn(self) -> bool:
-        """Whether a sampler made it; else it was enqueued."""
+        """Whether a sampler made the trial; else it was enqueued."""
         return bool(self.attempts) and "draw" in self.attempts[0].claim
 
     @property
@@ -267,7 +308,7 @@ class TrialRecord:
 
     @property
     def kept_checkpoints(self) -> list[str]:
-        """Those that outlast its attempts, the latest first."""
+        """The checkpoints that outlast the trial's attempts, the latest first."""
         latest, best = self.restart[1], self.best() if self.state in FINAL else None
         may_go_on = self.scores_best and self.state != "complete"  # Its later rows would then be dropped.
         resumed = self.tally.best_when_saved if may_go_on else None
@@ -275,7 +316,7 @@ class TrialRecord:
 
     @property
     def restart_step(self) -> int:
-        """The step that its last attempt counts on from."""
+        """The step that the trial's last attempt counts on from."""
         kept = self.attempts[-1].claim.get("kept", 0)
         start = self.lineage["start"] if self.lineage else self.attempts[0].claim.get("step", 0)
         return int(next(self.rows(kept - 1))["step"]) if kept else start
@@ -285,7 +326,7 @@ class TrialRecord:
         return self.attempts[-1].claim["driver"] if self.state == "running" else None
 
     def seen_state(self, live: Container[str]) -> str:
-        """Its state for a user: with its driver dead it waits, and one of earlier code waits for nothing."""
+        """The state that a user sees. A dead driver's trial waits, and one of earlier code waits for nothing."""
         if self.state == "waiting" or (self.state == "running" and self.owner not in live):
             return "stopped" if self.is_earlier else "waiting"
         return self.state

@@ -63,7 +63,7 @@ class OptunaPolicy(Policy):
         return finish
 
     def _next_in_order(self, seen: set[str]) -> Start | None:
-        """A small space that is sure to be tried whole goes in the order of its lists. TPE would only shuffle it."""
+        """The next point of a small space that is sure to be tried whole, in its lists' order. TPE would shuffle it."""
         definition, size = self._state.definition, budget.points(self._state)
         is_plain = definition.sampler["name"] == "tpe" and "trial" not in definition.objective.special(
             self._space
@@ -100,9 +100,11 @@ class OptunaPolicy(Policy):
             return lambda: hints[name]
         return self._study.suggest(trial.number, name, distribution)
 
-    def tell(self, trial: TrialRecord) -> Callable[[], None] | None:
-        is_over = all(each.state in FINAL for each in trial.repeats)
-        return self._study.tell(trial) if self._samples(trial) and is_over else None
+    def learns_from(self, trial: TrialRecord) -> bool:
+        return self._samples(trial) and all(each.state in FINAL for each in trial.repeats)
+
+    def tell(self, trial: TrialRecord) -> Callable[[], None]:
+        return self._study.tell(trial)
 
     def _samples(self, trial: TrialRecord) -> bool:
         return (

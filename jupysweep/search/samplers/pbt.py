@@ -23,7 +23,7 @@ MAX_FAILURES = 3  # In a row, before a member is given up.
 
 
 class PBTPolicy(Policy):
-    learns = True
+    learns = frees = True
 
     def __init__(self, state: State, seed: Seed, pbt: PBT) -> None:
         super().__init__(state, seed, None)
@@ -34,6 +34,8 @@ class PBTPolicy(Policy):
         self._counted = 0
         self._spared: set[tuple[int, int]] = set()  # Each with its count of attempts, which a retry raises.
         self._once_best: list[TrialRecord] = []
+        self._steps_reached: dict[tuple[int, int], int] = {}  # By trial and count of attempts.
+        self.available()  # An older release's ends lack their last step, which is then read from the logs, once.
 
     def available(self) -> int:
         """How many stretches could start now."""
@@ -59,9 +61,8 @@ class PBTPolicy(Policy):
 
     def judge(self, trial: TrialRecord, row: Json, saved: bool) -> Verdict | None:
         last = row["step"] >= self._steps and self._state.definition.metrics[0] in row
-        return (
-            "stretch" if trial.lineage and row["step"] >= trial.lineage["until"] and (saved or last) else None
-        )
+        is_over = trial.lineage and row["step"] >= trial.lineage["until"] and (saved or last)
+        return "stretch" if is_over else None
 
     def fault(self, trial: TrialRecord) -> str | None:
         if (
@@ -81,11 +82,11 @@ class PBTPolicy(Policy):
         return point if self.where.allows(point) else self._nearby(point, len(self._state.trials), {}, set())
 
     def _founding(self, number: int) -> Lineage:
-        """Of a trial that starts a member from scratch."""
+        """The lineage of a trial that starts a member from scratch."""
         return {"member": number, "parent": None, "start": 0, "until": self._until(0)}
 
     def _next(self) -> Start:
-        """Without `params` it starts from scratch, and needs a draw."""
+        """The start of the next stretch. Without `params` it starts from scratch, and needs a draw."""
         self._catch_up()
         number = len(self._state.trials)
         if self._vacancies():
@@ -123,9 +124,8 @@ class PBTPolicy(Policy):
         }
         needed |= {t.number for m in self._members for t in self._usable(m)}
         failed = (t for stretches in self._members.values() for t in stretches if t.state == "failed")
-        needed |= {
-            number for t in failed for number in (t.number, _lineage(t)["parent"])
-        }  # They may be retried.
+        for trial in failed:  # They may be retried.
+            needed |= {trial.number, _lineage(trial)["parent"]}
         best = [state.results.best] if state.results.best else []
         needed |= state.trials.running | state.trials.waiting | {trial.number for trial in best}
         recent = [*self._once_best, *(t for stretches in self._members.values() for t in stretches[-8:])]
@@ -152,11 +152,17 @@ class PBTPolicy(Policy):
         def goes_on(stretches: list[TrialRecord]) -> bool:
             last = stretches[-1]
             if last.state == "complete":
-                return _paused(last) and _reached(last) < self._steps
+                return _paused(last) and self._reached_once(last) < self._steps
             failures = sum(each.state == "failed" for each in stretches[-MAX_FAILURES:])
             return last.state in ("failed", "stopped", "pruned") and failures < MAX_FAILURES
 
         return [member for member, stretches in self._members.items() if goes_on(stretches)]
+
+    def _reached_once(self, stretch: TrialRecord) -> int:
+        key = stretch.number, len(stretch.attempts)
+        if key not in self._steps_reached:
+            self._steps_reached[key] = _reached(stretch)
+        return self._steps_reached[key]
 
     def _usable(self, member: int) -> list[TrialRecord]:
         """A member's last two whole stretches. Only these keep their checkpoints."""
