@@ -17,6 +17,7 @@ from jupysweep.trial.node.usage import noted, of_nodes
 from jupysweep.trial.protocol import Outcome
 
 MAX_LOSSES = 3
+_WORST_FIRST = ("lost", "evicted", "full", "blocked", "limited", "damaged", "failed", "pruned", "terminated")
 _TO_A_FILE = "Output that is sent to a file is not read: print it too, as `| tee log.txt` does."
 MARGIN_S = 3.0  # Left over at a job's end, beyond what a trial is thought to need.
 
@@ -51,18 +52,10 @@ def outgrew_a_job(trial: TrialRecord) -> bool:
 
 def combine(outcomes: list[Outcome]) -> Outcome:
     """A gang's outcome from its nodes', in order of arrival. A lost node is the cause of the others' errors."""
-    for state in (
-        "lost",
-        "evicted",
-        "full",
-        "blocked",
-        "limited",
-        "damaged",
-        "failed",
-        "pruned",
-        "terminated",
-    ):
-        if found := [outcome for outcome in outcomes if outcome["state"] == state]:
+    states = {outcome["state"] for outcome in outcomes}
+    for state in _WORST_FIRST:
+        if state in states:
+            found = [outcome for outcome in outcomes if outcome["state"] == state]
             return first_cause(found) if state == "failed" else found[0]
     merged = outcomes[0].copy()
     for outcome in outcomes[1:]:

@@ -220,3 +220,10 @@ def test_a_spoiled_or_redone_attempt_runs_afresh_even_if_it_completed():
     assert run.end(COMPLETE | {"spoiled": True, "words": "an edit"}) == redone | {"words": "an edit"}
     run.state.apply({"op": "redo", "trials": [0], "outputs": []})
     assert run.end(COMPLETE, "redone") == redone
+
+
+def test_a_gang_ends_as_its_worst_node_does():
+    assert decisions.combine([COMPLETE, TERMINATED, CRASH]) == CRASH
+    assert decisions.combine([CRASH, lost("preempted"), lost("lost")]) == lost("preempted")
+    nodes = [COMPLETE | {"result": {"a": 1}}, COMPLETE | {"result": {"b": 2}}]
+    assert decisions.combine(nodes) == COMPLETE | {"result": {"a": 1, "b": 2}}
