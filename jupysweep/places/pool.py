@@ -11,6 +11,7 @@ from jupysweep.record.facts import JobChange
 from jupysweep.record.folder import Folder
 from jupysweep.spec.definition import Definition
 from jupysweep.spec.values import Json
+from jupysweep.trial.protocol import LossCause
 
 
 class Pool:
@@ -49,7 +50,7 @@ class Pool:
         """A worker has been told to end."""
         self.post(JobClosed(hello["job"]))
 
-    async def explain_loss(self, hello: Json) -> tuple[str, str]:
+    async def explain_loss(self, hello: Json) -> tuple[LossCause, str]:
         """Why a worker went away: a cause ("walltime", "preempted", "cancelled", "memory", "lost") and words."""
         return "lost", f"the worker on {hello['host']} went away"
 

@@ -3,7 +3,7 @@
 from typing import Literal, NotRequired, TypedDict, cast, get_args, get_type_hints
 
 from jupysweep.spec.values import Json
-from jupysweep.trial.protocol import FileUse
+from jupysweep.trial.protocol import FailureCause, FileUse, LossCause
 
 MAX_NAMES = 50  # Of what has changed, in the entry for an edit.
 
@@ -14,10 +14,6 @@ NoteKind = Literal["suggested", "system", "user", "run"]
 
 # Why a driver ends an attempt. A "stretch" is an interval of PBT, and "moved" leaves a job that is near its end.
 StopReason = Literal["pruned", "stretch", "stopped", "moved", "redone", "interrupted"]
-# Why an attempt's worker went away. With "driver", its driver died, and the trial is not suspected of that.
-LossCause = Literal["walltime", "preempted", "cancelled", "memory", "lost", "driver"]
-# Why a trial failed. After any but "failed", another try would end the same way.
-FailureCause = Literal["failed", "mistake", "no metric", "unused"]
 # Why an attempt did not resume properly: it could not restore its checkpoint, or ran all its steps once more.
 RestartCause = Literal["damaged", "miscounted"]
 Cause = Literal["complete", StopReason, LossCause, FailureCause, RestartCause]

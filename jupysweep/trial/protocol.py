@@ -10,6 +10,11 @@ from jupysweep.spec.values import Json
 FileInfo = list[int] | str | None  # A file's size, time in ns and mode; a link's target; or a folder.
 PROJECT = "project"  # In a `FileRequest`, where the project's own files seem to lie.
 
+# Why an attempt's worker went away. With "driver", its driver died, and the trial is not suspected of that.
+LossCause = Literal["walltime", "preempted", "cancelled", "memory", "lost", "driver"]
+# Why a trial failed. After any but "failed", another try would end the same way.
+FailureCause = Literal["failed", "mistake", "no metric", "unused"]
+
 # Of a metric. The first that gives a name has it.
 Source = Literal["report", "trainer", "wandb", "mlflow", "tensorboard"]
 
@@ -207,7 +212,7 @@ class Outcome(TypedDict):
     ]
     result: NotRequired[Json]
     error: NotRequired[str]
-    cause: NotRequired[str]
+    cause: NotRequired[LossCause | FailureCause]
     words: NotRequired[str]
     mistake: NotRequired[bool]
     usage: NotRequired[Json]  # See `node.usage`.

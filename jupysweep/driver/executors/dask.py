@@ -16,7 +16,7 @@ import threading
 import time
 from collections.abc import Callable, Coroutine
 from dataclasses import dataclass, field
-from typing import Any, cast
+from typing import Any
 
 from distributed import Client, Future, KilledWorker
 
@@ -38,9 +38,8 @@ from jupysweep.places.events import Demand
 from jupysweep.places.pool import Pool
 from jupysweep.places.user_cluster import annotation
 from jupysweep.places.versions import versions
-from jupysweep.record.entries import LossCause
 from jupysweep.spec.values import Json
-from jupysweep.trial.protocol import ToDriver, ToRunner
+from jupysweep.trial.protocol import LossCause, ToDriver, ToRunner
 
 BATCH = 16
 
@@ -52,7 +51,7 @@ class _Worker:
     usable: bool
     slots: set[str] = field(default_factory=set)  # Futures that are pinned to it, or have started on it.
     heard_at: float = field(default_factory=time.monotonic)
-    loss: asyncio.Task[tuple[str, str]] | None = None
+    loss: asyncio.Task[tuple[LossCause, str]] | None = None
 
 
 @dataclass
@@ -281,10 +280,10 @@ class DaskExecutor:
             self._lose(worker, list(worker.slots))
 
     def _lose(self, worker: _Worker, names: list[str]) -> None:
-        async def tell_cause(started: list[str], loss: asyncio.Task[tuple[str, str]]) -> None:
+        async def tell_cause(started: list[str], loss: asyncio.Task[tuple[LossCause, str]]) -> None:
             cause, words = await loss
             for name in started:
-                self._post(SlotLost(name, cast(LossCause, cause), words))
+                self._post(SlotLost(name, cause, words))
 
         if self._pool.owned:
             worker.usable = False

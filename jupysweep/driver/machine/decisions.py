@@ -14,7 +14,7 @@ from jupysweep.record.state.trials import TrialRecord
 from jupysweep.spec.values import is_number
 from jupysweep.trial.node.deaths import MORE_MEMORY, first_cause, is_out_of_memory, with_advice
 from jupysweep.trial.node.usage import noted, of_nodes
-from jupysweep.trial.protocol import Outcome
+from jupysweep.trial.protocol import LossCause, Outcome
 
 MAX_LOSSES = 3
 _WORST_FIRST = ("lost", "evicted", "full", "blocked", "limited", "damaged", "failed", "pruned", "terminated")
@@ -85,7 +85,7 @@ def ending(
     """
     ends, verdict = _Ends(state, trial, outcome), trial.attempts[-1].verdict
     how: str = outcome["state"]
-    cause = cast(Cause, outcome.get("cause", told or "interrupted"))
+    cause: Cause = outcome.get("cause") or told or "interrupted"
     if verdict and not ran_to_its_end(outcome):
         how = cause = verdict
     elif told == "moved" and how == "complete":  # It swallowed the exception that told it to leave.
@@ -220,7 +220,7 @@ def death_entries(state: State, name: str, departure: Departure | None = None) -
         return []
     join = state.drivers.present[name].join
     # A Dask driver runs no trial itself, so none is suspected of killing it.
-    cause = "driver" if join["kind"] == "dask" or departure else "lost"
+    cause: LossCause = "driver" if join["kind"] == "dask" or departure else "lost"
     outcome = Outcome(state="lost", cause=cause, words=f"its {join['kind']} driver on {join['host']} died")
     ends = []
     for trial in running_under(state, name):

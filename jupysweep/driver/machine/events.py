@@ -5,10 +5,10 @@ from dataclasses import dataclass
 from typing import Any
 
 from jupysweep.places.events import ClusterEvent
-from jupysweep.record.entries import Departure, LossCause, Start
+from jupysweep.record.entries import Departure, Start
 from jupysweep.record.facts import Verdict
 from jupysweep.search.policy import PolicyView
-from jupysweep.trial.protocol import ToDriver
+from jupysweep.trial.protocol import LossCause, ToDriver
 
 
 class Tick:

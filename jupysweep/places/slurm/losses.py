@@ -3,7 +3,14 @@
 import re
 from dataclasses import dataclass
 
-_CAUSES = {"TIMEOUT": "walltime", "DEADLINE": "walltime", "PREEMPTED": "preempted", "CANCELLED": "cancelled"}
+from jupysweep.trial.protocol import LossCause
+
+_CAUSES: dict[str, LossCause] = {
+    "TIMEOUT": "walltime",
+    "DEADLINE": "walltime",
+    "PREEMPTED": "preempted",
+    "CANCELLED": "cancelled",
+}
 _OVER_MEMORY = re.compile(r"exceeded (job )?memory limit", re.IGNORECASE)  # Slurm then cancels the job.
 # Slurm counts these over a job's life, and says so however it ends: the kill may have been an earlier trial's.
 _OOM_KILL = re.compile(r"oom[-_]kill|Out Of Memory", re.IGNORECASE)
@@ -28,7 +35,7 @@ class Loss:
     is_shared: bool = False
     is_past_deadline: bool = False
 
-    def explain(self) -> tuple[str, str]:
+    def explain(self) -> tuple[LossCause, str]:
         """The cause and the words that `Pool.explain_loss` returns."""
         where, state, log = self.where, self.state, self.log
         if state in _CAUSES and not (state == "CANCELLED" and _OVER_MEMORY.search(log)):

@@ -34,6 +34,7 @@ from jupysweep.record.facts import JobChange
 from jupysweep.record.presence import LAPSE_S
 from jupysweep.spec.places import Slurm
 from jupysweep.spec.values import Json
+from jupysweep.trial.protocol import LossCause
 
 # squeue is asked soon after a change, and then less and less often.
 POLL_FIRST_S, POLL_WAITING_S, POLL_STEADY_S = 1.0, 15.0, 60.0
@@ -157,7 +158,7 @@ class SlurmPool(Pool):
             return [f"--exclude={','.join(sorted(self._bad_nodes))}"]
         return []
 
-    async def explain_loss(self, hello: Json) -> tuple[str, str]:
+    async def explain_loss(self, hello: Json) -> tuple[LossCause, str]:
         job = self._jobs.get(hello["job"])
         if job is None or job.phase == "ending":
             return "cancelled", "its job was given back"

@@ -21,6 +21,7 @@ from jupysweep.remote.ssh import Offline
 from jupysweep.spec.places import SSH
 from jupysweep.spec.values import Json
 from jupysweep.trial.node.remote_node import alias_for
+from jupysweep.trial.protocol import LossCause
 
 MAX_BACKOFF_S = 30.0
 
@@ -67,7 +68,7 @@ class SSHPool(Pool):
     def leaving(self, hello: Json) -> None:
         """The other hosts go on."""
 
-    async def explain_loss(self, hello: Json) -> tuple[str, str]:
+    async def explain_loss(self, hello: Json) -> tuple[LossCause, str]:
         # Hang up, once its last words have had time to come.
         asyncio.get_running_loop().call_later(2, self._hosts[hello["host"]].hanging_up())
         return await super().explain_loss(hello)

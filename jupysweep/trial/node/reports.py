@@ -7,7 +7,7 @@ from jupysweep.trial.node.command import Command
 from jupysweep.trial.node.files import Files
 from jupysweep.trial.node.printed.scraper import Ambiguous
 from jupysweep.trial.node.steps import COUNTERS, Steps
-from jupysweep.trial.protocol import Metrics, Order, Outcome, Report, Source
+from jupysweep.trial.protocol import FailureCause, Metrics, Order, Outcome, Report, Source
 
 SOURCES = get_args(Source)
 
@@ -15,7 +15,7 @@ SOURCES = get_args(Source)
 class Mistake(Exception):
     """A failure after which no number of the trial's can be trusted, and which another try would repeat."""
 
-    def __init__(self, error: str, cause: str = "mistake") -> None:
+    def __init__(self, error: str, cause: FailureCause = "mistake") -> None:
         self.outcome: Outcome = {"state": "failed", "error": error, "cause": cause, "mistake": True}
 
 
