@@ -166,7 +166,7 @@ def _train(original: Any, trainer: Any, resume_from_checkpoint: Any = None, *arg
 
 def _hold(trainer: Any, logs: Row) -> None:
     if (report := _report_of(trainer)) and report._training:
-        report._training.logs |= scalars({**logs, "epoch": trainer.state.search.epoch})
+        report._training.logs |= scalars({**logs, "epoch": trainer.state.epoch})
 
 
 around(Trainer, "train", _train)

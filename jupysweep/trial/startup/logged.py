@@ -153,7 +153,7 @@ def _hear_lightning(module: Any) -> None:
 
 
 def _log_training(trainer: Any, logs: Row) -> None:
-    log("trainer", {**logs, "epoch": trainer.state.search.epoch}, trainer.state.global_step)
+    log("trainer", {**logs, "epoch": trainer.state.epoch}, trainer.state.global_step)
 
 
 def hear_transformers(
