@@ -1,4 +1,13 @@
-"""A Keras 3 callback that reports, checkpoints and resumes."""
+"""A Keras 3 callback that reports, checkpoints and resumes.
+
+It patches the public `CallbackList.on_train_begin` and `on_epoch_end`, to act after all other callbacks. It patches one
+private name:
+
+- `keras.src.trainers.epoch_iterator.EpochIterator.__init__`, to find the data adapter, which no callback is given.
+
+It sets two private attributes: the adapter's `_epoch`, by which that may shuffle; and the model's `_initial_epoch`, as
+Keras's own `BackupAndRestore` does. Tested with Keras 3.0 and 3.16.
+"""
 
 import pickle
 import sys
@@ -65,9 +74,10 @@ class Report(Reporting, keras.callbacks.Callback):  # type: ignore[misc]
         model._initial_epoch = self.params["epochs"] if state["stopped"] else state["epochs"]
 
     def _end_epoch(self, callbacks: list[Any], epoch: int, logs: Json) -> None:
-        if not (self._fit and self._fit.saves):
-            if self._fit:
-                self._fit.report(logs, epoch + 1)
+        if self._fit is None:
+            return
+        if not self._fit.saves:
+            self._fit.report(logs, epoch + 1)
             return
         memory = {
             name: {key: value for key, value in vars(callback).items() if key in _MEMORY}
@@ -78,9 +88,10 @@ class Report(Reporting, keras.callbacks.Callback):  # type: ignore[misc]
             "stopped": self.model.stop_training,
             "rate": self._rate,
             "callbacks": memory,
+            "random": random_states(),
+            "generators": [each.numpy() for each in _generators(self.model)],
+            "adapter": {key: value for key, value in vars(self._adapter).items() if key == "_epoch"},
         }
-        state |= {"random": random_states(), "generators": [each.numpy() for each in _generators(self.model)]}
-        state["adapter"] = {key: value for key, value in vars(self._adapter).items() if key == "_epoch"}
         with self._fit.scratch() as scratch:
             (folder := scratch / f"keras{self._fit.suffix}").mkdir(exist_ok=True)
             self.model.save_weights(folder / _WEIGHTS)
@@ -89,7 +100,7 @@ class Report(Reporting, keras.callbacks.Callback):  # type: ignore[misc]
 
 
 def _rate(model: Any) -> float | None:
-    """None for a schedule."""
+    """The learning rate, or None for a schedule."""
     rate = getattr(model.optimizer, "_learning_rate", None)
     return float(rate.numpy()) if isinstance(rate, keras.Variable) else None
 

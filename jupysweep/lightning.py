@@ -1,4 +1,14 @@
-"""A Lightning callback that reports, checkpoints and resumes a Trainer."""
+"""A Lightning callback that reports, checkpoints and resumes a Trainer.
+
+Beside the patches in `integrations.lightning`, it patches methods of two private classes, on one Trainer for one fit:
+
+- `_CheckpointConnector.resume_start`. `fit` reads `ckpt_path` before it calls any callback, and only a callback's
+  `setup` knows the rank, and whether the fit is a Tuner's.
+- `_TrainingEpochLoop.on_run_start`, to shuffle a resumed epoch as before and skip the batches that are done.
+  `on_train_epoch_start` is not called for an epoch that resumes in the middle, and is not given the data's iterator.
+
+It also reads the loops' private progress. Tested with Lightning 2.6.
+"""
 
 from __future__ import annotations
 
@@ -159,9 +169,8 @@ class _Reporter(Checkpoint):
         self._state = before | {"random": states, "ended": ended, "stopped": trainer.should_stop}
         with self._fit.scratch() as scratch:
             trainer.save_checkpoint(file := scratch / f"trainer{self._fit.suffix}.ckpt")
-            self._state = {
-                k: v for k, v in before.items() if k != "random"
-            }  # The user's checkpoints come later.
+            # The user's checkpoints come later, when these random states are out of date.
+            self._state = {k: v for k, v in before.items() if k != "random"}
             self._fit.report(row, step, file)
 
 

@@ -1,4 +1,8 @@
-"""scikit-learn's randomized search, with each fit as a trial of a sweep."""
+"""scikit-learn's randomized search, with each fit as a trial of a sweep.
+
+It overrides `_run_search`, which scikit-learn documents for subclasses. The `evaluate_candidates` that it is given has
+no way to run the fits elsewhere, so for one search it replaces the `parallel` in that function's closure.
+"""
 
 from __future__ import annotations
 
@@ -22,7 +26,6 @@ with importing(__name__, "scikit-learn"):
 
 _FOLD, _SPACE = "fold", "space"
 _TIMES = ("fit_time", "score_time")
-_OURS = ("on", "sampler", "resources", "name", "root")
 
 # scikit-learn's function that fits and scores one split, and its arguments.
 Fit = tuple[Any, tuple[Any, ...], Json]
@@ -57,8 +60,20 @@ class SweepSearchCV(RandomizedSearchCV):  # type: ignore[misc]
         name: str | None = None,
         root: Any = None,
     ) -> None:
-        given = {key: value for key, value in locals().items() if key not in ("self", "__class__")}
-        super().__init__(**{key: value for key, value in given.items() if key not in _OURS})
+        super().__init__(
+            estimator,
+            param_distributions,
+            n_iter=n_iter,
+            scoring=scoring,
+            n_jobs=n_jobs,
+            refit=refit,
+            cv=cv,
+            verbose=verbose,
+            pre_dispatch=pre_dispatch,
+            random_state=random_state,
+            error_score=error_score,
+            return_train_score=return_train_score,
+        )
         self.on, self.sampler, self.resources, self.name, self.root = on, sampler, resources, name, root
 
     @property
@@ -96,25 +111,38 @@ class SweepSearchCV(RandomizedSearchCV):  # type: ignore[misc]
         evaluate_candidates([as_drawn.get(canonical(point)) or spaces.params(point) for point in points])
 
     def _run_sweep(self, spaces: _Spaces, drawn: list[Json], fits: list[Fit]) -> list[Any]:
-        from joblib import effective_n_jobs
-
-        is_random, scorers = self.sampler == "random", getattr(fits[0][2]["scorer"], "_scorers", ())
-        is_named = isinstance(self.refit, str) and (scorers or callable(self.scoring))
-        goal = f"test_{self.refit if is_named else next(iter(scorers), 'score')}"
-        space = spaces.space(drawn, is_random)
+        """Run the candidates that are not done yet, and return all their trials."""
+        is_random, goal = self.sampler == "random", self._goal(fits)
         sweep = js.Sweep(
             functools.partial(search_cv, fits, spaces, goal),
-            space,
+            spaces.space(drawn, is_random),
             maximize=goal,
             trials=len(drawn),
             repeats={_FOLD: range(len(fits))},
             seed=int(self.random_state) if isinstance(self.random_state, numbers.Integral) else None,
-            **{name: getattr(self, name) for name in _OURS if name != "on"},
+            sampler=self.sampler,
+            resources=self.resources,
+            name=self.name,
+            root=self.root,
         )
         self._sweep_path = str(sweep.path)
-        begun = {trial.candidate for trial in sweep.trials if not trial.earlier}
-        for params in drawn[len(begun) :] if is_random else ():
-            sweep.enqueue(spaces.point(params))
+        if is_random:
+            begun = {trial.candidate for trial in sweep.trials if not trial.earlier}
+            for params in drawn[len(begun) :]:
+                sweep.enqueue(spaces.point(params))
+        return self._finish(sweep)
+
+    def _goal(self, fits: list[Fit]) -> str:
+        """The metric to maximize: the score that `refit` names, or else the first."""
+        scorers = getattr(fits[0][2]["scorer"], "_scorers", ())
+        if isinstance(self.refit, str) and (scorers or callable(self.scoring)):
+            return f"test_{self.refit}"
+        return f"test_{next(iter(scorers), 'score')}"
+
+    def _finish(self, sweep: js.Sweep) -> list[Any]:
+        """Run the sweep to its end, and return its trials. If all fail, scikit-learn raises its own error."""
+        from joblib import effective_n_jobs
+
         slots = self.n_jobs and js.Local(effective_n_jobs(self.n_jobs))
         try:
             sweep.run(slots if self.on is None else self.on)
@@ -217,7 +245,7 @@ class _Spaces:
             return js.choice(*dict.fromkeys(drawn or [None]))
 
     def point(self, params: Json) -> Json:
-        """Of what `ParameterSampler` has drawn. Any space that has the same values will do."""
+        """The point in our space for what `ParameterSampler` has drawn. Any space that has the same values will do."""
         for n, labels in enumerate(self._labels):
             point = {labels[k]: self._name(n, k, v) for k, v in params.items() if k in labels}
             if labels.keys() == params.keys() and not any(value is ... for value in point.values()):
@@ -237,16 +265,17 @@ class _Spaces:
 
     def params(self, config: Json) -> Json:
         n = config.get(_SPACE, 0)
-        return {
-            key: self._values[n][key][canonical(config[label])][1]
-            if key in self._values[n]
-            else config[label]
-            for key, label in sorted(self._labels[n].items())
-        }
+        found = {}
+        for key, label in sorted(self._labels[n].items()):
+            if key in self._values[n]:
+                _, found[key] = self._values[n][key][canonical(config[label])]
+            else:
+                found[key] = config[label]
+        return found
 
 
 def _by_name(values: Any) -> dict[str, tuple[Any, Any]]:
-    """Each with a name that is plain JSON, under that as text."""
+    """The values, each paired with a name that is plain JSON, and keyed by that name as text."""
     found: dict[str, tuple[Any, Any]] = {}
     for value in values:
         name = named(value, "a parameter's value")[0]

@@ -1,19 +1,30 @@
 """A callback that reports, checkpoints and resumes a Transformers Trainer.
 
-A callback is not given its Trainer, so the work is done around the Trainer's own methods.
+A callback is not given its Trainer, so most of the work is done around the Trainer's own methods. Beside those in
+`integrations.transformers`, it patches these public names: `Trainer.train`, `Trainer.set_initial_training_values`, and
+Accelerate's `AcceleratedOptimizer.load_state_dict`. It patches two private names, on one Trainer while that trains:
+
+- `_maybe_log_save_evaluate`. No callback event comes once a step's evaluation, best metric and checkpoint are all
+  done, and a checkpoint from any earlier would resume with another best model.
+- `_get_output_dir`, to keep the trials' checkpoints apart. Changing `args.output_dir` would also change what the user's
+  callbacks see, what is pushed to the Hub, and where `resume_from_checkpoint=True` looks.
+
+It calls the private `_save_checkpoint`. Tested with Transformers 4.47 and 5.27.
 """
 
 import contextlib
 import json
 import os
+import sys
 from pathlib import Path
 from typing import Any
 from unittest import mock
 
 from jupysweep.errors import BadInput, importing, require_version
+from jupysweep.integrations.transformers import hear_trainers
 from jupysweep.spec.values import Json
 from jupysweep.trial.process.fits import Fit, Reporting, apply_changes, optimizer_settings
-from jupysweep.trial.startup.logged import Row, hear_transformers, scalars, summarize
+from jupysweep.trial.startup.logged import Row, scalars, summarize
 from jupysweep.trial.startup.patching import around
 
 with importing(__name__, "transformers"):
@@ -31,6 +42,10 @@ class Report(Reporting, TrainerCallback):  # type: ignore[misc]
     """
 
     _training: "_Training | None" = None
+
+    def on_train_begin(self, args: Any, state: Any, control: Any, **kwargs: Any) -> None:
+        if self._training and self._training.saved:
+            self._training.apply_own_settings()
 
 
 class _Training:
@@ -61,7 +76,7 @@ class _Training:
             instead("_get_output_dir", lambda *_, **__: str(self._folder))
             instead("_maybe_log_save_evaluate", self._after_step)
             if self.saved:
-                instead("_load_optimizer_and_scheduler", self._load_optimizer)
+                stack.enter_context(self._noting_own_settings())
                 resumed = {"restore_callback_states_from_checkpoint": True, "eval_on_start": False}
                 stack.enter_context(mock.patch.multiple(trainer.args, **resumed))  # type: ignore[call-overload]
             if self._before.get("stopped") and self._before["params"] == self._fit.context["params"]:
@@ -74,10 +89,21 @@ class _Training:
         summarize(self.logs)
         return result
 
-    def _load_optimizer(self, original: Any, checkpoint: str) -> None:
+    def _noting_own_settings(self) -> contextlib.AbstractContextManager[Any]:
+        """A context in which the optimizer's settings are noted before the checkpoint's replace them."""
+        kind = sys.modules["accelerate.optimizer"].AcceleratedOptimizer
+        original = kind.load_state_dict
+
+        def load_state_dict(*args: Any, **kwargs: Any) -> Any:
+            self._made()
+            return original(*args, **kwargs)
+
+        return mock.patch.object(kind, "load_state_dict", load_state_dict)
+
+    def apply_own_settings(self) -> None:
+        """Give the restored optimizer the settings that PBT has changed."""
         trainer = self._trainer
-        own = json.loads(json.dumps(self._made()))
-        original(checkpoint)
+        own = json.loads(json.dumps(self._made()))  # As the checkpoint's are, with lists for tuples.
         apply_changes(trainer.optimizer.param_groups, self._before["settings"], own, [trainer.lr_scheduler])
 
     def _made(self) -> list[Json]:
@@ -107,9 +133,8 @@ class _Training:
     def _report_best(self) -> None:
         """A Trainer that has loaded its best model ends with that, so that is the trial's last step too."""
         trainer, state = self._trainer, self._trainer.state
-        if not (trainer.args.load_best_model_at_end and state.best_model_checkpoint) or self._before.get(
-            "is_best"
-        ):
+        has_loaded_best = trainer.args.load_best_model_at_end and state.best_model_checkpoint
+        if not has_loaded_best or self._before.get("is_best"):
             return
         step = int(state.best_model_checkpoint.rpartition("-")[2])
         if step != state.global_step and self._fit.context["score"] == "last":
@@ -136,8 +161,6 @@ class _Training:
             "stopped": is_best or trainer.control.should_training_stop,
             "is_best": is_best,
             "batch": self._batch,
-        }
-        state |= {
             "settings": self._settings or self._before["settings"],
             "params": self._fit.context["params"],
         }
@@ -170,4 +193,4 @@ def _hold(trainer: Any, logs: Row) -> None:
 
 
 around(Trainer, "train", _train)
-hear_transformers(Trainer, _hold, _report_of)
+hear_trainers(Trainer, _hold, _report_of)

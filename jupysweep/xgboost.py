@@ -1,4 +1,8 @@
-"""An XGBoost callback that reports, checkpoints and resumes."""
+"""An XGBoost callback that reports, checkpoints and resumes.
+
+While a resumed fit skips its rounds, it replaces that booster's `update` and `eval_set`. Both are public.
+Tested with XGBoost 2.1 and 3.2.
+"""
 
 import json
 from typing import Any

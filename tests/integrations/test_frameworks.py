@@ -130,6 +130,7 @@ def test_xgboost():
 def test_lightgbm():
     def train(case, cut, offset):
         import lightgbm
+        from lightgbm import train as imported_before_report
 
         from jupysweep.lightgbm import Report
 
@@ -157,8 +158,9 @@ def test_lightgbm():
             return {"valid_0-l2": found["valid l2-mean"][-1], "work": 0}
         valid = [data.create_valid(x_val, y_val)]
         callbacks = [Report(), lightgbm.record_evaluation(seen)]
-        callbacks += [lightgbm.early_stopping(4, first_metric_only=True)] * (case == "stopping")
-        model = lightgbm.train(
+        if case == "stopping":
+            callbacks.append(lightgbm.early_stopping(4, first_metric_only=True))
+        model = imported_before_report(
             params, data, 200 if case == "stopping" else 12, valid, feval=counted, callbacks=callbacks
         )
         cut_here(cut == 1000)
@@ -405,6 +407,34 @@ def test_transformers():
     for trial in whole.values():
         assert trial.metrics["eval_loss"] == trial.metrics["own"] != trial.metrics["other_eval_loss"]
     assert (whole["best"].restore() / "model.safetensors").is_file()
+
+
+@pytest.mark.model
+def test_a_resumed_transformers_trainer_takes_a_changed_rate():
+    def train():
+        import torch
+        import transformers as hf
+
+        from jupysweep.transformers import Report
+
+        rates = []
+
+        class Cutter(hf.TrainerCallback):
+            def on_step_begin(self, args, state, control, optimizer, **_):
+                cut_here(state.global_step == 1)
+                rates.append(optimizer.param_groups[0]["lr"])
+
+        model = hf.AutoModelForSequenceClassification.from_pretrained(MODEL, num_labels=1)
+        model.bert.requires_grad_(False)
+        data = [{"input_ids": torch.tensor([101, 2000]), "labels": 1.0}]
+        rate = 0.02 if js.current().attempt else 0.01  # As PBT would change it.
+        options = {"lr_scheduler_type": "constant", "max_steps": 3, "logging_steps": 1, "save_steps": 1}
+        arguments = hf.TrainingArguments("out", learning_rate=rate, report_to=[], **options)
+        hf.Trainer(model, arguments, train_dataset=data, callbacks=[Report(), Cutter()]).train()
+        return {"rates": rates}
+
+    trial = js.Sweep(train, minimize="loss", trials=1, retries=1).run().best
+    assert trial.metrics["rates"] == pytest.approx([0.02, 0.02])
 
 
 @pytest.mark.parametrize("name", ["transformers", "keras", "xgboost", "lightgbm", "sklearn"])

@@ -241,3 +241,39 @@ def test_a_hook_that_does_not_fit_its_library_is_a_problem(monkeypatch, tmp_path
     monkeypatch.setenv("PYTHONPATH", str(packages))
     (problem,) = script("import sys, mlflow\nprint('val/loss:', sys.argv[1])").run().problems
     assert "hook for mlflow does not fit" in problem and "log_metric" in problem
+
+
+@pytest.mark.root
+def test_wandbs_summary_is_heard_with_its_nested_names():
+    sweep = script(
+        """
+        import wandb
+        run = wandb.init()
+        run.summary["val/loss"] = run.config.x
+        run.summary.update({"test": {"top": {"one": 0.25}}})
+        run.summary["test"]["top"].five = 0.5
+        """
+    )
+    assert sweep.run().best.metrics == {"val/loss": 1, "test.top.one": 0.25, "test.top.five": 0.5}
+
+
+@pytest.mark.torch
+def test_a_resumed_trial_keeps_what_lightnings_csv_logger_wrote():
+    sweep = script(
+        """
+        import os, sys, jupysweep as js
+        from lightning.pytorch.loggers import CSVLogger
+        logger = CSVLogger(js.current().dir)
+        for step in range(2):
+            logger.log_metrics({"attempt": js.current().attempt}, step)
+            logger.save()
+        if not js.current().attempt:
+            os._exit(1)
+        print("val/loss:", sys.argv[1])
+        """,
+        retries=1,
+    )
+    trial = sweep.run().best
+    files = {path.name: path.read_text().split()[1:] for path in trial.dir.glob("lightning_logs/*/*.csv")}
+    assert files == {"metrics-1.csv": ["0,0", "0,1"], "metrics.csv": ["1,0", "1,1"]}
+    assert "will be deleted" not in trial.log

@@ -70,8 +70,11 @@ def report(
     Raises a `BaseException` when the trial must end: do not catch it.
     """
     if line := channel():
-        name = line.context["metrics"][0]
-        given = {} if metrics is None else metrics if isinstance(metrics, Mapping) else {name: metrics}
+        given: Mapping[str, Any] = {}
+        if isinstance(metrics, Mapping):
+            given = metrics
+        elif metrics is not None:
+            given = {line.context["metrics"][0]: metrics}
         states = None
         if checkpoint is not None:
             if continuation := _continuations.setdefault(line, None):
@@ -88,7 +91,10 @@ def send(
     more: Any,
     states: bytes | None = None,
 ) -> None:
-    """`more` has further fields of the message. `states` has the random generators, unless the checkpoint does."""
+    """Send a report to the runner.
+
+    `more` has further fields of the message. `states` has the random generators, unless the checkpoint does.
+    """
     objectives = line.context["metrics"]
     row = read_metrics(given, objectives)
     step = row.pop("step", None) if step is None else step

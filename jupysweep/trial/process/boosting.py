@@ -54,7 +54,8 @@ class Rounds:
             return
         context = self._fit.context
         value = context["signs"][0] * row.get(context["metrics"][0], math.nan)
-        is_best, self._best = value < self._best and context["score"] == "best", min(self._best, value)
+        is_best = value < self._best and context["score"] == "best"
+        self._best = min(self._best, value)
         ends_stretch = step >= (context["until"] or math.inf)
         if not (self._saves and (is_last or is_best or ends_stretch or time.monotonic() > self._save_at)):
             self._fit.report(row, step)

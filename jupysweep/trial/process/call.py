@@ -94,7 +94,7 @@ def rehearse() -> None:
 
 
 def _close_files() -> None:
-    """The outermost first: a gzip file writes its end to the file under it."""
+    """Close the open files, the outermost first: a gzip file writes its end to the file under it."""
     layers = (io.TextIOWrapper, object, io.BufferedWriter, io.BufferedRandom, io.FileIO)
     standard = [sys.__stdout__, sys.__stderr__, sys.stdout, sys.stderr]
     files = [each for each in gc.get_objects() if issubclass(type(each), io.IOBase) and each not in standard]
@@ -154,9 +154,8 @@ def _returned(returned: Any, line: Channel) -> Outcome:
     result = read_result(returned, context["metrics"], context["returns"])
     name, last = context["metrics"][0], context["reported"]
     if last and list(result) == [name] and not isinstance(returned, Mapping) and result[name] != last[name]:
-        for other in (
-            key for key, value in last.items() if type(value) is float and value == result[name] != 0
-        ):
+        same = (key for key, value in last.items() if type(value) is float and value == result[name] != 0)
+        if (other := next(same, None)) is not None:
             error = (
                 f"The objective returned {result[name]!r}, which it last reported as {other!r} and not as {name!r}. "
                 f"Return nothing, or a dict such as {{{name!r}: …}}."

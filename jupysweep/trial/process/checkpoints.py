@@ -41,7 +41,7 @@ def draft(checkpoint: Any, parent: str, attempt: int, states: bytes | None = Non
 
 
 def measure(item: Path) -> str:
-    """How many files and bytes it has."""
+    """How many files and bytes a checkpoint has, as the end of its folder's name."""
     files = [each for each in (item, *item.rglob("*")) if each.is_file()]
     return f"_{len(files)}_{sum(each.stat().st_size for each in files)}"
 

@@ -26,7 +26,8 @@ _scored: set[int] = set()  # Those that have given the objective.
 
 class Reporting:
     def __init__(self, metrics: Sequence[str] | str | None = None, *, checkpoint: bool = True) -> None:
-        """
+        """Choose what the callback reports and saves.
+
         Args:
             metrics: The names to report. By default, every number.
             checkpoint: Save the training with its reports, and go on from there after an interruption.
@@ -35,7 +36,7 @@ class Reporting:
         self._names, self._checkpoint = [metrics] if isinstance(metrics, str) else metrics, checkpoint
 
     def begin(self, model: Any = None) -> Fit | None:
-        """None outside a sweep. A `model` that is given may be one that an earlier fit has trained."""
+        """Start a fit, or return None outside a sweep. An earlier fit may have trained the same `model`."""
         line = channel()
         return Fit(line, self._names, self._checkpoint, model) if line else None
 
@@ -52,13 +53,15 @@ class Fit:
     """
 
     def __init__(self, line: Channel, names: Sequence[str] | None, checkpoint: bool, model: Any) -> None:
-        self._line, self._names, self.context, self.number = line, names, line.context, next(_numbers)
+        self._line, self._names, self.context = line, names, line.context
+        self.number = next(_numbers)
         self._model = self.number if model is None else _models.setdefault(model, self.number)
-        self.suffix = f"-fit{self.number}" * (self.number > 1)
+        self.suffix = f"-fit{self.number}" if self.number > 1 else ""
         latest = Path(self.context["restore"]) if checkpoint and self.context["restore"] else None
         made_by = _fit_of(latest) if latest else 0
         self._is_past = made_by > self.number
-        self.saves, copies = checkpoint and not self._is_past, Path(self.context["dir"], "fits")
+        self.saves = checkpoint and not self._is_past
+        copies = Path(self.context["dir"], "fits")
         self.saved = latest if made_by == self.number else None
         if self._is_past:
             self.saved = next(copies.glob(f"{self.number}/*"), None)
@@ -75,8 +78,11 @@ class Fit:
                 f"Report was given {missing[0]!r}, and the training gives only {', '.join(values)}."
             )
         row = {name: values[name] for name in self._names or values if name != "step"}
-        _scored.update([self._model] * (self.context["metrics"][0] in row))
-        more: Json = {"models": len(_scored)} | ({} if is_judged else {"advisory": True})
+        if self.context["metrics"][0] in row:
+            _scored.add(self._model)
+        more: Json = {"models": len(_scored)}
+        if not is_judged:
+            more["advisory"] = True
         api.send(self._line, row, step if self.number == 1 else None, checkpoint, more)
 
     @contextlib.contextmanager
@@ -113,6 +119,8 @@ def apply_changes(groups: list[Json], inherited: list[Json], own: list[Json], sc
         if rate in changed and old.get(rate):  # A schedule may have moved it since.
             changed["lr"] = group["lr"] * new[rate] / old[rate]
         group.update(changed)
-    for scheduler in schedulers if inherited else ():
+    if not inherited:
+        return
+    for scheduler in schedulers:
         if hasattr(scheduler, "base_lrs"):
             scheduler.base_lrs = [group["initial_lr"] for group in scheduler.optimizer.param_groups]

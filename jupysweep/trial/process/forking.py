@@ -11,14 +11,14 @@ from typing import Any
 from jupysweep.trial.process import call, relocation, settings
 from jupysweep.trial.protocol import Setup
 from jupysweep.trial.startup.installed import is_installed
-from jupysweep.trial.startup.patching import after, around, when_imported
+from jupysweep.trial.startup.patching import after, around, caller_outside, when_imported
 from jupysweep.trial.startup.seeds import SEED_VARIABLE, Seeds
 
 
 class _Generators:
     """Random numbers are alike in all trials while modules are imported, and then each trial's own.
 
-    A module that seeds a generator on purpose has its way.
+    If a module sets a random seed at import, every trial uses that seed.
     """
 
     def __init__(self, seed: int) -> None:
@@ -61,14 +61,18 @@ class _Generators:
             self._entropies.append(original(bits))
             return self._entropies[-1]
 
+        def seeded(*args: Any, **kwargs: Any) -> None:
+            if args or kwargs:
+                self._on_purpose.add(module.__name__)
+
         if self._is_loading:
-            after(module, "seed", lambda *a, **k: self._on_purpose.update([module.__name__] * bool(a or k)))
+            after(module, "seed", seeded)
             if module is not random:
                 around(module.bit_generator, "randbits", draw)
 
     def _made(self, generator: random.Random, a: Any = None, *args: Any, **kwargs: Any) -> None:
         self._unseeded = [each for each in self._unseeded if each is not generator]
-        if a is None and not is_installed(sys._getframe(3).f_code.co_filename):
+        if a is None and not is_installed(caller_outside(__name__, "random").f_code.co_filename):
             self._unseeded.append(generator)
 
 

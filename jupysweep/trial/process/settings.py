@@ -1,4 +1,4 @@
-"""Give a trial what the notebook or script that made its sweep had set. See `spec.code.settings`."""
+"""Give a trial what the notebook or script that made its sweep had set. See `project.settings`."""
 
 import builtins
 import dataclasses
@@ -57,10 +57,17 @@ def _configure(data: bytes, library: Any) -> None:
         library.seterr(**settings)
     elif library.__name__ == "sklearn":
         library.set_config(**settings)
-    for name, value in settings.items() if library.__name__ == "jax" else ():
-        library.config.update(name, value)
+    elif library.__name__ == "jax":
+        for name, value in settings.items():
+            library.config.update(name, value)
+    elif library.__name__ == "torch":
+        _configure_torch(settings, library)
+
+
+def _configure_torch(settings: dict[str, Any], library: Any) -> None:
+    """Set torch's settings, which are named by the functions and attributes that read them."""
     warn_only = settings.pop("is_deterministic_algorithms_warn_only_enabled", False)
-    for name, value in settings.items() if library.__name__ == "torch" else ():
+    for name, value in settings.items():
         *owners, last = name.split(".")
         if last.endswith("_sdp_enabled"):
             getattr(library.backends.cuda, "enable_" + last.removesuffix("_enabled"))(value)

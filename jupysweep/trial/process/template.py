@@ -147,15 +147,16 @@ class _ForkServer:
                 self._clear()
                 if self._started:
                     self._started = False
-                    code, peak = (
-                        os.waitstatus_to_exitcode(status),
-                        usage.ru_maxrss << 10 * (sys.platform == "linux"),
-                    )
-                    before, self._cpu_s = self._cpu_s, _childrens_cpu_s()
-                    self._control.send(
-                        {"op": "reaped", "number": code, "peak": peak, "cpu_s": self._cpu_s - before}
-                    )
+                    self._tell_reaped(status, usage)
                     self._fork()
+
+    def _tell_reaped(self, status: int, usage: resource.struct_rusage) -> None:
+        code = os.waitstatus_to_exitcode(status)
+        peak_bytes = usage.ru_maxrss * 1024 if sys.platform == "linux" else usage.ru_maxrss
+        before, self._cpu_s = self._cpu_s, _childrens_cpu_s()
+        self._control.send(
+            {"op": "reaped", "number": code, "peak": peak_bytes, "cpu_s": self._cpu_s - before}
+        )
 
     def _signal(self, number: int) -> None:
         if self._pid:

@@ -14,9 +14,8 @@ if TYPE_CHECKING:
     from jupysweep.trial.protocol import Answer, Ask, Context, FromTrial, Metrics
 
 ADDRESS_VARIABLE = "JUPYSWEEP_RUNNER"
-REPORTED_VARIABLE = (
-    "JUPYSWEEP_REPORTED"  # Set from a trial's first report on. What it writes then is no cache.
-)
+# Set from a trial's first report on. What it writes then is no cache.
+REPORTED_VARIABLE = "JUPYSWEEP_REPORTED"
 
 # A trial that needs no verdicts still waits for one now and then, so that it cannot outrun the driver.
 _WINDOW = 2000
@@ -39,7 +38,7 @@ class Channel:
 
     @property
     def rank(self) -> int:
-        """This process's rank, whether the runner or the trial's own launcher started it."""
+        """The rank of this process, whether the runner or the trial's own launcher started it."""
         group = sys.modules.get("torch.distributed")
         if group is not None and getattr(group, "is_initialized", bool)():
             return int(group.get_rank()) or int(os.environ.get("RANK", 0))
@@ -91,7 +90,7 @@ _channel: Channel | None = None
 
 
 def channel(context: Context | None = None) -> Channel | None:
-    """This process's channel, or None outside a trial. A child of the trial opens its own."""
+    """The channel of this process, or None outside a trial. A child of the trial opens its own."""
     global _channel
     if _channel is None or _channel.pid != os.getpid():
         address = os.environ.get(ADDRESS_VARIABLE)

@@ -31,7 +31,7 @@ def note(event: str, subject: Any) -> None:
 
 
 def note_use(address: str, kind: str, path: str, detail: Any) -> None:
-    """Unlike an event, this may come from a template, before any trial."""
+    """Note a use of a file. Unlike an event, it may come from a template, before any trial."""
     _append(address + USES, [kind, path, detail])
 
 

@@ -12,7 +12,7 @@ FOLDER, LEFT_OUT = "folder", "left out"
 
 
 class Manifest:
-    """Its paths are absolute, under `root`. With no `file`, nothing is frozen.
+    """A frozen project's files, by their absolute paths under `root`. With no `file`, nothing is frozen.
 
     Attributes:
         whole: The folders in which every file of code and every config was seen.

@@ -45,9 +45,9 @@ class _AheadOfInstalled:
 
     def find_spec(self, name: str, path: Any = None, target: Any = None) -> Any:
         folder = self._workplace.manifest.modules.get(name)
-        return folder and machinery.PathFinder.find_spec(
-            name, [*sys.path[:1], self._workplace.in_own(folder)]
-        )
+        if folder is None:
+            return None
+        return machinery.PathFinder.find_spec(name, [*sys.path[:1], self._workplace.in_own(folder)])
 
 
 class _FrozenFinder(machinery.FileFinder):
@@ -83,9 +83,9 @@ class _FrozenLoader(machinery.SourceFileLoader):
         return machinery.SourceFileLoader, (self.name, self.path)
 
     def get_data(self, path: str) -> bytes:
-        return (
-            self._watch.workplace.manifest.read(self._real) if path == self.path else super().get_data(path)
-        )
+        if path == self.path:
+            return self._watch.workplace.manifest.read(self._real)
+        return super().get_data(path)
 
     def get_code(self, fullname: str | None = None) -> Any:
         with self._watch.unwatched():
@@ -108,7 +108,7 @@ class _FrozenLoader(machinery.SourceFileLoader):
             linecache.cache[self.path] = 0, None, [f"{line}\n" for line in lines], self.path
 
     def _compiled(self) -> Any:
-        """Its bytecode lies beside the runner's socket. In __pycache__, the user's own next run would take it."""
+        """The module's code, cached beside the runner's socket. In __pycache__, the user's next run would take it."""
         workplace = self._watch.workplace
         mark = f"{workplace.manifest.entry(self._real)[0]}.{zlib.crc32(os.fsencode(self.path)):x}"
         cache = f"{workplace.address}.{mark}.{sys.implementation.cache_tag}.{sys.flags.optimize}"

@@ -44,7 +44,9 @@ def packages() -> dict[str, str]:
     """The versions of this Python and of what is installed for it."""
     found = {}
     for folder in reversed(sys.path):
-        for name in _dist_infos(folder) if is_installed(f"{folder}/") else []:
+        if not is_installed(f"{folder}/"):
+            continue
+        for name in _dist_infos(folder):
             package, _, version = name[: -len(".dist-info")].partition("-")
             found[re.sub(r"[_.]+", "-", package).lower()] = version
     return {"python": sys.version.split()[0], **dict(sorted(found.items()))}

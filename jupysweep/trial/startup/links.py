@@ -6,9 +6,8 @@ import contextlib
 import os
 
 MAX_EXPANDED = 200_000
-STAND_IN_TIME = (
-    1  # The modification time of an empty file that stands in for one that was not sent to a host.
-)
+# The modification time of an empty file that stands in for one that was not sent to a host.
+STAND_IN_TIME = 1
 
 
 def link(folder: str, name: str, path: str) -> None:
@@ -62,8 +61,9 @@ def expand(path: str) -> bool:
             os.mkdir(target := draft + folder[len(source) :])
             for name in names:
                 link(folder, name, f"{target}/{name}")
-            for name in (each for each in inner if os.path.islink(f"{folder}/{each}")):
-                os.symlink(os.path.realpath(f"{folder}/{name}"), f"{target}/{name}")
+            for name in inner:
+                if os.path.islink(f"{folder}/{name}"):
+                    os.symlink(os.path.realpath(f"{folder}/{name}"), f"{target}/{name}")
         with contextlib.suppress(OSError):  # Another process has just done the same.
             os.unlink(path)
             os.rename(draft, path)

@@ -7,6 +7,7 @@ import functools
 import importlib.util
 import sys
 from collections.abc import Callable
+from types import FrameType
 from typing import Any
 
 from .installed import is_installed
@@ -17,10 +18,13 @@ class _AfterImport:
 
     def __init__(self) -> None:
         self.callbacks: dict[str, list[Callable[[Any], object]]] = {}
+        self.preparations: dict[str, list[Callable[[], object]]] = {}
         self.tell: Callable[[str, str], object] | None = None
         self._busy: set[str] = set()
 
     def find_spec(self, name: str, path: Any = None, target: Any = None) -> Any:
+        for prepare in self.preparations.pop(name, ()):
+            prepare()
         if name not in self.callbacks or name in self._busy:
             return None
         self._busy.add(name)
@@ -51,7 +55,18 @@ def on_misfit(tell: Callable[[str, str], object]) -> None:
     _finder.tell = tell
 
 
+def before_import(name: str, prepare: Callable[[], object]) -> None:
+    """Call `prepare` when a module is first looked for, or now if it is loaded. It may call `when_imported`."""
+    if name in sys.modules:
+        prepare()
+        return
+    _finder.preparations.setdefault(name, []).append(prepare)
+    if _finder not in sys.meta_path:
+        sys.meta_path.insert(0, _finder)
+
+
 def when_imported(name: str, callback: Callable[[Any], object]) -> None:
+    """Call `callback` with a module once that has run, or now if it is loaded."""
     _finder.callbacks.setdefault(name, []).append(callback)
     if name in sys.modules:
         _finder.call_back(sys.modules[name])
@@ -81,3 +96,18 @@ def around(owner: Any, name: str, instead: Callable[..., Any]) -> None:
         return instead(original, *args, **kwargs)
 
     setattr(owner, name, wrapper)
+
+
+def around_property(owner: type, name: str, instead: Callable[[Any, Any], Any]) -> None:
+    """Make a property call `instead`, with the original getter and then the instance."""
+    original = getattr(owner, name)
+    get = original.fget
+    setattr(owner, name, original.getter(lambda instance: instead(get, instance)))
+
+
+def caller_outside(*modules: str) -> FrameType:
+    """The innermost frame that is not in one of these modules, nor in a wrapper of this module's."""
+    frame = sys._getframe()
+    while frame.f_back and frame.f_globals.get("__name__") in (__name__, *modules):
+        frame = frame.f_back
+    return frame

@@ -20,7 +20,8 @@ _MAX_SEEN = 20_000
 
 
 class Reads:
-    """
+    """The files and folders that one process has read, so that each is noted once.
+
     Attributes:
         seen: Paths, as the trial gave them, that need no further note.
         covered: Folders, as the trial gave them, each with the suffix of the files that a pattern covers there.
@@ -56,16 +57,15 @@ class Reads:
         except OSError:
             about = None
         manifest = self._workplace.manifest
-        if manifest.is_frozen(manifest.path(place.key)) and not place.is_in_own:
+        is_frozen = manifest.is_frozen(manifest.path(place.key))
+        if is_frozen and not place.is_in_own:
             self._frozen(given, place, about)
         elif about is None:
             self.seen.remove(given)
             self._note_once("absent", place)
         elif links.is_stand_in(about):
             self._note("unsent", place, None)
-        elif not (place.is_in_own and manifest.is_frozen(manifest.path(place.key))) and self._is_among_many(
-            "read many", place
-        ):
+        elif not is_frozen and self._is_among_many("read many", place):
             self.seen.remove(given)
             self.covered[given.rpartition("/")[0]] = os.path.splitext(given)[1]
         else:

@@ -10,10 +10,11 @@ def _install() -> None:
     here = os.path.dirname(os.path.abspath(__file__))
     sys.path[:] = [entry for entry in sys.path if os.path.abspath(entry) != here]
     if sys.version_info >= (3, 8) and "JUPYSWEEP_RUNNER" in os.environ:
-        # This interpreter may lack jupysweep, so the hooks load as a package of their own.
+        # This interpreter may lack jupysweep, so the hooks load as a package of their own. It has
+        # jupysweep's folder, and does not run the __init__.py there, which needs a newer Python.
         package = sys.modules["_jupysweep_trial"] = types.ModuleType("_jupysweep_trial")
-        package.__path__ = [here]
-        importlib.import_module("_jupysweep_trial.hooks").install_for_new_process()
+        package.__path__ = [os.path.dirname(os.path.dirname(here))]
+        importlib.import_module("_jupysweep_trial.trial.startup.hooks").install_for_new_process()
 
     ours = sys.modules.pop("sitecustomize")
     try:

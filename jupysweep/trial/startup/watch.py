@@ -11,7 +11,7 @@ from collections.abc import Callable
 from typing import Any
 
 from . import event_files, links
-from .patching import when_imported
+from .patching import caller_outside, when_imported
 from .reads import Reads
 from .workplace import Workplace
 from .writes import Writes
@@ -40,7 +40,7 @@ class Watch:
             "os.listdir": self._list,
             "os.scandir": self._list,
             "glob.glob/2": self._glob,
-            "glob.glob": lambda pattern, _: sys.version_info < (3, 10) and self.reads.pattern(pattern),  # type: ignore[dict-item]
+            "glob.glob": self._old_glob,
             "pathlib.Path.glob": self._path_glob,
             "pathlib.Path.rglob": lambda top, pattern: self._path_glob(top, f"**/{pattern}"),
             "pathlib.Path.walk": lambda top, _, follows: self._walk(top, follows),
@@ -71,7 +71,7 @@ class Watch:
         when_imported("copy", _spare_deepcopy)
 
     def begin_trial(self) -> None:
-        """This process was forked from a template, and is now a trial."""
+        """Start afresh in a process that was forked from a template, and is now a trial."""
         self.workplace.enter()
         self.reads.forget()
         self.writes.forget()
@@ -114,8 +114,14 @@ class Watch:
         is_new = flags & (os.O_TRUNC | os.O_EXCL)
         if not flags & os.O_WRONLY and not is_new:
             self.reads.file(path)
-        if flags & _WRITING:
-            self._change(path, "replace" if is_new else "append" if flags & os.O_APPEND else "update")
+        if not flags & _WRITING:
+            return
+        if is_new:
+            self._change(path, "replace")
+        elif flags & os.O_APPEND:
+            self._change(path, "append")
+        else:
+            self._change(path, "update")
 
     def _change(self, path: Any, how: str) -> None:
         path = os.fsdecode(path)
@@ -139,13 +145,17 @@ class Watch:
         self.writes.temporary = (*self.writes.temporary[-50:], os.path.abspath(os.fsdecode(path)))
 
     def _list(self, path: Any) -> None:
-        caller = sys._getframe(3)  # Behind the hook and its handler.
         if not isinstance(path, int):
-            self.reads.folder(os.fsdecode(path or "."), caller)
+            self.reads.folder(os.fsdecode(path or "."), caller_outside(__name__))
 
     def _glob(self, pattern: Any, is_recursive: bool, top: Any, folder: int | None) -> None:
         pattern = os.path.join(os.fsdecode(top or ""), os.fsdecode(pattern))
         self.reads.pattern(_at(folder, pattern if is_recursive else pattern.replace("**", "*")))
+
+    def _old_glob(self, pattern: Any, is_recursive: bool) -> None:
+        """Note a glob on a Python that has no "glob.glob/2" event."""
+        if sys.version_info < (3, 10):
+            self.reads.pattern(pattern)
 
     def _path_glob(self, top: Any, pattern: Any) -> None:
         whole = os.path.join(top, pattern)
@@ -176,9 +186,9 @@ class Watch:
 def _at(folder: int | None, path: Any) -> str:
     """A path that is relative to an open folder, as `dir_fd` makes it."""
     name = os.fsdecode(path)
-    return (
-        name if folder is None or folder < 0 else os.path.join(os.readlink(f"/proc/self/fd/{folder}"), name)
-    )
+    if folder is None or folder < 0:
+        return name
+    return os.path.join(os.readlink(f"/proc/self/fd/{folder}"), name)
 
 
 def _stamp(path: str) -> tuple[int, int]:

@@ -35,7 +35,8 @@ class Place(NamedTuple):
 
 
 class Workplace:
-    """
+    """The project as one process sees it, and the trial's own folder if it has one.
+
     Attributes:
         home: The root on the user's machine, if `root` is a host's copy of the project.
         own_root: Empty while the trial runs in the project.
@@ -75,13 +76,13 @@ class Workplace:
         return any(key == each or key.startswith(f"{each}/") for each in self.shared)
 
     def is_output(self, key: str) -> bool:
-        """Call it only in a trial's own folder, whose list is beside it."""
+        """Whether a key is an output. Call it only in a trial's own folder, which has the list beside it."""
         with open(f"{self.own_top}.json", "rb") as file:
             outputs = json.load(file)["outputs"]
         return any(key == each or key.startswith(f"{each}/") for each in outputs)
 
     def locate(self, given: str) -> Place | None:
-        """None for a path that is no trial's business."""
+        """The place of a path, or None if it is the system's, the environment's or the sweep's own."""
         is_absolute = given.startswith("/")
         path = given if is_absolute else f"{os.getcwd()}/{given}"
         if "/../" in given.lstrip("./") and not self.own_root:  # It may climb out of a link.

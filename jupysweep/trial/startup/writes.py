@@ -29,7 +29,9 @@ def original_of(folder: str, key: str) -> str:
 
 
 class Writes:
-    """A file is changed in one of these ways: "replace", "update" in place, "append", as a "database", or "remove".
+    """The changes that one process makes to files.
+
+    A file is changed in one of these ways: "replace", "update" in place, "append", as a "database", or "remove".
 
     Attributes:
         has_written: Whether the process may have a file open for writing.
@@ -64,7 +66,7 @@ class Writes:
         self._note(how, place, was_there)
 
     def folder(self, given: str) -> None:
-        """It is about to make this folder."""
+        """Note a folder that the trial is about to make."""
         place = self._workplace.locate(given)
         if place is None or is_hidden(place.key) or place.path.startswith(self.temporary):
             return
@@ -77,7 +79,7 @@ class Writes:
             self._note("mkdir", place, os.path.lexists(place.path))
 
     def tree(self, given: str) -> None:
-        """It is about to remove this folder, which `shutil.rmtree` refuses to do through a link."""
+        """Replace our link to a folder that the trial is about to remove, since `shutil.rmtree` refuses links."""
         place = self._workplace.locate(given)
         if place and links.is_ours(place.path) and not self._workplace.is_shared(place.key):
             os.unlink(place.path)
@@ -104,13 +106,9 @@ class Writes:
             return
         top = workplace.own_top if place.is_in_own else workplace.root
         if f"{os.path.realpath(os.path.dirname(path))}/".startswith(f"{top}/"):
-            is_linked = links.is_ours(path) or (is_in_copy and self._is_hosts_own(path))
             is_for_all = how in ("append", "database") or is_hidden(place.key)
-            if (
-                is_linked
-                and how != "remove"
-                and (not is_for_all or (is_in_copy and self._is_hosts_own(path)))
-            ):
+            is_hosts_own = is_in_copy and self._is_hosts_own(path)
+            if how != "remove" and (is_hosts_own or (links.is_ours(path) and not is_for_all)):
                 links.detach(path, keep_contents=how != "replace")
         elif is_in_copy and self._is_hosts_own(path):
             event_files.note_use(workplace.address, "refused", place.key, None)

@@ -1,4 +1,7 @@
-"""Guards for a trial's ranks: the right number of them, a meeting that cannot hang, and no open ports."""
+"""torch.distributed: a meeting of ranks that cannot hang, and no open ports.
+
+Patches `distributed_c10d.rendezvous` and `TCPStore.__init__`. Both are public. Tested with torch 2.13.
+"""
 
 from __future__ import annotations
 
@@ -6,46 +9,22 @@ import contextlib
 import functools
 import os
 import socket
-import sys
 import threading
 from typing import Any
 
-from .channel import channel
-from .patching import after, around
+from ..trial.startup.channel import channel
+from ..trial.startup.patching import around, when_imported
 
 
-def check_trainers(lightning: Any, ranks: int, nodes: int, function: bool) -> None:
-    """Left alone, a Trainer of the wrong size hangs, or trains a separate model on each rank."""
-
-    def check(trainer: Any, *args: Any, **kwargs: Any) -> None:
-        has = f"Trainer(devices={trainer.num_devices}, num_nodes={trainer.num_nodes})"
-        if ranks * nodes == 1:
-            reruns_script = "SubprocessScript" in _launcher_name(trainer)
-            if trainer.num_nodes == 1 and not (function and reruns_script and trainer.num_devices > 1):
-                return
-        elif (trainer.num_devices, trainer.num_nodes) == (ranks, nodes) or _has_met():
-            return  # After the ranks have met, a Trainer of one device is how Lightning advises testing.
-        raise RuntimeError(
-            f"{has} disagrees with Resources(ranks={ranks}, nodes={nodes}). Use Trainer(devices={ranks}, "
-            f"num_nodes={nodes}), or Resources(ranks={trainer.num_devices}, nodes={trainer.num_nodes})."
-        )
-
-    after(lightning.Trainer, "__init__", check)
-    environment = sys.modules.get(lightning.__name__ + ".plugins.environments")
-    if environment is not None and ranks * nodes > 1:
-        # The check above says the same as this one, and also what to change.
-        environment.TorchElasticEnvironment.validate_settings = lambda *args, **kwargs: None
+def install(ranks: int, nodes: int) -> None:
+    """Guard a trial that has `ranks` processes on each of `nodes`."""
+    if ranks * nodes > 1:
+        when_imported("torch.distributed", _bound_meeting)
+    if nodes == 1:
+        when_imported("torch.distributed", _listen_on_loopback)
 
 
-def _launcher_name(trainer: Any) -> str:
-    return type(trainer.strategy.launcher).__name__
-
-
-def _has_met() -> bool:
-    return bool(getattr(sys.modules.get("torch.distributed"), "is_initialized", bool)())
-
-
-def bound_meeting(distributed: Any) -> None:
+def _bound_meeting(distributed: Any) -> None:
     """Torch waits half an hour for a rank that never comes, in silence."""
     meet = getattr(distributed.distributed_c10d, "rendezvous", None) if distributed.is_available() else None
     if meet is None:
@@ -79,7 +58,7 @@ def bound_meeting(distributed: Any) -> None:
     distributed.distributed_c10d.rendezvous = bounded
 
 
-def listen_on_loopback(distributed: Any) -> None:
+def _listen_on_loopback(distributed: Any) -> None:
     """Whatever address its ranks meet at, torch's store listens on every interface, for anyone."""
 
     def init(original: Any, store: Any, *args: Any, **kwargs: Any) -> None:
@@ -90,10 +69,11 @@ def listen_on_loopback(distributed: Any) -> None:
             with contextlib.suppress(OSError):
                 listener = socket.create_server(("127.0.0.1", given["port"]), backlog=1024)
                 port = listener.getsockname()[1]
-                args = (args[0], port, *args[2:]) if len(args) > 1 else args
-                kwargs.update(
-                    {"master_listen_fd": listener.detach()}, **({} if len(args) > 1 else {"port": port})
-                )
+                if len(args) > 1:
+                    args = (args[0], port, *args[2:])
+                else:
+                    kwargs["port"] = port
+                kwargs["master_listen_fd"] = listener.detach()
         original(store, *args, **kwargs)
 
     if distributed.is_available() and "master_listen_fd" in (distributed.TCPStore.__init__.__doc__ or ""):

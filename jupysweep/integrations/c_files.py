@@ -1,6 +1,7 @@
 """Observe the load and save functions of common libraries that open files in C. Each call goes on unchanged.
 
 A write by any other library is found later, from the project's sizes and times. This only says sooner whose it is.
+The table lists every patch. All are of public names.
 """
 
 from __future__ import annotations
@@ -10,8 +11,8 @@ import functools
 import os
 from typing import Any
 
-from .patching import around, when_imported
-from .watch import Watch
+from ..trial.startup.patching import around, when_imported
+from ..trial.startup.watch import Watch
 
 _READ, _WRITE = os.O_RDONLY, os.O_WRONLY | os.O_TRUNC
 
