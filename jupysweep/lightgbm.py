@@ -125,10 +125,16 @@ def _make_booster(original: Any, *args: Any, **kwargs: Any) -> None:
     """Start a resumed fit's booster from the checkpoint's trees."""
     if _training and _training.waiting:
         datasets, _training.waiting = _training.waiting, []
-        predictor = lightgbm.basic._InnerPredictor.from_booster(_training.rounds.restored, {})
+        predictor = _predictor_of(_training.rounds.restored)
         for each in datasets:
             each._set_predictor(predictor)
     original(*args, **kwargs)
+
+
+def _predictor_of(booster: Any) -> Any:
+    if hasattr(booster, "_to_predictor"):  # LightGBM 4.0.
+        return booster._to_predictor(pred_parameter={})
+    return lightgbm.basic._InnerPredictor.from_booster(booster, {})
 
 
 def _update(original: Any, booster: Any, *args: Any, **kwargs: Any) -> Any:
