@@ -2,6 +2,7 @@
 
 import ast
 import json
+import shutil
 from pathlib import Path
 
 import pytest
@@ -66,6 +67,25 @@ def test_argparse_gives_each_value_whatever_its_type_would_make_of_the_text():
 def test_a_flag_that_is_on_by_default_is_turned_off(script):
     params = {"aug": False, "amp": True}
     assert received(script, params, "${args_no_boolean_flags}") == params
+
+
+@pytest.mark.parametrize("version", ["3.8", "3.13"])
+def test_the_hooks_load_in_another_python_that_lacks_jupysweep(version):
+    found = [*Path.home().glob(f".pyenv/versions/{version}.*/bin/python"), shutil.which(f"python{version}")]
+    if not found[0]:
+        pytest.skip(f"needs Python {version}")
+    script = """
+        import argparse, importlib, sys
+        parser = argparse.ArgumentParser()
+        parser.add_argument("--a", type=bool)
+        print(parser.parse_args().a, sorted(name.split(".")[2] for name in sys.modules if ".integrations." in name))
+        for name in sys.modules["_jupysweep_trial.trial.startup.hooks"]._PACKAGES:
+            importlib.import_module(f"_jupysweep_trial.integrations.{name}")
+        print("value: 0")
+    """
+    write("train.py", script)
+    trial = js.Sweep(f"{found[0]} train.py ${{args}}", {"a": js.constant(False)}).run().best
+    assert trial.log.splitlines()[-2] == "False ['argparse', 'c_files']"
 
 
 def test_fire_and_jsonargparse():

@@ -4,15 +4,14 @@ from __future__ import annotations
 
 import contextlib
 import numbers
-from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Mapping
 
 from .channel import channel
 
 if TYPE_CHECKING:
     from jupysweep.trial.protocol import Source
 
-Row = Mapping[str, Any]
+Row = Mapping[str, Any]  # In Python 3.8, only the Mapping of `typing` takes a subscript.
 
 
 def scalars(data: Mapping[Any, Any], prefix: str = "") -> dict[str, float]:
