@@ -4,7 +4,7 @@ LightGBM calls a callback only once its booster is made, and not at the end, so 
 It patches only public names: `train`; a `Booster`'s `__init__`, `update`, `eval_train` and `eval_valid`; and
 `EarlyStopException.__init__`. To resume, it calls the private `Dataset._set_predictor`: the public `init_model` would
 start the loop at a later round, and early stopping would not see the earlier ones.
-Tested with LightGBM 4.0 and 4.7.
+Tested with LightGBM 4.0, 4.6 and 4.7.
 """
 
 from __future__ import annotations

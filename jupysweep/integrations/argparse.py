@@ -5,7 +5,7 @@ Patches `ArgumentParser.parse_known_args`, which is public, and one private name
 - `ArgumentParser._get_option_tuples`, so that `--lr` does not set `--lr_decay`. The public `allow_abbrev` would also
   turn off the abbreviations in the user's own command, and does not cover flags with one dash.
 
-It also reads a parser's private lists of actions. Tested with Python 3.8 to 3.13.
+It also reads a parser's private lists of actions. Tested with Python 3.8, 3.11 and 3.13.
 """
 
 from __future__ import annotations
