@@ -13,6 +13,7 @@ from __future__ import annotations
 import contextlib
 import functools
 import os
+import sys
 from typing import Any
 
 from ..trial.startup import arguments, event_files
@@ -22,7 +23,7 @@ from ..trial.startup.patching import around, caller_outside, when_imported
 
 _FOR_HYDRA = (
     "The script is a Hydra application, which takes name=value and not {}. Give the command as "
-    "'python SCRIPT ${{args_no_hyphens}}', in single quotes on the command line."
+    "'python {} ${{args_no_hyphens}}', in single quotes on the command line."
 )
 
 
@@ -47,7 +48,7 @@ def _parse(original: Any, parser: Any, args: Any = None, namespace: Any = None) 
     found, rest = original(parser, respelt(args, given, functools.partial(_spell, actions)), namespace)
     dropped = ours(rest)
     if dropped and "--hydra-help" in actions:
-        event_files.refuse(_FOR_HYDRA.format(next(iter(dropped))))
+        event_files.refuse(_FOR_HYDRA.format(next(iter(dropped)), sys.argv[0]))
 
     # A script that parses an empty list, in place of its arguments, wants its defaults.
     turned_off = left_out() if args or not arguments.peek() else {}
@@ -129,7 +130,11 @@ def _note_parsed(values: dict[str, Any], args: list[Any]) -> None:
         got = values.get(name.replace("-", "_"))
         is_comparable = all(type(each) in (bool, int, float, str) for each in (got, value))
         differs = is_comparable and got != value and str(got).lower() != str(value).lower()
-        if differs and str(value) not in text and str(value) not in os.environ.values():
+        # A launcher may have worked out another value for the option, such as a rate that it scales.
+        is_given = f"--{name}".replace("_", "-") in (
+            str(each).partition("=")[0].replace("_", "-") for each in args
+        )
+        if differs and not is_given and str(value) not in text and str(value) not in os.environ.values():
             arguments.note_other_value(name, got)
 
 

@@ -63,7 +63,7 @@ def _run_job(original: Any, *args: Any, **kwargs: Any) -> Any:
 def _note_returned(value: Any) -> None:
     if isinstance(value, dict):
         event_files.note("returned", scalars(value))
-    elif type(value) is not int:  # That is likely to be an exit status.
+    else:
         items = value if isinstance(value, (list, tuple)) else [value]
         numbers = list(scalars(dict(enumerate(items))).values())
         if len(numbers) == len(items):

@@ -5,6 +5,7 @@
 
 import ast
 import dataclasses
+import dis
 import functools
 import inspect
 import linecache
@@ -23,8 +24,13 @@ _PROBES = {"is_available", "device_count", "current_accelerator", "list_physical
 _MAX_DEPTH, _MAX_ITEMS = 3, 1000
 
 
-def without_gpu(objective: Any, held: Iterable[Any]) -> list[str]:
-    """The names of the variables that a look for a GPU has set. `held` is what is pickled with the objective."""
+def without_gpu(objective: Any, held: Iterable[Any], constants: Mapping[str, Any] | None = None) -> list[str]:
+    """The names of the variables that a look for a GPU has set.
+
+    Args:
+        held: What is pickled with the objective.
+        constants: The parameters that have one value.
+    """
     functions = [each for each in held if inspect.isfunction(each)]
     bound = list(_bound_variables(objective, functions))
     found = _Setters()
@@ -36,12 +42,21 @@ def without_gpu(objective: Any, held: Iterable[Any]) -> list[str]:
         found.read(getattr(tree, "body", []), names)
     if not found.probed:
         return []
-    chosen = set()
-    for name, value in [*bound, *_globals_and_defaults(functions)]:
-        is_answer = found.probed.get(name) and _is_plain(value) and not _has_gpu()
-        if is_answer or (name in found.probed and _holds_cpu(value, _MAX_DEPTH)):
-            chosen.add(name)
-    return sorted(chosen)
+    # An objective that looks for itself is refused only for a plain answer, and not for a config that also holds one.
+    depth = 0 if any(map(_looks_for_gpu, functions)) else _MAX_DEPTH
+    variables = [*bound, *_globals_and_defaults(functions), *(constants or {}).items()]
+    return sorted(
+        {
+            name
+            for name, value in variables
+            if name in found.probed and _lacks_gpu(value, found.probed[name], depth)
+        }
+    )
+
+
+def _lacks_gpu(value: Any, is_answer: bool, depth: int) -> bool:
+    """Whether a value that depends on a look for a GPU shows that none was found. It may be the look's own answer."""
+    return (is_answer and _is_plain(value) and not _has_gpu()) or _holds_cpu(value, depth)
 
 
 class _Setters:
@@ -181,8 +196,10 @@ def _bound_variables(objective: Any, functions: list[types.FunctionType]) -> Ite
 
 def _globals_and_defaults(functions: list[types.FunctionType]) -> Iterator[tuple[str, Any]]:
     """The globals that these functions read, and their defaults under names such as "train(device=)"."""
+    steps = (step for function in functions for step in dis.get_instructions(function))
+    set_anew = {step.argval for step in steps if step.opname == "STORE_GLOBAL"}
     for function in functions:
-        for name in globals_read(function.__code__) & function.__globals__.keys():
+        for name in (globals_read(function.__code__) - set_anew) & function.__globals__.keys():
             yield name, function.__globals__[name]
         for name, argument in inspect.signature(function, follow_wrapped=False).parameters.items():
             yield f"{function.__name__}({name}=)", argument.default
@@ -211,6 +228,9 @@ def _is_cpu(value: Any) -> bool:
 
 
 def _holds_cpu(value: Any, depth: int) -> bool:
+    nn = sys.modules.get("torch.nn")
+    if nn and isinstance(value, nn.Module):
+        return depth > 0 and any(_is_cpu(each.device) for each in value.parameters())
     if isinstance(value, Mapping):
         items = list(value.values())
     elif isinstance(value, list | tuple):

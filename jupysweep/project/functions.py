@@ -68,7 +68,11 @@ def packed(function: Callable[..., Any], name: str, space: Space) -> tuple[Json,
         "modules": fingerprint.modules,
         "packages": fingerprint.packages,
         "imported": fingerprint.imported,
-        "without_gpu": chosen_devices.without_gpu(function, fingerprint.held),
+        "without_gpu": chosen_devices.without_gpu(
+            function,
+            fingerprint.held,
+            {label: each.nth(0) for label, each in space.params.items() if each.size == 1},
+        ),
         "names_gpu": any(map(names_gpu, fingerprint.texts | set(_texts_among(values.values())))),
         "mentions": sorted(
             text for text in fingerprint.texts if text.endswith(KINDS) and _PATH.fullmatch(text)

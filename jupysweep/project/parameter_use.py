@@ -73,8 +73,19 @@ def _global_readers(name: str, function: Any, held: Iterable[Any]) -> Iterator[s
     """The other functions of its notebook or script that it reaches, and that read the global with this name."""
     for other in held:
         is_beside = inspect.isfunction(other) and other.__globals__ is function.__globals__
-        if is_beside and other is not function and name in globals_read(other.__code__):
+        if (
+            is_beside
+            and other is not function
+            and name in globals_read(other.__code__)
+            and not _may_fall_back(other)
+        ):
             yield other.__qualname__
+
+
+def _may_fall_back(helper: types.FunctionType) -> bool:
+    """Whether a helper tests an argument for None, as in `rate = lr if rate is None else rate`."""
+    has_default = any(each is None for each in helper.__defaults__ or ())
+    return has_default and any("NONE" in step.opname for step in dis.get_instructions(helper))
 
 
 def globals_read(code: types.CodeType) -> set[str]:

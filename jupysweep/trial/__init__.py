@@ -1,1 +1,1 @@
-"""One attempt on one node. Knows no folder format."""
+"""Run one attempt on one node, with no knowledge of the folder's format."""

@@ -174,6 +174,17 @@ def _edit_notice(state: State) -> str | None:
     )
 
 
+def _all_equal_notice(state: State) -> str | None:
+    """What to say if three or more candidates have results, and those are all the same."""
+    complete = state.trials.counts["complete"] // len(state.definition.repeat_points)
+    if not 3 <= complete <= state.results.ties + 1:
+        return None
+    return (
+        f"Every result so far has the same {state.goal.name!r}, so the best is arbitrary. Check that the parameters "
+        "reach the training code, and that no config or constant replaces them."
+    )
+
+
 def _idle_pruner_notice(state: State) -> str | None:
     """What to say if there is a pruner, but trials do not report the objective as they go."""
     best = state.results.best
@@ -317,7 +328,7 @@ class Summary:
             )
         if is_finished and state.results.best:
             problems.append(candidates.unvaried(state, state.results.best))
-        problems.append(_idle_pruner_notice(state))
+        problems += [_all_equal_notice(state), _idle_pruner_notice(state)]
         return [text for text in problems if text]
 
     def _silences(self, folder: Folder, state: State) -> list[str]:

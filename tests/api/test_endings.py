@@ -243,6 +243,13 @@ def test_points_that_run_out_of_memory_do_not_stop_a_grid(error):
     assert states(sweep) == ["failed"] * 6 + ["complete"]
 
 
+def test_a_second_script_that_gives_the_objective_and_crashes_fails_the_trial():
+    write("train.py", "import sys\nsys.argv[1]")
+    write("evaluate.py", "print('value: 1', flush=True)\n1 / 0")
+    write("go.sh", 'python train.py "$@"\npython evaluate.py | cat')
+    assert "`python evaluate.py` in it crashed" in failed_trial(js.Sweep("sh go.sh ${x}", {"x": [71]})).error
+
+
 def test_a_traceback_that_only_quotes_a_memory_error_is_no_lack_of_memory():
     def train(size):
         raise KeyError(size)  # Not out of memory.

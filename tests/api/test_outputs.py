@@ -1,6 +1,7 @@
 """Trials do not get each other's files."""
 
 import os
+import sqlite3
 from pathlib import Path
 
 import pytest
@@ -333,3 +334,17 @@ def test_a_trial_that_shows_a_file_to_be_an_output_does_not_keep_what_it_read_th
     body = f"n = int(open('{name}').read()) if os.path.exists('{name}') else 0\n"
     body += f"os.system(f'echo {{n + int(x)}} > {name}'); print('value:', n + int(x))"
     assert by_x(both(body, {"x": [1, 2, 3]}, slots=1)) == [1, 2, 3]
+
+
+def test_making_sure_of_the_projects_own_folder_makes_no_file_there_an_output():
+    def train(x):
+        Path.cwd().mkdir(exist_ok=True)
+        with sqlite3.connect("runs.db", timeout=60) as database:
+            database.execute("create table if not exists runs (x)")
+            database.execute("insert into runs values (?)", [x])
+        return x
+
+    write("notes.txt", "mine")
+    sweep = js.Sweep(train, {"x": [1, 2, 3]}).run(js.Local(2))
+    assert [trial.attempts for trial in sweep.trials] == [1, 1, 1]
+    assert sorted(sqlite3.connect("runs.db").execute("select x from runs")) == [(1,), (2,), (3,)]

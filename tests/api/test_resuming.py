@@ -36,6 +36,33 @@ def train(x):
         js.report(value=random.random() + numpy.random.rand(), split=split, checkpoint=epoch)
         hold(epoch)
 """,
+    "trains in a generator": """
+def epochs(done):
+    split = random.random()
+    for epoch in range(done + 1, 5):
+        yield epoch, split, random.random()
+
+def train(x):
+    for epoch, split, loss in epochs(js.restore() or 0):
+        js.report(value=loss, split=split, checkpoint=epoch)
+        hold(epoch)
+""",
+    "reports at the last batch": """
+def train(x):
+    for epoch in range((js.restore() or 0) + 1, 5):
+        for position, batch in enumerate(numpy.random.rand(3)):
+            if position == 2:
+                js.report(value=batch, checkpoint=epoch)
+        hold(epoch)
+""",
+    "draws its folds in the loop's head": """
+def train(x):
+    done = js.restore() or 0
+    for fold, rows in enumerate(numpy.random.rand(4), 1):
+        if fold > done:
+            js.report(value=rows + random.random(), checkpoint=fold)
+            hold(fold)
+""",
     "reports in a helper": """
 def save(epoch, **metrics):
     js.report(metrics, checkpoint=epoch)

@@ -25,9 +25,20 @@ def sweep_of(command, script, launcher="", depths=(2, 3, 4, 5)):
         ("fit.py", PARSER + "print('value:', parser.parse_args([]).depth)", "", "gave depth=9"),
         ("bash go.sh ${args}", PARSES, '# Once: "$@"\npython fit.py', "go.sh does not use the arguments"),
         ("./go.sh data ${depth}", PARSES, "#!/bin/sh\necho $1\npython fit.py", "does not use the arguments"),
-        ("sh go.sh ${args}", PARSES, 'echo "$@"\npython fit.py --depth 7', "gave depth=7"),
+        ("sh go.sh ${args}", PARSES, 'echo "$@" > log\npython fit.py', "gave depth=9"),
+        ("sh go.sh ${args}", "print('value: 1')", 'echo "$@"; python fit.py', "does not use the arguments"),
+        ("sh go.sh ${depth}", "print('value: 1')", "DEPTH=$1\npython fit.py", "does not use the arguments"),
     ],
-    ids=["no parser", "positional", "empty list", "comment", "another position", "echoed"],
+    ids=[
+        "no parser",
+        "positional",
+        "empty list",
+        "comment",
+        "another position",
+        "logged",
+        "echoed",
+        "not exported",
+    ],
 )
 def test_an_unused_parameter_stops_the_sweep_at_its_first_trial(command, script, launcher, words):
     sweep = sweep_of(command, script, launcher)
@@ -43,9 +54,25 @@ def test_an_unused_parameter_stops_the_sweep_at_its_first_trial(command, script,
         ("sh go.sh ${depth}", PARSES, "python fit.py --depth $1"),
         ("sh go.sh ${depth}", "import os\nprint('value:', os.environ['D'])", "D=$1 python fit.py"),
         ("sh go.sh ${args}", PARSES, 'python -c "import os" "$@"\npython fit.py "$@"'),
+        (
+            "sh go.sh ${depth}",
+            PARSER + "print('value:', parser.parse_args().depth / 4)",
+            "python fit.py --depth $(($1*4))",
+        ),
+        ("sh go.sh ${depth}", PARSES, "D=$1; echo $D\npython fit.py --depth $D"),
+        ("sh go.sh ${depth}", "", "python fit.py; echo value: $1"),
         ("fit.py", "import jupysweep as js\nprint('value:', js.current().params['depth'])", ""),
     ],
-    ids=["argv", "respelt", "variable", "after another Python", "params"],
+    ids=[
+        "argv",
+        "respelt",
+        "variable",
+        "after another Python",
+        "scaled",
+        "assigned",
+        "printed by the shell",
+        "params",
+    ],
 )
 def test_a_parameter_may_arrive_in_any_way(command, script, launcher):
     assert values(sweep_of(command, script, launcher, (2, 3)).run()) == [2, 3]
@@ -74,3 +101,8 @@ def test_a_function_that_may_keep_its_parameter_is_not():
 def test_a_function_that_never_reads_its_parameter_gets_a_warning():
     with pytest.warns(UserWarning, match="never reads 'depth'"):
         js.Sweep(lambda depth: 1, {"depth": [1, 2]})
+
+
+def test_results_that_are_all_the_same_are_pointed_out():
+    script = PARSER + "parser.parse_args()\nprint('value: 1')"
+    assert "the same 'value', so the best is arbitrary" in sweep_of("fit.py", script).run().problems[0]

@@ -70,3 +70,13 @@ def test_the_files_that_a_page_names_are_there(page):
     paths = [str(path) for folder in ("jupysweep", "tests") for path in (REPOSITORY / folder).rglob("*")]
     named = re.findall(r"`([\w/]+\.(?:py|js))`", text)
     assert named and [name for name in named if not any(path.endswith(f"/{name}") for path in paths)] == []
+
+
+def test_every_docstring_starts_with_a_summary_line():
+    kinds = ast.Module | ast.ClassDef | ast.FunctionDef | ast.AsyncFunctionDef
+    nodes = (
+        (name, node) for name, tree in SOURCES.items() for node in ast.walk(tree) if isinstance(node, kinds)
+    )
+    assert [
+        name for name, node in nodes if (ast.get_docstring(node, clean=False) or "").startswith("\n")
+    ] == []

@@ -2,9 +2,12 @@
 
 import functools
 import json
+import math
 import os
+import re
 import shlex
 import sys
+import time
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -87,6 +90,7 @@ class Command:
         self.address = ""  # Of rank 0's runner socket, beside which its processes leave their event files.
         self._held: list[Row] = []
         self._doubt: Ambiguous | None = None
+        self._scored_at = math.inf  # When the objective first came.
         self._expected = self._promised = self._heard = False
         self.rest: Json = {}  # The pairs that were printed after the last row.
 
@@ -107,6 +111,7 @@ class Command:
 
     def heard_report(self) -> None:
         self._heard, self._held = True, []
+        self._scored_at = min(self._scored_at, time.monotonic())
 
     def printed(self, data: bytes) -> bool:
         """Take in some of its output. Returns whether that is enough to read at once."""
@@ -184,9 +189,12 @@ class Command:
 
     def hidden_death(self, address: str) -> str | None:
         values = [str(value) for value in self._order["call"]["params"].values()]
-        return process_events.hidden_death(
-            address, [*values, self._order["run_id"], "/.jupysweep/"] if values else [""]
+        marks = [*values, self._order["run_id"], "/.jupysweep/"] if values else [""]
+        _, text, _ = unused.shell_script(self.argv, self._cwd)
+        guarded = " ".join(
+            line for line in text.splitlines() if re.search(r"\|\||^\s*(?:if|until|while)\b", line)
         )
+        return process_events.hidden_death(address, marks, self._scored_at, guarded)
 
     def redacted(self, text: str) -> str:
         for name, value in self._secrets.items():
@@ -198,3 +206,5 @@ class Command:
         while rows and not rows[0].follows and self._held and self._held[-1].count >= rows[0].count:
             self._held.pop()
         self._held += rows
+        if rows:
+            self._scored_at = min(self._scored_at, time.monotonic())

@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import math
 import os
 import shutil
 import signal
@@ -62,10 +63,13 @@ def mistake(address: str) -> str | None:
     return next((words for event, words in events(address) if event == "mistake"), None)
 
 
-def hidden_death(address: str, values: Iterable[str]) -> str | None:
+def hidden_death(
+    address: str, values: Iterable[str], scored_at: float = math.inf, guarded: str = ""
+) -> str | None:
     """What to say of a shell that exited 0 although a Python that trained in it did not.
 
     Those are the scripts that were given any of these values, each in its last run; else the one that ran longest.
+    So is the one that was running at `scored_at`, unless it is named in `guarded`: the lines that handle a failure.
     """
     noted, texts = events(address), list(values)
     began = [each for event, each in noted if event == "began"]
@@ -73,6 +77,9 @@ def hidden_death(address: str, values: Iterable[str]) -> str | None:
     if began and not given:
         ends = [each["time"] for each in began[1:]] + [time.monotonic()]
         given = [max(zip(began, ends, strict=True), key=lambda pair: pair[1] - pair[0]["time"])[0]]
+    scorer = next((each for each in reversed(began) if each["time"] < scored_at < math.inf), None)
+    if scorer and _script(scorer["argv"]).rpartition(" ")[2] not in guarded:
+        given = sorted([*given, scorer], key=lambda each: each["time"])
     for script, process in {_script(each["argv"]): each for each in given}.items():
         status = _read(f"{address}{STATUS}/{process['pid']}")[-1:]
         said = f"The command exited with status 0, but `{script}` in it"

@@ -8,6 +8,7 @@ from jupysweep.trial.node import scan
 from jupysweep.trial.node.own_folder import OwnFolder
 from jupysweep.trial.node.scan import Growth, Scanner, Stamp, stamp_of
 from jupysweep.trial.protocol import FileRules, FileUse
+from jupysweep.trial.startup.workplace import is_hidden
 
 _FRESH_S = 0.25  # The scan at one attempt's end serves the next, if no other trial is at work.
 _EARLY_S = 300.0
@@ -90,8 +91,12 @@ class UnseenChanges:
     def _in_folder(self, key: str) -> dict[str, Stamp]:
         """The stamps of the files in a folder that the attempt has just made, which may lie within a large one."""
         entries = scan.entries_of(os.path.join(self._root, key), scan.MAX_IN_TREE) or []
-        stamps = ((f"{key}/{each.name}", stamp_of(each.path)) for each in entries if each.is_file())
-        return {name: stamp for name, stamp in stamps if stamp and "/." not in name.lstrip("./")}
+        stamps = (
+            (os.path.normpath(f"{key}/{each.name}"), stamp_of(each.path))
+            for each in entries
+            if each.is_file()
+        )
+        return {name: stamp for name, stamp in stamps if stamp and not is_hidden(name)}
 
     def _may_be_ours(self, key: str, stamp: Stamp) -> bool:
         """Whether a change may be this trial's. An empty file is a flag or a lock, and Jupyter saves notebooks."""

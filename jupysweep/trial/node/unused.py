@@ -20,6 +20,10 @@ _COMMENT = re.compile(r"(?m)(?:^|(?<=\s))#[^\"'\n]*$|^[ \t]*#.*")
 _ALL_ARGUMENTS = re.compile(
     r"\$\{?[@*!]|\b(?:shift|getopts|source|eval|BASH_ARGV|argv)\b|(?:^|[;&|\s])\. |\bfor \w+\s*(?:;|\n|do\b)"
 )
+_MESSAGE = re.compile(r"(?m)(?:^|(?<=;))[ \t]*echo [^;&|<>`(\\\n]*(?=;|$)")
+_CAPTURES_OUTPUT = re.compile(r"\(\)|\bfunction\b|\$\(|`|[})]\s*[|>]|\b(?:done|fi|esac)\s*[|>]|\bexec\s*\d?>")
+_ASSIGNMENT = re.compile(r"""(?m)(?:^|(?<=;))[ \t]*(\w+)="?\$\{?\d+(?::-[\w.-]*)?\}?"?[ \t]*(?=;|$)""")
+_EXPORTS_ALL = re.compile(r"\bset -\w*a|allexport|\beval\b|\$\{!|^#!.* -\w*a")
 
 
 @dataclass
@@ -108,15 +112,15 @@ def _last_receivers(processes: list[Any], words: list[str]) -> set[int]:
     return parents.keys() - {parent for pid, parent in parents.items() if parent != pid}
 
 
-def _ignored_by_shell(argv: list[str], cwd: str) -> tuple[str, set[str]]:
-    """The command's name; and if it is a shell script, the arguments that its text has no way to reach."""
+def shell_script(argv: list[str], cwd: str) -> tuple[str, str, list[str]]:
+    """The command's name; and if it is a shell script, its text without comments, and its arguments from $0 on."""
     words, name = list(argv), os.path.basename(argv[0])
     if is_shell := bool(_SHELL.fullmatch(name)):
         words = words[1:]
         while words and re.fullmatch(r"-[eluvx]+", words[0]):
             words = words[1:]
     if len(words) < 2:
-        return name, set()
+        return name, "", []
     if is_shell and words[0] == "-c":
         name, text, given = "the shell's command", words[1], words[2:]
     else:
@@ -124,13 +128,35 @@ def _ignored_by_shell(argv: list[str], cwd: str) -> tuple[str, set[str]]:
             with Path(cwd, words[0]).open("rb") as file:
                 data = file.read(1 << 20)
         except OSError:
-            return name, set()
+            return name, "", []
         if not (is_shell or _SHEBANG.match(data)):
-            return name, set()
+            return name, "", []
         name, text, given = words[0], data.decode(errors="replace"), words
-    text = _COMMENT.sub("", text)
+    return name, _COMMENT.sub("", text), given
+
+
+def _ignored_by_shell(argv: list[str], cwd: str) -> tuple[str, set[str]]:
+    """The command's name; and if it is a shell script, the arguments that its text has no way to hand on."""
+    name, text, given = shell_script(argv, cwd)
+    text = _without_dead_ends(text)
     if _ALL_ARGUMENTS.search(text):
         return name, set()
     used = {int(bare or braced) for bare, braced in re.findall(r"\$(\d)|\$\{#?(\d+)", text)}
     reached = {word for position, word in enumerate(given) if position in used}
     return name, set(given[1:]) - reached
+
+
+def _without_dead_ends(text: str) -> str:
+    """A shell script without the messages that it prints, and the variables that it sets and never uses or exports."""
+    if not _CAPTURES_OUTPUT.search(text):
+        # A message after the last program may be the result.
+        last_program = max(text.rfind("python"), 0)
+        text = _MESSAGE.sub("", text[:last_program]) + text[last_program:]
+    if _EXPORTS_ALL.search(text):
+        return text
+
+    def if_used(match: re.Match[str]) -> str:
+        is_used = match[1] in os.environ or len(re.findall(rf"\b{match[1]}\b", text)) > 1
+        return match[0] if is_used else ""
+
+    return _ASSIGNMENT.sub(if_used, text)

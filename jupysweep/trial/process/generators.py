@@ -7,6 +7,7 @@ after that setup. So the generators are set only when it is back in the loop tha
 import ast
 import base64
 import functools
+import inspect
 import linecache
 import os
 import pickle
@@ -20,6 +21,8 @@ from typing import Any
 
 from jupysweep.trial.startup.installed import is_installed
 
+Loop = ast.For | ast.While
+Lines = tuple[int, int]  # Where a loop begins, and where the generators are set.
 Place = tuple[str, str]  # A function's file name, without its folder, and its qualified name.
 
 
@@ -66,36 +69,58 @@ def snapshot() -> bytes:
     return pickle.dumps((random_states(), _resume_lines()))
 
 
-def _resume_lines() -> dict[Place, int]:
-    """The body of the user's innermost loop around the report; with no loop, the line after each of the user's calls.
+def _resume_lines() -> dict[Place, Lines]:
+    """The user's innermost loop around the report; with no loop, the line after each of the user's calls.
 
-    Lines count from their function's first, so that an edit elsewhere in the file does not move them.
+    What the head of an outermost loop draws is setup, such as folds. The head of an inner loop draws anew each time,
+    as a shuffle does. Lines count from their function's first, so that an edit elsewhere does not move them.
     """
-    after_calls: dict[Place, int] = {}
+    after_calls: dict[Place, Lines] = {}
+    loops: list[tuple[CodeType, Loop]] = []
     for frame, line in traceback.walk_stack(sys._getframe()):
         code = frame.f_code
-        if is_installed(code.co_filename) or code.co_filename.startswith("<frozen"):
-            continue
-        if (body := _loop_body(code.co_filename, code.co_firstlineno, line)) is not None:
-            return {_place(code): body - code.co_firstlineno}
-        after_calls.setdefault(_place(code), line + 1 - code.co_firstlineno)
-    return after_calls
+        if _is_users(code):
+            loops += [(code, loop) for loop in _loops_around(code.co_filename, code.co_firstlineno, line)]
+            after_calls.setdefault(_place(code), (line + 1 - code.co_firstlineno,) * 2)
+    if not loops:
+        return after_calls
+    code, loop = loops[0]
+    target = loop.lineno if len(loops) > 1 else loop.body[0].lineno
+    return {_place(code): (loop.lineno - code.co_firstlineno, target - code.co_firstlineno)}
 
 
 @functools.cache
-def _loop_body(file: str, first_line: int, line: int) -> int | None:
-    """The first line in the innermost loop around `line`, within the function that starts at `first_line`."""
-    try:
-        tree = ast.parse("".join(linecache.getlines(file)))
-    except SyntaxError:
-        return None
-    loops = (node for node in ast.walk(tree) if isinstance(node, ast.For | ast.While))
-    around = (
-        loop.body[0].lineno
+def _loops_around(file: str, first_line: int, line: int) -> list[Loop]:
+    """The loops around `line`, within the function that starts at `first_line`. The innermost comes first."""
+    loops = (node for node in ast.walk(_parsed(file)) if isinstance(node, ast.For | ast.While))
+    around = [
+        loop
         for loop in loops
         if first_line <= loop.lineno and loop.body[0].lineno <= line <= (loop.body[-1].end_lineno or 0)
+    ]
+    return sorted(around, key=lambda loop: -loop.lineno)
+
+
+def _yielding_loop(code: CodeType) -> Loop | None:
+    """The outermost loop around a generator's first `yield`."""
+    last_line = max(line or 0 for _, _, line in code.co_lines())
+    yields = (node for node in ast.walk(_parsed(code.co_filename)) if isinstance(node, ast.Yield))
+    first = min(
+        (node.lineno for node in yields if code.co_firstlineno <= node.lineno <= last_line), default=0
     )
-    return max(around, default=None)
+    loops = _loops_around(code.co_filename, code.co_firstlineno, first)
+    return loops[-1] if loops else None
+
+
+def _parsed(file: str) -> ast.AST:
+    try:
+        return ast.parse("".join(linecache.getlines(file)))
+    except SyntaxError:
+        return ast.parse("")
+
+
+def _is_users(code: CodeType) -> bool:
+    return not (is_installed(code.co_filename) or code.co_filename.startswith("<frozen"))
 
 
 def _place(code: CodeType) -> Place:
@@ -109,7 +134,7 @@ class Continuation:
     def __init__(self, saved: bytes) -> None:
         self._states, self._lines = pickle.loads(saved)
         self._names = {name for _, name in self._lines}
-        self._is_done = False
+        self._is_done = self._is_at_loop = False
         if sys.gettrace() is None:  # A debugger keeps its own.
             for frame, _ in traceback.walk_stack(sys._getframe()):
                 frame.f_trace = self._on_call(frame, "call", None)
@@ -129,11 +154,20 @@ class Continuation:
 
     def _on_call(self, frame: FrameType, event: str, argument: Any) -> Callable[..., Any] | None:
         code = frame.f_code
+        # A generator of the user's that feeds the loop may do the training itself.
+        is_feeding = self._is_at_loop and code.co_flags & inspect.CO_GENERATOR and _is_users(code)
+        if is_feeding and (loop := _yielding_loop(code)):
+            self._lines[_place(code)] = (loop.body[0].lineno - code.co_firstlineno,) * 2
+            return self._on_line
         return self._on_line if code.co_qualname in self._names and _place(code) in self._lines else None
 
     def _on_line(self, frame: FrameType, event: str, argument: Any) -> Callable[..., Any] | None:
-        code = frame.f_code
-        if event == "line" and frame.f_lineno - code.co_firstlineno >= self._lines[_place(code)]:
-            self.finish()
-            return None
-        return self._on_line
+        if event != "line":
+            return self._on_line
+        line = frame.f_lineno - frame.f_code.co_firstlineno
+        head, target = self._lines[_place(frame.f_code)]
+        self._is_at_loop |= line >= head
+        if line < target:
+            return self._on_line
+        self.finish()
+        return None

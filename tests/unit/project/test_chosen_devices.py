@@ -30,6 +30,7 @@ def pick():
         ("device = Accelerator().device", "lambda: device", ["device"]),
         ("device = Accelerator().device", "partial(print, device=device)", ["device"]),
         ("device = 'cpu'", "lambda: device", []),
+        (f"config = dict(device={LOOK}, epochs=2)", f"lambda: ({LOOK}, config['epochs'])", []),
         ("STORAGE = Accelerator()", "store", []),
     ],
 )

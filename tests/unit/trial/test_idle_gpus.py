@@ -34,6 +34,11 @@ except js.SweepError as error:
         ("has = torch.cuda.is_available()\nconfig = {'device': 'cuda' if has else 'cpu'}", "config", True),
         ("from settings import DEVICE", "DEVICE", True),
         ("import settings", "settings.DEVICE", False),  # The trial's own import looks again.
+        (
+            "d = torch.cuda.is_available()\ndef pick():\n    global d\n    d = 1\n    return d",
+            "pick()",
+            False,
+        ),
         ("storage = 'cpu'", "storage", False),
         ("def pick():\n    return torch.cuda.is_available()", "pick()", False),
     ],
@@ -92,3 +97,23 @@ def test_whether_a_trial_uses_its_gpu(monkeypatch, programs, used, busy, expecte
     )
     meter.sample([os.getpid()])
     assert (meter.read()["gpu_used"], meter.read()["gpu_utilisation"]) == (expected, busy / 100)
+
+
+@pytest.mark.torch
+@pytest.mark.parametrize(
+    ("body", "space", "name"), [("net(x)", "'x': 1", "net"), ("x", "'x': 1, 'device': device", "device")]
+)
+def test_a_model_or_a_parameter_that_was_put_on_the_cpu_is_refused(body, space, name, monkeypatch):
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
+    said = main_program(
+        f"""
+        import torch
+        device = "cuda" if torch.cuda.is_available() else "cpu"
+        net = torch.nn.Linear(1, 1).to(device)
+        try:
+            js.Sweep(lambda x, **more: {body}, {{{space}}}, resources=js.Resources(gpus=1))
+        except js.SweepError as error:
+            print(error)
+        """
+    )
+    assert f"uses {name!r}, which was set by looking for a GPU" in said

@@ -261,6 +261,7 @@ def test_a_pair_on_a_line_of_its_own_counts_once_training_has_begun():
     [
         "2025-01-02 10:00:00,123 train.py:88 INFO acc: 0.5",
         "[train.py:88] acc: 0.5",
+        "2025-01-02 10:00:00,123 - root:8 - INFO - acc: 0.5",
         "INFO | __main__:fit:88 - acc: 0.5",
         "Config(workers=8, seed=1)\nacc: 0.5",
         "{'workers': 8, 'model': 'vit'}\nacc: 0.5",

@@ -22,7 +22,8 @@ _WARNING = re.compile(r"\.pyx?:\d+: |^<\w+>:\d+: \w*Warning")
 _CODE = re.compile(r"  \S.*(?:\S [-+*/]?= \S|\w\()")
 # Where a logger says that a line comes from: `main.py:47`, `main.py[line:47]`, `(main.py 47)`, `__main__:fit:47 -`.
 _LOG_PLACE = re.compile(
-    r"(?<![\w./-])(?:[\w./-]{1,200}\.py(?:\[line:|:| )\d+\b(?!\.\d)|[\w.]{1,200}:[\w<>]{1,200}:\d+(?= - ))"
+    r"(?<![\w./-])(?:[\w./-]{1,200}\.py(?:\[line:|:| )\d+\b(?!\.\d)|[\w.]{1,200}:[\w<>]{1,200}:\d+(?= - )"
+    r"|[\w.]{1,200}:\d+(?=[ |\]\[-]+(?:DEBUG|INFO|WARNING|ERROR)\b))"
 )
 _MAX_WARNING_LINES = 20
 
@@ -64,7 +65,7 @@ class Lines:
         for piece, ending in zip(pieces[::2], [*pieces[1::2], ""], strict=True):
             text = ESCAPE_CODE.sub("", piece[-MAX_LINE_BYTES:])
             if text and not self._is_quoted(text):
-                if ".py" in text or " - " in text:
+                if ".py" in text or " - " in text or "INFO" in text:
                     text = _LOG_PLACE.sub("-", text)
                 yield _line(text, overdrawn=bool(ending) and "\n" not in ending)
 
