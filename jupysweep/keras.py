@@ -6,7 +6,7 @@ private name:
 - `keras.src.trainers.epoch_iterator.EpochIterator.__init__`, to find the data adapter, which no callback is given.
 
 It sets two private attributes: the adapter's `_epoch`, by which that may shuffle; and the model's `_initial_epoch`, as
-Keras's own `BackupAndRestore` does. Tested with Keras 3.0 and 3.16.
+Keras's own `BackupAndRestore` does. Tested with Keras 3.16; the oldest that it accepts is 3.0.
 """
 
 import pickle

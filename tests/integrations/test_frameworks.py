@@ -378,7 +378,7 @@ def test_transformers():
             },
         }[case]
         arguments = hf.TrainingArguments(
-            "out", learning_rate=1e-3, disable_tqdm=True, logging_steps=2, **options
+            "out", learning_rate=1e-3, disable_tqdm=True, logging_steps=2, report_to=[], **options
         )
         callbacks = [Report(), Cutter(), *[hf.EarlyStoppingCallback(2, 10)] * (case == "best")]
         trainer = hf.Trainer(
