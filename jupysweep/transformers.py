@@ -81,7 +81,10 @@ class _Training:
                 stack.enter_context(mock.patch.multiple(trainer.args, **resumed))  # type: ignore[call-overload]
             if self._before.get("stopped") and self._before["params"] == self._fit.context["params"]:
                 # It had stopped early, so it gets no more epochs.
-                instead("set_initial_training_values", lambda own, *a, **k: (0, *own(*a, **k)[1:]))
+                if hasattr(trainer, "set_initial_training_values"):
+                    instead("set_initial_training_values", lambda own, *a, **k: (0, *own(*a, **k)[1:]))
+                else:  # As in Transformers 4.47.
+                    stack.enter_context(mock.patch.multiple(trainer.args, num_train_epochs=0, max_steps=-1))
             result = original(
                 trainer, str(self.saved) if self.saved else resume_from_checkpoint, *args, **kwargs
             )
