@@ -126,6 +126,7 @@ def _note_parsed(values: dict[str, Any], args: list[Any]) -> None:
     """Note the numbers, which are no metrics if the script prints them, and the parameters that did not arrive."""
     event_files.note("parsed", {name: value for name, value in values.items() if type(value) in (int, float)})
     text = " ".join(map(str, args))
+    set_since = {value for name, value in os.environ.items() if name not in passed().get("inherited", ())}
     for name, value in passed()["varying"].items():
         got = values.get(name.replace("-", "_"))
         is_comparable = all(type(each) in (bool, int, float, str) for each in (got, value))
@@ -134,7 +135,7 @@ def _note_parsed(values: dict[str, Any], args: list[Any]) -> None:
         is_given = f"--{name}".replace("_", "-") in (
             str(each).partition("=")[0].replace("_", "-") for each in args
         )
-        if differs and not is_given and str(value) not in text and str(value) not in os.environ.values():
+        if differs and not is_given and str(value) not in text and str(value) not in set_since:
             arguments.note_other_value(name, got)
 
 

@@ -459,7 +459,7 @@ class Kill(TypedDict):
 
 
 class FromTemplate(TypedDict):
-    """It has "loaded" the objective, or that made it "unsafe" to fork; it was "evicted"; its trial's pid or code."""
+    """The template has "loaded" the objective, is "unsafe" to fork or "evicted"; or its trial's pid or code."""
 
     op: Literal["loaded", "unsafe", "evicted", "forked", "reaped"]
     number: NotRequired[int]

@@ -40,7 +40,10 @@ def sweep_of(command, script, launcher="", depths=(2, 3, 4, 5)):
         "not exported",
     ],
 )
-def test_an_unused_parameter_stops_the_sweep_at_its_first_trial(command, script, launcher, words):
+def test_an_unused_parameter_stops_the_sweep_at_its_first_trial(
+    command, script, launcher, words, monkeypatch
+):
+    monkeypatch.setenv("WORKERS", "2")
     sweep = sweep_of(command, script, launcher)
     with pytest.raises(js.SweepError, match=f"'depth' had no effect.*{words}"):
         sweep.run(js.Local(1))

@@ -43,6 +43,9 @@ class Command:
             params = replaced(params, path, entry["plain"])
         self._order, self._script, self._cwd = order, script, cwd
         self._passed = as_passed(script["command"], params, script["varying"])
+        # A launcher may hand a parameter on in a variable. These only happen to have a parameter's value.
+        texts = set(map(str, self._passed["varying"].values()))
+        self._passed["inherited"] = [name for name, value in os.environ.items() if value in texts]
         self._secrets = {name: os.environ.get(name, "") for name in variables_of(script["command"])}
         if self._secrets:  # Scripts print their arguments, and W&B and Hydra save them.
             for output in outputs:

@@ -136,8 +136,10 @@ class Continuation:
         self._names = {name for _, name in self._lines}
         self._is_done = self._is_at_loop = False
         if sys.gettrace() is None:  # A debugger keeps its own.
-            for frame, _ in traceback.walk_stack(sys._getframe()):
-                frame.f_trace = self._on_call(frame, "call", None)
+            for frame, line in traceback.walk_stack(sys._getframe()):
+                if lines := self._lines.get(_place(frame.f_code)):
+                    frame.f_trace = self._on_line
+                    self._is_at_loop |= line - frame.f_code.co_firstlineno >= lines[0]
             sys.settrace(self._on_call)
 
     def finish(self) -> None:
