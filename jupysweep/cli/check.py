@@ -34,7 +34,7 @@ def try_place(place: Place, resources: Resources, script: bool) -> None:
     root, errors = default_root(), []
     had_root = root.exists()
     try:
-        for each in place.parts(resources):
+        for each in place.one_by_one(resources):
             try:
                 _try(each, resources)
             except SweepError as error:

@@ -33,18 +33,19 @@ def _place(sweeps: list[Path], given: Json) -> SSH:
     """As the first of these sweeps that ran on any of the hosts had it, with the options given on top."""
     hosts = SSH(given.pop("ssh")).hosts if "ssh" in given else None
     for path in sweeps:
+        last = None
         with contextlib.suppress(SweepError):
             last = js.open(path).last_place()
-            if isinstance(last, SSH) and (not hosts or set(hosts) & set(last.hosts)):
-                given = last.arguments() | given
-                return SSH(hosts or last.hosts, **{k: v for k, v in given.items() if k != "hosts"})
+        if isinstance(last, SSH) and (not hosts or set(hosts) & set(last.hosts)):
+            options = {name: value for name, value in last.arguments().items() if name != "hosts"}
+            return SSH(hosts or last.hosts, **(options | given))
     if not hosts:
         raise BadInput("say which hosts, as in --ssh gpu1,gpu2.")
     return SSH(hosts, **given)
 
 
-def _execute(host: RemoteHost, script: str, label: str, mark: str | None) -> None:
-    status, _ = host.run(script, mark=mark, show=lambda line: _say(label, line.rstrip()))
+def _execute(host: RemoteHost, script: str, label: str, mark: str | None, given: str = "") -> None:
+    status, _ = host.run(script, given.encode(), mark=mark, show=lambda line: _say(label, line.rstrip()))
     if status:
         raise host.error(f"exit status {status}.")
 
@@ -57,9 +58,13 @@ def _in_the_copy(host: RemoteHost, command: list[str]) -> str:
     # One word is a line for the shell, as with ssh. Several are arguments, and stay as they are.
     line = command[0] if len(command) == 1 else shlex.join(command)
     folder, find = shlex.quote(host.workdir), " || ".join(f"{each} -c '{_BIN}'" for each in host.pythons)
-    exports = "".join(f"export {name}={shlex.quote(value)}; " for name, value in host.options["env"].items())
     path = f"bin=$( ({find}) 2>/dev/null </dev/null | tail -n 1); PATH=${{bin:+$bin:}}$PATH; "
-    return f"{exports}{path}mkdir -p -m 700 {folder} && cd {folder} || exit; {line}"
+    return f'eval "$(cat)"; {path}mkdir -p -m 700 {folder} && cd {folder} || exit; {line}'
+
+
+def _exports(host: RemoteHost) -> str:
+    """Shell text that sets the host's variables. It goes on standard input, where `ps` does not show it."""
+    return "".join(f"export {name}={shlex.quote(value)}\n" for name, value in host.options["env"].items())
 
 
 def on_hosts(action: str, words: list[str], given: Json) -> None:
@@ -79,7 +84,7 @@ def on_hosts(action: str, words: list[str], given: Json) -> None:
     def act(host: RemoteHost) -> None:
         label = f"{host.name:{width}}"
         if action == "sync":
-            folder, sent = host.send_project(host.find_python([])[0], files)
+            folder, sent = host.send_project(host.find_python([])[0], files, "sync")
             _say(label, f"{plural(sent, 'file')} sent to {folder}")
         elif action == "kill":
             _say(label, host.kill(sweep.view.folder.id if sweep else ""))
@@ -88,7 +93,7 @@ def on_hosts(action: str, words: list[str], given: Json) -> None:
             count = host.fetch_left(host.find_python([])[0], sweep.view.folder.id, home)
             _say(label, f"{plural(count, 'file')} fetched to {home}")
         elif action == "exec":
-            _execute(host, _in_the_copy(host, words), label, "exec")
+            _execute(host, _in_the_copy(host, words), label, "exec", _exports(host))
         else:
             _execute(host, _STATS, label, None)
 
@@ -114,5 +119,5 @@ def _on_each(hosts: list[RemoteHost], act: Callable[[RemoteHost], None]) -> list
             worked = list(threads.map(succeeds, hosts))
         finally:  # Ctrl-C does not reach ssh, which has a session of its own.
             for host in hosts:
-                host.hanging_up()()
+                host.close()
     return [host.name for host, has_worked in zip(hosts, worked, strict=True) if not has_worked]

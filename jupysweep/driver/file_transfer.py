@@ -10,7 +10,7 @@ from jupysweep.project.listing import listing, unsent_of
 from jupysweep.record.folder import Folder
 from jupysweep.spec.formats.command import variables_of
 from jupysweep.spec.objective import Objective
-from jupysweep.trial.node import trees
+from jupysweep.trial import trees
 from jupysweep.trial.node.files import Files, code_files
 from jupysweep.trial.process.checkpoints import measure
 from jupysweep.trial.protocol import PROJECT, FileAnswer, FileInfo, FileRequest, Order

@@ -67,7 +67,7 @@ class Present:
     def changes(self, version: Version) -> list[str]:
         """The names of the code, variables, constants, files and libraries in which it differs from a version."""
         old = version.objective
-        if old is None or (self._snapshot and not old.parts):
+        if old is None or (self._snapshot and not old.is_hashed):
             return ["the code"]
         if self._snapshot is None:
             is_same = (old.parts, old.snapshot) == (self._objective.parts, self._objective.snapshot)

@@ -18,7 +18,7 @@ from jupysweep.views.summary import last_line
 from jupysweep.views.view import SweepView
 
 
-class Control(Protocol):
+class Handle(Protocol):
     """As much of a sweep's handle as a check needs."""
 
     view: SweepView
@@ -49,7 +49,7 @@ def trials_to_check(state: State, version: str) -> list[TrialRecord]:
     return list({trial.number: trial for trial in (*ranked[:1], *best.values())}.values())
 
 
-def check(store: Store, version: str, handle_of: Callable[[Store], Control], place: Place | None) -> None:
+def check(store: Store, version: str, handle_of: Callable[[Store], Handle], place: Place | None) -> None:
     """Run a version's best trials with the current code, each in a sweep that is deleted if the check passes.
 
     Raises:
@@ -78,7 +78,7 @@ def check(store: Store, version: str, handle_of: Callable[[Store], Control], pla
         sweep.delete()
 
 
-def _compare(state: State, trial: TrialRecord, sweep: Control) -> None:
+def _compare(state: State, trial: TrialRecord, sweep: Handle) -> None:
     try:
         for pause_s in wait.pauses(sweep.view, None, None, quiet=True):
             time.sleep(pause_s)

@@ -98,7 +98,7 @@ def _say_what_is_kept(state: State, old: Objective, before: Json, name: str) -> 
     parts = {"space": "space", "objects": "values"}
     changed = [word for key, word in parts.items() if not _same(before.get(key, {}), state.given[key])]
     kept = f"keeps its {plural(len(state.trials.current), 'earlier trial')}"
-    if not old.parts:
+    if not old.is_hashed:
         warn(
             f"sweep {name!r} goes on with the code as it is now, and {kept}: its folder is too old to show whether "
             "that is changed code. If it is, give the sweep another name."
@@ -142,7 +142,7 @@ def _entries(state: State, given: Json, present: Present, name: str) -> list[Ent
         entries.append(with_edit({"op": "define", "given": given, "set": changes}, present.edit(version)))
     # A retry takes the edits that come after it too; and of format 1 nothing says whether the code is the same.
     if entries and (
-        retry or state.trials.retried & state.trials.waiting or not state.definition.objective.parts
+        retry or state.trials.retried & state.trials.waiting or not state.definition.objective.is_hashed
     ):
         entries.append(steering.keep(state, given["objective"]["version"]))
     return [*entries, {"op": "retry", "trials": retry}] if retry else entries

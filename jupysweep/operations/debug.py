@@ -20,7 +20,7 @@ from jupysweep.record.state.sweep import State
 from jupysweep.record.state.trials import TrialRecord
 from jupysweep.spec.formats.command import expand
 from jupysweep.spec.objects import replaced
-from jupysweep.trial.node import trees
+from jupysweep.trial import trees
 from jupysweep.trial.process import call
 from jupysweep.trial.protocol import Context
 from jupysweep.trial.startup import channel

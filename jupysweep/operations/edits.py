@@ -129,7 +129,7 @@ def take_edits(store: Store, given: Any) -> None:
     """Freeze the project again as it is now; and the function that was `given`, if its cell has been run again."""
     definition = store.refresh().definition
     objective = definition.objective
-    if not objective.parts:  # Nothing shows whether its code has been edited.
+    if not objective.is_hashed:  # Nothing shows whether its code has been edited.
         return
     if callable(given) and os.getcwd() == objective.cwd:
         anew, pickles = read_objective(as_it_is_now(given), definition.space)

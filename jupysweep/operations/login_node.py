@@ -33,10 +33,10 @@ from jupysweep.remote.login_project import ClusterProject, Sent
 from jupysweep.spec.places import Slurm, place_from_json
 from jupysweep.spec.resources import Resources
 from jupysweep.spec.values import Json
-from jupysweep.trial.node import host_copy
+from jupysweep.trial.node.project import host_copy
 
 # No steering depends on these entries, and with them a busy sweep would win every race.
-_ROUTINE = {"claim", "end", "join", "leave", "files"}
+_NO_STEERING = {"claim", "end", "join", "leave", "files"}
 _FILE_REQUESTS = ("list", "fetch", "lacks", "put")
 
 
@@ -159,7 +159,7 @@ class _Sweep:
             raise SweepError(f"{self._path} has lost some of its ledger. Restore it from a backup.")
         while (path := self._path / layout.entries(number)).exists() or not publish(path, own):
             there = path.read_bytes()
-            if there == own or not {entry["op"] for entry in json.loads(there)} <= _ROUTINE:
+            if there == own or not {entry["op"] for entry in json.loads(there)} <= _NO_STEERING:
                 return {"is_won": there == own}
             number += 1
         return {"is_won": True}

@@ -149,7 +149,7 @@ def _code_here(target: State, source: State, code: str) -> str:
 def _is_same(one: Objective | None, other: Objective | None) -> bool:
     if one is None or other is None:
         return False
-    if not (one.parts and other.parts):
+    if not (one.is_hashed and other.is_hashed):
         return one.version == other.version
     return one.parts == other.parts and not differing(hashes(one.variables), hashes(other.variables))
 

@@ -34,7 +34,7 @@ class Control:
 
     Attributes:
         view: The same sweep, to read.
-        started_on: The place that this handle last started it on. Only a handle knows a password, or a client.
+        started_on: The place that this handle last started it on. Only a handle knows a user's own Dask client.
     """
 
     def __init__(self, store: Store, objective: Any = None) -> None:

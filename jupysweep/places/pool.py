@@ -6,7 +6,7 @@ from dataclasses import asdict
 from typing import Any, Unpack
 
 from jupysweep.places.events import Demand, JobClosed, Noted, Tell
-from jupysweep.places.versions import versions
+from jupysweep.places.software import versions
 from jupysweep.record.facts import JobChange
 from jupysweep.record.folder import Folder
 from jupysweep.spec.definition import Definition

@@ -21,7 +21,7 @@ from jupysweep.trial.node.gpu_locks import GpuLocks
 
 
 @dataclass(frozen=True)
-class Fit:
+class Capacity:
     """A sweep on this node: what each trial gets, how many run at once, and on which GPUs.
 
     Attributes:
@@ -49,7 +49,7 @@ def fit(
     wants_gpu: bool = False,
     owns_job: bool = False,
     where: str = "this machine",
-) -> Fit:
+) -> Capacity:
     """How many trials this process's cores, memory and GPUs hold at once.
 
     Args:
@@ -73,7 +73,7 @@ def fit(
         held = len(gpus), allowance.job_cores() or slots * resources.cores
     else:
         held = resources.gpus_for(slots), slots * resources.cores
-    return Fit(resources, slots, gpus if resources.gpus else [], held)
+    return Capacity(resources, slots, gpus if resources.gpus else [], held)
 
 
 def _room(resources: Resources, by_gpus: float) -> int:

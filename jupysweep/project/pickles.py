@@ -101,6 +101,19 @@ class _CopiesPickler(_CodePickler):
         return id(thing), [(name, value) for name, value in thing.items() if os.environ.get(name) != value]
 
 
+def _import_if_still_there(name: str) -> types.ModuleType:
+    """Import a module that a pickle names. One of jupysweep's may have gone since.
+
+    Cloudpickle names `jupysweep.clusters` for any function that uses `js` and has a variable called `clusters`.
+    """
+    try:
+        return importlib.import_module(_MOVED_MODULES.get(name, name))
+    except ModuleNotFoundError:
+        if not name.startswith("jupysweep."):
+            raise
+        return importlib.import_module("jupysweep")
+
+
 class Unpickler(pickle.Unpickler):
     def __init__(self, stream: IO[bytes]) -> None:
         super().__init__(stream)
@@ -108,6 +121,8 @@ class Unpickler(pickle.Unpickler):
         self._classes = list(cloudpickle.cloudpickle._DYNAMIC_CLASS_TRACKER_BY_CLASS)
 
     def find_class(self, module: str, name: str) -> Any:
+        if (module, name) == ("cloudpickle.cloudpickle", "subimport"):
+            return _import_if_still_there
         found = super().find_class(*_MOVED.get((module, name), (_MOVED_MODULES.get(module, module), name)))
         if (module, name) != ("cloudpickle.cloudpickle", "_class_setstate"):
             return found

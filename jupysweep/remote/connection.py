@@ -52,6 +52,7 @@ class Connection:
         self._lock = threading.Lock()
         self._process: subprocess.Popen[bytes] | None = None
         self._failure, self._failed_at = "", 0.0
+        self._is_given_up = False
         self.moved = 0
 
     def ask(self, op: str, insist: bool = True, **request: Any) -> Json:
@@ -68,12 +69,8 @@ class Connection:
                     break
                 except (OSError, EOFError, ValueError) as error:
                     words = self.close()
-                    if is_last:
-                        self._failure, self._failed_at = (
-                            self._explained(words or str(error)),
-                            time.monotonic(),
-                        )
-                        raise Offline(self._failure) from None
+                    if is_last or self._is_given_up:
+                        raise self._failed(self._explained(words or str(error))) from None
                 except BaseException:  # The reply would be taken for the next request's.
                     self.close()
                     raise
@@ -81,13 +78,25 @@ class Connection:
             raise (BadInput if reply.get("is_input") else SweepError)(f"{self._name}: {reply['error']}")
         return reply
 
+    def give_up(self) -> None:
+        """End the request that is under way, and refuse later ones. Any thread may call this."""
+        self._is_given_up = True
+        if process := self._process:
+            process.kill()
+
+    def _failed(self, words: str) -> Offline:
+        self._failure, self._failed_at = words, time.monotonic()
+        return Offline(words)
+
     def _connect(self) -> None:
+        if self._is_given_up:
+            raise EOFError("the connection was closed")
         self._errors: IO[bytes] = tempfile.TemporaryFile()  # noqa: SIM115
         self._unread = bytearray()
         self._process = self._target.start(self._command, self._errors, compress=True)
         theirs = self._exchange(b"", GREETING, GREETING_S)[len(GREETING) :].decode(errors="replace").strip()
         if theirs != SIGNATURE:
-            raise Offline(
+            raise self._failed(
                 f"{self._name} has jupysweep {theirs[:40]}, and this is {SIGNATURE}. Install the same one."
             )
 

@@ -18,7 +18,7 @@ from typing import Any
 from jupysweep.errors import BadInput, SweepError, explain
 from jupysweep.remote import sync
 from jupysweep.spec.values import Json
-from jupysweep.trial.node import trees
+from jupysweep.trial import trees
 from jupysweep.trial.protocol import FileInfo
 from jupysweep.trial.startup.writes import COPY_MANIFEST
 from jupysweep.version import SIGNATURE
@@ -38,20 +38,20 @@ class FileService:
         return {"files": trees.tree(str(self._root), name)}
 
     def fetch(self, batch: Any) -> Json:
-        return {"contents": sync.read_batch(self._root, batch)}
+        return {"contents": sync.read_batch(self._root, batch, may_grow=True)}
 
     def lacks(self, files: dict[str, FileInfo]) -> Json:
         there = {}
         for name in files:
             with contextlib.suppress(FileNotFoundError, NotADirectoryError):
-                there[name] = trees.entry_of(self._root / name)
+                there[name] = trees.info_of(self._root / name)
         return {"names": [*sync.lacking(files, there)]}
 
-    def put(self, batch: Any, contents: Any) -> Json:
+    def put(self, batch: Any, contents: Any, writer: str) -> Json:
         for name, *_ in batch:
             if parent := self._in_place_of_a_folder(name):
                 parent.unlink()
-        return {"changed": sync.write_batch(self._root, batch, contents)}
+        return {"changed": sync.write_batch(self._root, batch, contents, writer)}
 
     def prepare(self, files: dict[str, FileInfo]) -> Json:
         """Make room for these files in a folder that the user works in too. Only what was once sent is removed."""
@@ -83,7 +83,7 @@ class FileService:
 
         found = left_in(str(self._root)).items()
         return {
-            "files": {name: [os.path.relpath(path, self._root), trees.entry_of(path)] for name, path in found}
+            "files": {name: [os.path.relpath(path, self._root), trees.info_of(path)] for name, path in found}
         }
 
     def _in_place_of_a_folder(self, name: str) -> Path | None:

@@ -9,8 +9,8 @@ from pathlib import Path
 
 from jupysweep.project.digests import CONTENTS, differ, is_pattern, of_data, of_key
 from jupysweep.spec.paths import is_among, way_to
-from jupysweep.trial.node import host_copy
-from jupysweep.trial.node.project_tree import Item
+from jupysweep.trial.node.project import host_copy
+from jupysweep.trial.node.project.project_tree import Item
 from jupysweep.trial.protocol import FileInfo
 from jupysweep.trial.startup.frozen import Manifest
 from jupysweep.trial.startup.workplace import is_hidden

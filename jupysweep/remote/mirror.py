@@ -29,7 +29,7 @@ from jupysweep.remote.connection import to_login_node
 from jupysweep.spec.definition import Definition
 from jupysweep.spec.places import Slurm, place_from_json
 from jupysweep.spec.values import Json
-from jupysweep.trial.node import trees
+from jupysweep.trial import trees
 from jupysweep.trial.protocol import FileInfo
 
 FRESH_S, FRESH_AT_REST_S = 0.5, 5.0  # How old what a reader sees may be.
@@ -240,7 +240,7 @@ class Mirror:
 
     def send(self, to: str, root: Path, files: dict[str, FileInfo]) -> None:
         with self._transferring():
-            sync.send(functools.partial(self.ask, to=to), root, files)
+            sync.send(functools.partial(self.ask, to=to), root, files, self.there["id"])
 
     @contextlib.contextmanager
     def _transferring(self) -> Iterator[None]:

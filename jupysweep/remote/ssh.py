@@ -1,5 +1,6 @@
 """The system's `ssh`: the command that reaches a machine, and what its errors mean."""
 
+import itertools
 import os
 import re
 import shlex
@@ -42,7 +43,9 @@ class Target:
     def by_hand(self) -> str:
         """The command with which the user can log in."""
         port, host = self._address()
-        return shlex.join(["ssh", *port, host])
+        # Other options may hold a secret, and messages go on record.
+        pairs = (pair for pair in itertools.pairwise(self.options) if pair[0] in ("-p", "-l", "-J"))
+        return shlex.join(["ssh", *port, *itertools.chain(*pairs), host])
 
     def start(self, command: str, errors: IO[bytes], compress: bool = False) -> subprocess.Popen[bytes]:
         """Run a command in the user's shell there, with unbuffered pipes to its standard input and output."""

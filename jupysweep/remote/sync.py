@@ -13,7 +13,7 @@ from typing import Any
 
 from jupysweep.errors import SweepError, brief
 from jupysweep.spec.values import Json
-from jupysweep.trial.node import trees
+from jupysweep.trial import trees
 from jupysweep.trial.protocol import FileInfo
 
 MAX_BYTES = 4 << 20
@@ -21,7 +21,7 @@ MAX_PIECES = 2000
 TRIES = 3  # For a file that changes on its way.
 
 Ask = Callable[..., Json]  # Makes a request of a `helper.FileService`.
-Piece = tuple[str, FileInfo, int, int]  # A name and its entry; and of a file, an offset and a length.
+Piece = tuple[str, FileInfo, int, int]  # A name and its info; and of a file, an offset and a length.
 
 
 def encoded(data: bytes) -> str:
@@ -45,15 +45,19 @@ def inside(root: Path, name: Any) -> Path:
     return path
 
 
-def send(ask: Ask, root: Path, files: Mapping[str, FileInfo]) -> int:
-    """Send those of these files that the other side lacks, as they are now. Returns how many it lacked."""
+def send(ask: Ask, root: Path, files: Mapping[str, FileInfo], writer: str) -> int:
+    """Send those of these files that the other side lacks, as they are now. Returns how many it lacked.
+
+    Args:
+        writer: Names the drafts there. Any two that may send to one folder at once must differ in it.
+    """
     current = _as_they_are_now(root, files)
     pending = {name: current[name] for name in ask("lacks", files=current)["names"]}
     count = len(pending)
     for _ in range(TRIES):
         changed: list[str] = []
         for batch in planned(pending):
-            changed += ask("put", batch=batch, contents=read_batch(root, batch))["changed"]
+            changed += ask("put", batch=batch, contents=read_batch(root, batch), writer=writer)["changed"]
         pending = _as_they_are_now(root, {name: pending[name] for name in changed})
         if not pending:
             return count
@@ -71,7 +75,7 @@ def fetch(
     changed: list[str] = []
     for batch in planned(files):
         asked = [((sources or {}).get(name, name), *rest) for name, *rest in batch]
-        changed += write_batch(root, batch, ask("fetch", batch=asked)["contents"])
+        changed += write_batch(root, batch, ask("fetch", batch=asked)["contents"], "fetch")
     return changed
 
 
@@ -105,45 +109,46 @@ def _is_copy(copy: FileInfo, original: FileInfo) -> bool:
     )
 
 
-def planned(entries: Mapping[str, FileInfo]) -> Iterator[list[Piece]]:
+def planned(files: Mapping[str, FileInfo]) -> Iterator[list[Piece]]:
     """Cut these files into batches."""
     batch: list[Piece] = []
     room = MAX_BYTES
-    for name, entry in entries.items():
-        size = entry[0] if isinstance(entry, list) else 0
+    for name, info in files.items():
+        size = info[0] if isinstance(info, list) else 0
         for offset in range(0, size or 1, MAX_BYTES):
             length = min(MAX_BYTES, size - offset)
             if length > room or len(batch) == MAX_PIECES:
                 yield batch
                 batch, room = [], MAX_BYTES
-            batch.append((name, entry, offset, length))
+            batch.append((name, info, offset, length))
             room -= length
     if batch:
         yield batch
 
 
-def read_batch(root: Path, batch: list[Piece]) -> list[str | None]:
-    """Read each piece's bytes; None if its file has been replaced or removed since. It may have grown."""
+def read_batch(root: Path, batch: list[Piece], may_grow: bool = False) -> list[str | None]:
+    """Read each piece's bytes; None if its file has changed or gone since. A running trial's files `may_grow`."""
     found: list[str | None] = []
-    for name, entry, offset, length in batch:
-        if not isinstance(entry, list):
+    for name, info, offset, length in batch:
+        if not isinstance(info, list):
             found.append("")
             continue
         try:
             with (root / name).open("rb") as file:
                 data, about = os.pread(file.fileno(), length, offset), os.fstat(file.fileno())
-            found.append(encoded(data) if about.st_mtime_ns == entry[1] or about.st_size > entry[0] else None)
+            is_same = [about.st_size, about.st_mtime_ns] == info[:2]
+            found.append(encoded(data) if is_same or (may_grow and about.st_size > info[0]) else None)
         except FileNotFoundError:
             found.append(None)
     return found
 
 
-def write_batch(root: Path, batch: list[Piece], contents: list[str | None]) -> list[str]:
+def write_batch(root: Path, batch: list[Piece], contents: list[str | None], writer: str) -> list[str]:
     """Write a batch's pieces, and return the names of the files that changed on the way."""
     changed = []
-    for (name, entry, offset, length), data in zip(batch, contents, strict=True):
+    for (name, info, offset, length), data in zip(batch, contents, strict=True):
         path = inside(root, name)
-        draft = path.with_name(f"{trees.DRAFT}-link")
+        draft = path.with_name(f"{trees.DRAFT}-{writer}")
         if data is None or (
             offset and (draft.is_symlink() or not draft.exists() or draft.stat().st_size < offset)
         ):
@@ -152,10 +157,10 @@ def write_batch(root: Path, batch: list[Piece], contents: list[str | None]) -> l
         else:
             trees.put(
                 path,
-                entry,
-                "link",
+                info,
+                writer,
                 offset,
                 decoded(data),
-                not isinstance(entry, list) or offset + length == entry[0],
+                not isinstance(info, list) or offset + length == info[0],
             )
     return changed

@@ -11,6 +11,7 @@ from optuna import pruners, samplers
 from optuna.distributions import BaseDistribution, json_to_distribution
 from optuna.trial import TrialState
 
+from jupysweep.errors import NewerFormat
 from jupysweep.record.state.sweep import State
 from jupysweep.record.state.trials import TrialRecord
 from jupysweep.search.pruners.rungs import RungPruner
@@ -34,7 +35,9 @@ def _sampler(state: State, seed: int, load: Load) -> samplers.BaseSampler:
             return samplers.CmaEsSampler(seed=seed, warn_independent_sampling=False)
         case "grid":  # Of parameters that trials suggest as they run.
             return samplers.BruteForceSampler(seed=seed, avoid_premature_stop=True)
-    return samplers.RandomSampler(seed=seed)
+        case "random" | "qmc" | "auto" | "pbt":  # Their own policies choose the points of the space.
+            return samplers.RandomSampler(seed=seed)
+    raise NewerFormat(f"the sampler {described['name']!r}")
 
 
 def _pruner(described: Json | None, load: Load) -> pruners.BasePruner:
@@ -51,7 +54,9 @@ def _pruner(described: Json | None, load: Load) -> pruners.BasePruner:
             return pruners.HyperbandPruner(min_resource=1, reduction_factor=3)
         case "median":
             return pruners.MedianPruner()
-    return RungPruner(described["at"], described["eta"], described.get("strict", True))
+        case "rungs":
+            return RungPruner(described["at"], described["eta"], described.get("strict", True))
+    raise NewerFormat(f"the pruner {described['name']!r}")
 
 
 class _Study(optuna.Study):

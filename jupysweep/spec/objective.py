@@ -63,6 +63,11 @@ class Objective:
     def top(self) -> str:
         return self.root or self.cwd
 
+    @property
+    def is_hashed(self) -> bool:
+        """Whether an edit of its code can be seen. Format 1 kept no hashes."""
+        return bool(self.parts)
+
     def key(self, path: str) -> str:
         """A path from the project's root, if it is inside; else as it is."""
         return "." if path == self.top else path.removeprefix(self.top.rstrip("/") + "/")

@@ -5,7 +5,7 @@ import itertools
 import time
 from collections.abc import Iterable, Iterator
 
-from jupysweep.places.slurm.arrays import Watch
+from jupysweep.places.slurm.arrays import ArrayWatch
 from jupysweep.record import presence
 from jupysweep.record.places import last_place
 from jupysweep.record.state import candidates
@@ -25,7 +25,7 @@ from jupysweep.views.trial import Trial
 
 class SweepView:
     def __init__(self, store: Store) -> None:
-        self._store, self.array = store, Watch(store)
+        self._store, self.array = store, ArrayWatch(store)
         self.folder = store.folder
 
     @contextlib.contextmanager

@@ -8,9 +8,11 @@ import json
 import re
 import shutil
 import sys
+import types
 import zlib
 from pathlib import Path
 
+import cloudpickle
 import pytest
 from support import FIXTURES, REPOSITORY, cli, states, steps
 
@@ -197,3 +199,16 @@ def test_the_entries_in_a_pack_are_upgraded_too(monkeypatch, old):
     assert sweep.to_dataframe().equals(before)
     with sweep.view.reading() as state:
         assert state.settings["objective"]["parts"] == {}
+
+
+def test_a_pickle_that_only_happens_to_name_a_module_which_has_gone_loads(monkeypatch):
+    clusters = [1, 2]
+
+    def train():
+        return js.current() or len(clusters)
+
+    train.__code__ = train.__code__.replace(co_names=(*train.__code__.co_names, "clusters"))
+    with monkeypatch.context() as patch:
+        patch.setitem(sys.modules, "jupysweep.clusters", types.ModuleType("jupysweep.clusters"))
+        data = cloudpickle.dumps(train)
+    assert b"jupysweep.clusters" in data and Unpickler(io.BytesIO(data)).load()() == 2

@@ -28,7 +28,7 @@ from support import (
 
 import jupysweep as js
 from jupysweep.project.listing import listing
-from jupysweep.trial.node import trees
+from jupysweep.trial import trees
 
 TRAIN = """
     import os, sys, time

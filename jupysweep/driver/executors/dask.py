@@ -36,8 +36,8 @@ from jupysweep.places.dask import relay, uplink
 from jupysweep.places.dask.pipe import Pipe
 from jupysweep.places.events import Demand
 from jupysweep.places.pool import Pool
+from jupysweep.places.software import versions
 from jupysweep.places.user_cluster import annotation
-from jupysweep.places.versions import versions
 from jupysweep.spec.values import Json
 from jupysweep.trial.protocol import LossCause, ToDriver, ToRunner
 

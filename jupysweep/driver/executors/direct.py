@@ -12,7 +12,7 @@ from jupysweep.driver.executors import srun
 from jupysweep.driver.executors.base import failure
 from jupysweep.driver.machine.events import Heard, Post, Slot, SlotOffered, SlotWaiting
 from jupysweep.places.events import Demand, JobDeadline, Noted
-from jupysweep.places.sizing import Fit
+from jupysweep.places.sizing import Capacity
 from jupysweep.places.slurm import commands as slurm
 from jupysweep.record.facts import JobChange
 from jupysweep.trial.node.slots import NodeSlots
@@ -22,7 +22,7 @@ from jupysweep.trial.protocol import ToDriver, ToRunner
 class DirectExecutor:
     """A thread for each slot of this node; under srun, also the slots of the step's other nodes."""
 
-    def __init__(self, fit: Fit, sizing: int, step: srun.Leader | None) -> None:
+    def __init__(self, fit: Capacity, sizing: int, step: srun.Leader | None) -> None:
         self._fit, self._sizing, self._step = fit, sizing, step
         self._node_slots = NodeSlots(self._hear, fit.locks(), shares_job=fit.shares_job)
         self._host = os.environ.get("SLURMD_NODENAME") or socket.gethostname()

@@ -24,7 +24,7 @@ from pathlib import Path
 from jupysweep.driver.machine.events import Heard, Post, Slot, SlotLost, SlotOffered, Stop
 from jupysweep.errors import BadInput, SweepError
 from jupysweep.places.addresses import own_addresses, write_private
-from jupysweep.places.sizing import Fit, fit
+from jupysweep.places.sizing import Capacity, fit
 from jupysweep.record.folder import Folder
 from jupysweep.spec.resources import Resources
 from jupysweep.spec.values import Json
@@ -69,7 +69,7 @@ def layout(environ: Mapping[str, str], resources: Resources) -> Layout | None:
     )
 
 
-def node_fit(resources: Resources, gpu_ids: Sequence[str] | None) -> Fit:
+def node_fit(resources: Resources, gpu_ids: Sequence[str] | None) -> Capacity:
     """Fit a gang's first task on a node. It starts all of the node's ranks, so it needs all their cores and GPUs."""
     if hasattr(os, "sched_setaffinity"):
         with contextlib.suppress(OSError):  # A cgroup narrows this to what the step was given.
@@ -166,7 +166,7 @@ def _proof(secret: str, role: str) -> str:
     return hmac.new(secret.encode(), role.encode(), "sha256").hexdigest()
 
 
-def follow(folder: Folder, layout: Layout, fitted: Fit) -> None:
+def follow(folder: Folder, layout: Layout, fitted: Capacity) -> None:
     """Serve the leader until it hangs up."""
     host = os.environ.get("SLURMD_NODENAME") or socket.gethostname()
     wire = _call_in(

@@ -7,7 +7,7 @@ import dask
 from distributed import Scheduler, Security, Worker
 
 from jupysweep.places.dask.uplink import Uplink, open_uplink
-from jupysweep.places.sizing import Fit
+from jupysweep.places.sizing import Capacity
 from jupysweep.spec.resources import SLACK
 
 _SETTINGS = {
@@ -55,7 +55,7 @@ def scheduler_options(dashboard_port: int | None = None) -> dict[str, Any]:
 async def start_worker(
     scheduler: str,
     driver: str,
-    fit: Fit,
+    fit: Capacity,
     *,
     security: Security | None = None,
     local_directory: str | None = None,

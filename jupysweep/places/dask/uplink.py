@@ -12,7 +12,7 @@ from typing import Any
 import distributed
 
 from jupysweep.places.dask.pipe import Pipe
-from jupysweep.places.versions import versions
+from jupysweep.places.software import versions
 from jupysweep.spec.values import Json
 from jupysweep.trial.node.devices import visible_gpus
 from jupysweep.trial.node.gpu_locks import GpuLocks

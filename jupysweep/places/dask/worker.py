@@ -22,7 +22,7 @@ from jupysweep.places.dask import servers
 from jupysweep.places.dask.keys import Keys
 from jupysweep.places.dask.uplink import Uplink
 from jupysweep.places.sizing import fit
-from jupysweep.places.versions import versions
+from jupysweep.places.software import versions
 from jupysweep.remote.tunnel import Tunnel
 from jupysweep.spec.resources import Resources
 from jupysweep.spec.values import Json

@@ -30,7 +30,7 @@ def submit(store: Store, place: SlurmArray) -> None:
     from jupysweep.places.slurm.script import JobScript
 
     state, folder = store.refresh(), store.folder
-    queued, recorded = Watch(store).queued(), record_place(folder, place) or {}
+    queued, recorded = ArrayWatch(store).queued(), record_place(folder, place) or {}
     if (
         queued
         and (old := state.run.array)
@@ -70,7 +70,7 @@ def submit(store: Store, place: SlurmArray) -> None:
             raise SweepError(never.why_never)
 
 
-def resubmit(store: Store, watch: "Watch") -> None:
+def resubmit(store: Store, watch: "ArrayWatch") -> None:
     """Submit new agents for a resumed sweep that ran as an array, since agents do not wait through a pause."""
     state = store.refresh()
     if state.run.array and state.run.place == state.run.array["place"] and state.run.outcome is None:
@@ -87,7 +87,7 @@ def _as_row(job: slurm.Queued, problem: str) -> Json:
     return row
 
 
-class Watch:
+class ArrayWatch:
     """What squeue last said of the sweep's array. It is asked less and less often."""
 
     def __init__(self, store: Store) -> None:

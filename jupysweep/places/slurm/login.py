@@ -18,7 +18,7 @@ from jupysweep.remote.mirror import Mirror
 from jupysweep.spec.places import Slurm
 from jupysweep.spec.resources import Resources
 from jupysweep.spec.values import Json
-from jupysweep.trial.node import trees
+from jupysweep.trial import trees
 
 _SENT = ("code", "drivers", "checkpoints", "trials", "output")
 
@@ -94,7 +94,7 @@ def _send_away(store: Store, place: Slurm) -> Mirror:
     mirror.ask("make")
     files = {name: entry for part in _SENT for name, entry in trees.tree(str(folder.path), part).items()}
     names = map(layout.entries, range(store.length))
-    mirror.send("folder", folder.path, files | {name: trees.entry_of(folder.path / name) for name in names})
+    mirror.send("folder", folder.path, files | {name: trees.info_of(folder.path / name) for name in names})
     mirror.save()
     folder.mirror = mirror
     return mirror

@@ -12,13 +12,14 @@ import shlex
 import subprocess
 import sys
 import tempfile
+import threading
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import IO
 
 from jupysweep.errors import SweepError
-from jupysweep.places.versions import own_source, versions
+from jupysweep.places.software import own_source, versions
 from jupysweep.remote import ssh, sync, tunnel
 from jupysweep.remote.connection import Connection
 from jupysweep.remote.ssh import Offline
@@ -29,6 +30,7 @@ from jupysweep.version import __version__
 
 MARK_VARIABLE = "JUPYSWEEP_STARTED_IN"  # Every process that jupysweep starts on a host inherits it.
 
+ANSWER_S = 120.0  # For a short command. A host's home folder or shell may hang.
 _AT_ONCE = 8  # A jump host's sshd drops connections while more than ten are logging in.
 _KILL = (
     "marked() {{ grep -lsz ^{mark} /proc/[0-9]*/environ | cut -d/ -f3; }}; pids=$(marked); "
@@ -61,6 +63,8 @@ class RemoteHost:
         self.mark = f"{re.sub(r'[^A-Za-z0-9_-]', '_', Path(root).name)[:40]}-{digest}"
         self.workdir = posixpath.join(parent, self.mark)
         self._process: subprocess.Popen[bytes] | None = None
+        self._connection: Connection | None = None
+        self._is_closed = False
 
     def error(self, words: str) -> Offline:
         return Offline(f"{self.name}: {words}")
@@ -69,9 +73,24 @@ class RemoteHost:
         """Call this before the first command, when many hosts start at once."""
         time.sleep(0.1 * self._turn)
 
-    def hanging_up(self) -> Callable[[], None]:
-        """A function that ends the command which is running now, and no later one. Any thread may call it."""
-        return self._process.kill if self._process else lambda: None
+    def hang_up_in(self, delay_s: float) -> threading.Timer:
+        """End the command that is running now, if it still runs after this time."""
+        timer = threading.Timer(delay_s, self._process.kill if self._process else lambda: None)
+        timer.daemon = True
+        timer.start()
+        return timer
+
+    def close(self) -> None:
+        """End what is running, and refuse all else. Any thread may call this."""
+        self._is_closed = True
+        if process := self._process:
+            process.kill()
+        if connection := self._connection:
+            connection.give_up()
+
+    def _check_open(self) -> None:
+        if self._is_closed:
+            raise self.error("the connection was closed.")
 
     def run(
         self,
@@ -80,15 +99,26 @@ class RemoteHost:
         mark: str | None = None,
         show: Callable[[str], object] | None = None,
     ) -> tuple[int, str]:
-        """Run shell text, and return its exit status and its output. With `show`, that gets each line instead."""
+        """Run shell text, and return its exit status and its output.
+
+        With `show`, that gets each line instead, and there is no time limit.
+        """
         lines: list[str] = []
         with tempfile.TemporaryFile() as errors:
             with self._started(f"exec 2>&1; {script}", mark, errors, given) as (process, output):
                 assert process.stdin
                 process.stdin.close()
+                limit = None if show else self.hang_up_in(ANSWER_S)
                 for line in output:
                     (show or lines.append)(line.decode(errors="replace"))
                 status = process.wait()
+                if limit:
+                    limit.cancel()
+            self._check_open()
+            if limit and status < 0:
+                raise self.error(
+                    f"it has not answered in {ANSWER_S:g} s. Check that `{self._target.by_hand} true` ends."
+                )
             if status == ssh.FAILED and (said := ssh.read_errors(errors)):
                 raise Offline(self._target.explain(said))
         return status, "".join(lines)
@@ -115,11 +145,13 @@ class RemoteHost:
         self, script: str, mark: str | None, errors: IO[bytes], given: bytes
     ) -> Iterator[tuple[subprocess.Popen[bytes], IO[bytes]]]:
         """Start shell text, whatever the user's login shell is, and write `given` to it."""
+        self._check_open()
         marking = "" if mark is None else f"export {MARK_VARIABLE}={self.mark}/{mark}; "
         with self._target.start(f"exec sh -c {shlex.quote(marking + script)}", errors) as process:
             assert process.stdin and isinstance(process.stdout, io.RawIOBase)
             self._process = process
             try:
+                self._check_open()
                 with contextlib.suppress(BrokenPipeError):
                     while given:
                         given = given[process.stdin.write(given) :]
@@ -132,10 +164,10 @@ class RemoteHost:
         _, said = self.run(_KILL.format(mark=f"{MARK_VARIABLE}={self.mark}/{mark}"))
         return said.strip().rpartition("\n")[2]
 
-    def send_project(self, python: str, files: Mapping[str, FileInfo]) -> tuple[str, int]:
+    def send_project(self, python: str, files: Mapping[str, FileInfo], writer: str) -> tuple[str, int]:
         """Bring the host's copy up to date. Returns its absolute path, and how many files were sent."""
         with self._helper(python, self.workdir) as ask:
-            return ask("prepare", files=files)["path"], sync.send(ask, self._root, files)
+            return ask("prepare", files=files)["path"], sync.send(ask, self._root, files, writer)
 
     def fetch_left(self, python: str, sweep_id: str, into: Path) -> int:
         """Fetch what a sweep's trials have left on the host, and return how many files that is."""
@@ -152,6 +184,8 @@ class RemoteHost:
     @contextlib.contextmanager
     def _helper(self, python: str, root: str) -> Iterator[sync.Ask]:
         with contextlib.closing(Connection(self._target, python)) as connection:
+            self._connection = connection
+            self._check_open()
             try:
                 yield functools.partial(connection.ask, root=root)
             except Offline:

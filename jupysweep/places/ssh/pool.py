@@ -48,7 +48,7 @@ class SSHPool(Pool):
         return self._scheduler.address, None
 
     async def run(self) -> None:
-        # Listed once, so that a host which drops out and returns keeps the code that the others have.
+        # Listed once, so that a host which drops out and returns gets the same names as the others.
         objective = self._objective
         self._files = await asyncio.to_thread(listing, objective.top, self._place.include, objective.cwd)
         self._libraries = await asyncio.to_thread(_versions_of, objective.libraries)
@@ -70,14 +70,14 @@ class SSHPool(Pool):
 
     async def explain_loss(self, hello: Json) -> tuple[LossCause, str]:
         # Hang up, once its last words have had time to come.
-        asyncio.get_running_loop().call_later(2, self._hosts[hello["host"]].hanging_up())
+        self._hosts[hello["host"]].hang_up_in(2)
         return await super().explain_loss(hello)
 
     async def close(self) -> None:
         for name in list(self._working):
             self._ended(name)
         for host in self._hosts.values():
-            host.hanging_up()()
+            host.close()
 
     def _ended(self, name: str) -> bool:
         if job := self._working.pop(name, None):
@@ -91,6 +91,8 @@ class SSHPool(Pool):
                 await self._serve(host)
             except Offline as error:
                 self._errors[host.name] = str(error)
+            except OSError as error:
+                self._errors[host.name] = f"{host.name}: the connection failed ({error})."
             backoff_s = 1.0 if self._ended(host.name) else min(2 * backoff_s, MAX_BACKOFF_S)
             if not self._enough_worked and len(self._runs) - len(self._errors) < self.resources.nodes:
                 raise SweepError("\n".join(["Too few hosts can be used.", *self._errors.values()]))
@@ -111,7 +113,7 @@ class SSHPool(Pool):
         ]
         text = f"{host.name} has {', '.join(other[:6])}, so its results may differ. Install the same there."
         self.post(Noted({"op": "notice", "key": f"libraries of {host.name}", "text": text if other else ""}))
-        workdir, _ = await _in_thread(host.send_project, python, self._files)
+        workdir, _ = await _in_thread(host.send_project, python, self._files, self.folder.id)
         fit = {name: host.options[name] for name in ("slots", "gpu_ids")} | {
             "wants_gpu": self.definition.wants_gpu
         }

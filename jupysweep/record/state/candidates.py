@@ -13,7 +13,7 @@ from jupysweep.spec.definition import Definition
 from jupysweep.spec.values import canonical, is_number
 
 
-class State(Protocol):
+class Ranking(Protocol):
     """What is needed here of `sweep.State`, which itself ranks candidates."""
 
     @property
@@ -24,44 +24,44 @@ class State(Protocol):
     def score(self, trial: TrialRecord) -> float: ...
 
 
-def results(state: State, trial: TrialRecord) -> list[TrialRecord]:
+def results(state: Ranking, trial: TrialRecord) -> list[TrialRecord]:
     """The trials of a trial's candidate whose results count."""
     return [each for each in trial.repeats or [trial] if state.is_sound(each)]
 
 
-def is_whole(state: State, trial: TrialRecord) -> bool:
+def is_whole(state: Ranking, trial: TrialRecord) -> bool:
     return len(results(state, trial)) >= len(state.definition.repeat_points)
 
 
-def values(state: State, trial: TrialRecord, metric: str) -> list[float]:
+def values(state: Ranking, trial: TrialRecord, metric: str) -> list[float]:
     return [value for each in results(state, trial) if is_number(value := each.metrics.get(metric, ""))]
 
 
-def mean(state: State, trial: TrialRecord, metric: str | None = None) -> float:
+def mean(state: Ranking, trial: TrialRecord, metric: str | None = None) -> float:
     found = values(state, trial, metric or state.definition.metrics[0])
     return found[0] if len(found) == 1 else statistics.fmean(found)
 
 
-def rank(state: State, trial: TrialRecord) -> tuple[bool, float]:
+def rank(state: Ranking, trial: TrialRecord) -> tuple[bool, float]:
     """The sort key of a candidate that has a result. Lower is better."""
     if not trial.repeats:
         return False, state.score(trial)
     return not is_whole(state, trial), state.definition.signs[0] * mean(state, trial)
 
 
-def median(state: State, trial: TrialRecord) -> TrialRecord:
+def median(state: Ranking, trial: TrialRecord) -> TrialRecord:
     """A candidate's median trial. Of two in the middle, it is the worse."""
     ordered = sorted(results(state, trial), key=state.score)
     return ordered[len(ordered) // 2]
 
 
-def ranked(state: State, trials: Iterable[TrialRecord] | None = None) -> list[TrialRecord]:
+def ranked(state: Ranking, trials: Iterable[TrialRecord] | None = None) -> list[TrialRecord]:
     """The first trial of each candidate that has a result, best first."""
     firsts = (each for each in (state.trials.current if trials is None else trials) if each.first is each)
     return sorted((each for each in firsts if results(state, each)), key=lambda each: rank(state, each))
 
 
-def _idle_repeats(state: State, trial: TrialRecord, metric: str) -> list[str]:
+def _idle_repeats(state: Ranking, trial: TrialRecord, metric: str) -> list[str]:
     """The repeated names, such as "seed", that made no difference to a candidate's values of this metric."""
     own = [each for each in results(state, trial) if is_number(each.metrics.get(metric, ""))]
     idle = []
@@ -75,7 +75,7 @@ def _idle_repeats(state: State, trial: TrialRecord, metric: str) -> list[str]:
     return idle
 
 
-def evidence(state: State, trial: TrialRecord, metric: str) -> dict[str, float]:
+def evidence(state: Ranking, trial: TrialRecord, metric: str) -> dict[str, float]:
     """A candidate's values by their repeat, for a spread or an interval. Copies of one result count once."""
     idle = dict.fromkeys(_idle_repeats(state, trial, metric))
     found: dict[str, float] = {}
@@ -85,7 +85,7 @@ def evidence(state: State, trial: TrialRecord, metric: str) -> dict[str, float]:
     return found
 
 
-def unvaried(state: State, trial: TrialRecord) -> str | None:
+def unvaried(state: Ranking, trial: TrialRecord) -> str | None:
     """A sentence, if one of the repeats made no difference to a candidate's objective."""
     objective = state.definition.metrics[0]
     if not (idle := _idle_repeats(state, trial, objective)):

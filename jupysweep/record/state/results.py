@@ -1,11 +1,10 @@
-"""The fold of what a sweep's trials have found, and of what its sampler has drawn."""
+"""The fold of what a sweep's trials have found."""
 
 from dataclasses import dataclass, field
 
-from jupysweep.record.entries import Claim, End
+from jupysweep.record.entries import End
 from jupysweep.record.state import candidates
 from jupysweep.record.state.trials import TrialRecord
-from jupysweep.spec.values import Json
 
 
 @dataclass
@@ -27,7 +26,7 @@ class Results:
     working_code: set[str] = field(default_factory=set)
     restarts: list[End] = field(default_factory=list)
 
-    def ended(self, state: candidates.State, trial: TrialRecord, end: End) -> None:
+    def ended(self, state: candidates.Ranking, trial: TrialRecord, end: End) -> None:
         """Take in the end of a current trial's attempt."""
         if trial.state == "complete" and "last_step" in end:
             self.last_steps.add(end["last_step"])
@@ -38,52 +37,21 @@ class Results:
         elif state.is_sound(trial):
             self._consider(state, trial)
 
-    def recount(self, state: candidates.State) -> None:
+    def recount(self, state: candidates.Ranking) -> None:
         self.find_best(state)
         ends = (trial.end for trial in state.trials.current if trial.state == "complete")
         self.last_steps = {end["last_step"] for end in ends if end and "last_step" in end}
 
-    def find_best(self, state: candidates.State) -> None:
+    def find_best(self, state: candidates.Ranking) -> None:
         self.best, self.ties = None, 0
         for trial in state.trials.current:
             if trial.first is trial and candidates.results(state, trial):
                 self._consider(state, trial)
 
-    def _consider(self, state: candidates.State, trial: TrialRecord) -> None:
+    def _consider(self, state: candidates.Ranking, trial: TrialRecord) -> None:
         rank = candidates.rank(state, trial)
         best_rank = candidates.rank(state, self.best) if self.best else None
         if best_rank is None or rank < best_rank:
             self.best, self.ties = candidates.median(state, trial), 0
         elif rank == best_rank and not rank[0]:
             self.ties += 1
-
-
-@dataclass
-class Search:
-    """What the sampler has done.
-
-    Attributes:
-        epoch: Rises when the space, the sampler or the seed changes.
-        draws: How many trials a sampler has made.
-        drawn: The numbers of this epoch's draws. Shards leave gaps.
-        suggests: Whether trials add parameters of their own.
-    """
-
-    epoch: int = 0
-    draws: int = 0
-    drawn: set[int] = field(default_factory=set)
-    suggests: bool = False
-    study_attrs: Json = field(default_factory=dict)
-
-    def begin_epoch(self) -> None:
-        self.epoch += 1
-        self.drawn = set()
-
-    def claimed(self, claim: Claim) -> None:
-        if "draw" in claim:
-            self.draws += 1
-            self.drawn.add(claim["draw"])
-
-    def recount(self, current: list[TrialRecord]) -> None:
-        claims = (trial.attempts[0].claim for trial in current if trial.is_drawn)
-        self.drawn = {claim["draw"] for claim in claims if claim["epoch"] == self.epoch}

@@ -1,7 +1,8 @@
-"""A sweep's state: the fold of its ledger's entries and its drivers' facts. No I/O.
+"""A sweep's state: the fold of its ledger's entries and its drivers' facts.
 
 Entries come in one order that every reader agrees on. Facts belong to an attempt, and may be read before or
 after the entries around them; the fold gives the same state either way.
+A trial's long history stays in the logs, so its `tally`, `metrics` and `rows` may read files.
 """
 
 from __future__ import annotations
@@ -16,9 +17,10 @@ from jupysweep.record.facts import About, Fact
 from jupysweep.record.reports import HELD, Block
 from jupysweep.record.state.drivers import Drivers
 from jupysweep.record.state.file_use import SharedFiles
-from jupysweep.record.state.results import Results, Search
+from jupysweep.record.state.results import Results
 from jupysweep.record.state.run import Run
 from jupysweep.record.state.scoring import Goal
+from jupysweep.record.state.search import Search
 from jupysweep.record.state.trial_list import TrialList
 from jupysweep.record.state.trials import TrialRecord
 from jupysweep.record.state.versions import Rewritten, Versions
@@ -30,7 +32,7 @@ from jupysweep.spec.values import Json
 
 
 class State:
-    """A sweep's definition, and a small fold for each of its parts. Only `apply` and `apply_fact` change them.
+    """A sweep's definition, and a small fold for each part. Only `apply`, `apply_fact` and `stored` change them.
 
     Args:
         located: Gives an objective the paths that its project has for this reader.

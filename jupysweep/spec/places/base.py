@@ -70,7 +70,7 @@ class Place:
     def check(self, resources: Resources, detach: bool) -> None:
         """Refuse what the description alone shows cannot work."""
 
-    def parts(self, resources: Resources) -> list[Place]:
+    def one_by_one(self, resources: Resources) -> list[Place]:
         """The places to try one by one, since a sweep would go on without any that fails."""
         return [self]
 

@@ -137,9 +137,13 @@ class SSH(Place):
 
     @classmethod
     def from_record(cls, arguments: Json) -> SSH:
-        """An earlier release took more options. `ssh` finds their like in ~/.ssh/config."""
+        """The place that a folder has on record. Of the options that only earlier releases took, jump hosts stay."""
         known = {*_CONNECT_OPTIONS, *(field.name for field in dataclasses.fields(cls))}
-        return cls(**{name: value for name, value in arguments.items() if name in known})
+        kept = {name: value for name, value in arguments.items() if name in known}
+        for old, new in (("tunnel", "ProxyJump"), ("proxy_command", "ProxyCommand")):
+            if isinstance(arguments.get(old), str):
+                kept["options"] = [f"{new}={arguments[old]}"]
+        return cls(**kept)
 
     def ssh_arguments(self) -> tuple[str, ...]:
         """The options of its connections, as arguments for `ssh`."""
@@ -172,7 +176,7 @@ class SSH(Place):
         found = {key: own.get(key, getattr(self, key)) for key in ("python", "slots", "gpu_ids", "workdir")}
         return found | {"env": (self.env or {}) | own.get("env", {})}
 
-    def parts(self, resources: Resources) -> list[Place]:
+    def one_by_one(self, resources: Resources) -> list[Place]:
         options = self.arguments()
         hosts = options.pop("hosts")
         return [SSH([host], **options) for host in hosts] if resources.nodes == 1 else [self]

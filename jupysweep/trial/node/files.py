@@ -9,7 +9,7 @@ from pathlib import Path
 
 from jupysweep.disk import patient, written_to
 from jupysweep.spec.values import Json
-from jupysweep.trial.node.own_folder import OwnFolder
+from jupysweep.trial.node.project.own_folder import OwnFolder
 from jupysweep.trial.process.checkpoints import measure
 from jupysweep.trial.protocol import Code, Order, ToDriver
 

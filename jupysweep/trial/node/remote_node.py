@@ -8,9 +8,11 @@ import time
 from pathlib import Path
 from typing import Any
 
-from jupysweep.trial.node import host_copy, transfers, trees
+from jupysweep.trial import trees
+from jupysweep.trial.node import transfers
 from jupysweep.trial.node.files import Files, code_files
-from jupysweep.trial.node.review import lacking
+from jupysweep.trial.node.project import host_copy
+from jupysweep.trial.node.project.review import lacking
 from jupysweep.trial.node.transfers import Ask, TransferredFiles
 from jupysweep.trial.process.relocation import moved
 from jupysweep.trial.protocol import PROJECT, Call, Code, FileInfo, Order, Outcome, Script
@@ -57,7 +59,7 @@ def in_copy(code: Code, call: Call, script: Script | None) -> tuple[Code, Call, 
 def _fetch_project(ask: Ask, sent: Path) -> dict[str, FileInfo]:
     files = ask({"op": "list", "path": PROJECT})["files"]
     for name, entry in files.items():
-        if not os.path.lexists(sent / name) or trees.entry_of(sent / name) != entry:
+        if not os.path.lexists(sent / name) or trees.info_of(sent / name) != entry:
             transfers.fetch(ask, f"{PROJECT}/{name}", entry, sent / name, "copy")
     return files
 
@@ -115,7 +117,7 @@ class Remote:
 
     def close(self) -> None:
         """Remove the sweep's files from the node, unless trials have left something."""
-        if all(self._left.get(path) == trees.entry_of(path) for path in left_in(self._base).values()):
+        if all(self._left.get(path) == trees.info_of(path) for path in left_in(self._base).values()):
             shutil.rmtree(self._base, ignore_errors=True)
             if self._alias and os.path.islink(self._alias) and not os.path.exists(self._alias):
                 os.unlink(self._alias)
@@ -169,6 +171,6 @@ class Remote:
         """Send the driver those of these files that have changed since they were last sent."""
         for name, path in left.items():
             with contextlib.suppress(FileNotFoundError):
-                entry = trees.entry_of(path)
+                entry = trees.info_of(path)
                 if self._left.get(path) != entry and transfers.send(ask, path, entry, f"hosts/{name}"):
                     self._left[path] = entry

@@ -18,13 +18,13 @@ from jupysweep.trial.node.ending import UNWIND_GRACE_S, Ending
 from jupysweep.trial.node.events import EventLoop
 from jupysweep.trial.node.files import Files, Interrupted, code_files, damaged_code
 from jupysweep.trial.node.launcher import Launcher, Launchers
+from jupysweep.trial.node.listener import Listener
 from jupysweep.trial.node.log import Log
 from jupysweep.trial.node.mailbox import Mailbox
-from jupysweep.trial.node.outbox import Outbox, Send
-from jupysweep.trial.node.own_folder import OwnFolder
-from jupysweep.trial.node.project import AttemptProject
+from jupysweep.trial.node.message_queue import MessageQueue, Send
+from jupysweep.trial.node.project.attempt_project import AttemptProject
+from jupysweep.trial.node.project.own_folder import OwnFolder
 from jupysweep.trial.node.rank import Rank, addresses_of, pids_of, send_signal
-from jupysweep.trial.node.relay import Relay
 from jupysweep.trial.process import checkpoints
 from jupysweep.trial.protocol import Context, Fork, Gather, Order, Outcome
 from jupysweep.trial.startup.hooks import STACK_SIGNAL
@@ -72,7 +72,7 @@ class _Runner:
             for n, output in enumerate(order["paths"]["outputs"])
         ]
         self._loop = EventLoop()
-        self._outbox = Outbox(send)
+        self._outbox = MessageQueue(send)
         self._keeps_templates = True
         self._is_dismissed = False
         self._command: Command | None = None
@@ -163,7 +163,7 @@ class _Runner:
         self._ending = Ending(
             order, self._ranks, self._loop, self._command, self._oom_kills, self._drop_loading
         )
-        self._relay = Relay(
+        self._listener = Listener(
             order,
             self._context,
             self._command,
@@ -207,7 +207,7 @@ class _Runner:
         while not self._ending.is_over:
             self._outbox.flush()
             self._loop.turn()
-        self._relay.report_printed(ended=True)
+        self._listener.report_printed(ended=True)
         self._outbox.add_all(self._project.news(addresses_of(self._ranks), self._outcome()))
         self._outbox.flush()
         for rank in self._ranks:
@@ -224,14 +224,14 @@ class _Runner:
             self._gather(message)
 
     def _outcome(self) -> Outcome:
-        return self._ending.outcome(self._relay.completed)
+        return self._ending.outcome(self._listener.completed)
 
     # Timers
 
     def _tick(self) -> None:
         """Look at what a command has printed."""
         if self._command:
-            self._relay.report_printed(ended=False)
+            self._listener.report_printed(ended=False)
             self._loop.after("tick", 0.02, self._tick)
 
     def _measure(self) -> None:
@@ -249,10 +249,10 @@ class _Runner:
 
     def _keep_up(self) -> None:
         for rank in self._ranks:  # A log's age says how long its trial has been silent.
-            rank.log.flush(touch=self._relay.is_heard and rank is self._ranks[0])
+            rank.log.flush(touch=self._listener.is_heard and rank is self._ranks[0])
         self._files.keep_up()
         self._outbox.add_all(self._files.new_names())
-        self._relay.is_heard = False
+        self._listener.is_heard = False
         self._loop.after("keep up", 1, self._keep_up)
 
     # The templates
@@ -265,8 +265,8 @@ class _Runner:
         if self._command and rank is self._ranks[0]:
             self._command.address = rank.address
         self._loop.watch(launcher.control, self._hear_template, rank, launcher)
-        self._loop.watch(launcher.output, self._relay.hear_output, rank, launcher)
-        self._loop.watch(launcher.listener, self._relay.accept, rank, launcher)
+        self._loop.watch(launcher.output, self._listener.hear_output, rank, launcher)
+        self._loop.watch(launcher.listener, self._listener.accept, rank, launcher)
         if launcher.ready:
             self._start(rank, launcher)
 
@@ -287,7 +287,7 @@ class _Runner:
         self._ending.arm_timeout()  # Loading the objective once for many trials is not this trial's time.
 
     def _drop_launcher(self, rank: Rank, launcher: Launcher) -> int:
-        while self._relay.hear_output(rank, launcher):
+        while self._listener.hear_output(rank, launcher):
             pass
         rank.launcher = None
         self._loop.unwatch(launcher.output)
@@ -326,7 +326,7 @@ class _Runner:
 
     def _exited(self, rank: Rank, code: int) -> None:
         if not rank.exited:
-            self._relay.drain(rank)
+            self._listener.drain(rank)
             self._ending.exited(rank, code)
 
     # The driver
@@ -335,7 +335,7 @@ class _Runner:
         for message in self._mailbox.take_all():
             match message["op"]:
                 case "reply":
-                    self._relay.reply(message)
+                    self._listener.reply(message)
                 case "terminate":
                     # A report has raised in the trial, or is about to. One that only prints is never told.
                     warned = message["gently"] and not (self._command and self._command.is_scraped)

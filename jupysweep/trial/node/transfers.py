@@ -9,7 +9,7 @@ from pathlib import Path
 
 from jupysweep.spec.paths import way_to
 from jupysweep.spec.values import Json
-from jupysweep.trial.node import trees
+from jupysweep.trial import trees
 from jupysweep.trial.node.files import Files, code_files
 from jupysweep.trial.process.checkpoints import STATES
 from jupysweep.trial.protocol import FileAnswer, FileInfo, FileRequest, Order
@@ -34,7 +34,7 @@ def send(ask: Ask, source: str, entry: FileInfo, name: str) -> bool:
     with contextlib.suppress(FileNotFoundError), open(source, "rb") as file:
         while True:
             offset, data = file.tell(), file.read(trees.CHUNK_BYTES)
-            if (last := len(data) < trees.CHUNK_BYTES) and trees.entry_of(source) != entry:
+            if (last := len(data) < trees.CHUNK_BYTES) and trees.info_of(source) != entry:
                 return False
             ask({"op": "put", "path": name, "entry": entry, "offset": offset, "data": data, "last": last})
             if last:
@@ -145,7 +145,7 @@ class TransferredFiles(Files):
         for name, entry in entries.items():
             if not os.path.lexists(self.path(name)):
                 fetch(self._ask, name, entry, Path(self.path(name)), self._order["run_id"] + str(os.getpid()))
-                entries[name] = trees.entry_of(self.path(name))
+                entries[name] = trees.info_of(self.path(name))
         return entries
 
     def _made_in_own_folder(self, found: dict[str, FileInfo]) -> dict[str, str]:
@@ -157,7 +157,7 @@ class TransferredFiles(Files):
         for key in own.made():
             name = f"{self._paths['dir']}/{own.name_of(key)}"
             with contextlib.suppress(FileNotFoundError):
-                found[name] = trees.entry_of(own.path(key))
+                found[name] = trees.info_of(own.path(key))
                 sources[name] = own.path(key)
                 folders = [each for each in way_to(os.path.dirname(name)) if each.count("/") > 1]
                 found.update(dict.fromkeys(folders))

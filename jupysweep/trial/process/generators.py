@@ -23,7 +23,7 @@ from jupysweep.trial.startup.installed import is_installed
 
 Loop = ast.For | ast.While
 Lines = tuple[int, int]  # Where a loop begins, and where the generators are set.
-Place = tuple[str, str]  # A function's file name, without its folder, and its qualified name.
+Function = tuple[str, str]  # A function's file name, without its folder, and its qualified name.
 
 
 def random_states() -> str:
@@ -69,24 +69,24 @@ def snapshot() -> bytes:
     return pickle.dumps((random_states(), _resume_lines()))
 
 
-def _resume_lines() -> dict[Place, Lines]:
+def _resume_lines() -> dict[Function, Lines]:
     """The user's innermost loop around the report; with no loop, the line after each of the user's calls.
 
     What the head of an outermost loop draws is setup, such as folds. The head of an inner loop draws anew each time,
     as a shuffle does. Lines count from their function's first, so that an edit elsewhere does not move them.
     """
-    after_calls: dict[Place, Lines] = {}
+    after_calls: dict[Function, Lines] = {}
     loops: list[tuple[CodeType, Loop]] = []
     for frame, line in traceback.walk_stack(sys._getframe()):
         code = frame.f_code
         if _is_users(code):
             loops += [(code, loop) for loop in _loops_around(code.co_filename, code.co_firstlineno, line)]
-            after_calls.setdefault(_place(code), (line + 1 - code.co_firstlineno,) * 2)
+            after_calls.setdefault(_function_of(code), (line + 1 - code.co_firstlineno,) * 2)
     if not loops:
         return after_calls
     code, loop = loops[0]
     target = loop.lineno if len(loops) > 1 else loop.body[0].lineno
-    return {_place(code): (loop.lineno - code.co_firstlineno, target - code.co_firstlineno)}
+    return {_function_of(code): (loop.lineno - code.co_firstlineno, target - code.co_firstlineno)}
 
 
 @functools.cache
@@ -123,7 +123,7 @@ def _is_users(code: CodeType) -> bool:
     return not (is_installed(code.co_filename) or code.co_filename.startswith("<frozen"))
 
 
-def _place(code: CodeType) -> Place:
+def _function_of(code: CodeType) -> Function:
     # A notebook names a cell's file by its kernel's process, but the trial runs the same pickle on every attempt.
     return os.path.basename(code.co_filename), code.co_qualname
 
@@ -137,7 +137,7 @@ class Continuation:
         self._is_done = self._is_at_loop = False
         if sys.gettrace() is None:  # A debugger keeps its own.
             for frame, line in traceback.walk_stack(sys._getframe()):
-                if lines := self._lines.get(_place(frame.f_code)):
+                if lines := self._lines.get(_function_of(frame.f_code)):
                     frame.f_trace = self._on_line
                     self._is_at_loop |= line - frame.f_code.co_firstlineno >= lines[0]
             sys.settrace(self._on_call)
@@ -159,15 +159,17 @@ class Continuation:
         # A generator of the user's that feeds the loop may do the training itself.
         is_feeding = self._is_at_loop and code.co_flags & inspect.CO_GENERATOR and _is_users(code)
         if is_feeding and (loop := _yielding_loop(code)):
-            self._lines[_place(code)] = (loop.body[0].lineno - code.co_firstlineno,) * 2
+            self._lines[_function_of(code)] = (loop.body[0].lineno - code.co_firstlineno,) * 2
             return self._on_line
-        return self._on_line if code.co_qualname in self._names and _place(code) in self._lines else None
+        return (
+            self._on_line if code.co_qualname in self._names and _function_of(code) in self._lines else None
+        )
 
     def _on_line(self, frame: FrameType, event: str, argument: Any) -> Callable[..., Any] | None:
         if event != "line":
             return self._on_line
         line = frame.f_lineno - frame.f_code.co_firstlineno
-        head, target = self._lines[_place(frame.f_code)]
+        head, target = self._lines[_function_of(frame.f_code)]
         self._is_at_loop |= line >= head
         if line < target:
             return self._on_line

@@ -12,7 +12,7 @@ import sys
 from typing import Any
 
 from . import event_files, links
-from .workplace import Place, Workplace
+from .workplace import Location, Workplace
 
 # Past so many files of one kind in a folder, or so many folders in a folder, one pattern stands for them all.
 MANY = 32
@@ -92,7 +92,7 @@ class Reads:
             return  # It looks for plugins or for packages' versions.
         is_matching = module in ("glob", "pathlib") and caller.f_code.co_name not in ("iterdir", "walk")
         if not (is_matching and self._last_pattern):
-            every = Place(os.path.normpath(f"{place.key}/*"), f"{place.path}/*", place.is_in_own)
+            every = Location(os.path.normpath(f"{place.key}/*"), f"{place.path}/*", place.is_in_own)
             if not self._is_among_many("listed", every):
                 self._note_once("listed", every)
 
@@ -107,7 +107,7 @@ class Reads:
                     "absent", place._replace(key=os.path.dirname(re.split(r"[*?[]", place.key)[0]))
                 )
 
-    def _locate(self, given: str) -> Place | None:
+    def _locate(self, given: str) -> Location | None:
         workplace = self._workplace
         if workplace.climbs_too_far(given):
             event_files.note_use(workplace.address, "climbed", given, None)
@@ -116,14 +116,14 @@ class Reads:
             _link_neighbour(workplace, place.key)
         return place
 
-    def _frozen(self, given: str, place: Place, about: os.stat_result | None) -> None:
+    def _frozen(self, given: str, place: Location, about: os.stat_result | None) -> None:
         if place.path in self.loaded:
             return
         self.seen.remove(given)
         self.configs[given] = (about.st_size, about.st_mtime_ns) if about else (-1, -1)
         self._note("edited" if self._workplace.manifest.is_edited(place.path) else "frozen", place, None)
 
-    def _is_among_many(self, kind: str, place: Place) -> bool:
+    def _is_among_many(self, kind: str, place: Location) -> bool:
         """Count a file with those like it. The first time that they are many, note the pattern that covers them."""
         parts, suffix = place.key.split("/"), os.path.splitext(place.key)[1]
         if suffix == ".py":
@@ -138,12 +138,12 @@ class Reads:
                 return True
         return False
 
-    def _note_once(self, kind: str, place: Place) -> None:
+    def _note_once(self, kind: str, place: Location) -> None:
         if (kind, place.key) not in self.seen:
             self.seen.add((kind, place.key))
             self._note(kind, place, None)
 
-    def _note(self, kind: str, place: Place, stamp: list[int] | None) -> None:
+    def _note(self, kind: str, place: Location, stamp: list[int] | None) -> None:
         detail = {"stamp": stamp, "own": place.is_in_own, "named": self._is_named}
         event_files.note_use(self._workplace.address, kind, place.key, detail)
 

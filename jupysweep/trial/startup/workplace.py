@@ -28,7 +28,7 @@ SYSTEM = (
 )
 
 
-class Place(NamedTuple):
+class Location(NamedTuple):
     key: str
     path: str  # Absolute, as the trial reaches it.
     is_in_own: bool  # Whether that path is in the trial's own folder. It may still lead through a link.
@@ -81,7 +81,7 @@ class Workplace:
             outputs = json.load(file)["outputs"]
         return any(key == each or key.startswith(f"{each}/") for each in outputs)
 
-    def locate(self, given: str) -> Place | None:
+    def locate(self, given: str) -> Location | None:
         """The place of a path, or None if it is the system's, the environment's or the sweep's own."""
         is_absolute = given.startswith("/")
         path = given if is_absolute else f"{os.getcwd()}/{given}"
@@ -89,7 +89,7 @@ class Workplace:
             path = f"{os.path.realpath(os.path.dirname(path))}/{os.path.basename(path)}"
         path = os.path.normpath(path)
         if self.own_top and f"{path}/".startswith(f"{self.own_top}/"):
-            return Place(os.path.relpath(path, self.own_root), path, True)
+            return Location(os.path.relpath(path, self.own_root), path, True)
         if not f"{path}/".startswith(f"{self.root}/"):
             real = f"{os.path.realpath(os.path.dirname(path))}/{os.path.basename(path)}"
             path = real if real.startswith((f"{self.root}/", *self._folders, *self.ignored)) else path
@@ -102,7 +102,7 @@ class Workplace:
             is_absolute or key.startswith("../" * (LEVELS + 1)) or not self._is_in_root()
         ):
             key = path
-        return Place(key, path, False)
+        return Location(key, path, False)
 
     def climbs_too_far(self, given: str) -> bool:
         """Whether a relative path leads above all that the trial's own folder mirrors."""

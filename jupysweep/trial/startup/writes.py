@@ -15,7 +15,7 @@ import zlib
 
 from . import event_files, links
 from .channel import REPORTED_VARIABLE
-from .workplace import Place, Workplace, is_hidden
+from .workplace import Location, Workplace, is_hidden
 
 ORIGINALS = "originals"  # In the sweep's folder: files as they were before a trial first replaced them.
 COPY_MANIFEST = ".jupysweep-manifest"  # In a host's copy of the project. It is as old as the copy.
@@ -85,20 +85,20 @@ class Writes:
             os.unlink(place.path)
             os.mkdir(place.path)
 
-    def _share_new_log(self, place: Place) -> None:
+    def _share_new_log(self, place: Location) -> None:
         """A file that trials only append to is the project's, also if the first to do so has its own folder."""
         folder, name = os.path.split(self._workplace.manifest.path(place.key))
         if os.path.isdir(folder) and not is_hidden(place.key) and not self._workplace.is_output(place.key):
             links.link(folder, name, place.path)
 
-    def _is_private(self, place: Place, how: str) -> bool:
+    def _is_private(self, place: Location, how: str) -> bool:
         if not place.is_in_own:
             return False
         # Removing a link leaves its target alone.
         real = os.path.realpath(os.path.dirname(place.path) if how == "remove" else place.path)
         return f"{real}/".startswith(f"{self._workplace.own_top}/")
 
-    def _keep_off_links(self, place: Place, how: str) -> None:
+    def _keep_off_links(self, place: Location, how: str) -> None:
         """Give the trial a file of its own in place of a link. On a host's copy, no older file changes through one."""
         workplace, path = self._workplace, place.path
         is_in_copy = bool(workplace.home) and not place.key.startswith(("/", ".."))
@@ -135,7 +135,7 @@ class Writes:
         self._times[key, how] += 1
         return self._times[key, how] <= (2 if how == "replace" else 1)
 
-    def _keep_original(self, place: Place, was_read: bool) -> None:
+    def _keep_original(self, place: Location, was_read: bool) -> None:
         """Copy a file before any trial first changes it. A host still has what its copy was made from."""
         workplace = self._workplace
         kept = original_of(workplace.folder, place.key)
@@ -160,7 +160,7 @@ class Writes:
         with contextlib.suppress(OSError):
             os.unlink(draft)
 
-    def _note(self, how: str, place: Place, was_there: bool) -> None:
+    def _note(self, how: str, place: Location, was_there: bool) -> None:
         is_late = REPORTED_VARIABLE in os.environ
         if not is_late:
             _wait_until_output_is_read()

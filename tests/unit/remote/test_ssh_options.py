@@ -3,8 +3,10 @@
 import tempfile
 
 import pytest
+from support import cli
 
 import jupysweep as js
+from jupysweep.places.ssh.host import RemoteHost
 from jupysweep.remote.ssh import Target
 from jupysweep.spec.places import place_from_json
 
@@ -65,5 +67,26 @@ def test_an_option_that_ssh_cannot_take_is_refused(options, words):
 
 def test_options_are_private_and_a_place_of_an_earlier_release_still_loads():
     assert repr(js.SSH("h1", options=["ProxyCommand=gate --token 1"])) == "SSH(hosts=['h1'], options=…)"
-    recorded = {"kind": "SSH", "arguments": {"hosts": ["h1"], "port": 7, "keepalive_interval": 9}}
-    assert place_from_json(recorded) == js.SSH("h1", port=7)
+    recorded = {
+        "kind": "SSH",
+        "arguments": {"hosts": ["h1"], "port": 7, "keepalive_interval": 9, "tunnel": "gate"},
+    }
+    assert place_from_json(recorded) == js.SSH("h1", port=7, options=["ProxyJump=gate"])
+
+
+def test_advice_names_the_port_and_the_user_and_no_other_option():
+    place = js.SSH("h1", port=2222, username="me", options=["ProxyCommand=gate --token 1"])
+    assert Target("h1", place.ssh_arguments()).by_hand == "ssh -p 2222 -l me h1"
+
+
+def test_a_host_that_hangs_is_given_up(stand_in, monkeypatch):
+    stand_in("ssh", "exec sleep 1000")
+    monkeypatch.setattr("jupysweep.places.ssh.host.ANSWER_S", 0.1)
+    with pytest.raises(js.SweepError, match="h1: it has not answered"):
+        RemoteHost("h1", js.SSH("h1"), "/project").find_python([])
+
+
+def test_the_variables_of_hosts_exec_are_on_no_command_line(stand_in, workdir):
+    stand_in("ssh", f'echo "$@" > arguments; for last; do :; done; HOME={workdir} exec sh -c "$last"')
+    said = cli("hosts", "exec", "--ssh", "h1", "--env", "TOKEN=hunter 2", "--", "printenv", "TOKEN").stdout
+    assert said == "h1 | hunter 2\n" and "hunter" not in (workdir / "arguments").read_text()

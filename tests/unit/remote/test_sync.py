@@ -18,7 +18,9 @@ def send(workdir):
     def send(files=None):
         files = files or listing(str(workdir / "here"))
         service.prepare(files)
-        return sync.send(lambda op, **request: getattr(service, op)(**request), workdir / "here", files)
+        return sync.send(
+            lambda op, **request: getattr(service, op)(**request), workdir / "here", files, "one"
+        )
 
     return send
 
@@ -56,3 +58,28 @@ def test_only_what_was_sent_is_removed(send):
         "there/kept",
         "there/kept/mine.txt",
     ]
+
+
+def test_a_file_that_is_rewritten_longer_on_its_way_arrives_whole(workdir):
+    write("here/config.yaml", "lr: 0.1")
+    service = FileService(workdir / "there")
+
+    def ask(op, **request):
+        if op == "lacks":
+            write("here/config.yaml", "lr: 0.0005")
+        return getattr(service, op)(**request)
+
+    sync.send(ask, workdir / "here", listing(str(workdir / "here")), "one")
+    assert Path("there/config.yaml").read_text() == "lr: 0.0005"
+
+
+def test_two_writers_do_not_mix_their_files(workdir, monkeypatch):
+    monkeypatch.setattr(sync, "MAX_BYTES", 4)
+    service, batches = FileService(workdir / "there"), {}
+    for name in "xy":
+        write(f"{name}/{name}", name * 8)
+        batches[name] = list(sync.planned(listing(str(workdir / name))))
+    for turn in range(2):
+        for name in "xy":
+            service.put(batches[name][turn], sync.read_batch(workdir / name, batches[name][turn]), name)
+    assert [Path("there", name).read_text() for name in "xy"] == ["x" * 8, "y" * 8]

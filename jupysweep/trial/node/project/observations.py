@@ -2,10 +2,10 @@
 
 from dataclasses import dataclass
 
-from jupysweep.trial.node.node_project import NodeProject
-from jupysweep.trial.node.notes import Notes
-from jupysweep.trial.node.own_folder import OwnFolder
-from jupysweep.trial.node.unseen import UnseenChanges
+from jupysweep.trial.node.project.node_project import NodeProject
+from jupysweep.trial.node.project.notes import Notes
+from jupysweep.trial.node.project.own_folder import OwnFolder
+from jupysweep.trial.node.project.unseen import UnseenChanges
 from jupysweep.trial.protocol import Code, FileRules
 
 

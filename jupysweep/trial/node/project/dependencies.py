@@ -5,10 +5,10 @@ import os
 
 from jupysweep.project import digests
 from jupysweep.spec.paths import is_among
-from jupysweep.trial.node import host_copy
-from jupysweep.trial.node.inputs import Future
-from jupysweep.trial.node.observations import Observations
-from jupysweep.trial.node.scan import Stamp
+from jupysweep.trial.node.project import host_copy
+from jupysweep.trial.node.project.inputs import Future
+from jupysweep.trial.node.project.observations import Observations
+from jupysweep.trial.node.project.scan import Stamp
 from jupysweep.trial.protocol import FileUse
 
 _MAKING = {"wrote", "shared", "many", "folder", "flag"}  # A file with any of these uses is no input.

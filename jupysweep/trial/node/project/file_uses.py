@@ -6,11 +6,11 @@ from collections.abc import Container
 
 from jupysweep.project import digests
 from jupysweep.spec.paths import is_among
-from jupysweep.trial.node import host_copy, other_sweeps
-from jupysweep.trial.node.notes import Read, Write
-from jupysweep.trial.node.observations import Observations
-from jupysweep.trial.node.own_folder import OwnFolder
-from jupysweep.trial.node.scan import stamp_of
+from jupysweep.trial.node.project import host_copy, other_sweeps
+from jupysweep.trial.node.project.notes import Read, Write
+from jupysweep.trial.node.project.observations import Observations
+from jupysweep.trial.node.project.own_folder import OwnFolder
+from jupysweep.trial.node.project.scan import stamp_of
 from jupysweep.trial.protocol import FileUse, Outcome
 from jupysweep.trial.startup.workplace import is_hidden, is_temporary
 from jupysweep.trial.startup.writes import original_of

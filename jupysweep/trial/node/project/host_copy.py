@@ -14,8 +14,9 @@ from pathlib import Path
 from typing import Any
 
 from jupysweep.spec.paths import way_to
-from jupysweep.trial.node import project_tree, trees
-from jupysweep.trial.node.project_tree import Item, Plan
+from jupysweep.trial import trees
+from jupysweep.trial.node.project import project_tree
+from jupysweep.trial.node.project.project_tree import Item, Plan
 from jupysweep.trial.protocol import Code, FileInfo
 from jupysweep.trial.startup import links
 from jupysweep.trial.startup.frozen import Manifest
@@ -128,7 +129,7 @@ def _origin(item: Item, manifest: Manifest) -> list[Any]:
 
 def _entry(path: Path) -> FileInfo:
     try:
-        return trees.entry_of(path)
+        return trees.info_of(path)
     except OSError:
         return ""
 

@@ -4,17 +4,17 @@ import os
 from pathlib import Path
 
 from jupysweep.spec.paths import is_among
-from jupysweep.trial.node import host_copy
-from jupysweep.trial.node.dependencies import Dependencies
-from jupysweep.trial.node.file_uses import FileUses
 from jupysweep.trial.node.files import Files
-from jupysweep.trial.node.node_project import node_project
-from jupysweep.trial.node.notes import Notes
-from jupysweep.trial.node.observations import Observations
-from jupysweep.trial.node.own_folder import OwnFolder
-from jupysweep.trial.node.review import Review
-from jupysweep.trial.node.scan import stamp_of
-from jupysweep.trial.node.unseen import UnseenChanges
+from jupysweep.trial.node.project import host_copy
+from jupysweep.trial.node.project.dependencies import Dependencies
+from jupysweep.trial.node.project.file_uses import FileUses
+from jupysweep.trial.node.project.node_project import node_project
+from jupysweep.trial.node.project.notes import Notes
+from jupysweep.trial.node.project.observations import Observations
+from jupysweep.trial.node.project.own_folder import OwnFolder
+from jupysweep.trial.node.project.review import Review
+from jupysweep.trial.node.project.scan import stamp_of
+from jupysweep.trial.node.project.unseen import UnseenChanges
 from jupysweep.trial.protocol import Code, FileUse, Order, Outcome, ToDriver, Used
 from jupysweep.trial.startup.links import STAND_IN_TIME
 from jupysweep.trial.startup.workplace import is_hidden

@@ -9,8 +9,9 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from jupysweep.spec.paths import is_among
-from jupysweep.trial.node import own_plan, project_tree, scan, trees
-from jupysweep.trial.node.project_tree import Item
+from jupysweep.trial import trees
+from jupysweep.trial.node.project import own_plan, project_tree, scan
+from jupysweep.trial.node.project.project_tree import Item
 from jupysweep.trial.protocol import Code, FileRules
 from jupysweep.trial.startup import links
 from jupysweep.trial.startup.frozen import Manifest

@@ -5,8 +5,8 @@ from collections.abc import Iterator
 
 from jupysweep.project.select import KINDS
 from jupysweep.spec.paths import is_among, way_to
-from jupysweep.trial.node import host_copy, project_tree, scan
-from jupysweep.trial.node.project_tree import Item, Plan
+from jupysweep.trial.node.project import host_copy, project_tree, scan
+from jupysweep.trial.node.project.project_tree import Item, Plan
 from jupysweep.trial.protocol import Code, FileRules
 from jupysweep.trial.startup.frozen import Manifest
 from jupysweep.trial.startup.writes import original_of

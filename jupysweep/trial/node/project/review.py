@@ -5,8 +5,8 @@ import os
 from pathlib import Path
 
 from jupysweep.spec.paths import is_among
-from jupysweep.trial.node import host_copy
-from jupysweep.trial.node.observations import Observations
+from jupysweep.trial.node.project import host_copy
+from jupysweep.trial.node.project.observations import Observations
 from jupysweep.trial.protocol import Outcome
 from jupysweep.trial.startup.workplace import is_hidden
 

@@ -5,11 +5,11 @@ import os
 
 import pytest
 
-from jupysweep.trial.node import host_copy, own_plan
 from jupysweep.trial.node.files import Files
-from jupysweep.trial.node.project import AttemptProject
-from jupysweep.trial.node.project_tree import SMALL_BYTES, Item
-from jupysweep.trial.node.scan import stamp_of
+from jupysweep.trial.node.project import host_copy, own_plan
+from jupysweep.trial.node.project.attempt_project import AttemptProject
+from jupysweep.trial.node.project.project_tree import SMALL_BYTES, Item
+from jupysweep.trial.node.project.scan import stamp_of
 from jupysweep.trial.startup.event_files import USES
 from jupysweep.trial.startup.frozen import Manifest
 

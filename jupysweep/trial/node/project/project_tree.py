@@ -7,7 +7,7 @@ from collections.abc import Collection, Container, Iterator, Mapping
 from typing import Literal, NamedTuple
 
 from jupysweep.spec.paths import is_among, way_to
-from jupysweep.trial.node import scan
+from jupysweep.trial.node.project import scan
 from jupysweep.trial.startup import links
 from jupysweep.trial.startup.frozen import Manifest
 

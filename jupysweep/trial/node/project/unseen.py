@@ -4,9 +4,9 @@ import os
 import time
 from dataclasses import dataclass
 
-from jupysweep.trial.node import scan
-from jupysweep.trial.node.own_folder import OwnFolder
-from jupysweep.trial.node.scan import Growth, Scanner, Stamp, stamp_of
+from jupysweep.trial.node.project import scan
+from jupysweep.trial.node.project.own_folder import OwnFolder
+from jupysweep.trial.node.project.scan import Growth, Scanner, Stamp, stamp_of
 from jupysweep.trial.protocol import FileRules, FileUse
 from jupysweep.trial.startup.workplace import is_hidden
 

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from jupysweep.project.digests import CONTENTS
-from jupysweep.trial.node.scan import Stamp
+from jupysweep.trial.node.project.scan import Stamp
 from jupysweep.trial.startup.event_files import USES
 from jupysweep.trial.startup.workplace import is_hidden, is_temporary
 

@@ -4,8 +4,8 @@ import functools
 import os
 import threading
 
-from jupysweep.trial.node.inputs import Hasher
-from jupysweep.trial.node.scan import Growth, Scanner, stamp_of
+from jupysweep.trial.node.project.inputs import Hasher
+from jupysweep.trial.node.project.scan import Growth, Scanner, stamp_of
 from jupysweep.trial.startup.frozen import Manifest
 
 

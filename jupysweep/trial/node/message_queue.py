@@ -8,7 +8,7 @@ from jupysweep.trial.protocol import ToDriver
 Send = Callable[[list[ToDriver]], None]
 
 
-class Outbox:
+class MessageQueue:
     def __init__(self, send: Send) -> None:
         self._send = send
         self._messages: list[ToDriver] = []

@@ -10,8 +10,8 @@ from jupysweep.trial.node.ending import Ending
 from jupysweep.trial.node.events import EventLoop
 from jupysweep.trial.node.files import Files
 from jupysweep.trial.node.launcher import Launcher
-from jupysweep.trial.node.outbox import Outbox
-from jupysweep.trial.node.project import AttemptProject
+from jupysweep.trial.node.message_queue import MessageQueue
+from jupysweep.trial.node.project.attempt_project import AttemptProject
 from jupysweep.trial.node.rank import Rank, TrialWire, addresses_of
 from jupysweep.trial.node.reports import Mistake, Reports
 from jupysweep.trial.protocol import Context, FromTrial, Metrics, Order, Outcome, Reply
@@ -19,7 +19,7 @@ from jupysweep.trial.protocol import Context, FromTrial, Metrics, Order, Outcome
 FOLLOW_S = 10.0  # How long another rank waits for rank 0 to make the same report.
 
 
-class Relay:
+class Listener:
     """The messages and the output of an attempt's ranks on this node.
 
     Attributes:
@@ -34,7 +34,7 @@ class Relay:
         *,
         ranks: list[Rank],
         loop: EventLoop,
-        outbox: Outbox,
+        outbox: MessageQueue,
         files: Files,
         project: AttemptProject,
         ending: Ending,

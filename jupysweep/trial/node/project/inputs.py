@@ -10,7 +10,7 @@ from collections.abc import Callable
 from jupysweep.project import digests
 from jupysweep.project.select import CONFIGS
 from jupysweep.project.source_hash import source_hash
-from jupysweep.trial.node.scan import SHARE_OF_TIME, Stamp, stamp_of
+from jupysweep.trial.node.project.scan import SHARE_OF_TIME, Stamp, stamp_of
 from jupysweep.trial.startup.frozen import Manifest
 
 _MAX_PARSED_BYTES = 1 << 20
