@@ -179,6 +179,9 @@ def _all_equal_notice(state: State) -> str | None:
     complete = state.trials.counts["complete"] // len(state.definition.repeat_points)
     if not 3 <= complete <= state.results.ties + 1:
         return None
+    trials = state.trials.current
+    if all(trial.params == trials[0].params for trial in trials):
+        return None
     return (
         f"Every result so far has the same {state.goal.name!r}, so the best is arbitrary. Check that the parameters "
         "reach the training code, and that no config or constant replaces them."

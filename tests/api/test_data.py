@@ -157,8 +157,8 @@ def test_a_mapped_file_stays_shared_unless_trials_write_it(writes):
         if writes:
             mapped += x
             mapped.flush()
-        return float(mapped[0])
+        return float(mapped[0]) * x
 
     numpy.ones(4).tofile("data.bin")
     sweep = js.Sweep(train, {"x": [1, 2, 3]}, sampler="grid").run(js.Local(1))
-    assert (values(sweep), bool(sweep.problems)) == (([2, 3, 4], True) if writes else ([1, 1, 1], False))
+    assert (values(sweep), bool(sweep.problems)) == (([2, 6, 12], True) if writes else ([1, 2, 3], False))

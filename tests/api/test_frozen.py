@@ -254,7 +254,9 @@ def test_the_packages_are_those_of_the_commands_own_python():
 @pytest.mark.slurm
 @pytest.mark.parametrize("place", [js.Slurm, js.SlurmArray])
 def test_switching_branch_while_the_jobs_are_pending(cluster, place):
-    write("train.py", "import lib, json; print('value:', lib.N + json.load(open('c.json')))")
+    write(
+        "train.py", "import lib, json, sys; sys.argv[1]; print('value:', lib.N + json.load(open('c.json')))"
+    )
     write("lib.py", "N = 1"), write("c.json", "10")
     first = commit()
     git("checkout -qb other", "rm -q lib.py"), write("c.json", "20"), write("train.py", "print('value: 0')")

@@ -169,7 +169,7 @@ print("value:", open("cache.npy").read())
     sweep = both(body, {"x": [1, 2, 3]})
     assert [(t.metrics["value"], t.attempts) for t in sweep.trials] == [(5, 1)] * 3
     assert sorted(Path("all.csv").read_text()) == ["1", "2", "3"]
-    assert sweep.problems[0].startswith("Trials read cache.npy, which trial")
+    assert any(text.startswith("Trials read cache.npy, which trial") for text in sweep.problems)
 
 
 @pytest.mark.parametrize("outputs", [None, ["best.pt"]])

@@ -109,3 +109,8 @@ def test_a_function_that_never_reads_its_parameter_gets_a_warning():
 def test_results_that_are_all_the_same_are_pointed_out():
     script = PARSER + "parser.parse_args()\nprint('value: 1')"
     assert "the same 'value', so the best is arbitrary" in sweep_of("fit.py", script).run().problems[0]
+
+
+def test_trials_with_the_same_parameters_may_have_the_same_result():
+    sweep = js.Sweep(lambda: 1, {}, trials=3).run()
+    assert (values(sweep), sweep.problems) == ([1, 1, 1], [])

@@ -15,7 +15,7 @@ names = (f"s{number}" for number in itertools.count())
 @pytest.fixture(scope="module")
 def site():
     with SiteLab() as lab:
-        (lab.home / "model.py").write_text("import os\ndef train(x):\n    return os.getuid()\n")
+        (lab.home / "model.py").write_text("import os\ndef train(x):\n    return os.getuid() + x\n")
         yield lab
 
 
@@ -46,10 +46,8 @@ def test_a_sweep_works_within_the_sites_limits_and_says_what_is_in_its_way(site)
         name, _ = start(site, *place, "--account=proj", "--gpus=1", "--max-jobs=4")
         until(lambda name=name: status(site, name)["status"] == "finished")
         found = status(site, name)
-        assert ([trial["metrics"]["value"] for trial in found["trials"]], found["problems"]) == (
-            [65534] * 6,
-            [],
-        )
+        assert [trial["metrics"]["value"] - trial["params"]["x"] for trial in found["trials"]] == [65534] * 6
+        assert found["problems"] == []
         until(lambda: not site.admin("squeue", "--noheader"))
     assert_says(site, [], "You must specify an account", "account=")
     assert_says(site, ["--account=spent"], "AssocGrpCPUMinutesLimit", "account=")

@@ -65,7 +65,7 @@ def test_the_caller_is_found_behind_any_number_of_wrappers():
     [
         ("hydra.run.dir", "COMPLETED", 0.5, [[0.5]]),
         ("hydra.run.dir", "COMPLETED", {"val": {"loss": 2}}, [{"val.loss": 2}]),
-        ("hydra.run.dir", "COMPLETED", 1, []),
+        ("hydra.run.dir", "COMPLETED", 1, [[1]]),
         ("hydra.run.dir", "COMPLETED", (0.5, "best.pt"), []),
         ("hydra.run.dir", "FAILED", 0.5, []),
         ("hydra.sweep.dir", "COMPLETED", 0.5, []),
