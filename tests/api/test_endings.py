@@ -246,7 +246,7 @@ def test_points_that_run_out_of_memory_do_not_stop_a_grid(error):
 def test_a_second_script_that_gives_the_objective_and_crashes_fails_the_trial():
     write("train.py", "import sys\nsys.argv[1]")
     write("evaluate.py", "print('value: 1', flush=True)\n1 / 0")
-    write("go.sh", 'python train.py "$@"\npython evaluate.py | cat')
+    write("go.sh", 'python train.py "$@"\npython evaluate.py 2>&1 | cat')  # One pipe keeps the lines whole.
     assert "`python evaluate.py` in it crashed" in failed_trial(js.Sweep("sh go.sh ${x}", {"x": [71]})).error
 
 
