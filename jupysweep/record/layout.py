@@ -24,6 +24,11 @@ def own_folder(trial: int) -> str:
     return f"work/{trial}"
 
 
+def replaced(trial: int, attempt: int, driver: str) -> str:
+    """An empty file that tells a lost attempt, if it starts late, that its successor has the trial's files."""
+    return f"replaced/{trial}.{attempt}.{driver}"
+
+
 def checkpoints(trial: int) -> str:
     return f"checkpoints/{trial}"
 

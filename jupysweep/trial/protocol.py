@@ -136,6 +136,8 @@ class Paths(TypedDict):
     outputs: list[str]  # For each of this node's ranks.
     restore: str | None
     afresh: bool  # What is in `dir` must not be gone on from.
+    replaces: list[str]  # Files to make first, one for each lost attempt of the trial.
+    replaced: str  # The file that a later attempt makes if this one is lost.
 
 
 class Gang(TypedDict):

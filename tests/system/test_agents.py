@@ -94,6 +94,41 @@ def test_a_frozen_agent_that_wakes_cannot_spoil_its_successor(monkeypatch):
     assert ([row["value"] for row in trial.history], trial.restore()) == ([0, 0, 1, 1], [4, 1])
 
 
+FREEZES_BEFORE_ITS_TRIAL = """
+import signal
+from jupysweep.cli.commands import cli
+from jupysweep.trial.node.files import Files
+
+def prepare(files, real=Files.prepare):
+    open("frozen", "w").close()
+    signal.raise_signal(signal.SIGSTOP)
+    real(files)
+    open("woke", "w").close()
+
+Files.prepare = prepare
+cli(["agent", "s"])
+"""
+
+
+def test_an_attempt_that_starts_after_its_successor_leaves_that_ones_files():
+    def train():
+        attempt = js.current().attempt
+        (js.current().dir / f"model-{attempt}").touch()
+        js.report(value=attempt, checkpoint=attempt)
+
+    sweep = js.Sweep(train, name="s", trials=1)
+    with running("python", "-c", FREEZES_BEFORE_ITS_TRIAL) as frozen:
+        until(Path("frozen").exists)
+        until(lambda: sweep.view.folder.age_s(next(sweep.path.glob("drivers/*.jsonl"))) > 3)
+        cli("agent", "s", env=os.environ | {"JUPYSWEEP_LAPSE_S": "3"})
+        assert states(sweep) == ["complete"]
+        frozen.send_signal(signal.SIGCONT)
+        assert frozen.wait() == 0
+    trial = js.open("s").best
+    assert Path("woke").exists()
+    assert (trial.restore(), (trial.dir / "model-1").exists()) == (1, True)
+
+
 def test_agents_work_beside_a_dask_driver_with_an_exact_budget():
     sweep = js.Sweep(where, SPACE | {"together": 3, "hold_s": 0}, name="s", trials=25).start(js.Local(1))
     with agent("--slots", 1), agent("--slots", 1):

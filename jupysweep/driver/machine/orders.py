@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from typing import get_args
 
 from jupysweep.driver.machine.events import Slot
 from jupysweep.driver.machine.file_rules import rules_for
@@ -14,7 +15,7 @@ from jupysweep.spec import objects
 from jupysweep.spec.definition import Definition
 from jupysweep.spec.formats import command
 from jupysweep.trial.node.remote_node import in_copy
-from jupysweep.trial.protocol import Call, Code, History, Order, Script
+from jupysweep.trial.protocol import Call, Code, History, LossCause, Order, Script
 
 
 @dataclass(frozen=True)
@@ -38,6 +39,7 @@ def orders_for(home: Home, state: State, trial: TrialRecord, gang: list[Slot], j
     definition = state.definition
     claim, resources = trial.attempts[-1].claim, definition.resources
     number, attempt = trial.number, claim["attempt"]
+    lost = [each.claim for each in trial.attempts if each.end and each.end["cause"] in get_args(LossCause)]
     rules = rules_for(state, trial)
     code, call, script = _code(state, home), call_of(definition, trial, judged), _script(definition, trial)
     if home.has_copy:  # Paths on the user's own machine lead to the copy.
@@ -67,6 +69,8 @@ def orders_for(home: Home, state: State, trial: TrialRecord, gang: list[Slot], j
                 ],
                 "restore": claim.get("checkpoint"),
                 "afresh": claim.get("afresh", False),
+                "replaces": [layout.replaced(number, each["attempt"], each["driver"]) for each in lost],
+                "replaced": layout.replaced(number, attempt, claim["driver"]),
             },
             "gang": {
                 "cpus": resources.cores,

@@ -60,6 +60,11 @@ class Files:
         """The trial's folder in the sweep's, as `trial.dir` gives it."""
         return self.path(self._paths["dir"])
 
+    @property
+    def is_replaced(self) -> bool:
+        """Whether a later attempt has started. That happens if this one's node was frozen before it began."""
+        return os.path.exists(self.path(self._paths["replaced"]))
+
     def own_folder(self, code: Code) -> OwnFolder:
         """The trial's own folder, not built yet. What a killed attempt has left there is moved to `dir`."""
         top, attempt = os.path.realpath(self.root) + "/" + self._paths["own"], self._order["attempt"]
@@ -83,6 +88,10 @@ class Files:
     def prepare(self) -> None:
         """Make the trial's folder. For a first attempt, whatever a merge or a cut-off copy left there is set aside."""
         own, attempt = Path(self.path(self._paths["dir"])), self._order["attempt"]
+        for relative in self._paths["replaces"]:
+            marker = Path(self.path(relative))
+            marker.parent.mkdir(exist_ok=True)
+            marker.touch()
         try:
             own.mkdir(parents=True)
             if self.shared:
@@ -92,7 +101,10 @@ class Files:
                 return
             strangers = [] if attempt else [self._paths["checkpoints"], *self._paths["outputs"]]
             aside = own / f".before-attempt-{attempt}"
-            for each in (*own.glob("[!.]*"), *filter(Path.exists, (Path(self.path(s)) for s in strangers))):
+            found = [*own.glob("[!.]*"), *filter(Path.exists, (Path(self.path(s)) for s in strangers))]
+            if self.is_replaced:  # Asked after the listing, so that none of `found` is a later attempt's.
+                return
+            for each in found:
                 aside.mkdir(exist_ok=True)
                 each.rename(aside / each.name)
 

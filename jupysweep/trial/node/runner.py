@@ -86,6 +86,8 @@ class _Runner:
         order, files = self._order, self._files
         if self._has_gpu and (error := self._code["why_no_gpu"]):
             return {"state": "blocked", "error": error}
+        if files.is_replaced:
+            raise Interrupted
         own = files.own_folder(self._code)
         files.prepare()
         restore = order["paths"]["restore"]
