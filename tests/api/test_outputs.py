@@ -2,10 +2,11 @@
 
 import os
 import sqlite3
+import tempfile
 from pathlib import Path
 
 import pytest
-from support import reported, until, values, write
+from support import cli, reported, until, values, write
 
 import jupysweep as js
 
@@ -348,3 +349,12 @@ def test_making_sure_of_the_projects_own_folder_makes_no_file_there_an_output():
     sweep = js.Sweep(train, {"x": [1, 2, 3]}).run(js.Local(2))
     assert [trial.attempts for trial in sweep.trials] == [1, 1, 1]
     assert sorted(sqlite3.connect("runs.db").execute("select x from runs")) == [(1,), (2,), (3,)]
+
+
+def test_our_own_temporary_files_are_no_trials_outputs():
+    write("model.py", "def train(x):\n    open('all.csv', 'a').write(str(x))\n    return x")
+    with tempfile.TemporaryDirectory(dir="/tmp") as short:  # A long TMPDIR is not used for sockets.
+        Path(short, "tmp").symlink_to(Path.cwd())
+        cli("run", "model:train", "x=1,2,3,4,5,6", "--name=s", env=os.environ | {"TMPDIR": f"{short}/tmp"})
+    entries = "".join(path.read_text() for path in js.open("s").path.glob("ledger/*"))
+    assert "all.csv" in entries and "/runner." not in entries

@@ -110,7 +110,7 @@ class Hosts:
         for process in (process for name in NAMES for process in self.processes(name)):
             with contextlib.suppress(psutil.NoSuchProcess):
                 names.append(process.name())
-        left = [path for name in NAMES for path in self.folder(name).glob("tmp/jupysweep-*/runner")]
+        left = [path for name in NAMES for path in self.folder(name).glob("tmp/.jupysweep-*/runner")]
         return not left and all(name.startswith("sshd") for name in names)
 
     @contextlib.contextmanager

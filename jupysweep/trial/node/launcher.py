@@ -35,7 +35,8 @@ class Launcher:
         self.trial_pid = 0
         # A socket's path may have about 100 bytes, and a job's TMPDIR can be longer.
         parent = tempfile.gettempdir() if len(tempfile.gettempdir()) < 60 else "/tmp"
-        self.scratch = tempfile.mkdtemp(prefix="jupysweep-", dir=parent)
+        # It is hidden, so that its files are not taken for a trial's if TMPDIR is in the project.
+        self.scratch = tempfile.mkdtemp(prefix=".jupysweep-", dir=parent)
         self.address = os.path.join(self.scratch, "runner")
         self.listener = socket.socket(socket.AF_UNIX)
         self.listener.bind(self.address)

@@ -60,7 +60,10 @@ def without(plan: Plan, keys: Container[str]) -> Plan:
 
 
 def is_small(path: str) -> bool:
-    return os.path.isfile(path) and os.path.getsize(path) <= SMALL_BYTES
+    try:
+        return os.path.isfile(path) and os.path.getsize(path) <= SMALL_BYTES
+    except FileNotFoundError:  # Another trial has just removed it.
+        return False
 
 
 def _target(link: str, root: str) -> str:
