@@ -158,7 +158,7 @@ def _restarts_and_devices(state: State) -> list[str]:
         problems.append(
             f"{device_text(device)} is set aside until the next start: "
             f"{plural(len(aside.entry['trials']), 'trial')} "
-            f"failed there while others worked, and ran again at no cost. {last_line(aside.entry['error'])}"
+            f"failed there, to run again elsewhere at no cost. {last_line(aside.entry['error'])}"
         )
     return problems
 

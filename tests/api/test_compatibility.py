@@ -184,7 +184,7 @@ def test_the_protocol_number_follows_the_messages():
     """If this fails, raise `PROTOCOL` unless no release has had its number, and put the new hash here."""
     tree = ast.parse((REPOSITORY / "jupysweep/trial/protocol.py").read_text())
     fields = [ast.unparse(node) for node in ast.walk(tree) if isinstance(node, ast.AnnAssign)]
-    assert (PROTOCOL, zlib.crc32(" ".join(sorted(fields)).encode())) == (3, 3067925637)
+    assert (PROTOCOL, zlib.crc32(" ".join(sorted(fields)).encode())) == (3, 2125549062)
 
 
 def test_the_entries_in_a_pack_are_upgraded_too(monkeypatch, old):

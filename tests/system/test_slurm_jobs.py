@@ -67,7 +67,15 @@ def test_a_bad_node_is_left_out(cluster, kind):
         time.sleep(1)
 
     sweep = js.Sweep(train, SPACE, trials=8, sampler="random", resources=js.Resources(gpus=2))
-    assert states(sweep.run(kind(max_jobs=2))) == ["complete"] * 8
+    cluster.submit(
+        "sleep 999", "--nodelist=n2,n3,n4", "--nodes=3", "--exclusive"
+    )  # So the bad node comes first.
+    (others,) = cluster.jobs()
+    until(lambda: "RUNNING" in cluster.run("squeue", "--format=%T"))
+    sweep.start(kind(max_jobs=2))
+    until(lambda: sweep.status == "failed" or any("set aside" in each for each in sweep.problems))
+    cluster.run("scancel", others)
+    assert states(sweep.wait()) == ["complete"] * 8
     assert "of n1 is set aside" in sweep.problems[0]
 
 

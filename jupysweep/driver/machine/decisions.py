@@ -214,6 +214,14 @@ def running_under(state: State, driver: str) -> list[TrialRecord]:
     return [trial for trial in running if trial.owner == driver]
 
 
+def has_other_job(state: State, name: str) -> bool:
+    """Whether a driver has more than one job, or is a task of an array that may."""
+    driver, array = state.drivers[name], state.run.array
+    if driver.array and array:
+        return bool(array["place"]["arguments"].get("max_jobs") != 1)
+    return sum(job["state"] != "ended" for job in driver.jobs.values()) > 1
+
+
 def death_entries(state: State, name: str, departure: Departure | None = None) -> list[Entry]:
     """The entries that declare a driver dead. One that declares it of itself says why, in `departure`."""
     if name not in state.drivers.present:

@@ -276,7 +276,8 @@ class Machine:
     def _set_aside(self) -> bool:
         state = self._state
         running = (state.trials[number].attempts[-1] for number in state.trials.running)
-        entry = state.run.hardware.suspect(each.claim for each in running if each.reports)
+        reporting = (each.claim for each in running if each.reports)
+        entry = state.run.hardware.suspect(reporting, lambda: decisions.has_other_job(state, self._name))
         return entry is not None and self._name in state.drivers.present and self._append(_Append(), [entry])
 
     def _end_and_start(self, now: float) -> bool:

@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
 from jupysweep.record.entries import Claim, End, SetAside
@@ -67,8 +67,13 @@ class Hardware:
             aside.entry["trials"] += entry["trials"]
             self._streaks.pop((host, gpu), None)
 
-    def suspect(self, reporting: Iterable[Claim]) -> SetAside | None:
-        """The entry that sets a failing device aside, if any. `reporting` has the running attempts with a report."""
+    def suspect(self, reporting: Iterable[Claim], has_other_job: Callable[[], bool]) -> SetAside | None:
+        """The entry that sets a failing device aside, if any.
+
+        Args:
+            reporting: The running attempts that have made a report.
+            has_other_job: Whether another job could take the trials, though it may not have started yet.
+        """
         if late := self._streaks.keys() & self.aside.keys():  # These had started before it was set aside.
             device = next(iter(late))
             old = self.aside[device].entry
@@ -85,7 +90,10 @@ class Hardware:
             d for each in reporting for d in devices_of(each["hosts"], each["devices"])
         )
         if all(each in streaks or each in self.aside for each in worked):
-            return None  # Nothing shows that trials work elsewhere.
+            # Nothing shows yet that trials work elsewhere. A broken GPU could fail them all before anything does.
+            if self._moved or not has_other_job():
+                return None
+            streaks = {device: ends for device, ends in streaks.items() if _names_broken_gpu(ends[-1])}
         for ends in streaks.values():
             alike = [each for each in streaks if streaks[each] == ends]  # The devices of one trial.
             is_unlikely = self._failure_rate(worked, apart_from=alike) ** len(ends) < MAX_CHANCE

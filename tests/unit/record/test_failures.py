@@ -82,4 +82,16 @@ def test_a_gpu_is_suspect_if_trials_fail_on_it_and_work_elsewhere(worked, errors
         "trials": list(range(len(errors))),
         "error": errors[-1],
     }
-    assert hardware.suspect([]) == (entry if is_suspect else None)
+    assert hardware.suspect([], lambda: False) == (entry if is_suspect else None)
+
+
+@pytest.mark.parametrize(("error", "is_suspect"), [("uncorrectable ECC error", True), ("oops", False)])
+def test_a_broken_gpu_is_left_before_the_other_job_starts_but_only_once(error, is_suspect):
+    hardware = Hardware()
+    for number in range(3):
+        hardware.ended({"hosts": ["a"], "devices": [["0"]]}, FAILED | {"trial": number, "error": error})
+    assert bool(entry := hardware.suspect([], lambda: True)) == is_suspect
+    if entry:
+        hardware.set_aside(entry)
+        hardware.ended({"hosts": ["b"], "devices": [["0"]]}, FAILED | {"trial": 3, "error": error})
+        assert hardware.suspect([], lambda: True) is None

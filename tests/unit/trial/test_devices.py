@@ -231,13 +231,13 @@ def test_a_gpu_is_used_again_if_its_trials_fail_elsewhere_too():
 
     for trial in range(10, 13):
         end(trial, "1", "failed")
-    assert hardware.suspect([]) is None
+    assert hardware.suspect([], lambda: False) is None
     for trial in range(5):
         end(trial, "0", "complete")
-    hardware.set_aside(hardware.suspect([]))
+    hardware.set_aside(hardware.suspect([], lambda: False))
     assert list(hardware.aside) == [("h", "1")]
     end(10, "0", "failed")
-    assert (hardware.aside, hardware.suspect([])) == ({}, None)
+    assert (hardware.aside, hardware.suspect([], lambda: False)) == ({}, None)
 
 
 @pytest.mark.slow
