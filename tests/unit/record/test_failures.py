@@ -90,7 +90,8 @@ def test_a_broken_gpu_is_left_before_the_other_job_starts_but_only_once(error, i
     hardware = Hardware()
     for number in range(3):
         hardware.ended({"hosts": ["a"], "devices": [["0"]]}, FAILED | {"trial": number, "error": error})
-    assert bool(entry := hardware.suspect([], lambda: True)) == is_suspect
+    entry = hardware.suspect([], lambda: True)
+    assert bool(entry) == is_suspect
     if entry:
         hardware.set_aside(entry)
         hardware.ended({"hosts": ["b"], "devices": [["0"]]}, FAILED | {"trial": 3, "error": error})
