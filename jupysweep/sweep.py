@@ -15,6 +15,7 @@ from jupysweep.errors import BadInput, OpenQuestion, brief
 from jupysweep.operations import wait
 from jupysweep.operations.create import define, open_store
 from jupysweep.operations.steer import Control
+from jupysweep.operations.wait import in_notebook
 from jupysweep.project.arguments import read_definition
 from jupysweep.record.folder import default_root, is_sweep, sweeps_in
 from jupysweep.record.steering import find_trial
@@ -35,11 +36,6 @@ if TYPE_CHECKING:
     from jupysweep.views.comparison import Comparison
 
 _Init = TypeVar("_Init", bound=Callable[..., None])
-
-
-def in_notebook() -> bool:
-    shell = getattr(sys.modules.get("IPython"), "get_ipython", lambda: None)()
-    return hasattr(shell, "kernel")
 
 
 def _noting_goals(init: _Init) -> _Init:
@@ -177,9 +173,9 @@ class Sweep(Control):
 
     def _show(self) -> None:
         if in_notebook():
-            from jupysweep.notebook.showing import show
+            from jupysweep.notebook.showing import show_panel
 
-            show(self)
+            show_panel(self)
 
     def wait(self, timeout: float | str | None = None) -> Self:
         """Wait until the sweep is finished or stopped.
@@ -212,8 +208,10 @@ class Sweep(Control):
         notebook = in_notebook()
         with contextlib.ExitStack() as stack:
             if notebook:
-                from jupysweep.notebook.showing import while_waiting
+                from jupysweep.notebook.showing import is_wait_deferred, while_waiting
 
+                if timeout is None and is_wait_deferred(self, self.wait):
+                    return self
                 stack.enter_context(while_waiting(self))
             for pause_s in wait.pauses(self.view, timeout, progress, notebook):
                 time.sleep(pause_s)
@@ -292,12 +290,16 @@ class Sweep(Control):
         return open, (self.path,)
 
     def _ipython_display_(self) -> None:
-        from jupysweep.notebook.showing import show
-
         if in_notebook():
-            show(self)
+            self._show()
         else:
             print(repr(self))
+
+    def _display_(self) -> object:
+        """What marimo shows."""
+        from jupysweep.notebook.showing import panel_widget
+
+        return panel_widget(self)
 
 
 def open(name_or_path: str | os.PathLike[str]) -> Sweep:

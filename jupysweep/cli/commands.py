@@ -16,6 +16,7 @@ import click
 import jupysweep as js
 from jupysweep.cli import options, sources
 from jupysweep.errors import BadInput, OpenQuestion, SweepError
+from jupysweep.spec.formats.text import values_of
 from jupysweep.spec.places import DaskCluster, Place, read_place
 from jupysweep.spec.values import path_text, plural
 
@@ -233,7 +234,7 @@ def watch(name: str) -> None:
 def enqueue(name: str, assignments: tuple[str, ...], tags: tuple[str, ...]) -> None:
     """Try these parameters next. The sampler fills in the rest."""
     sweep = js.open(name)
-    number = sweep.enqueue(options.values_of(assignments), tags)
+    number = sweep.enqueue(values_of(assignments), tags)
     hint = "" if sweep.status == "running" else "; `jupysweep start` runs it"
     print(f"{sweep.name}: trial {number} waits{hint}.")
 

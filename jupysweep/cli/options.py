@@ -1,15 +1,13 @@
 """The options that the command line and the magic share, and what they become in Python."""
 
 import re
-import shlex
-from collections.abc import Iterable
 from typing import Any
 
 import click
 
 from jupysweep.errors import BadInput
 from jupysweep.spec.definition import PRUNERS, SAMPLERS
-from jupysweep.spec.formats.text import parameter, read_one, read_value, split
+from jupysweep.spec.formats.text import parameter, read_value
 from jupysweep.spec.places import PLACES, Local, Place, Slurm
 from jupysweep.spec.policies import PBT
 from jupysweep.spec.repeats import MAX_REPEATS
@@ -132,18 +130,6 @@ def repeats(given: list[str] | str) -> Any:
     return found
 
 
-def values_of(assignments: Iterable[str]) -> Json:
-    found = {}
-    for assignment in assignments:
-        name, equals, text = assignment.partition("=")
-        if not (name and equals) or name in found:
-            raise BadInput(
-                f"{assignment!r} is not a new name with its value. Write name=value, such as lr=0.01."
-            )
-        found[name] = read_one(text.removesuffix(","))
-    return found
-
-
 def place(values: Json, last: Place | None = None) -> Place | None:
     """The place that the options name. If they name none they amend `last`, if any."""
     options = given(values, PLACE)
@@ -179,18 +165,3 @@ def _refuse_foreign_options(kind: type[Place], options: Json) -> None:
     if kind is Local:
         raise BadInput(f"{flag} does not apply to {kind.label}. Add --slurm.")
     raise BadInput(f"{flag} does not apply to {_flag(kind.flag.name)}. Leave it out.")
-
-
-def words(line: str) -> list[str]:
-    """Split a magic's line. Spaces may stand inside brackets and after commas, and a spec keeps its quotes."""
-    found: list[str] = []
-    for piece in filter(None, split(line, " \t\n")):
-        if piece.startswith("#"):
-            break
-        if found and found[-1].endswith(",") and re.match(r"[A-Za-z_][\w.]*=|--", piece):
-            found[-1:] = found[-1].removesuffix(","), piece
-        elif found and found[-1].endswith(","):
-            found[-1] += f" {piece}"
-        else:
-            found.append(piece)
-    return [shlex.split(each)[0] if each[0] in "'\"-" and each[-1] in "'\"" else each for each in found]

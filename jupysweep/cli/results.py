@@ -14,7 +14,7 @@ import jupysweep as js
 from jupysweep.cli import options
 from jupysweep.cli.commands import NAME, TRIAL, command, run_to_end, trial_number
 from jupysweep.errors import BadInput, SweepError
-from jupysweep.spec.formats.text import read_assignments
+from jupysweep.spec.formats.text import read_assignments, values_of
 from jupysweep.spec.values import size_text
 
 _CHANGES = click.Argument(["assignments"], nargs=-1, metavar="[PARAM=VALUE]...")
@@ -77,7 +77,7 @@ def rerun(
     """Run one trial again, with its seed and any changes, in a new sweep."""
     sweep = js.open(name)
     _run(
-        sweep.rerun(trial_number(sweep, trial), options.values_of(assignments), resume=resume, name=new_name),
+        sweep.rerun(trial_number(sweep, trial), values_of(assignments), resume=resume, name=new_name),
         values,
     )
 

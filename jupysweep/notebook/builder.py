@@ -6,23 +6,19 @@ import inspect
 import json
 import keyword
 import re
-import threading
 import time
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
-import ipywidgets
 from IPython.core.getipython import get_ipython
-from IPython.display import HTML, display
 
-from jupysweep.errors import BadInput, OpenQuestion, brief, explain
-from jupysweep.notebook import code, guessing, widgets
-from jupysweep.notebook.panel import Panel, panel_of
+from jupysweep.errors import BadInput, OpenQuestion, brief
+from jupysweep.notebook import code, guessing, showing
 from jupysweep.notebook.plan import Plan, plan
-from jupysweep.notebook.settings_form import SettingsForm
-from jupysweep.notebook.space_editor import SpaceEditor, fields_of
+from jupysweep.notebook.settings_form import SettingsForm, Texts
 from jupysweep.operations.create import SameSearch
+from jupysweep.operations.wait import in_notebook
 from jupysweep.places.registry import check_place
 from jupysweep.project.arguments import read_definition
 from jupysweep.project.inspection import as_it_is_now
@@ -30,13 +26,21 @@ from jupysweep.project.objective import outline, read_objective
 from jupysweep.record.folder import check_name, default_root, hide_from_git
 from jupysweep.spec.objective import Objective
 from jupysweep.spec.places import read_place
+from jupysweep.spec.repeats import read_repeats
 from jupysweep.spec.space import Space
 from jupysweep.spec.values import Json, plural
-from jupysweep.sweep import Sweep, in_notebook, read_warm
+from jupysweep.sweep import Sweep, read_warm
 from jupysweep.views import markup
+from jupysweep.views.panel import fields
+from jupysweep.views.panel.fields import Field, button
+from jupysweep.views.panel.page import Actions, Page
+from jupysweep.views.panel.space_editor import SpaceEditor, fields_of
+from jupysweep.views.panel.sweep_panel import Panel, panel_of
+
+_IN_MARIMO = "In marimo, Start binds no variable. Use this builder's .sweep, or paste the code into a cell."
 
 
-class Builder:
+class Builder(Page):
     """A form for a sweep of `objective`, with a row for each of its arguments. Display it in a notebook.
 
     Args:
@@ -54,6 +58,7 @@ class Builder:
             )
         if not isinstance(variable, str) or not variable.isidentifier() or keyword.iskeyword(variable):
             raise BadInput(f"variable must be a variable's name, not {brief(variable)}.")
+        super().__init__()
         self._objective, self._variable = objective, variable
         self._name, self._is_named = _name_of(objective)
         self._outline = outline(objective)
@@ -61,8 +66,8 @@ class Builder:
         self._more: Json = {}  # The magic's options that have no field.
         self._detach = False
         self._loaded = self._is_folded = False
-        self._snapshot: Any = None
-        self._panels: list[Panel] = []
+        self._planned_until, self._about_host = 0.0, ""
+        self._error = ""  # One that belongs to no field.
         self._described: Objective | None = None  # The function as the last cell has left it.
         # What the plan was made from.
         self._asked: tuple[Json, Callable[[], Objective], str | None] | None = None
@@ -72,25 +77,7 @@ class Builder:
         self._editor = SpaceEditor(self._changed)
         self._metrics, reports = guessing.metrics(objective)
         self._form = SettingsForm(self._metrics, reports, self._changed)
-        self._code, self._notice, self._size = widgets.html(), widgets.html(), widgets.html("grow")
-        self._start = widgets.button("Start sweep", self._on_start, "primary")
-        self._reopen = widgets.button("Edit settings", self._edit)
-        self._reset = widgets.button("Guess again", self._guess, "quiet", "Forget the edits to these rows")
-        self._fields = widgets.stack(
-            self._editor.widget,
-            widgets.row(self._editor.add_button, self._reset),
-            widgets.html("heading", "Search"),
-            self._form.widget,
-            widgets.html("heading", "The same in Python"),
-        )
-        self._actions = widgets.row(self._start, self._size)
-        title = widgets.html("grow", f'<span class="js-name">Sweep {markup.text(self._name)}</span>')
-        parts = (widgets.row(title, self._reopen), self._fields, self._code, self._notice, self._actions)
-        self._card = widgets.stack(widgets.style(), *parts, classes="card live builder")
-        self.widget = ipywidgets.VBox([self._card])
         self._recall()
-        self._fold(False)
-        widgets.say(self._notice, "")
         self._loaded = True
         self._read()
 
@@ -98,10 +85,65 @@ class Builder:
         if not in_notebook():
             print(f"# The builder's form needs Jupyter. This is what it guesses.\n{self.code}")
             return
-        display(self.widget)
+        showing.show(self)
         get_ipython().events.register("post_run_cell", self._after_cell)  # type: ignore[union-attr]
-        self._snapshot = display(HTML("<span></span>"), display_id=True)
-        threading.Thread(target=self._follow_files, name="jupysweep-builder", daemon=True).start()
+
+    def _display_(self) -> object:
+        """What marimo shows."""
+        self._about_host = markup.faint(_IN_MARIMO)
+        return showing.new_widget(self)
+
+    def html(self) -> str:
+        title = f'<div class="js-grow"><span class="js-name">Sweep {markup.text(self._name)}</span></div>'
+        if self._is_folded:
+            parts = [fields.row("top", title, button("edit", "Edit settings")), self.notice_html()]
+        else:
+            shown = f'<pre class="js-code" title="Click to select it all">{markup.text(self.code)}</pre>'
+            mistake = self._error or markup.faint("Fix what is marked in red to see the code.")
+            start = button("start", "Start sweep", kind="primary", disabled=not self.code and "disabled")
+            said = markup.faint(self._plan.words + self._about_space)
+            parts = [
+                fields.row("top", title),
+                self._editor.html(
+                    button("guess", "Guess again", kind="quiet", title="Forget the edits to these rows")
+                ),
+                fields.heading("Search"),
+                self._form.html(),
+                fields.heading("The same in Python"),
+                fields.block("python", shown if self.code else mistake),
+                self.notice_html(),
+                fields.row("go", start, f'<div class="js-grow">{said}</div>'),
+            ]
+        parts.append(fields.block("host", self._about_host))
+        return self.card("builder", *parts) + "".join(page.html() for page in self.below)
+
+    def fields(self) -> Iterable[Field]:
+        return *self._editor.fields(), *self._form.fields()
+
+    def actions(self) -> Actions:
+        return self._editor.actions() | {
+            "start": lambda _: self._start(),
+            "edit": lambda _: self._edit(),
+            "guess": lambda _: self._guess(),
+            "direction": self._form.set_direction,
+        }
+
+    def worded(self, message: str) -> str:
+        return self._form.worded(message)
+
+    def update(self, paced: bool) -> Iterator[None]:
+        """Follow the files that are edited outside the notebook, in at most a fiftieth of the time."""
+        began, asked = time.monotonic(), self._asked
+        if asked and self._plan.sweep and not self._is_folded and began > self._planned_until:
+            with contextlib.suppress(OSError):
+                found = plan(*asked)
+                if asked is self._asked:
+                    self._plan = found
+            self._planned_until = began + max(2, 50 * (time.monotonic() - began))
+        yield
+
+    def saved(self) -> str:
+        return self.below[0].saved() if self.below else ""
 
     def take(self, values: Json) -> None:
         """Start from the magic's options."""
@@ -178,116 +220,88 @@ class Builder:
     def _changed(self) -> None:
         if self._loaded:
             self._remember()
-            widgets.say(self._notice, "")
+            self.notice = ""
             self._read()
 
     def _read(self) -> tuple[Space, Json, Any] | None:
         """Check every field, and show the errors or the code."""
-        space = found = asked = None
-        with contextlib.suppress(BadInput):
-            space = self._editor.space()
-        with contextlib.suppress(BadInput):
-            arguments, place = self._form.read(self._more)
-            # Only for an Optuna objective is that not the default.
-            if arguments.get("pruner") == "none" and not self._outline.trial:
-                del arguments["pruner"]
-            if space is not None:
-                given = self._check(space, arguments)
-                found = space, arguments, place
-                describe = functools.cache(functools.partial(self._describe, space))
-                asked = given, describe, arguments.get("name")
+        self._form.look_around()
+        found = asked = None
+        try:
+            space, arguments, place, given = self._checked(self._form.texts())
+        except BadInput:
+            self._blame()
+        else:
+            self._form.errors, self._error = {}, ""
+            found = space, arguments, place
+            asked = given, functools.cache(functools.partial(self._describe, space)), arguments.get("name")
         size = found[0].size if found and found[0].params else None
         self._asked = asked
         self._about_space = f" The space has {plural(size, 'point')}." if size else ""
-        self._show_plan(plan(*asked) if asked else Plan(""))
-        self.code = ""
-        if found:
-            named = {"name": self._plan.sweep} | found[1] if self._plan.sweep else found[1]
-            self.code = code.program(self._variable, self._name, found[0], named, found[2], self._detach)
-        shown = f'<pre class="js-code" title="Click to select it all">{markup.text(self.code)}</pre>'
-        self._code.value = shown if found else markup.faint("Mend what is marked in red to see the code.")
-        self._start.disabled = found is None
+        self._plan = plan(*asked) if asked else Plan("")
+        if not found:
+            self.code = ""
+            return None
+        named = {"name": self._plan.sweep} | arguments if self._plan.sweep else arguments
+        self.code = code.program(self._variable, self._name, space, named, place, self._detach)
         return found
+
+    def _checked(self, texts: Texts) -> tuple[Space, Json, Any, Json]:
+        """The space, the other arguments of `Sweep`, the place and the definition that these texts give."""
+        arguments, place = self._form.read(texts, self._more)
+        # Only for an Optuna objective is that not the default.
+        if arguments.get("pruner") == "none" and not self._outline.trial:
+            del arguments["pruner"]
+        space = self._editor.space(read_repeats(arguments.get("repeats")))
+        given, _ = read_definition(
+            self._outline, space=space, warm=read_warm(arguments.get("warm_start"), None), **arguments
+        )
+        if "name" in arguments:
+            check_name(arguments["name"])
+        return space, arguments, place, given
+
+    def _blame(self) -> None:
+        """Show each error beside the field or the row that causes it."""
+        error, self._error = self._form.blame(self._checked), ""
+        try:
+            self._editor.space()
+        except BadInput:
+            return
+        if error and not self._editor.blame(error):
+            self._error = fields.error(self.worded(str(error)))
 
     def _describe(self, space: Space) -> Objective:
         with warnings.catch_warnings(action="ignore"):
             self._described = self._described or read_objective(self._objective, space)[0]
         return self._described
 
-    def _show_plan(self, found: Plan) -> None:
-        self._plan, self._size.value = found, markup.faint(found.words + self._about_space)
-
-    def _follow_files(self) -> None:
-        """Update the plan when files are edited outside the notebook, in at most a fiftieth of the time."""
-        while self.widget.comm is not None:
-            began, asked = time.monotonic(), self._asked
-            if asked and self._plan.sweep and not self._is_folded:
-                with contextlib.suppress(OSError):
-                    found = plan(*asked)
-                    if asked is self._asked:
-                        self._show_plan(found)
-            time.sleep(max(2, 50 * (time.monotonic() - began)))
-
-    def _check(self, space: Space, arguments: Json) -> Json:
-        try:
-            given, _ = read_definition(
-                self._outline, space=space, warm=read_warm(arguments.get("warm_start"), None), **arguments
-            )
-            if "name" in arguments:
-                check_name(arguments["name"])
-        except BadInput as error:
-            if not self._editor.blame(error):
-                self._form.blame(error)
-            raise
-        return given
-
     # Starting
 
-    def _on_start(self) -> None:
+    def _start(self) -> None:
         was_shown = self._plan.pays_again
         self._after_cell()
         found = self._read()
         if found is None:
             return
         if self._plan.pays_again and not was_shown:
-            widgets.say(self._notice, markup.problem(f"{self._plan.words} Press Start again to go ahead."))
-            return
+            raise BadInput(f"{self._plan.words} Press Start again to go ahead.")
         space, arguments, place = found
-        shell: Any = get_ipython()
-        try:
-            check_place(read_place(place), arguments.get("resources"), self._detach)
-            with warnings.catch_warnings(record=True, action="always") as caught:
-                sweep = Sweep(self._objective, space, **Json(name=SameSearch()) | arguments)
-                with contextlib.suppress(OpenQuestion):  # The panel asks.
-                    sweep.launch_or_vanish(read_place(place), self._detach)
-        except Exception as error:
-            widgets.say(self._notice, markup.problem(widgets.in_the_forms_words(explain(error))))
-            return
+        check_place(read_place(place), arguments.get("resources"), self._detach)
+        sweep = Sweep(self._objective, space, **Json(name=SameSearch()) | arguments)
+        with contextlib.suppress(OpenQuestion):  # The panel asks.
+            sweep.launch_or_vanish(read_place(place), self._detach)
         self._remember()
         self._read()  # The code now names the sweep.
         self.sweep, panel = sweep, panel_of(sweep)
-        if shell:
+        if shell := get_ipython():
             shell.user_ns[self._variable] = sweep
-        if self._snapshot:
-            panel.snapshots.append(self._snapshot)
-        widgets.say(self._notice, widgets.warned(caught))
-        still_going = (
-            each for each in self._panels if each is not panel and each.sweep.status in ("running", "paused")
-        )
-        self._panels = [panel, *still_going]
-        self.widget.children = [self._card, *(each.widget for each in self._panels)]
-        self._fold(True)
-        panel.poke()
+        others = (each for each in self.below if isinstance(each, Panel) and each is not panel)
+        self.below = [panel, *(each for each in others if each.sweep.status in ("running", "paused"))]
+        self._is_folded = True
 
     def _edit(self) -> None:
         self._read()
-        self._fold(False)
-
-    def _fold(self, folded: bool) -> None:
-        self._is_folded = folded
-        for part in (self._fields, self._code, self._actions):
-            widgets.reveal(part, not folded)
-        widgets.reveal(self._reopen, folded)
+        self._is_folded = False
 
 
 def _name_of(objective: Any) -> tuple[str, bool]:

@@ -15,7 +15,9 @@ from IPython.display import HTML, display
 
 from jupysweep.cli import options, sources
 from jupysweep.errors import BadInput, OpenQuestion, did_you_mean
+from jupysweep.operations.wait import in_notebook
 from jupysweep.spec.definition import PRUNERS, SAMPLERS
+from jupysweep.spec.formats import text
 from jupysweep.spec.formats.text import read_assignments
 from jupysweep.spec.places import read_place
 from jupysweep.spec.values import Json, size_text
@@ -77,14 +79,14 @@ def _as_usage_error() -> Iterator[None]:
 
 
 def _run(shell: Any, line: str, cell: str | None) -> None:
-    values = _PARSER.make_context("%sweep", options.words(line)).params
+    values = _PARSER.make_context("%sweep", text.words(line)).params
     _check_line(shell, values)
     place = _place(shell, values)
     if cell is not None:
         space = read_assignments(values["words"])
         arguments = {"objective": _cell_function(shell, cell, space.names), "space": space}
         _launch(shell, arguments | options.sweep_arguments(values), place, values, is_cell=True)
-    elif options.words(line):
+    elif text.words(line):
         _run_line(shell, place, values)
     else:
         _show_sweeps()
@@ -136,7 +138,7 @@ def _launch(shell: Any, arguments: Json, place: Any, values: Json, is_cell: bool
     """Define the sweep, start it, bind it to its variable and show it."""
     from jupysweep.operations.create import SameSearch
     from jupysweep.places.registry import check_place
-    from jupysweep.sweep import Sweep, in_notebook
+    from jupysweep.sweep import Sweep
 
     variable = values["variable"]
     check_place(read_place(place), arguments.get("resources"), values["detach"])
@@ -159,7 +161,6 @@ def _launch(shell: Any, arguments: Json, place: Any, values: Json, is_cell: bool
 
 def _show_sweeps() -> None:
     from jupysweep.cli.showing import print_list
-    from jupysweep.sweep import in_notebook
 
     if in_notebook():
         display(HTML(_listing()))

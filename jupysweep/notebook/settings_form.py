@@ -1,21 +1,25 @@
 """The builder's fields for everything but the space. They hold the command line's options, as text."""
 
+import re
 import threading
-from collections.abc import Callable
-
-import ipywidgets
+from collections.abc import Callable, Iterable
 
 from jupysweep.cli import options
 from jupysweep.errors import BadInput, SweepError, did_you_mean
-from jupysweep.notebook import guessing, widgets
+from jupysweep.notebook import guessing
 from jupysweep.places.slurm import commands as slurm
 from jupysweep.places.slurm import login
+from jupysweep.record.folder import default_root, sweeps_in
 from jupysweep.spec.definition import ON_EDIT, PRUNERS, SAMPLERS, SCORES
-from jupysweep.spec.formats.text import read_value
+from jupysweep.spec.formats.text import read_number
 from jupysweep.spec.places import PLACES, Local, Place, Slurm
 from jupysweep.spec.resources import Resources
 from jupysweep.spec.values import Json, clock_s, plural
 from jupysweep.views import markup
+from jupysweep.views.panel import fields
+from jupysweep.views.panel.fields import Field, button, menu_of
+
+Texts = dict[str, str]
 
 _PLACES = {kind.flag.name: kind for kind in PLACES if kind.label}
 # Each place's fields. One that several have comes where the last of them has it.
@@ -25,15 +29,40 @@ _OF_PLACES = dict(
 )
 _LISTS = ("warm_start", "outputs", "shared", "ignore")  # Typed with commas.
 _NUMBERS = (
-    "trials",
-    "gpu_hours",
-    "cpu_hours",
-    "gpus",
-    "cpus",
-    "ranks",
-    "nodes",
-    *(n for n, o in _OF_PLACES.items() if o.metavar == "N"),
+    *("trials", "gpu_hours", "cpu_hours", "gpus", "cpus", "ranks", "nodes"),
+    *(name for name, option in _OF_PLACES.items() if option.metavar == "N"),
 )
+_TIMES = ("timeout", "walltime")
+
+# Each field's caption, its placeholder or its menu's values, and its width. A menu's first value is its default.
+_SEARCH: dict[str, tuple[str, str | tuple[str, ...], int]] = {
+    "direction": ("Goal", ("minimize", "maximize"), 100),
+    "metric": ("Metric", "the returned number", 160),
+    "trials": ("Trials", "no limit", 70),
+    "timeout": ("Time limit", "as in 2h", 70),
+    "sampler": ("Sampler", SAMPLERS, 90),
+    "pruner": ("Pruner", ("none", *PRUNERS), 110),
+    "score": ("Score", SCORES, 70),
+    "repeats": ("Repeats", "1", 70),
+    "where": ("Only where", "anywhere", 150),
+    "warm_start": ("Learn from", "no sweep", 130),
+    "outputs": ("Each trial's own files", "automatic", 150),
+    "shared": ("Shared files", "automatic", 130),
+    "on_edit": ("After an edit", ON_EDIT, 90),
+    "ignore": ("Ignore changes in", "nothing", 130),
+    "gpu_hours": ("GPU-hours", "no limit", 80),
+    "cpu_hours": ("CPU-hours", "no limit", 80),
+    "notify": ("At the end, run", "nothing", 200),
+}
+_SIZE: dict[str, tuple[str, str | tuple[str, ...], int]] = {
+    "gpus": ("GPUs a trial", "automatic", 90),
+    "cpus": ("CPUs a trial", "1", 80),
+    "memory": ("Memory", "default", 80),
+    "ranks": ("Ranks a node", "1", 80),
+    "nodes": ("Nodes a trial", "1", 80),
+    "name": ("Sweep's name", "automatic", 200),
+}
+_CLASSES = {"name": "sweep-name", "ssh": "hosts"}
 
 
 def _limits(partition: slurm.Partition) -> str:
@@ -44,84 +73,125 @@ def _limits(partition: slurm.Partition) -> str:
     )
 
 
+def _field(name: str, label: str, hint: str | tuple[str, ...], width: int) -> Field:
+    css = _CLASSES.get(name, name.replace("_", "-"))
+    if isinstance(hint, str):
+        return Field(css, label, placeholder=hint, width=width)
+    return Field(css, label, hint[0], width=width, options=menu_of(hint))
+
+
 class SettingsForm:
+    """The fields, and what is wrong with them.
+
+    Attributes:
+        errors: The message to show beside each field.
+    """
+
     def __init__(self, metrics: list[str], reports: bool, changed: Callable[[], object]) -> None:
         self._changed = changed
         self._asked = ("", "")  # The login node and the Python whose partitions are listed.
         self._trouble = ""
-        self._metrics = metrics
-        first = metrics[0] if metrics else ""
-        metric = ipywidgets.Combobox(first, options=metrics, placeholder="the returned number")
-        goal = {
-            "direction": (
-                "Goal",
-                widgets.menu("direction", ("minimize", "maximize"), guessing.direction(first)),
-                100,
-            ),
-            "metric": ("Metric", widgets.classed(metric, "in-metric"), 160),
-            "trials": ("Trials", widgets.entry("trials", 50, "no limit"), 70),
-            "timeout": ("Time limit", widgets.entry("timeout", "", "none"), 70),
-            "sampler": ("Sampler", widgets.menu("sampler", SAMPLERS), 90),
-            "pruner": (
-                "Pruner",
-                widgets.menu("pruner", ("none", *PRUNERS), "auto" if reports else "none"),
-                110,
-            ),
-        }
-        goal |= {
-            "score": ("Score", widgets.menu("score", SCORES), 70),
-            "repeats": ("Repeats", widgets.entry("repeats", "", "1"), 70),
-            "where": ("Only where", widgets.entry("where", "", "anywhere"), 150),
-            "warm_start": ("Learn from", widgets.entry("warm-start", "", "no sweep"), 130),
-            "outputs": ("Each trial's own files", widgets.entry("outputs", "", "automatic"), 150),
-            "shared": ("Shared files", widgets.entry("shared", "", "automatic"), 130),
-            "on_edit": ("After an edit", widgets.menu("on-edit", ON_EDIT), 90),
-            "ignore": ("Ignore changes in", widgets.entry("ignore", "", "nothing"), 130),
-            "gpu_hours": ("GPU-hours", widgets.entry("gpu-hours", "", "no limit"), 80),
-            "cpu_hours": ("CPU-hours", widgets.entry("cpu-hours", "", "no limit"), 80),
-            "notify": ("At the end, run", widgets.entry("notify", "", "nothing"), 200),
-        }
-        size = {
-            "gpus": ("GPUs a trial", widgets.entry("gpus", "", "automatic"), 90),
-            "cpus": ("CPUs a trial", widgets.entry("cpus", "", "1"), 80),
-            "memory": ("Memory", widgets.entry("memory", "", "default"), 80),
-            "ranks": ("Ranks a node", widgets.entry("ranks", "", "1"), 80),
-            "nodes": ("Nodes a trial", widgets.entry("nodes", "", "1"), 80),
-            "name": ("Sweep's name", widgets.entry("sweep-name", "", "automatic"), 200),
-        }
-        place = {
-            "place": ("Run on", widgets.menu("place", {k.label: name for name, k in _PLACES.items()}), 140)
-        }
-        for name, option in _OF_PLACES.items():
-            assert option.form is not None
-            css = "hosts" if name == "ssh" else name.replace("_", "-")
-            control = widgets.menu(name, [("default", "")]) if name == "partition" else widgets.entry(css)
-            place[name] = option.form[0], control, option.form[2]
-        every = goal | size | place
-        self._inputs = {name: control for name, (_, control, _) in every.items()}
-        self._boxes = {name: widgets.field(*each) for name, each in every.items()}
-        self._notes = {"goal": widgets.html(), "size": widgets.html(), "place": widgets.html()}
+        self._edited: list[str] = []  # The latest comes first.
+        self.errors: dict[str, str] = {}
+        self._inputs = {name: _field(name, *each) for name, each in (_SEARCH | _SIZE).items()}
+        places = {name: str(kind.label) for name, kind in _PLACES.items()}
+        self._inputs["place"] = Field("place", "Run on", next(iter(places)), width=140, options=places)
+        self._inputs |= {name: _field(name, *each.form) for name, each in _OF_PLACES.items() if each.form}
+        for name, each in self._inputs.items():
+            each.changed = lambda name=name: self._edit(name)  # type: ignore[misc]
         for name in ("login", "python"):  # No half-typed host is connected to.
-            self._inputs[name].continuous_update = False
+            self._inputs[name].is_lazy = True
         self._list(slurm.partitions())
-        widgets.on_change(changed, *self._inputs.values())
-        rows = [widgets.row(*map(self._boxes.get, group), classes="fields") for group in (goal, size, place)]
-        self.widget = widgets.stack(
-            *(each for pair in zip(rows, self._notes.values(), strict=True) for each in pair)
+        self._blank = self.texts()
+        self.offer(metrics)
+        first = metrics[0] if metrics else ""
+        self.load({"metric": first, "direction": guessing.direction(first), "trials": 50})
+        self.load({"pruner": "auto" if reports else "none"})
+
+    def fields(self) -> Iterable[Field]:
+        return self._inputs.values()
+
+    def _edit(self, name: str) -> None:
+        self._edited = [name, *(each for each in self._edited if each != name)]
+        self._changed()
+
+    # Rendering
+
+    def html(self) -> str:
+        texts = self.texts()
+        hidden, own = _hidden(texts), _FIELDS[texts["place"]]
+        for name, option in own.items():
+            if option.form and option.form[1]:
+                self._inputs[name].placeholder = option.form[1]
+        metric = self._inputs["metric"]
+        metric.width = max(160, 7.5 * max(map(len, [metric.text, *self._metrics])) + 40)
+        rows = [
+            fields.block(
+                key, *(self._setting(name) for name in names if name not in hidden), kind="row fields"
+            )
+            for key, names in (("search", _SEARCH), ("size", _SIZE), ("place", ["place", *_OF_PLACES]))
+        ]
+        partition = self._partition(texts)
+        note = markup.faint(_limits(partition)) if partition else ""
+        if self._trouble and "login" in own:
+            note = markup.problem(self._trouble)
+        return "".join(rows) + fields.block("partition", note)
+
+    def _setting(self, name: str) -> str:
+        """A field, with its error or an offer beside it."""
+        said = fields.error(self.errors[name]) if name in self.errors else ""
+        if name == "metric" and not said:
+            said = self._offer_of_direction()
+        control = self._inputs[name].html(caption=True, is_invalid=name in self.errors)
+        return f'<div class="js-setting" data-key="{name}">{control}<div class="js-said">{said}</div></div>'
+
+    def _offer_of_direction(self) -> str:
+        """A button, if the metric was changed after the goal, and its name suggests the other goal."""
+        metric = self._inputs["metric"].text.strip().strip("'\"")
+        latest = next((name for name in self._edited if name in ("metric", "direction")), None)
+        likely = guessing.direction(metric)
+        if latest != "metric" or not metric or "," in metric or likely == self._inputs["direction"].text:
+            return ""
+        return button(
+            "direction", f"{likely.title()} {markup.shortened(metric, 30)} instead", likely, "toggle"
         )
+
+    def set_direction(self, direction: str) -> None:
+        self._inputs["direction"].type(direction)
+
+    def worded(self, message: str, blamed: str = "") -> str:
+        """A message, with the fields' captions in place of Python's arguments and the command line's options."""
+        captions = {name: f"“{each.label}”" for name, each in self._inputs.items()}
+        argument = rf"(?:Resources\(|Slurm\()?\b({'|'.join(captions)})=(?:\)|(?=[ ,.;]|$))"
+        message = re.sub(argument, lambda match: captions[match[1]], message)
+        if blamed:
+            message = re.sub(r"^repeats, unless it is a dict such as \{.*?\},", "repeats", message)
+            message = re.sub(rf"^(--)?{blamed.replace('_', '[-_]')}\b:?", lambda _: captions[blamed], message)
+        if "_" in blamed:
+            message = message.replace(blamed, captions[blamed])
+        return message[:1].upper() + message[1:].replace("Resources()", "a trial's size")
+
+    # What the fields offer
 
     def _list(self, partitions: list[slurm.Partition], keep: str = "") -> None:
         self._partitions = {each.name: each for each in partitions}
         self._default = next((each for each in partitions if each.default), None)
         menu = self._inputs["partition"]
         default = f"default ({self._default.name})" if self._default else "default"
-        names = list(dict.fromkeys([*self._partitions, *filter(None, [keep])]))
-        with menu.hold_trait_notifications():
-            menu.options = [(default, ""), *((name, name) for name in names)]
-            menu.value = keep
+        menu.options, menu.text = {"": default} | menu_of([*self._partitions, *filter(None, [keep])]), keep
 
-    def _follow_login(self, host: str, python: str) -> None:
-        """List the partitions of that cluster, without holding up the kernel."""
+    def _partition(self, texts: Texts) -> slurm.Partition | None:
+        has_partitions = "partition" in _FIELDS[texts["place"]]
+        return self._partitions.get(texts["partition"], self._default) if has_partitions else None
+
+    def look_around(self) -> None:
+        """List the sweeps to learn from; and the partitions of the chosen cluster, without holding up the kernel."""
+        self._inputs["warm_start"].suggestions = sorted(each.name for each in sweeps_in(default_root()))
+        texts = self.texts()
+        if "login" not in _FIELDS[texts["place"]]:
+            return
+        host = texts["login"].strip()
+        python = texts["python"].strip() if host else ""
 
         def ask() -> None:
             try:
@@ -132,30 +202,29 @@ class SettingsForm:
                 found, trouble = [], str(error)
             if self._asked == (host, python):
                 self._trouble = trouble
-                self._list(found, self._inputs["partition"].value)
+                self._list(found, self._inputs["partition"].text)
                 self._changed()
 
         if self._asked != (host, python):
-            self._asked = host, python
-            self._partitions = {}
-            self._default = None
-            self._trouble = ""
+            self._asked, self._trouble = (host, python), ""
+            self._partitions, self._default = {}, None
             threading.Thread(target=ask, daemon=True).start()
 
     def offer(self, metrics: list[str]) -> None:
-        """Offer the metrics that the function names after an edit."""
-        self._metrics = self._inputs["metric"].options = metrics
+        """Offer the metrics that the function names."""
+        self._metrics = self._inputs["metric"].suggestions = metrics
 
-    def texts(self) -> dict[str, str]:
-        return {name: widget.value for name, widget in self._inputs.items()}
+    # Filling in
+
+    def texts(self) -> Texts:
+        return {name: each.text for name, each in self._inputs.items()}
 
     def load(self, texts: Json) -> None:
         if texts.get("login") and texts.get("partition"):  # That cluster has not listed its own yet.
             self._list([], texts["partition"])
         for name, value in texts.items():
-            widget = self._inputs.get(name)
-            if isinstance(widget, ipywidgets.Text) or (widget and value in widget._options_values):
-                widget.value = str(value)
+            if (field := self._inputs.get(name)) and (field.options is None or value in field.options):
+                field.text = str(value)
 
     def take(self, values: Json) -> Json:
         """Fill in the magic's options. Returns those that have no field here."""
@@ -176,65 +245,72 @@ class SettingsForm:
             if k not in shown or k in hidden or (isinstance(v, str) and shown[k] != v)
         }
 
-    def read(self, more: Json) -> tuple[Json, Place | None]:
-        """The arguments of Sweep, and the place. An error is shown under its row of fields, and raised."""
-        texts = {name: value.strip() for name, value in self.texts().items()}
-        kind = texts.pop("place")
-        own = _FIELDS[kind]
-        hidden = _OF_PLACES.keys() - own.keys()
-        if "login" in own and texts["login"]:
-            self._follow_login(texts["login"], texts["python"])
-        elif "login" in own:
-            hidden |= {"workdir", "python", "include"}
-            self._follow_login("", "")
-        self._show_fields(kind, hidden)
-        partition = self._partitions.get(texts["partition"], self._default) if "partition" in own else None
-        self._reset_notes(kind, partition)
-        row = "goal"
-        try:
-            values = _values({k: v for k, v in texts.items() if v and k not in hidden}, more)
-            values |= {kind: texts.get(kind, _PLACES[kind] is not Local)} | more
-            self._check_metrics(texts["metric"])
-            row = "size"
-            resources = options.resources(values)
-            row = "place"
-            place = options.place(values)
-            if partition and isinstance(place, Slurm):
-                _check_fit(partition, resources, place)
-            row = "goal"
-            return options.sweep_arguments(values), place
-        except BadInput as error:
-            self.blame(error, row)
-            raise
+    # Reading
 
-    def _show_fields(self, kind: str, hidden: set[str]) -> None:
-        """Show the fields of a kind of place, with its placeholders."""
-        own = _FIELDS[kind]
-        for name, box in self._boxes.items():
-            widgets.reveal(box, name not in hidden)
-            if name in own and (form := own[name].form) and form[1]:
-                self._inputs[name].placeholder = form[1]
-
-    def _reset_notes(self, kind: str, partition: slurm.Partition | None) -> None:
-        """Clear the errors. Under the place, show the partition's limits, or why the login node did not answer."""
-        for note in self._notes.values():
-            widgets.say(note, "")
-        widgets.say(self._notes["place"], markup.faint(_limits(partition)) if partition else "")
-        if self._trouble and "login" in _FIELDS[kind]:
-            widgets.say(self._notes["place"], markup.problem(self._trouble))
+    def read(self, typed: Texts, more: Json) -> tuple[Json, Place | None]:
+        """The arguments of Sweep, and the place."""
+        texts = {name: value.strip() for name, value in typed.items()}
+        hidden, partition, kind = _hidden(texts), self._partition(texts), texts.pop("place")
+        values = _values({k: v for k, v in texts.items() if v and k not in hidden}, more)
+        values |= {kind: texts.get(kind, _PLACES[kind] is not Local)} | more
+        self._check_metrics(texts["metric"])
+        resources, place = options.resources(values), options.place(values)
+        if partition and isinstance(place, Slurm):
+            _check_fit(partition, resources, place)
+        return options.sweep_arguments(values), place
 
     def _check_metrics(self, typed: str) -> None:
-        """Raise if a name without quotes looks like a typo of one of the function's metrics."""
+        """Raise if the function names metrics, and a name without quotes is not among them."""
         for name in map(str.strip, typed.split(",")):
-            if name in self._metrics or name[:1] in "'\"":
-                continue
-            if hint := did_you_mean(name, self._metrics, 0.8):
+            if self._metrics and name not in self._metrics and name[:1] not in "'\"":
+                hint = did_you_mean(name, self._metrics) or f" It names {', '.join(self._metrics[:8])}."
                 raise BadInput(
-                    f"The function names no metric {name!r}.{hint} If it is right, put it in quotes."
+                    f"The function names no metric {name!r}.{hint} If other code reports it, put it in quotes."
                 )
 
-    def blame(self, error: BadInput, row: str = "goal") -> None:
-        widgets.say(self._notes[row], widgets.error(error))
+    def blame(self, check: Callable[[Texts], object]) -> BadInput | None:
+        """Put each error of `check` beside the field that causes it, which shows when that field is cleared.
+
+        Returns an error that no field causes, if there is one.
+        """
+
+        def error_of(texts: Texts) -> BadInput | None:
+            try:
+                check(texts)
+            except BadInput as error:
+                return error
+            return None
+
+        texts = self.texts()
+        found: dict[str, str] = {}
+        error = error_of(texts)
+        while error:
+            message = str(error)
+            filled = [
+                name for name in dict.fromkeys([*self._edited, *texts]) if texts[name] != self._blank[name]
+            ]
+            # A menu hides other fields, and their errors with them.
+            filled.sort(
+                key=lambda name: (not re.search(rf"\b{name}\b", message), bool(self._inputs[name].options))
+            )
+            for name in filled:
+                cleared = texts | {name: self._blank[name]}
+                if str(after := error_of(cleared)) != message:
+                    found[name], texts, error = self.worded(message, name), cleared, after
+                    break
+            else:
+                break
+        self.errors = found
+        return error
+
+
+def _hidden(texts: Texts) -> set[str]:
+    """The fields that the chosen place does not have."""
+    own = _FIELDS[texts["place"]]
+    hidden = _OF_PLACES.keys() - own.keys()
+    if "login" in own and not texts["login"].strip():
+        hidden |= {"workdir", "python", "include"}
+    return hidden
 
 
 def _kind_of_place(given: Json) -> str | None:
@@ -255,9 +331,12 @@ def _as_typed(given: Json) -> Json:
     return typed
 
 
-def _values(texts: dict[str, str], more: Json) -> Json:
+def _values(texts: Texts, more: Json) -> Json:
     """What is typed, as the values of the command line's options."""
-    values: Json = {name: read_value(text) if name in _NUMBERS else text for name, text in texts.items()}
+    for name in _TIMES:
+        if re.fullmatch(r"[\d.,]+", amount := texts.get(name, "")):
+            raise BadInput(f"{name} needs a unit, as in {amount}s, {amount}m or {amount}h.")
+    values: Json = {name: read_number(text) if name in _NUMBERS else text for name, text in texts.items()}
     values |= {name: list(map(str.strip, texts[name].split(","))) for name in _LISTS if name in texts}
     if texts["score"] == "last":
         values.pop("score")

@@ -1,44 +1,80 @@
-"""Put a sweep's panel into the cell that is running."""
+"""Put a page into the cell that is running, in Jupyter or in marimo."""
 
 import contextlib
-from collections.abc import Iterator
+import sys
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from IPython.core.getipython import get_ipython
 from IPython.display import display
 
-from jupysweep.notebook.panel import Panel, panel_of, panels
+from jupysweep.notebook import voila
+from jupysweep.notebook.widget import PageWidget
 from jupysweep.operations.steer import Control
-from jupysweep.operations.wait import StoppedWaiting
+from jupysweep.operations.wait import StoppedWaiting, in_marimo
+from jupysweep.views import markup
+from jupysweep.views.panel.page import Page
+from jupysweep.views.panel.sweep_panel import panel_of, panels
 
-_shown_in: dict[Panel, object] = {}
+# A widget's click waits for the running cell to end. JupyterLab itself handles this one.
+_INTERRUPT = (
+    '<button class="js-button" data-commandlinker-command="notebook:interrupt-kernel" '
+    'title="The sweep goes on, and the controls work again">Stop waiting</button>'
+)
+
+_widgets: dict[Page, PageWidget] = {}
+_shown_in: dict[Page, object] = {}
 
 
-def show(sweep: Control) -> Panel:
-    """Display the panel, once in a cell: `sweep.start()` shows it, and is also the cell's value."""
+def new_widget(page: Page) -> PageWidget:
+    """A widget for marimo, where each belongs to the cell that made it."""
+    _widgets[page] = widget = PageWidget(page)
+    widget.follow()
+    return widget
+
+
+def show(page: Page) -> None:
+    """Display a page, once in a cell: `sweep.start()` shows its panel, and is also the cell's value."""
+    if in_marimo():
+        sys.modules["marimo"].output.replace(new_widget(page))
+        return
     shell: Any = get_ipython()
-    panel, cell = panel_of(sweep), shell.get_parent()["header"]["msg_id"]
-    if _shown_in.get(panel) != cell:
-        _shown_in[panel] = cell
-        display(panel.widget)
-        panel.snapshots.append(display(panel.snapshot(), display_id=True))
-        panel.poke()
-    return panel
+    cell = shell.get_parent()["header"]["msg_id"]
+    if _shown_in.get(page) == cell:
+        return
+    _shown_in[page] = cell
+    if page not in _widgets:
+        _widgets[page] = PageWidget(page)
+    widget = _widgets[page]
+    display(widget)
+    widget.copies.append(display(widget.saved_copy(), display_id=True))
+    widget.follow()
+
+
+def show_panel(sweep: Control) -> None:
+    show(panel_of(sweep))
+
+
+def panel_widget(sweep: Control) -> PageWidget:
+    return new_widget(panel_of(sweep))
+
+
+def is_wait_deferred(sweep: Control, wait: Callable[[], object]) -> bool:
+    """Whether the panel is shown, and `wait` is left to the next cell. See `voila.defer`."""
+    if is_deferred := voila.defer(wait):
+        show_panel(sweep)
+    return is_deferred
 
 
 @contextlib.contextmanager
 def while_waiting(sweep: Control) -> Iterator[None]:
     """Keep the panel in sight of a cell that waits, and make an interrupt end only the waiting."""
-    shown = (str(sweep.path), sweep.view.folder.id) in panels
-    panel = None
     if sweep.status in ("running", "paused"):
-        panel = show(sweep)
-    elif shown:
-        panel = panel_of(sweep)
+        show_panel(sweep)
+    panel = panels.get((str(sweep.path), sweep.view.folder.id))
     try:
         if panel:
-            panel.waiting = True
-            panel.poke()
+            panel.waiting = markup.faint("Interrupt the cell to steer.") if in_marimo() else _INTERRUPT
         yield
     except KeyboardInterrupt:
         raise StoppedWaiting(
@@ -46,7 +82,7 @@ def while_waiting(sweep: Control) -> Iterator[None]:
         ) from None
     finally:
         if panel:
-            panel.waiting = False
-            panel.poke()
-    if panel:
-        panel.update()  # The notebook may be saved as soon as the cell ends.
+            panel.waiting = ""
+    for page, widget in list(_widgets.items()):
+        if panel and panel in page.family():
+            widget.update()  # The notebook may be saved as soon as the cell ends.

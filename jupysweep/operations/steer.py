@@ -14,6 +14,7 @@ from jupysweep.record import steering
 from jupysweep.record.entries import Entry
 from jupysweep.record.places import record_place
 from jupysweep.record.state.sweep import State
+from jupysweep.record.state.trials import TrialRecord
 from jupysweep.record.store import Store
 from jupysweep.spec.definition import read_note
 from jupysweep.spec.places import Place, read_place
@@ -105,7 +106,12 @@ class Control:
     def stop(self, *, wait: bool = True) -> None:
         """End the running trials and free every job. The trials wait, and go on at the next start."""
         if self._store.folder.find_mirror():
-            self._on_cluster("stop")
+            try:
+                self._on_cluster("stop")
+            except SweepError as error:
+                raise SweepError(
+                    f"The stop was not confirmed, so sweep {self.name!r} still runs on the cluster. {error}"
+                ) from None
         else:
             self._steer(lambda state: [{"op": "stop"}])
             self.view.array.cancel()
@@ -144,14 +150,17 @@ class Control:
 
         The other results are kept, since mending a crash does not change them.
         """
-        with self.view.reading() as state:
-            if any(trial.state == "failed" for trial in state.trials):
-                edits.take_edits(self._store, self._objective)
-                self._steer(steering.retry_failed)
+        self._retry(steering.has_failed)
 
     def retry_stopped(self) -> None:
-        """Make the trials that `stop_trial` has ended wait again."""
-        self._steer(steering.retry_stopped)
+        """The same as `retry_failed`, for the trials that `stop_trial` has ended."""
+        self._retry(steering.is_stopped_by_hand)
+
+    def _retry(self, which: Callable[[TrialRecord], bool]) -> None:
+        with self.view.reading() as state:
+            if any(map(which, state.trials)):
+                edits.take_edits(self._store, self._objective)
+                self._steer(lambda state: steering.retry(state, which))
 
     def keep_results(self, code: str | None = None, *, check: bool = False) -> None:
         """Say that the last edit does not change results, so that the trials before it count again.

@@ -27,6 +27,15 @@ class StoppedWaiting(KeyboardInterrupt):
         return [str(self)]
 
 
+def in_marimo() -> bool:
+    return "marimo" in sys.modules and bool(sys.modules["marimo"].running_in_notebook())
+
+
+def in_notebook() -> bool:
+    shell = getattr(sys.modules.get("IPython"), "get_ipython", lambda: None)()
+    return hasattr(shell, "kernel") or in_marimo()
+
+
 def pauses(
     view: SweepView, timeout: float | str | None, progress: Progress | None, quiet: bool
 ) -> Iterator[float]:

@@ -1,7 +1,7 @@
 """Steering, checked against the state, as entries for the ledger."""
 
 import json
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 from jupysweep.errors import BadInput, brief, did_you_mean, warn
@@ -131,24 +131,27 @@ def _by_name(
     return found
 
 
-def retry_failed(state: State) -> list[Entry]:
-    """The entries that retry the failed trials: of the current code, or else of the latest code that has any."""
-    failed = [trial for trial in state.trials if trial.state == "failed"]
-    if not failed:
+def has_failed(trial: TrialRecord) -> bool:
+    return trial.state == "failed"
+
+
+def is_stopped_by_hand(trial: TrialRecord) -> bool:
+    return trial.state == "stopped" and trial.must_stop
+
+
+def retry(state: State, which: Callable[[TrialRecord], bool]) -> list[Entry]:
+    """The entries that retry some trials: those of the current code, or else of the latest code that has any."""
+    found = list(filter(which, state.trials))
+    if not found:
         return []
-    own = state.family if state.trials.counts["failed"] else state.versions[failed[-1].code].family
-    retry: Entry = {"op": "retry", "trials": [trial.number for trial in failed if trial.code in own]}
-    return [retry] if own is state.family else [keep(state, failed[-1].code), retry]
+    is_current = any(not trial.is_earlier for trial in found)
+    own = state.family if is_current else state.versions[found[-1].code].family
+    entry: Entry = {"op": "retry", "trials": [trial.number for trial in found if trial.code in own]}
+    return [entry] if is_current else [keep(state, found[-1].code), entry]
 
 
-def stopped_by_hand(state: State) -> list[int]:
-    if not state.trials.counts["stopped"]:
-        return []
-    return [trial.number for trial in state.trials.current if trial.state == "stopped" and trial.must_stop]
-
-
-def retry_stopped(state: State) -> list[Entry]:
-    return [{"op": "retry", "trials": numbers}] if (numbers := stopped_by_hand(state)) else []
+def stopped_by_hand(state: State) -> list[TrialRecord]:
+    return list(filter(is_stopped_by_hand, state.trials.current)) if state.trials.counts["stopped"] else []
 
 
 def keep(state: State, version: str) -> Entry:

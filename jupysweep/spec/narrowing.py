@@ -14,18 +14,15 @@ MARGIN = 0.1  # Of a parameter's range, on each side of the points.
 
 def around(space: Space, points: list[Json], margin: float = MARGIN) -> Space:
     """The space narrowed to these points and a margin. A parameter that none of them has is left out."""
-    return spanning(
-        space, {label: [each[label] for each in points if label in each] for label in space.params}, margin
+    values = {label: [each[label] for each in points if label in each] for label in space.params}
+    return with_params(
+        space, {label: narrowed(space.params[label], own, margin) for label, own in values.items() if own}
     )
 
 
-def spanning(space: Space, values: dict[str, list[Any]], margin: float = 0) -> Space:
-    """The space narrowed to these values, by label. Other parameters stay as they are, if they can still occur."""
-    params = {
-        label: _narrowed(param, values[label], margin) if label in values else param
-        for label, param in space.params.items()
-        if values.get(label, True)
-    }
+def with_params(space: Space, given: dict[str, Param]) -> Space:
+    """The space with these parameters in place of its own, less those that can then no longer occur."""
+    params = dict(given)
     for label, param in list(params.items()):
         needs = space.needs(label)
         kept = {
@@ -38,7 +35,7 @@ def spanning(space: Space, values: dict[str, list[Any]], margin: float = 0) -> S
     )
 
 
-def _narrowed(param: Param, values: list[Any], margin: float) -> Param:
+def narrowed(param: Param, values: list[Any], margin: float = 0) -> Param:
     if isinstance(param, Choice):
         had = {canonical(value): value for value in values}
         return Choice(list(({canonical(v): v for v in param.values if canonical(v) in had} | had).values()))

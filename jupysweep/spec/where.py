@@ -28,7 +28,7 @@ class Where:
         if described and "file" in described:
             self._test = load(described["file"])
         elif described:
-            code = compile(described["text"].strip(), "where", "eval")
+            code = compile(_with_quotes(described["text"], space), "where", "eval")
             absent = dict.fromkeys(space.names)
             self._test = lambda params: eval(code, {"math": math, "params": params, **absent, **params})
 
@@ -78,6 +78,25 @@ class Where:
         if [next(allowed, None) for _ in range(5)][-1] is None:
             raise _too_strict(_SAMPLE)
         return None
+
+
+def _with_quotes(text: str, space: Space) -> ast.Expression:
+    """An expression in which a choice's value is text where it is compared, as in `optimizer == sgd`."""
+    tree = ast.parse(text.strip(), mode="eval")
+    values = (value for param in space.params.values() for value in getattr(param, "values", ()))
+    words = {value for value in values if isinstance(value, str)} - set(space.names)
+
+    def quoted(node: ast.expr) -> ast.expr:
+        if isinstance(node, ast.Tuple | ast.List | ast.Set):
+            node.elts = [quoted(each) for each in node.elts]
+        if isinstance(node, ast.Name) and node.id in words:
+            return ast.copy_location(ast.Constant(node.id), node)
+        return node
+
+    for node in ast.walk(tree):
+        if isinstance(node, ast.Compare):
+            node.left, node.comparators = quoted(node.left), [quoted(each) for each in node.comparators]
+    return tree
 
 
 def _too_strict(tried: int) -> BadInput:

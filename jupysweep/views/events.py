@@ -2,8 +2,9 @@
 
 from jupysweep.record.entries import End, Entry, Redo
 from jupysweep.record.state.hardware import device_text
+from jupysweep.spec.definition import essence
 from jupysweep.spec.values import Json, plural
-from jupysweep.views.summary import last_line
+from jupysweep.views.summary import last_line, number_text
 
 _CAUSES = {
     "complete": "it completed",
@@ -14,6 +15,7 @@ _CAUSES = {
     "moved": "it left at a checkpoint, since its job was near its walltime",
     "redone": "it used a file that trials cannot share, or that was edited",
 }
+_OF_JOBS = {"preempted": "it was preempted", "walltime": "its job reached its walltime"}
 _STEERING = {
     "pause": "Paused.",
     "resume": "Resumed.",
@@ -27,21 +29,34 @@ def why_ended(end: End) -> str:
     if "error" in end:
         return f"it failed: {last_line(end['error'])}"
     words = end.get("words", "").partition("\n")[0].removesuffix(" Its log ends:")
+    if end["cause"] in _OF_JOBS:
+        return _OF_JOBS[end["cause"]] + (f" ({words})" if words else "")
     return words or _CAUSES.get(end["cause"], end["cause"])
 
 
 def _of_end(end: End) -> str:
     if end["state"] == "failed":
         return f"Trial {end['trial']} failed: {last_line(end.get('error'))}"
-    verb = "was interrupted, and goes on" if end["state"] == "waiting" else "ended"
+    verb = "was interrupted, and will resume" if end["state"] == "waiting" else "ended"
     return f"Trial {end['trial']} {verb}: {why_ended(end)}"
 
 
-def _of_settings(settings: Json) -> str:
-    if "minimize" in settings and "seed" in settings:
+def _of_settings(settings: Json, before: Json) -> str:
+    """What has changed, with the old and the new value of each number or word."""
+    if not before:
         return "Defined."
-    changed = ", ".join(name.replace("objective", "the code") for name in settings if name != "allowed")
-    return f"Changed: {changed}."
+    parts = []
+    for name, value in settings.items():
+        if name in ("allowed", "unsized") or essence(value) == essence(before.get(name)):
+            continue
+        if name != "note" and isinstance(value, int | float | str | None):
+            old, new = (
+                "none" if each is None else number_text(each, 6) for each in (before.get(name), value)
+            )
+            parts.append(f"{name}: {old} to {new}")
+        else:
+            parts.append(name.replace("objective", "the code"))
+    return f"Changed {', '.join(parts)}." if parts else ""
 
 
 def _of_redo(redo: Redo) -> str:
@@ -52,13 +67,26 @@ def _of_redo(redo: Redo) -> str:
     return f"{plural(len(redo['trials']), 'trial')} to run again."
 
 
+def sentences(entries: list[Entry]) -> list[tuple[float, str]]:
+    """The time and the words of each entry that users are shown."""
+    found = []
+    settings: Json = {}
+    for entry in entries:
+        if entry["op"] == "define" or entry["op"] == "update":
+            words = _of_settings(entry["set"], settings)
+            settings = settings | entry["set"]
+        else:
+            words = sentence(entry)
+        if words:
+            found.append((entry["time"], words))
+    return found
+
+
 def sentence(entry: Entry) -> str:
-    """An entry of the ledger in words; empty for one that users are not shown."""
+    """An entry that changes no setting, in words; empty for one that users are not shown."""
     match entry["op"]:
         case "end":
             return _of_end(entry)
-        case "define" | "update":
-            return _of_settings(entry["set"])
         case "join":
             kind = {"dask": "A driver", "agent": "An agent", "merge": "A merge"}[entry["kind"]]
             return f"{kind} started on {entry['host']}."

@@ -1,6 +1,5 @@
 """Choose trials by a line of text, such as `lr<0.01 optimizer=adam,sgd failed`. A drag on a plot writes such a line."""
 
-import math
 import operator
 import re
 from dataclasses import dataclass
@@ -11,10 +10,12 @@ from jupysweep.record.state.sweep import State
 from jupysweep.record.state.trials import TrialRecord
 from jupysweep.spec import narrowing
 from jupysweep.spec.formats.text import read_value, split, value_text
-from jupysweep.spec.params import Choice, Param
+from jupysweep.spec.params import Choice, Integer, Param
 from jupysweep.spec.space import Space
 from jupysweep.spec.values import Json, is_number
 from jupysweep.views.tables import Table
+
+MAX_LISTED = 10_000  # A parameter with more values is narrowed by its ends alone.
 
 _ORDERS = {"<": operator.lt, "<=": operator.le, ">": operator.gt, ">=": operator.ge}
 _CLAUSE = re.compile(r"""('[^']*'|"[^"]*"|[^<>=!]+)(<=|>=|!=|==?|<|>)(.+)""")
@@ -43,14 +44,6 @@ class Clause:
         return f"{value_text(self.column)}{self.sign}{','.join(map(value_text, self.values))}"
 
 
-def between(column: str, low: float, high: float) -> list[Clause]:
-    """The clauses for a range. An infinite end is open; the others have as many digits as the gap calls for."""
-    size, gap = max(abs(each) for each in (low, high, 0) if math.isfinite(each)), high - low
-    digits = 3 + (max(0, math.floor(math.log10(size / gap))) if 0 < gap < math.inf and size else 1)
-    ends = ((">=", low), ("<=", high))
-    return [Clause(column, sign, [float(f"{end:.{digits}g}")]) for sign, end in ends if math.isfinite(end)]
-
-
 class Filter:
     def __init__(self, text: str, table: Table) -> None:
         self._table = table
@@ -77,29 +70,54 @@ class Filter:
         return all(each.matches(row) for each in self.clauses)
 
     def space(self, state: State) -> Space:
-        """The part of the space that the filter describes. If it goes by results, the part that its trials span."""
+        """The part of the space that the filter describes.
+
+        Only the parameters that it names are narrowed. If it names none, all are, to what its trials span.
+        """
         space, chosen = state.definition.space, self.chosen(state)
         labels = {column: label for label, column in self._table.params.items() if label in space.params}
         if not chosen:
             raise BadInput("No trial is in this selection. Widen it.")
-        points = [space.flatten(state.trials[number].point) for number in chosen]
-        if any(each.column not in labels for each in self.clauses):
-            return narrowing.around(space, points, 0.01)
-        values = {}
-        for column in {str(each.column) for each in self.clauses}:
-            own = [each for each in self.clauses if each.column == column]
-            values[labels[column]] = _values_to_span(space.params[labels[column]], own)
-        return narrowing.spanning(space, values)
+        narrowed = {}
+        for column in {each.column for each in self.clauses} & labels.keys():
+            clauses, label = [each for each in self.clauses if each.column == column], labels[str(column)]
+            narrowed[label] = _narrowed(label, space.params[label], clauses)
+        if narrowed:
+            return narrowing.with_params(space, space.params | narrowed)
+        points = [state.trials[number].point for number in chosen]
+        if not (inside := [space.flatten(point) for point in points if space.key(point)]):
+            raise BadInput(
+                "No trial in this selection lies in the space as it is now. Edit the space under Steer."
+            )
+        return narrowing.around(space, inside, 0.01)
 
 
-def _values_to_span(param: Param, clauses: list[Clause]) -> list[Any]:
-    """The choices that meet these clauses; or, for a range, those of its ends and of the clauses' values that do."""
-    if isinstance(param, Choice):
-        return [value for value in param.values if all(each.holds(value) for each in clauses)]
-    named = [value for each in clauses for value in each.values]
-    return [
-        value
-        for value in (param.at(0.0), param.at(1 - 1e-12), *named)
-        # The bound of `x<3` is kept too, since a range includes its ends.
-        if all(each.holds(value) or (each.sign in _ORDERS and value in each.values) for each in clauses)
-    ]
+def _narrowed(label: str, param: Param, clauses: list[Clause]) -> Param:
+    """The part of a parameter that meets these clauses."""
+    if param.size is not None and param.size <= MAX_LISTED:
+        values = map(param.nth, range(param.size))
+        kept = {n: value for n, value in enumerate(values) if all(each.holds(value) for each in clauses)}
+        if kept and max(kept) - min(kept) >= len(kept):  # It has gaps, which a range cannot.
+            return Choice(list(kept.values()), conditions=param.conditions)
+        found = list(kept.values())
+    else:
+        low, high = param.at(0.0), param.at(1 - 1e-12)
+        named = [
+            value for each in clauses for value in each.values if is_number(value) and low <= value <= high
+        ]
+        if isinstance(param, Integer):
+            near = (param.snap(value + n * param.step) for value in named for n in (-1, 0, 1))
+            found = [value for value in (low, high, *near) if all(each.holds(value) for each in clauses)]
+        else:  # The bound of `x<3` is kept too, since a range includes its ends.
+            found = [
+                value
+                for value in (low, high, *named)
+                if all(
+                    each.holds(value) or (each.sign in _ORDERS and value in each.values) for each in clauses
+                )
+            ]
+    if not found:
+        raise BadInput(
+            f"{label} is now {param!r}, and none of that passes the filter. Edit the space under Steer."
+        )
+    return narrowing.narrowed(param, found)

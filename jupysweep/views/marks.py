@@ -1,5 +1,6 @@
 """Where each trial is on a plot, and what a drag over it selects. With these, a picture can be explored."""
 
+import math
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -53,13 +54,16 @@ class Marks:
     def selected(self, box: Sequence[float], numbers: list[int]) -> list[Clause]:
         """The clauses that a drag selects. `box` is its left, top, right and bottom, and holds these trials' marks."""
         left, top, right, bottom = box
-        for axes, brush in self.brushes.items():
+        x, y = (left + right) / 2, 1 - (top + bottom) / 2
+
+        def distance(axes: Axes) -> float:
+            """From the middle of the box to the axes; 0 inside them."""
             place = axes.get_position()
-            if (
-                place.x0 <= (left + right) / 2 <= place.x1
-                and place.y0 - 0.1 <= 1 - (top + bottom) / 2 <= place.y1 + 0.1
-            ):
-                to_data = axes.figure.transFigure + axes.transData.inverted()
-                (x0, y0), (x1, y1) = to_data.transform([(left, 1 - bottom), (right, 1 - top)]).tolist()
-                return brush((x0, x1), (y0, y1))
+            return math.hypot(max(place.x0 - x, x - place.x1, 0), max(place.y0 - y, y - place.y1, 0))
+
+        if self.brushes:
+            axes = min(self.brushes, key=distance)
+            to_data = axes.figure.transFigure + axes.transData.inverted()
+            (x0, y0), (x1, y1) = to_data.transform([(left, 1 - bottom), (right, 1 - top)]).tolist()
+            return self.brushes[axes]((x0, x1), (y0, y1))
         return [Clause("trial", "=", sorted(set(numbers)))] if numbers else []

@@ -2,6 +2,7 @@
 
 import base64
 import re
+import shlex
 import time
 from collections.abc import Iterable, Sequence
 from html import escape
@@ -26,19 +27,29 @@ def text(value: Any) -> str:
     return escape(str(value).encode(errors="backslashreplace").decode())
 
 
+def shortened(words: str, limit: int) -> str:
+    """Text of at most `limit` characters. It keeps both ends, since long names often differ only in the last."""
+    return words if len(words) <= limit else f"{words[: limit // 2 - 1]}…{words[-(limit // 2) :]}"
+
+
 def cell(value: Any, digits: int = 4) -> str:
     """A value as HTML for a table, with a tooltip if it is rounded or cut off."""
     words = '""' if value == "" else number_text(value, digits)
-    short = words if len(words) <= MAX_CELL_CHARS else f"{words[:19]}…{words[-20:]}"
+    short = shortened(words, MAX_CELL_CHARS)
     whole = repr(value) if isinstance(value, float) else words[:2000]
     return text(short) if short == whole else f'<span title="{text(whole)}">{text(short)}</span>'
 
 
-def action(name: str, value: object, content: str, classes: str = "link", **attributes: str) -> str:
+def attributes(**given: object) -> str:
+    """HTML attributes, each with a space before it. One that is None or False is left out."""
+    kept = {key: value for key, value in given.items() if value is not None and value is not False}
+    return "".join(f' {key.replace("_", "-")}="{text(value)}"' for key, value in kept.items())
+
+
+def action(name: str, value: object, content: str, classes: str = "link", **more: object) -> str:
     """A button that the panel acts on. It carries what it is for, since the page may have changed by then."""
-    more = "".join(f' {key.replace("_", "-")}="{text(each)}"' for key, each in attributes.items())
-    data = f'data-act="{name}" data-value="{text(value)}"'
-    return f'<button type="button" class="js-{classes}" {data}{more}>{content}</button>'
+    about = attributes(data_act=name, data_value=value, **more)
+    return f'<button type="button" class="js-{classes}"{about}>{content}</button>'
 
 
 def with_links(words: str) -> str:
@@ -61,22 +72,30 @@ def title(name: str, status: str) -> str:
     return f'<span class="js-name">{text(name)}</span><span class="js-pill js-{status}">{status}</span>'
 
 
-def heading(name: str, summary: Summary, is_live: bool) -> str:
-    """A sweep's name and status.
+def _now_text() -> str:
+    return time.strftime("%a %d %b, %H:%M:%S")
 
-    A saved status says as of when. A live one carries such words too, to show if its kernel goes.
-    """
-    when = time.strftime("%a %d %b, %H:%M:%S")
-    what = "disconnected" if is_live else "a saved copy"
-    past = f'<span class="js-pill js-past">{what}: {summary.word} as of {when}</span>'
-    now = f'<span class="js-pill js-now js-{summary.status}">{summary.word}</span>'
-    if is_live:
-        status = now + past
-    elif summary.status in ("finished", "failed"):
-        status = now + faint(f" as of {when}")
+
+def live_heading(name: str, summary: Summary) -> str:
+    """A sweep's name and status; and what the page shows in place of that, once updates stop."""
+    if summary.as_of:
+        now = f'<span class="js-pill js-now">{summary.word} {summary.as_of}</span>'
     else:
-        status = past
-    return f'<span class="js-name">{text(name)}</span>{status}'
+        now = f'<span class="js-pill js-now js-{summary.status}">{summary.word}</span>'
+    when = summary.as_of or f"as of {_now_text()}"
+    past = f'<span class="js-pill js-past">disconnected: {summary.word} {when}</span>'
+    gone = (
+        "This panel gets no more updates, so the kernel has ended or does not answer. The sweep may still be running. "
+        f"To see or stop it, run js.open({name!r}) in a live kernel, or `jupysweep status {shlex.quote(name)}`."
+    )
+    return f'<span class="js-name">{text(name)}</span>{now}{past}<div class="js-past js-question">{text(gone)}</div>'
+
+
+def _best(state: State) -> str:
+    if not state.results.best:
+        return ""
+    metric = state.definition.metrics[0]
+    return f"<span>Best {cell(metric)} <b>{text(best_text(state, metric))}</b>{text(tie_text(state))}</span>"
 
 
 def standing(state: State, summary: Summary, is_live: bool = False) -> str:
@@ -85,13 +104,7 @@ def standing(state: State, summary: Summary, is_live: bool = False) -> str:
     bar = "".join(
         f'<span style="width:{count / total:.2%}"></span>' for count in (summary.done, summary.running)
     )
-    best = ""
-    if state.results.best:
-        metric = state.definition.metrics[0]
-        best = (
-            f"<span>Best {cell(metric)} <b>{text(best_text(state, metric))}</b>{text(tie_text(state))}</span>"
-        )
-    figures = best + faint(summary.progress)
+    figures = _best(state) + faint(summary.progress)
     if is_live:
         figures += f'<span class="js-faint js-stamp">updated {time.strftime("%a %H:%M:%S")}</span>'
     parts = [f'<div class="js-bar">{bar}</div><div class="js-figures">{figures}</div>']
@@ -172,7 +185,7 @@ def _digits(values: Iterable[Any]) -> int:
 
 
 def trial_cells(
-    state: State, trials: Table, shown: Sequence[TrialRecord], columns: Iterable[str]
+    state: State, trials: Table, shown: Sequence[TrialRecord], columns: Iterable[str], now: float
 ) -> list[list[str]]:
     rows = [trials.row(trial) for trial in shown]
     digits = {column: _digits(row.get(column) for row in rows) for column in columns}
@@ -182,7 +195,7 @@ def trial_cells(
         seen = row["state"]
         spent_s = row["duration_s"]
         if seen == "running":
-            spent_s += time.time() - trial.attempts[-1].claim["time"]
+            spent_s += now - trial.attempts[-1].claim["time"]
         marks = ""
         if trial.is_earlier:
             marks += faint(" · earlier code")
@@ -198,12 +211,14 @@ def trial_cells(
 
 
 def trial_table(state: State, summary: Summary, limit: int) -> str:
+    """A table for a page that is not updated. It leaves out the trials that run, which will soon have ended."""
     trials = Table(state, summary.live)
-    columns, ordered = shown_columns(state, trials), trials.ordered()
+    columns = shown_columns(state, trials)
+    ordered = [trial for trial in trials.ordered() if trial.seen_state(summary.live) != "running"]
     if not ordered:
         return ""
     rest = faint(f"The first {limit:,} of {len(ordered):,} trials.") if len(ordered) > limit else ""
-    return table(columns.values(), trial_cells(state, trials, ordered[:limit], columns)) + rest
+    return table(columns.values(), trial_cells(state, trials, ordered[:limit], columns, summary.now)) + rest
 
 
 def candidate_table(state: State, limit: int, is_live: bool = False) -> str:
@@ -215,4 +230,14 @@ def candidate_table(state: State, limit: int, is_live: bool = False) -> str:
 
 
 def card(name: str, state: State, summary: Summary, parts: Sequence[str]) -> str:
-    return f'<div class="js-card">{heading(name, summary, False)}{standing(state, summary)}{"".join(parts)}</div>'
+    """A sweep on a page that is not updated. Unless the sweep is over, that says nothing of how it stands."""
+    if summary.status in ("finished", "failed"):
+        top = title(name, summary.status) + faint(f" as of {_now_text()}") + standing(state, summary)
+    else:
+        results = f"These are the results up to {_now_text()}" if summary.done else "This copy has no results"
+        note = faint(f"{results}. js.open({name!r}) shows how the sweep stands now.")
+        top = (
+            f'<span class="js-name">{text(name)}</span><span class="js-pill">a saved copy</span>'
+            f'<div class="js-figures">{_best(state)}{note}</div>'
+        )
+    return f'<div class="js-card">{top}{"".join(parts)}</div>'

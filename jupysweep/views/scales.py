@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from jupysweep.spec.params import Choice, Param
 from jupysweep.spec.values import canonical, is_number
-from jupysweep.views.filters import Clause, between
+from jupysweep.views.filters import Clause
 from jupysweep.views.fonts import drawable
 from jupysweep.views.summary import number_text, scientific
 
@@ -56,6 +56,12 @@ def _tick_text(value: float, _: object = None) -> str:
     if value and not 1e-3 <= abs(value) < 1e6:
         return scientific(value, 4)
     return f"{value:.6g}"
+
+
+def _rounded(value: float, gap: float, digits: int) -> float:
+    """A value with at least three digits, and with so many beyond those that it shares with a value `gap` away."""
+    shared = math.ceil(math.log10(abs(value) / gap)) if value and gap > 0 else 0
+    return float(f"{value:.{min(17, max(3, digits + shared))}g}")
 
 
 def _log_ticks(low: float, high: float, most: int) -> list[float]:
@@ -109,7 +115,9 @@ class Scale:
 
     def selected(self, column: str, low: float, high: float) -> list[Clause]:
         """What a drag between these places chooses. Past an edge, it takes in what is held there."""
-        return between(column, low if low > self.low else -math.inf, high if high < self.high else math.inf)
+        gap = min(high - low, self.high - self.low)
+        ends = ((">=", low, low > self.low), ("<=", high, high < self.high))
+        return [Clause(column, sign, [_rounded(end, gap, 3)]) for sign, end, counts in ends if counts]
 
     def at(self, unit: float) -> float:
         low, high = self._flat([self.low, self.high])
@@ -119,7 +127,9 @@ class Scale:
         """A few labels, each with its place from 0 to 1."""
         low, high = self._flat([self.low, self.high])
         values = [10**each if self.log else each for each in (low, (low + high) / 2, high)]
-        return [(n / 2, _tick_text(float(f"{value:.3g}"))) for n, value in enumerate(values)]
+        return [
+            (n / 2, _tick_text(_rounded(value, self.high - self.low, 1))) for n, value in enumerate(values)
+        ]
 
     def apply(self, axes: Axes, which: str, ticks: int = 6) -> None:
         low, high = self._flat([self.low, self.high])

@@ -5,6 +5,7 @@ import os
 import re
 import shlex
 import statistics
+import time
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -20,6 +21,7 @@ from jupysweep.spec.values import ESCAPE_CODE, Json, duration_text, plural
 from jupysweep.views import file_notices
 from jupysweep.views.question import open_question
 from jupysweep.views.statistics import Estimate, spread_text
+from jupysweep.views.time_left import time_left_s
 from jupysweep.views.usage import idle_gpu_notice
 
 TABS = {"timeline": "Cluster", "slices": "Parameters"}  # The plots whose tabs have other names.
@@ -216,6 +218,8 @@ class Summary:
     """How a sweep stands now.
 
     Attributes:
+        as_of: Words for when the cluster was last heard from, if it does not answer.
+        now: The time at which this held. It stands still while the cluster does not answer.
         word: The status as it is shown, which for an idle sweep says why.
         earlier: The number of trials of earlier code.
         problems: What the user should know now, most serious first.
@@ -223,6 +227,8 @@ class Summary:
     """
 
     def __init__(self, folder: Folder, state: State, queued: list[Json], was_cancelled: bool = False) -> None:
+        self.as_of = folder.mirror.as_of if folder.mirror else ""
+        self.now: float = folder.mirror.standing["time"] if folder.mirror and self.as_of else time.time()
         self.live = presence.live_drivers(folder, state)
         self.status = presence.status(state, bool(self.live or queued))
         self.question = open_question(folder, state)
@@ -240,7 +246,7 @@ class Summary:
         if state.results.best:
             self.best = ", ".join(f"{name} {best_text(state, name)}" for name in state.definition.metrics)
         self.best += tie_text(state)
-        self.progress = " · ".join(self._counts(state) + self._outlook(folder, state, queued))
+        self.progress = " · ".join(self._counts(state) + self._outlook(state, queued))
         why = f" ({self.word})" if self.word != self.status else ""
         self.line = f"{self.status}{why} · {self.progress}"
         if self.best:
@@ -271,16 +277,17 @@ class Summary:
             parts.append(f"{self.earlier:,} of earlier code")
         return parts
 
-    def _outlook(self, folder: Folder, state: State, queued: list[Json]) -> list[str]:
+    def _outlook(self, state: State, queued: list[Json]) -> list[str]:
         """The last parts of `progress`: the jobs that wait, the time left, and how old a mirror's news is."""
         parts = []
         jobs = [job for driver in self.live.values() for job in driver.jobs.values()]
         if pending := _pending_text([*queued, *jobs]):
             parts.append(pending)
-        if left_s := self._left_s(state):
+        is_known = self.status == "running" and not (self._is_cut_short or self.as_of)
+        if is_known and self.total and (left_s := time_left_s(state, self.total, self.running, self.now)):
             parts.append(f"about {duration_text(max(2, left_s))} left")
-        if folder.mirror and (as_of := folder.mirror.as_of):
-            parts.append(as_of)
+        if self.as_of:
+            parts.append(self.as_of)
         return parts
 
     def _problems(self, folder: Folder, state: State, queued: list[Json]) -> list[str]:
@@ -344,12 +351,3 @@ class Summary:
                 silent = duration_text(age_s // QUIET_S * QUIET_S)
                 problems.append(f"Trial {number} has been silent for over {silent}.")
         return problems
-
-    def _left_s(self, state: State) -> float | None:
-        if self.status != "running" or not self.total or not self.running or self._is_cut_short:
-            return None
-        last = [trial.attempts[-1] for trial in state.trials.current[-self.running - 40 :] if trial.attempts]
-        durations = [each.end["time"] - each.claim["time"] for each in last if each.end]
-        if len(durations) < 2:
-            return None
-        return float(statistics.fmean(durations) * max(0.5, (self.total - self.done) / self.running - 0.5))

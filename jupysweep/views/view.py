@@ -2,7 +2,6 @@
 
 import contextlib
 import itertools
-import time
 from collections.abc import Iterable, Iterator
 
 from jupysweep.places.slurm.arrays import ArrayWatch
@@ -77,7 +76,8 @@ class SweepView:
 
     def usage(self) -> usage.Usage:
         with self.reading() as state:
-            return usage.usage(state, self.summary().live, time.time())
+            summary = self.summary()
+            return usage.usage(state, summary.live, summary.now)
 
     def last_place(self) -> Place | None:
         return last_place(self.folder, self._store.state.run.place)

@@ -61,7 +61,7 @@ def test_the_bare_magic_lists_the_sweeps(shell, monkeypatch, capsys):
     js.Sweep(lambda: 0, name="<b>old")
     shell.run_line_magic("sweep", "")
     assert capsys.readouterr().out.split()[:2] == ["<b>old", "idle"]
-    monkeypatch.setattr("jupysweep.sweep.in_notebook", lambda: True)
+    monkeypatch.setattr("jupysweep.notebook.magic.in_notebook", lambda: True)
     shell.run_line_magic("sweep", "")
     assert "<td>&lt;b&gt;old</td><td>idle</td>" in shown[0].data
 
@@ -147,7 +147,7 @@ def test_the_builders_code_makes_an_equal_sweep(shell):
     shell.user_ns["bound"] = functools.partial(model, 0)
     builder = js.Builder(shell.user_ns["bound"])
     builder._form.load({"trials": "2", "cpus": "2", "timeout": "1h", "slots": "1", "sampler": "qmc"})
-    builder._start.click()
+    builder.act("start", "")
     built = builder.sweep.wait()
     assert built.best.metrics["val_acc"] in (1, 2)
     shell.run_cell(builder.code).raise_error()
@@ -161,7 +161,7 @@ def test_the_builders_code_makes_an_equal_sweep(shell):
 
 def test_a_required_argument_waits_for_a_value():
     builder = js.Builder(model)
-    assert (builder.code, builder._start.disabled) == ("", True)
+    assert builder.code == "" and 'data-act="start" data-value="" disabled' in builder.html()
 
 
 def test_the_builder_sweeps_what_it_was_given_and_not_its_namesake(shell):
@@ -169,7 +169,7 @@ def test_the_builder_sweeps_what_it_was_given_and_not_its_namesake(shell):
         return -1
 
     builder = js.Builder(train)
-    builder._start.click()
+    builder.act("start", "")
     assert builder.sweep.wait().best.metrics == {"value": -1}
     assert "YOUR_OBJECTIVE" in builder.code
 

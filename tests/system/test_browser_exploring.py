@@ -44,7 +44,8 @@ def test_hover_click_drag_and_search_only_here(app):
         lab.page.mouse.move(x + 8, y + 8, steps=3)
         lab.page.mouse.up()
         lab.until(lambda: lab.column(0) == ["7"])
-        lab.type("filter", "lr<0.001 width=32")
+        lab.type("filter", "")
+        lab.page.keyboard.type("lr<0.001 width=32")  # Key by key: none is a shortcut, or is typed over.
         chosen = {str(t.number) for t in sweep.trials if t.params["lr"] < 0.001 and t.params["width"] == 32}
         lab.until(lambda: set(lab.column(0)) == chosen)
         lab.click("Search only here")

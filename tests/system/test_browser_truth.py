@@ -11,7 +11,7 @@ def test_a_dead_panel_and_a_saved_copy_say_what_they_are():
     with Notebook(SWEEP + " --trials 5", gate=3) as lab:
         lab.run(1)
         lab.shows("3 of 5 done · 2 running")
-        lab.until(lambda: "3 of 5 done" in str(lab.outputs(1)[1]) and len(lab.column(0)) == 5)
+        lab.until(lambda: "results up to" in str(lab.outputs(1)[1]) and len(lab.column(0)) == 5)
         before = lab.column(2)
         lab.save()
         lab.restart()
@@ -19,7 +19,8 @@ def test_a_dead_panel_and_a_saved_copy_say_what_they_are():
         assert not lab.cell(1).locator(".js-now").is_visible()
         assert lab.column(2) == before
         lab.reload()
-        lab.shows("a saved copy: running as of")
+        lab.shows("a saved copy")
+        assert "running" not in lab.text(1)
         lab.run(0)
         lab.run(1)
         lab.open_gate()
@@ -68,7 +69,7 @@ def test_a_cancelled_job_is_an_event_and_pending_tasks_are_counted(cluster):
         lab.until(lambda: sweep.trials and sweep.trials[0].history)
         cluster.run("scancel", str(sweep.jobs[0]["id"]))
         lab.click("Events")
-        lab.shows("Trial 0 was interrupted, and goes on: ")
+        lab.shows("Trial 0 was interrupted, and will resume: ")
         lab.click("Show trial 0")
         lab.shows("Attempt 1 ended: ")
         assert "cancel" in sweep.trials[0].endings[0].lower()

@@ -298,6 +298,27 @@ def test_the_builder_lists_that_clusters_partitions_and_the_panel_follows(hpc):
         lab.screenshot("offline.png", 1)
 
 
+@pytest.mark.browser
+def test_a_panel_whose_link_is_cut_stands_still_and_says_that_the_sweep_runs(hpc):
+    options = " ".join(f"--{k} {v}" for k, v in hpc.options.items())
+    with Notebook(f"%sweep train lr=0.1,0.2 --minimize loss {options} --trials 1 --name s") as lab:
+        lab.run(1)
+        lab.shows("1 running")
+        lab.click("Cluster")
+        lab.shows("CPU hours")
+        hpc.link.cut()
+        lab.wait_for(".js-now:has-text('running as of')")
+        lab.click("Stop")
+        lab.shows("still runs on the cluster")
+        view = js.open(lab.root / "sweeps/s").view
+        assert view.usage() == view.usage()
+        hpc.link.restore()
+        lab.wait_for(".js-now.js-running")
+        lab.until(lambda: "still runs" not in lab.text(1))
+        lab.click("Stop")
+        lab.wait_for(".js-now:text-is('stopped')")
+
+
 @pytest.mark.parametrize(
     "reply",
     [

@@ -4,6 +4,7 @@ import ast
 import functools
 import json
 import re
+import shlex
 import warnings
 from collections.abc import Callable, Iterable
 from typing import Any
@@ -20,6 +21,7 @@ MAX_CHARS = 100_000
 _WORDS = {"true": True, "false": False, "null": None, "True": True, "False": False, "None": None}
 # Not 007 or 2024_01, which are names.
 _NUMBER = re.compile(r"[-+]?((0|[1-9]\d*|[1-9]\d{0,2}(_\d{3})+)(\.\d*)?|\.\d+)([eE][-+]?\d+)?", re.ASCII)
+_THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2}(,\d{3})+(\.\d+)?")
 _CALL = re.compile(r"(?:js\.)?([A-Za-z_]\w*)\s*([(\[])")
 
 
@@ -113,9 +115,32 @@ def read_one(text: str) -> Any:
     return read_value(text)
 
 
+def read_number(text: str) -> Any:
+    """A value where there is room for only one number, so that a comma separates no values."""
+    text = text.strip()
+    if _THOUSANDS.fullmatch(text):
+        return read_value(text.replace(",", ""))
+    if re.fullmatch(r"-?\d+,\d+", text):
+        raise BadInput(f"write decimals with a point, as in {text.replace(',', '.')}.")
+    return read_value(text)
+
+
+def read_fixed(text: str) -> Any:
+    """The one value of a form's field."""
+    return read_number(text) if re.fullmatch(r"\s*[-+]?[\d,]+(\.\d+)?\s*", text) else read_one(text)
+
+
 def read_choice(text: str) -> Choice:
-    """Values with commas between them, in brackets or not."""
-    items = _items(text.strip().removesuffix(","))
+    """The values of a form's field, with commas between them, in brackets or not."""
+    text = text.strip().removesuffix(",")
+    if re.fullmatch(r"-?0,\d+", text):
+        raise BadInput(
+            f"{text} could be one value or two. Write {text.replace(',', '.')}, or {text.replace(',', ', ')}."
+        )
+    groups = re.split(r"[,;]?\s+", text)
+    if re.search(r",0\d\d\b", text) and all(_THOUSANDS.fullmatch(g) or _NUMBER.fullmatch(g) for g in groups):
+        return Choice.of([read_number(group) for group in groups])  # No number starts with that zero.
+    items = _items(text)
     if len(items) == 1 and items[0][:1] + items[0][-1:] == "[]":
         items = _items(items[0][1:-1].strip().removesuffix(","))
     if len(items) == 1 and len(split(items[0], " ")) > 1:
@@ -184,7 +209,7 @@ def _arguments(text: str, separator: str, is_list: bool = False) -> tuple[list[A
         return [], {}
     args, keywords = [], {}
     for item in split(text, separator):
-        if match := re.match(r"\s*([A-Za-z_][\w.]*)\s*=(.*)", item, re.DOTALL):
+        if match := re.match(r"\s*([A-Za-z_][\w.]*)\s*==?(.*)", item, re.DOTALL):
             keywords[match[1]] = read_value(match[2])
         else:
             args.append(item)
@@ -280,3 +305,30 @@ def python_text(param: Param) -> str:
 def literal(value: Any) -> str:
     """A value as Python, with text in double quotes."""
     return json.dumps(value, ensure_ascii=False) if isinstance(value, str) else repr(value)
+
+
+def values_of(assignments: Iterable[str]) -> Json:
+    found = {}
+    for assignment in assignments:
+        name, equals, text = assignment.partition("=")
+        if not (name and equals) or name in found:
+            raise BadInput(
+                f"{assignment!r} is not a new name with its value. Write name=value, such as lr=0.01."
+            )
+        found[name] = read_one(text.removesuffix(","))
+    return found
+
+
+def words(line: str) -> list[str]:
+    """Split a magic's line. Spaces may stand inside brackets and after commas, and a spec keeps its quotes."""
+    found: list[str] = []
+    for piece in filter(None, split(line, " \t\n")):
+        if piece.startswith("#"):
+            break
+        if found and found[-1].endswith(",") and re.match(r"[A-Za-z_][\w.]*=|--", piece):
+            found[-1:] = found[-1].removesuffix(","), piece
+        elif found and found[-1].endswith(","):
+            found[-1] += f" {piece}"
+        else:
+            found.append(piece)
+    return [shlex.split(each)[0] if each[0] in "'\"-" and each[-1] in "'\"" else each for each in found]

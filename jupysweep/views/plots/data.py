@@ -1,6 +1,7 @@
 """What a plot is drawn from."""
 
 import math
+import time
 from collections.abc import Container, Mapping, Sequence
 from typing import Any, TypeVar
 
@@ -39,13 +40,14 @@ class PlotData:
         metric: str | None,
         chosen: int | None = None,
         only: Container[int] | None = None,
+        now: float | None = None,
     ) -> None:
         definition = state.definition
         self.state, self.live, self.chosen = state, live, chosen
         self.metric = metric or definition.metrics[0]
         self.title = label(self.metric)
         self.sign = dict(zip(definition.metrics, definition.signs, strict=True)).get(self.metric, 0)
-        self.only = only
+        self.only, self.now = only, now or time.time()
         self.trials = state.trials.current
         if only is not None:
             self.trials = [each for each in self.trials if each.number in only]

@@ -1,7 +1,6 @@
 """What ran where and when, and which trial came from which."""
 
 import math
-import time
 from collections import defaultdict
 from typing import NamedTuple
 
@@ -84,7 +83,7 @@ def _time_unit(length_s: float) -> tuple[str, int]:
 
 def timeline(data: PlotData) -> Plot:
     """A bar for each attempt, by the host and GPU that it ran on."""
-    every = sorted(attempt_spans(data.state, data.live, time.time()), key=lambda span: span[2])
+    every = sorted(attempt_spans(data.state, data.live, data.now), key=lambda span: span[2])
     every = [span for span in every if data.shows(span[0])]
     spans = every[-MAX_BARS:]
     if not spans:

@@ -10,10 +10,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import jupysweep as js
-from jupysweep.notebook.space_editor import fields_of, read_param
 from jupysweep.spec.formats.text import python_text, read_assignments
 from jupysweep.spec.formats.wandb_file import _DISTRIBUTIONS, _KEYS, read_sweep_file
 from jupysweep.spec.space import Space
+from jupysweep.views.panel.space_editor import fields_of, read_param
 
 numbers = st.integers(-(10**6), 10**6) | st.floats(-1e9, 1e9)
 values = st.recursive(

@@ -7,17 +7,20 @@ import pytest
 from rigs.simulation import World
 
 import jupysweep as js
+from jupysweep.spec.space import Space
 from jupysweep.views import markup
 from jupysweep.views.advice import space as space_advice
+from jupysweep.views.canvas import png
 from jupysweep.views.events import sentence
 from jupysweep.views.filters import Filter
 from jupysweep.views.plots import PLOTS, PlotData
 from jupysweep.views.plots.schedule import _bars
-from jupysweep.views.scales import labels
+from jupysweep.views.scales import Scale, labels
 from jupysweep.views.study import to_study
 from jupysweep.views.summary import Summary, last_line
 from jupysweep.views.tables import Table
 from jupysweep.views.terminal import trial_grid
+from jupysweep.views.time_left import time_left_s
 
 FOLDER = SimpleNamespace(name="s", mirror=None, damage={})
 
@@ -102,6 +105,97 @@ def test_a_filter_chooses_trials_and_narrows_the_space():
     assert (params["x"].low, params["x"].high, list(params["kind"].values)) == (0, 0.75, ["a", "b"])
 
 
+@pytest.mark.parametrize(
+    ("text", "changed"),
+    [
+        ("depth<4", {"depth": "integer(1, 3)"}),
+        ("depth>2 depth!=4", {"depth": "choice(3, 5, 6)"}),
+        ("big>500000", {"big": "integer(500001, 1000000)"}),
+        ("x>=0.1 x<=0.9 value<=9", {"x": "uniform(0.1, 0.9)"}),
+    ],
+)
+def test_a_filter_narrows_only_what_it_names(text, changed):
+    space = {
+        "x": js.uniform(0, 1),
+        "depth": js.integer(1, 6),
+        "big": js.integer(1, 10**6),
+        "kind": ["a", "b"],
+    }
+    state = World(space, steps=1, value=lambda *_: 1, sampler="random", seed=0, trials=30).run()
+    before, after = state.definition.space.params, Filter(text, Table(state, ())).space(state).params
+    assert {name: repr(param) for name, param in after.items() if param != before[name]} == changed
+
+
+def test_a_filter_brings_back_no_choice_that_was_removed():
+    state = grid({"x": [1, 2, 3]}).run()
+    state.apply({"op": "update", "set": {"space": Space.of({"x": [2, 3]}).to_json()}})
+    assert Filter("value<9", Table(state, ())).space(state).params["x"].values == [2, 3]
+    with pytest.raises(js.SweepError, match="none of that passes"):
+        Filter("x=1", Table(state, ())).space(state)
+
+
+def test_a_drag_on_any_row_of_parameters_selects_that_parameter():
+    space = {f"p{n}": js.uniform(0, 1) for n in range(12)}
+    state = World(space, steps=1, value=lambda params, _: params["p0"], sampler="random", trials=9).run()
+    figure = PLOTS["slices"](PlotData(state, {}, None))
+    png(figure)
+    for name, axes in zip(space, figure.axes, strict=True):
+        at = axes.get_position()
+        for low, high in ((0.02, 0.2), (0.8, 0.98)):
+            box = (
+                at.x0 + at.width / 3,
+                1 - at.y0 - high * at.height,
+                at.x1 - at.width / 3,
+                1 - at.y0 - low * at.height,
+            )
+            assert figure.marks.selected(box, [])[0].column == name
+
+
+def test_a_drag_past_the_edge_keeps_the_digits_that_matter():
+    found = [0.99971, 0.99976, 0.99978, 0.99981, 0.99984, 0.99989]
+    (clause,) = Scale(found).selected("acc", 0.999755, 1.5)
+    assert list(filter(clause.holds, found)) == found[1:]
+    assert len({words for _, words in Scale(found).marks()}) == 3
+
+
+def timed(*trials):
+    """A state whose trials have these attempts. Each is its seconds and reports; None for seconds means running."""
+    state = grid({"x": list(range(9))}).state
+    state.apply({"op": "join", "driver": "d", "kind": "dask", "starts": True})
+    for number, attempts in enumerate(trials):
+        kept = 0
+        for attempt, (seconds, reports) in enumerate(attempts):
+            about = {"trial": number, "attempt": attempt}
+            claim = {
+                "op": "claim",
+                "driver": "d",
+                "time": 0,
+                "code": state.definition.objective.version,
+                "kept": kept,
+            }
+            state.apply(claim | about | {"hosts": ["h"], "devices": [[]], "gpus": 0, "cpus": 1})
+            for kept in range(kept + 1, kept + reports + 1):  # noqa: B020
+                state.apply_fact("d", {"op": "report", "row": {"step": kept, "value": 1}} | about)
+            if seconds:
+                how = ("complete", "complete") if attempt == len(attempts) - 1 else ("waiting", "walltime")
+                state.apply({"op": "end", "time": seconds, "state": how[0], "cause": how[1]} | about)
+    return state
+
+
+def test_the_time_left_goes_by_all_attempts_and_the_steps_so_far():
+    whole = [(60, 5), (50, 4), (10, 1)]
+    state = timed(whole, whole, [(60, 5), (None, 1)])
+    assert time_left_s(state, total=3, at_once=1, now=12) == pytest.approx(48)
+    assert time_left_s(state, total=4, at_once=1, now=12) == pytest.approx(168)
+
+
+@pytest.mark.parametrize("reports", [0, 4])
+def test_a_trial_that_hangs_leaves_no_estimate(reports):
+    state = timed([(2, reports)], [(2, reports)], [(None, reports // 2)])
+    assert time_left_s(state, total=3, at_once=1, now=1) == pytest.approx(1)
+    assert time_left_s(state, total=3, at_once=1, now=120) is None
+
+
 def test_the_curves_set_the_best_trial_apart():
     state = grid({"x": [2, 1, 4]}).run()
     (axes,) = PLOTS["curves"](PlotData(state, {}, None)).axes
@@ -139,8 +233,16 @@ def test_attempts_that_overlap_get_lanes_of_their_own():
     [
         ({"op": "end", "trial": 1, "state": "failed", "error": "No\nmore"}, "Trial 1 failed: No"),
         ({"op": "end", "trial": 1, "state": "pruned", "cause": "pruned"}, "Trial 1 ended: it was pruned"),
-        ({"op": "define", "set": {"minimize": [], "seed": 0}}, "Defined."),
-        ({"op": "update", "set": {"objective": {}, "allowed": 1, "trials": 2}}, "Changed: the code, trials."),
+        (
+            {
+                "op": "end",
+                "trial": 1,
+                "state": "waiting",
+                "cause": "preempted",
+                "words": "job 5 was requeued",
+            },
+            "Trial 1 was interrupted, and will resume: it was preempted (job 5 was requeued)",
+        ),
         ({"op": "redo", "trials": [], "forgotten": ["a.pt"]}, "a.pt, which earlier trials made, is gone."),
         ({"op": "redo", "trials": []}, "Trials run in folders of their own."),
         ({"op": "redo", "trials": [1, 2]}, "2 trials to run again."),

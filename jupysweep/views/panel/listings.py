@@ -1,4 +1,4 @@
-"""The panel's tabs that are tables: events, versions and jobs."""
+"""The panel's tabs that are tables: events, versions, candidates and jobs."""
 
 import time
 
@@ -7,7 +7,8 @@ from jupysweep.record.state.sweep import State
 from jupysweep.spec.values import duration_text, plural
 from jupysweep.views import markup
 from jupysweep.views import versions as version_views
-from jupysweep.views.events import sentence
+from jupysweep.views.events import sentences
+from jupysweep.views.summary import Summary
 from jupysweep.views.view import SweepView
 
 MAX_ROWS, MAX_DIFF_LINES = 200, 1000
@@ -20,13 +21,37 @@ def _listed(headings: list[str], rows: list[list[str]], count: int) -> str:
     return markup.table(headings, rows, words=True) + rest
 
 
+def tabs_for(state: State) -> list[str]:
+    """The tabs that only some sweeps have."""
+    tabs = []
+    if state.trials.repeated:
+        tabs.append("candidates")
+    if len(state.trials.current) < len(state.trials) or len(state.family) > 1:
+        tabs.append("versions")
+    return tabs
+
+
+def of_tab(view: SweepView, tab: str, summary: Summary, version: str | None) -> str:
+    """The HTML table that a tab shows; empty for a tab with none."""
+    with view.reading(refresh=False) as state:
+        if tab == "events":
+            return events(state)
+        if tab == "versions":
+            return versions(view.folder, state, version)
+        if tab == "candidates":
+            return markup.candidate_table(state, MAX_ROWS, is_live=True)
+        if tab == "timeline":
+            return jobs(view, summary.now)
+        return ""
+
+
 def events(state: State) -> str:
-    latest = state.events[: -MAX_ROWS - 1 : -1]
+    said = sentences(state.events)
     rows = [
-        [time.strftime("%a %H:%M:%S", time.localtime(e["time"])), markup.with_links(sentence(e))]
-        for e in latest
+        [time.strftime("%a %H:%M:%S", time.localtime(when)), markup.with_links(words)]
+        for when, words in said[: -MAX_ROWS - 1 : -1]
     ]
-    return _listed(["when", "what"], rows, len(state.events))
+    return _listed(["when", "what"], rows, len(said))
 
 
 def versions(folder: Folder, state: State, shown: str | None) -> str:
@@ -54,7 +79,7 @@ def versions(folder: Folder, state: State, shown: str | None) -> str:
     return _listed(headings, rows, len(every)) + title + markup.diff(lines[:MAX_DIFF_LINES])
 
 
-def jobs(view: SweepView) -> str:
+def jobs(view: SweepView, now: float) -> str:
     every, usage = view.jobs(), view.usage()
     held = [job for job in every if job["state"] != "ended"]
     figures = []
@@ -68,7 +93,7 @@ def jobs(view: SweepView) -> str:
     rows = [
         [
             *map(markup.text, (job["id"], job["state"], job.get("hosts") or job.get("reason") or "")),
-            duration_text(time.time() - job["started"]) if "started" in job else "",
+            duration_text(now - job["started"]) if "started" in job else "",
         ]
         for job in held[:MAX_ROWS]
     ]

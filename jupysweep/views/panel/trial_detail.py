@@ -3,17 +3,19 @@
 import math
 import re
 import threading
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from jupysweep.errors import SweepError, tail
-from jupysweep.notebook import widgets
-from jupysweep.notebook.surface import Handler, Surface
-from jupysweep.operations.steer import Control
 from jupysweep.spec.formats.text import literal
 from jupysweep.spec.values import Json, duration_text
 from jupysweep.views import markup
+from jupysweep.views.panel import fields
+from jupysweep.views.panel.page import Actions, Picture
 from jupysweep.views.trial import Trial, log_heading
 from jupysweep.views.usage import HEADINGS, usage_texts
+
+if TYPE_CHECKING:
+    from jupysweep.operations.steer import Control
 
 LOG_LINES, LOG_FILES = 100, 4
 
@@ -60,7 +62,7 @@ def _buttons(trial: Trial) -> str:
     if trial.state == "running":
         buttons.append(markup.action("stack", trial.number, "Show stack", "button"))
     if trial.state in ("running", "waiting"):
-        buttons.append(markup.action("stop", trial.number, "Stop trial", "button"))
+        buttons.append(markup.action("stop_trial", trial.number, "Stop trial", "button"))
     elif trial.attempts:
         buttons.append(markup.action("rerun", trial.number, "Rerun", "button"))
     buttons.append(markup.action("toggle", trial.number, "✕", "button", aria_label="Close"))
@@ -87,39 +89,54 @@ def _log(trial: Trial) -> str:
 
 
 class TrialDetail:
-    def __init__(self, sweep: Control, handle: Handler) -> None:
+    def __init__(self, sweep: "Control") -> None:
         self._sweep = sweep
-        self._number: int | None = None
-        self._title, self._facts = Surface(handle), Surface(handle)
-        self.curve, self._log, self._stack = widgets.html(), widgets.html("log"), widgets.html("log")
-        self.widget = widgets.stack(
-            self._title, self._facts, self.curve, self._stack, self._log, classes="detail"
+        self._shown: tuple[int, int, str] | None = None  # The trial's number, its attempts and its state.
+        self._stack: tuple[object, str] = None, ""  # What was shown when it was asked for, and its text.
+        self._top = self._log = ""
+        self.curve = Picture()
+
+    def actions(self) -> Actions:
+        return {"stack": lambda number: self._fetch_stack(int(number))}
+
+    def html(self) -> str:
+        if self._shown is None:
+            return ""
+        asked_of, words = self._stack
+        stack = f"<pre>{markup.text(words)}</pre>" if asked_of == self._shown else ""
+        return fields.block(
+            "detail",
+            self._top,
+            self.curve.html("curve"),
+            fields.block("threads", stack, kind="log"),
+            fields.block("output", self._log, kind="log"),
+            kind="stack",
         )
 
     def update(self, trial: Trial | None) -> None:
-        widgets.reveal(self.widget, trial)
-        if trial is None or trial.number != self._number:
-            widgets.say(self._stack, "")
-            widgets.say(self.curve, "")
-        self._number = None if trial is None else trial.number
+        if trial is None or self._shown is None or trial.number != self._shown[0]:
+            self.curve.show("")
         if trial is None:
+            self._shown = None
             return
         heading = markup.title(f"Trial {trial.number}", trial.state)
         said = f"{heading} &ensp;{markup.faint(_about(trial))}"
-        self._title.html = f'<div class="js-exact"><div class="js-grow">{said}</div>{_buttons(trial)}</div>'
         error = markup.problem(trial.error) if trial.error else ""
         exact = _as_python("parameters", trial.params) + _as_python("metrics", trial.metrics)
-        self._facts.html = exact + _endings(trial) + error
+        title = f'<div class="js-exact"><div class="js-grow">{said}</div>{_buttons(trial)}</div>'
+        self._top = fields.block("facts", title, exact, _endings(trial), error)
         log = _log(trial)
-        self._log.value = f"<pre>{markup.text(log)}</pre>" if log else markup.faint("It has printed nothing.")
+        self._log = f"<pre>{markup.text(log)}</pre>" if log else markup.faint("It has printed nothing.")
+        self._shown = trial.number, trial.attempts, trial.state
 
-    def fetch_stack(self, number: int) -> None:
+    def _fetch_stack(self, number: int) -> None:
+        shown = self._shown
+
         def fetch() -> None:
             try:
                 words = self._sweep.stack(number)
             except SweepError as error:
                 words = str(error)
-            if number == self._number:
-                widgets.say(self._stack, f"<pre>{markup.text(words)}</pre>")
+            self._stack = shown, words
 
         threading.Thread(target=fetch, daemon=True).start()

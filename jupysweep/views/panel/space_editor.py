@@ -1,19 +1,19 @@
-"""A row of widgets for each parameter of a space. A row's fields are text, and `read_param` reads them."""
+"""A row of fields for each parameter of a space. A row's fields are text, and `read_param` reads them."""
 
 import contextlib
 import dataclasses
-from collections.abc import Callable
-
-import ipywidgets
+from collections.abc import Callable, Collection, Iterable
 
 from jupysweep.errors import BadInput
-from jupysweep.notebook import widgets
 from jupysweep.spec import params
 from jupysweep.spec.formats import text
 from jupysweep.spec.params import Choice, Constant, Integer, Param, Uniform
 from jupysweep.spec.space import Space
 from jupysweep.spec.values import Json, plain
 from jupysweep.views import markup
+from jupysweep.views.panel import fields as forms
+from jupysweep.views.panel.fields import Field, button, menu_of
+from jupysweep.views.panel.page import Actions
 from jupysweep.views.summary import number_text, scientific
 
 _RANGES: dict[str, Callable[..., Param]] = {
@@ -60,13 +60,13 @@ def read_param(fields: Json) -> Param | None:
     if kind in _RANGES:
         if not (fields["low"].strip() and fields["high"].strip()):
             raise BadInput("Give the lowest and the highest value.")
-        param = _RANGES[kind](text.read_value(fields["low"]), text.read_value(fields["high"]))
+        param = _RANGES[kind](text.read_number(fields["low"]), text.read_number(fields["high"]))
     elif not values:
         raise BadInput(f"Type {'a value' if kind == 'fixed' else 'something like ' + _EXAMPLES[kind]}.")
     elif kind == "choice":
         param = text.read_choice(values)
     elif kind == "fixed":
-        param = Constant(plain(text.read_one(values), "it"))
+        param = Constant(plain(text.read_fixed(values), "it"))
     else:
         param = text.parameter(values)
     return param.when(text.read_conditions(fields["when"])) if fields["when"].strip() else param
@@ -85,132 +85,162 @@ def _preview(param: Param | None) -> str:
     return shown if few else f"e.g. {shown}"
 
 
+def _width(letters: int) -> float:
+    return max(140, 7.5 * letters + 24)
+
+
 class _Row:
-    def __init__(
-        self, fields: Json, changed: Callable[[], object], remove: Callable[["_Row"], object]
-    ) -> None:
+    def __init__(self, fields: Json, changed: Callable[[], object]) -> None:
         self._path = fields.get("path", [])
-        self._inputs = {
-            "name": widgets.entry("name", fields["name"], "name", 140),
-            "kind": widgets.menu("kind", KINDS, fields["kind"], 112),
-            "low": widgets.entry("low", fields["low"], "lowest", 96),
-            "high": widgets.entry("high", fields["high"], "highest", 96),
-            "values": widgets.entry("values", fields["values"], width=200),
-            "when": widgets.entry("when", fields["when"], "a condition", 200),
+        owner = fields["name"] or "New parameter"
+        self.inputs = {
+            "name": Field("name", f"{owner}: name", fields["name"], "name", 140),
+            "kind": Field("kind", f"{owner}: kind", fields["kind"], width=112, options=menu_of(KINDS)),
+            "low": Field("low", f"{owner}: lowest", fields["low"], "lowest", 96),
+            "high": Field("high", f"{owner}: highest", fields["high"], "highest", 96),
+            "values": Field("values", f"{owner}: values", fields["values"], width=200),
+            "when": Field("when", f"{owner}: condition", fields["when"], "a condition", 200),
         }
-        labels = {"low": "lowest", "high": "highest", "when": "condition"}
-        for key, widget in self._inputs.items():
-            widget.description = f"{fields['name'] or 'New parameter'}: {labels.get(key, key)}"
-        self._conditional = ipywidgets.ToggleButton(
-            bool(fields["when"]), description="if", tooltip="Only when another parameter has some value"
-        )
-        self._note = widgets.html("grow preview")
-        widgets.on_change(changed, self._conditional, *self._inputs.values())
-        *before, when = self._inputs.values()
-        cross = widgets.button("✕", lambda: remove(self), "quiet", "Remove")
-        self.widget = widgets.row(
-            *before, widgets.classed(self._conditional, "quiet"), when, self._note, cross, classes="param"
-        )
+        for each in self.inputs.values():
+            each.changed = changed
+        self.id, self.is_conditional = self.inputs["name"].id, bool(fields["when"])
+        self._note = ""
+        self._marked: Collection[str] = ()  # The fields that are wrong.
 
     def fields(self) -> Json:
-        fields = {name: widget.value for name, widget in self._inputs.items()}
+        fields = {name: each.text for name, each in self.inputs.items()}
         name = fields["name"].strip()
         path = self._path if ".".join(self._path) == name else [name]
-        if not self._conditional.value:
+        if not self.is_conditional:
             fields["when"] = ""
         return fields | {"path": path}
 
+    @property
+    def name(self) -> str:
+        return self.inputs["name"].text.strip()
+
+    def html(self, letters: int) -> str:
+        inputs, kind = self.inputs, self.inputs["kind"].text
+        inputs["name"].width, inputs["when"].width = _width(letters), _width(len(inputs["when"].text))
+        inputs["values"].placeholder = _EXAMPLES.get(kind, "")
+        hidden = {"values"} if kind in _RANGES else {"low", "high"}
+        if not self.is_conditional:
+            hidden.add("when")
+        *before, when = (
+            f'<span data-key="{key}" style="display:{"none" if key in hidden else "contents"}">'
+            f"{each.html(False, key in self._marked, key == 'values' and kind == 'its default')}</span>"
+            for key, each in inputs.items()
+        )
+        pressed, why = str(self.is_conditional).lower(), "Only when another parameter has some value"
+        return (
+            f'<div class="js-row js-param{" js-invalid" if self._marked else ""}" data-key="{self.id}">'
+            f"{''.join(before)}{button('condition', 'if', self.id, 'toggle', aria_pressed=pressed, title=why)}{when}"
+            f'<div class="js-grow js-preview">{self._note}</div>'
+            f"{button('remove_row', '✕', self.id, 'quiet', title='Remove')}</div>"
+        )
+
     def read(self, taken: set[str]) -> tuple[tuple[str, ...], Param | None]:
         """The row's path and parameter. Shows a preview, or the error that it raises."""
-        fields = self.fields()
-        kind, name = fields["kind"], fields["name"].strip()
-        for key in ("low", "high", "values"):
-            widgets.reveal(self._inputs[key], (kind in _RANGES) == (key != "values"))
-        widgets.reveal(self._inputs["when"], self._conditional.value)
-        self._inputs["when"].layout.width = f"{min(max(140, 7.5 * len(fields['when']) + 24), 560)}px"
-        self._inputs["values"].disabled = kind == "its default"
-        self._inputs["values"].placeholder = _EXAMPLES.get(kind, "\u200b")
+        fields, name = self.fields(), self.name
+        suspects: Collection[str] = ["name"]
         try:
             if not name:
                 raise BadInput("Give it a name.")
             if name in taken:
                 raise BadInput("Another row has this name.")
             taken.add(name)
-            if self._conditional.value and not fields["when"].strip():
+            suspects = ["low", "high", "values"]
+            read_param(fields | {"when": ""})
+            suspects = ["when"]
+            if self.is_conditional and not fields["when"].strip():
                 raise BadInput('Type a condition, such as optimizer=sgd; or click "if" again.')
             param = read_param(fields)
         except BadInput as error:
-            self.blame(error)
+            self.blame(error, suspects)
             raise BadInput(f"{name or 'a row'}: {error}") from None
-        widgets.flag(self.widget, False)
-        self._note.value = markup.faint(_preview(param))
+        self.say(_preview(param))
         return tuple(fields["path"]), param
 
-    def make_room(self, letters: int) -> None:
-        self._inputs["name"].layout.width = f"{min(max(140, 7.5 * letters + 24), 340)}px"
+    def say(self, words: str) -> None:
+        self._note, self._marked = markup.faint(words), ()
 
-    def blame(self, error: BadInput) -> None:
-        widgets.flag(self.widget, True)
-        self._note.value = widgets.error(error)
+    def blame(self, error: BadInput, marked: Collection[str]) -> None:
+        self._note, self._marked = forms.error(error), marked
 
 
 class SpaceEditor:
     def __init__(self, changed: Callable[[], object]) -> None:
         self._changed = changed
         self._rows: list[_Row] = []
-        self.widget = widgets.stack()
-        self.add_button = widgets.button(
-            "+ Add parameter", lambda: self._set([*self._rows, self._row(_BLANK)])
-        )
+
+    def actions(self) -> Actions:
+        return {
+            "add_row": lambda _: self._set([*self._rows, _Row(_BLANK, self._check)]),
+            "remove_row": lambda gone: self._set([row for row in self._rows if row.id != gone]),
+            "condition": self._toggle_condition,
+        }
+
+    def fields(self) -> Iterable[Field]:
+        return [each for row in self._rows for each in row.inputs.values()]
+
+    def html(self, *buttons: str) -> str:
+        """The rows, and under them the button that adds one, with these others."""
+        rows = self._rows
+        letters = max((len(row.name) for row in rows), default=0)
+        foot = forms.row("editing", button("add_row", "+ Add parameter"), *buttons)
+        return forms.block("params", *(row.html(letters) for row in rows), foot, kind="stack")
 
     def load(self, rows: list[Json]) -> None:
-        self._set([self._row(fields) for fields in rows])
+        self._set([_Row(fields, self._check) for fields in rows])
 
     def rows(self) -> list[Json]:
         return [row.fields() for row in self._rows]
 
-    def space(self) -> Space:
-        """The space that the rows describe. Raises the first row's error, once every row shows its own."""
+    def space(self, repeated: Collection[str] = ()) -> Space:
+        """The space that the rows describe. Raises the first row's error, once every row shows its own.
+
+        Args:
+            repeated: The names among the repeats, which take the place of a fixed value.
+        """
         leaves: dict[tuple[str, ...], Param] = {}
         errors = []
         taken: set[str] = set()
         for row in self._rows:
             try:
                 path, param = row.read(taken)
-                if param is not None:
-                    leaves[path] = param
             except BadInput as error:
                 errors.append(error)
+                continue
+            if row.name in repeated and (param is None or param.size == 1):
+                row.say("set by Repeats")
+            elif param is not None:
+                leaves[path] = param
         if errors:
             raise errors[0]
         try:
             return Space(leaves)
         except BadInput as error:
-            self.blame(error)
+            self.blame(error, "when")
             raise
 
-    def blame(self, error: BadInput) -> bool:
+    def blame(self, error: BadInput, field: str = "name") -> bool:
         """Show an error of the whole space beside the row that it names first. Returns whether it names one."""
-        named = {str(error).find(repr(row.fields()["name"].strip())): row for row in self._rows}
+        named = {str(error).find(repr(row.name)): row for row in self._rows}
         named.pop(-1, None)
         if named:
-            named[min(named)].blame(error)
+            named[min(named)].blame(error, [field])
         return bool(named)
 
-    def _row(self, fields: Json) -> _Row:
-        return _Row(
-            fields, self._check, lambda gone: self._set([row for row in self._rows if row is not gone])
-        )
+    def _toggle_condition(self, row_id: str) -> None:
+        for row in self._rows:
+            row.is_conditional ^= row.id == row_id
+        self._check()
 
     def _set(self, rows: list[_Row]) -> None:
         self._rows = rows
         self._check()
-        self.widget.children = [row.widget for row in rows]
 
     def _check(self) -> None:
-        longest = max((len(row.fields()["name"]) for row in self._rows), default=0)
-        for row in self._rows:
-            row.make_room(longest)
         with contextlib.suppress(BadInput):
             self.space()
         self._changed()
