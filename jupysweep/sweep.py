@@ -17,22 +17,19 @@ from jupysweep.operations.create import define, open_store
 from jupysweep.operations.steer import Control
 from jupysweep.operations.wait import in_notebook
 from jupysweep.project.arguments import read_definition
+from jupysweep.record import inputs
 from jupysweep.record.folder import default_root, is_sweep, sweeps_in
+from jupysweep.record.inputs import Link
 from jupysweep.record.steering import find_trial
-from jupysweep.search import warm_start
+from jupysweep.search import foreign, warm_start
+from jupysweep.spec.names import named
 from jupysweep.spec.resources import Resources
 from jupysweep.spec.space import Space
-from jupysweep.spec.values import Json
-from jupysweep.views import summary, tables
-from jupysweep.views.candidate import Candidate
-from jupysweep.views.trial import Trial
+from jupysweep.spec.values import Json, path_text
+from jupysweep.views.group import Group, Results
 from jupysweep.views.usage import Usage
 
 if TYPE_CHECKING:
-    import optuna
-    import pandas
-    from matplotlib.figure import Figure
-
     from jupysweep.views.comparison import Comparison
 
 _Init = TypeVar("_Init", bound=Callable[..., None])
@@ -49,33 +46,39 @@ def _noting_goals(init: _Init) -> _Init:
     return cast(_Init, wrapper)
 
 
-class Sweep(Control):
+class Sweep(Control, Results):
     """A search for good parameters. It creates the folder `root/name`, or reopens it.
 
     Reopening applies only the arguments that changed since the last call, so it does not undo steering.
 
     Args:
         objective: A function, which gets the parameters as keyword arguments; or a command.
-        space: Parameters by name. A list is a choice, a dict a nested space, a scalar a constant.
+        space: Parameters by name. A list is a choice, a dict a nested space, a scalar a constant, and a trial of
+            another sweep its checkpoint. Or a list of such dicts, whose points and grids are run in order.
+        each: A dict of lists, or a list of dicts for values that go together. Every combination is a group: a search
+            of its own, with its own `trials`, sampler, pruner, target and best.
         name: By default the objective's, numbered.
         root: By default `$JUPYSWEEP_HOME`, else `./sweeps`.
         minimize: A metric's name, or a list; so is `maximize`. With neither, the returned number is minimized.
+            A grid, a list and a single run need no objective.
         trials: The total, in any state. With `repeats`, of candidates.
         timeout: No trial starts later than this after each start. In seconds, or text such as "2h".
         target: No trial starts once a complete one is this good.
+        patience: No trial starts after this many results with no improvement.
         sampler: "auto", "tpe", "gp", "random", "qmc", "grid", "cmaes", a `PBT`, or an Optuna sampler.
         pruner: "asha", "hyperband", "median", "none", or an Optuna pruner.
         concurrency: The most trials at once.
         retries: More tries for a trial that fails.
         trial_timeout: An attempt that takes longer fails.
-        warm_start: Sweeps to learn from, or their names or folders. What is needed of them is copied.
+        warm_start: What to learn from: a sweep or its name, an Optuna study or its storage's URL, a DataFrame or
+            a CSV file; or a list of those. What is needed of them is copied.
         outputs: Files or folders that each trial has to itself. Trials then run in folders of their own.
         shared: Files or folders that trials are meant to share, such as a record of results or a cache.
         on_edit: After an edit, "ask" before spending the budget again, or "rerun". "auto" asks if the results at
             stake took more than five minutes.
         ignore: Variables or paths that do not affect results, so that a change in them is no edit.
         snapshot: Whether trials run the project's code and configs as they are now, whatever is edited later.
-        score: Whether a trial's result is its "last" report, or its "best".
+        score: Whether a trial's result is its "last" report, its "best", or the mean of the last few, as "last-5".
         repeats: Values to run each point with, as in `{"fold": range(5)}`. A number is that many seeds.
         where: A function of the dict of parameters, or an expression. A point that it refuses is never tried.
         gpu_hours: No trial starts once this much has been allocated, over all starts; so with `cpu_hours`.
@@ -89,8 +92,9 @@ class Sweep(Control):
     def __init__(
         self,
         objective: Callable[..., Any] | str | list[str],
-        space: Mapping[str, Any] | Space | None = None,
+        space: Mapping[str, Any] | list[Json] | Space | None = None,
         *,
+        each: Mapping[str, Any] | list[Json] | None = None,
         name: str | None = None,
         root: str | os.PathLike[str] | None = None,
         minimize: str | list[str] | None = None,
@@ -98,6 +102,7 @@ class Sweep(Control):
         trials: int | None = None,
         timeout: float | str | None = None,
         target: float | None = None,
+        patience: int | None = None,
         sampler: Any = "tpe",
         pruner: Any = None,
         seed: int | None = None,
@@ -130,6 +135,8 @@ class Sweep(Control):
             trials=trials,
             timeout=timeout,
             target=target,
+            each=each,
+            patience=patience,
             sampler=sampler,
             pruner=pruner,
             seed=seed,
@@ -225,26 +232,33 @@ class Sweep(Control):
         return self.view.summary().problems
 
     @property
-    def trials(self) -> list[Trial]:
+    def groups(self) -> list[Group]:
+        """A group for each combination of the values of `each`. Without `each`, the whole sweep is the only one."""
         with self.view.reading() as state:
-            return self.view.trials(state.trials)
+            return [Group(self.view, group.key, group.params) for group in state.groups]
+
+    def group(self, **values: Any) -> Group:
+        """The group with these values. A name may be left out if the others leave only one group."""
+        wanted = {name: named(value, "a group's value")[0] for name, value in values.items()}
+        names, groups = self.view.definition.group_names, self.groups
+        if unknown := [name for name in wanted if name not in names]:
+            raise BadInput(f"{unknown[0]!r} is not in each, which has {names or 'nothing'}.")
+        found = [each for each in groups if all(each.params[name] == value for name, value in wanted.items())]
+        if len(found) != 1:
+            example = ", ".join(f"{name}={value!r}" for name, value in (found or groups)[0].params.items())
+            raise BadInput(f"{len(found)} groups have {brief(wanted)}. Name one, as in group({example}).")
+        return found[0]
 
     @property
-    def best(self) -> Trial | None:
-        """The best complete trial, by the first objective. With repeats, the best candidate's median trial."""
+    def inputs(self) -> list[Link]:
+        """The trials of other sweeps that are values in this one, each with its `sweep`'s name and `trial` number."""
         with self.view.reading() as state:
-            return self.view.trials([state.results.best])[0] if state.results.best else None
+            return inputs.sources(state.definition.objects)
 
     @property
-    def candidates(self) -> list[Candidate]:
-        """The candidates that have a result, best first. One with a failed or missing repeat comes last."""
-        return self.view.candidates()
-
-    @property
-    def pareto(self) -> list[Trial]:
-        """The complete trials that no other beats in every objective."""
-        with self.view.reading() as state:
-            return self.view.trials(summary.pareto_front(state))
+    def used_by(self) -> list[Link]:
+        """The sweeps that have a trial of this one as a value, each with its name as `sweep`, and that `trial`."""
+        return inputs.users(self.view.folder)
 
     @property
     def jobs(self) -> list[Json]:
@@ -254,26 +268,6 @@ class Sweep(Control):
     @property
     def usage(self) -> Usage:
         return self.view.usage()
-
-    @property
-    def study(self) -> optuna.Study:
-        """A copy of the sweep as an Optuna study."""
-        from jupysweep.views.study import to_study
-
-        with self.view.reading() as state:
-            return to_study(state, self.name)
-
-    def to_dataframe(self) -> pandas.DataFrame:
-        """A row for each trial, and a column for each metric and parameter."""
-        with self.view.reading() as state:
-            return tables.to_dataframe(state, self.view.summary().live)  # type: ignore[no-any-return]
-
-    def plot(self, kind: str = "history", metric: str | None = None) -> Figure:
-        """Plot a metric as history, curves, parallel, slices, importances, pareto, timeline or lineage."""
-        from jupysweep.views.plots import draw
-
-        with self.view.reading() as state:
-            return draw(kind, state, self.view.summary().live, metric)
 
     def debug(self, number: int) -> Any:
         """See `Trial.debug`."""
@@ -310,36 +304,60 @@ def open(name_or_path: str | os.PathLike[str]) -> Sweep:
 def read_warm(given: Any, root: Any) -> Callable[..., Json] | None:
     listed = [] if given is None else given if isinstance(given, list | tuple) else [given]
     if len(listed) > warm_start.MAX_SWEEPS or not all(
-        isinstance(each, Sweep | str | os.PathLike) for each in listed
+        isinstance(each, Sweep | str | os.PathLike) or foreign.is_foreign(each) for each in listed
     ):
         raise BadInput(
-            f"warm_start takes up to {warm_start.MAX_SWEEPS} sweeps, or their names; not {brief(given)}."
+            f"warm_start takes up to {warm_start.MAX_SWEEPS} sweeps, Optuna studies, DataFrames or CSV files; "
+            f"not {brief(given)}."
         )
-    paths = (each.path if isinstance(each, Sweep) else each for each in listed)
-    beside = (
-        default_root(root) / each if root and is_sweep(default_root(root) / each) else each for each in paths
-    )
+
+    def source(each: Any) -> Any:
+        if isinstance(each, Sweep):
+            return open_store(each.path)
+        if isinstance(each, str | os.PathLike) and is_sweep(
+            beside := default_root(root) / path_text(each, "it")
+        ):
+            return open_store(beside)
+        return each if foreign.is_foreign(each) else open_store(each)
+
     try:
-        return functools.partial(warm_start.copied, list(map(open_store, beside))) if listed else None
+        return functools.partial(warm_start.copied, list(map(source, listed))) if listed else None
     except BadInput as error:
         raise BadInput(
-            f"warm_start: {error} If that is deleted, leave it out; or go on with js.open(), which needs only the copy."
+            f"warm_start: {error} There is no such file either. If it is deleted, leave it out; or go on with "
+            "js.open(), which needs only the copy."
         ) from None
 
 
 def compare(
-    *sweeps: Sweep | str | os.PathLike[str], by: str | None = None, metrics: Sequence[str] | str | None = None
+    *sweeps: Sweep | str | os.PathLike[str],
+    by: Sequence[str] | str | None = None,
+    metrics: Sequence[str] | Mapping[str, str] | str | None = None,
+    rows: Sequence[str] | str | None = None,
+    columns: Sequence[str] | str | None = None,
 ) -> Comparison:
-    """The best candidate of each sweep, or of each value of the parameter `by`, as a table and a figure.
+    """The best candidate of each sweep, group or value of a parameter, as a table and a figure.
+
+    It refuses to put results in one cell that differ in a constant or a group which the table does not show, or that
+    come from superseded code. A parameter named `seed` is averaged over.
 
     Args:
         sweeps: Sweeps or their names. With none, all in the root that have a result.
-        by: For the sweep that `ablate` makes, "change" gives a row for each change.
-        metrics: What to show of those candidates; by default the objective.
+        by: A parameter, or a list of them, with a row for each value. For the sweep that `ablate` makes, "change"
+            gives a row for each change.
+        metrics: What to show of those candidates; by default the objective. As a dict, it says which way is
+            better: `{"test_acc": "max", "seconds": "min"}`.
+        rows: As `by`, and the best of each column is in bold.
+        columns: A parameter, or a list of them, with a column for each value.
     """
     from jupysweep.views.comparison import Comparison
 
     given = sweeps[0] if len(sweeps) == 1 and isinstance(sweeps[0], list | tuple) else sweeps
     opened = [each if isinstance(each, Sweep) else open(each) for each in given]
-    opened = opened or [each for each in map(open, sweeps_in(default_root())) if each.best]
-    return Comparison([each.view for each in opened], by, metrics)
+    opened = opened or [each for each in map(open, sweeps_in(default_root())) if _has_result(each)]
+    return Comparison([each.view for each in opened], by, metrics, rows, columns)
+
+
+def _has_result(sweep: Sweep) -> bool:
+    with sweep.view.reading(refresh=False) as state:
+        return bool(state.bests)

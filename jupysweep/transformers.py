@@ -140,7 +140,7 @@ class _Training:
         if not has_loaded_best or self._before.get("is_best"):
             return
         step = int(state.best_model_checkpoint.rpartition("-")[2])
-        if step != state.global_step and self._fit.context["score"] == "last":
+        if step != state.global_step and self._fit.context["score"] != "best":
             logs = {k: v for row in state.log_history if row["step"] == step for k, v in scalars(row).items()}
             with self._fit.scratch() as scratch:
                 saved = self._save(scratch, is_best=True) if self._fit.saves else None

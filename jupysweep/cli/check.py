@@ -8,6 +8,7 @@ import secrets
 import shutil
 
 import jupysweep as js
+from jupysweep.cli.output import say
 from jupysweep.errors import BadInput, SweepError, tail
 from jupysweep.places.registry import check_place
 from jupysweep.record.folder import default_root
@@ -27,7 +28,8 @@ def try_place(place: Place, resources: Resources, script: bool) -> None:
     if script:
         if not isinstance(place, js.Slurm):
             raise BadInput("--script prints a Slurm job script. Add --slurm or --slurm-array.")
-        print(place.script(resources), end="")
+        text = place.script(resources)
+        say(text.removesuffix("\n"), {"script": text})
         return
     check_place(place, resources, detach=False)
     # In the real root, since part of the check is that the nodes can write there.
@@ -65,9 +67,10 @@ def _try(place: Place, resources: Resources) -> None:
         finally:
             shutil.rmtree(sweep.path, ignore_errors=True)
     found = trial.metrics
-    print(
+    words = (
         f"OK: a trial ran on {trial.host} with Python {found['python']} and GPUs {found['gpus']}, "
         "and made a checkpoint."
     )
     if said:
-        print("But see whether its job's output is as you expect:", *said, sep="\n  ")
+        words += "\n  ".join(["\nBut see whether its job's output is as you expect:", *said])
+    say(words, {"host": trial.host, "python": found["python"], "gpus": found["gpus"], "output": said})

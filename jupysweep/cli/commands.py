@@ -15,10 +15,11 @@ import click
 
 import jupysweep as js
 from jupysweep.cli import options, sources
+from jupysweep.cli.output import JSON, json_text, say, wants_json
 from jupysweep.errors import BadInput, OpenQuestion, SweepError
 from jupysweep.spec.formats.text import values_of
 from jupysweep.spec.places import DaskCluster, Place, read_place
-from jupysweep.spec.values import path_text, plural
+from jupysweep.spec.values import path_text, plural, printable
 
 if TYPE_CHECKING:
     from jupysweep.sweep import Sweep
@@ -32,7 +33,6 @@ _DEFINING: list[click.Parameter] = [
     *options.RESOURCES,
 ]
 TRIAL = click.Argument(["trial"])
-_JSON = click.Option(["--json", "as_json"], is_flag=True, help="Print JSON.")
 
 
 @click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})
@@ -45,9 +45,10 @@ def cli() -> None:
 
 
 def command(
-    *params: click.Parameter, name: str | None = None
+    *params: click.Parameter, name: str | None = None, is_plain: bool = False
 ) -> Callable[[Callable[..., None]], click.Command]:
-    return cli.command(name, params=list(params))
+    """A command. It takes --json unless it `is_plain`: it prints a log, a program's output or JSON already."""
+    return cli.command(name, params=list(params) if is_plain else [*params, JSON])
 
 
 @command(*_DEFINING, *options.PLACE, options.DETACH)
@@ -72,16 +73,18 @@ def run(source: str, assignments: tuple[str, ...], **values: Any) -> None:
 @command(*_DEFINING)
 def create(source: str, assignments: tuple[str, ...], **values: Any) -> None:
     """Define a sweep without running it, and print its folder."""
-    print(js.Sweep(**sources.sweep_arguments(source, assignments, values)).path)
+    sweep = js.Sweep(**sources.sweep_arguments(source, assignments, values))
+    say_of(sweep, str(sweep.path))
 
 
 @command(
-    *_DEFINING, click.Option(["--count"], type=click.IntRange(1), help="[default: a whole grid, else 10]")
+    *_DEFINING,
+    click.Option(["--count"], type=click.IntRange(1), help="[default: a whole grid, else 10]"),
+    is_plain=True,
 )
 def sample(source: str, assignments: tuple[str, ...], count: int | None, **values: Any) -> None:
     """Print parameters and commands that a sweep would try, as JSON lines. Runs nothing."""
     from jupysweep.cli.sample import samples
-    from jupysweep.cli.showing import json_text
 
     for line in samples(sources.sweep_arguments(source, assignments, values, must_exist=False), count):
         print(json_text(line))
@@ -115,7 +118,9 @@ def agent(
         raise SweepError(outcome["error"])
     if question := open_question(store.folder, store.refresh()):
         raise OpenQuestion(str(question))
-    if outcome.get("why") != "followed":
+    if wants_json():
+        say_of(js.open(store.folder.path), "", ran=ran)
+    elif outcome.get("why") != "followed":
         idle = "all that --count allows" if ran == count else "nothing more for it to do"
         why = outcome.get("why", "the sweep is finished").replace("idle", idle)
         print(f"{store.folder.name}: this agent ran {plural(ran, 'trial')} ({why}).", file=sys.stderr)
@@ -128,9 +133,16 @@ def start(name: str, **values: Any) -> None:
     run_to_end(sweep, options.place(values, sweep.last_place()), values["detach"])
 
 
+def say_of(sweep: Sweep, words: str, **more: Any) -> None:
+    """Print these words; or with --json, the sweep's summary and `more`."""
+    from jupysweep.cli.showing import summary_json
+
+    say(words, summary_json(sweep) | more if wants_json() else None)
+
+
 def print_standing(sweep: Sweep) -> None:
     hint = "; `jupysweep start` runs it." if sweep.status == "idle" else ""
-    print(f"{sweep.name}: {sweep.status}{hint}")
+    say_of(sweep, f"{sweep.name}: {sweep.status}{hint}")
 
 
 def _steering(verb: str, method: str, words: str) -> None:
@@ -139,7 +151,7 @@ def _steering(verb: str, method: str, words: str) -> None:
         getattr(sweep, method)()
         print_standing(sweep)
 
-    cli.command(verb, params=[NAME], help=words)(steer)
+    cli.command(verb, params=[NAME, JSON], help=words)(steer)
 
 
 _steering("pause", "pause", "Start no more trials; running ones finish.")
@@ -149,20 +161,47 @@ _steering("retry", "retry_failed", "Take your edits, and make the failed trials 
 _steering("discard-results", "discard_results", "Start the budget again after an edit; or undo a keep.")
 
 
-@command(_JSON, name="list")
-def list_(as_json: bool) -> None:
+_UPDATED = ("minimize", "maximize", "trials", "patience", "concurrency", "gpu_hours", "cpu_hours")
+
+
+@command(NAME, *(option for option in options.SWEEP if option.name in _UPDATED))
+def update(name: str, **values: Any) -> None:
+    """Change a sweep's limits, or rank it by another metric that its trials have reported."""
+    if not (given := options.given(values, options.SWEEP)):
+        raise BadInput("say what to change, such as --trials 100 or --maximize acc.")
+    (sweep := js.open(name)).update(**given)
+    say_of(sweep, printable(f"{sweep.name}: {sweep.view.summary().line}"))
+
+
+@command(
+    NAME,
+    TRIAL,
+    click.Option(["--reason"], default="by hand", help="Why it counts for nothing."),
+    click.Option(["--undo"], is_flag=True, help="Count it again."),
+)
+def discard(name: str, trial: str, reason: str, undo: bool) -> None:
+    """Keep a trial on record, and count it for nothing."""
+    number = trial_number(sweep := js.open(name), trial)
+    sweep.discard_trial(number, None if undo else reason)
+    say_of(sweep, f"{sweep.name}: trial {number} {'counts again' if undo else 'is discarded'}.", trial=number)
+
+
+@command(name="list")
+def list_() -> None:
     """List the sweeps in $JUPYSWEEP_HOME or ./sweeps."""
     from jupysweep.cli.showing import print_list
 
-    print_list(as_json)
+    print_list()
 
 
-@command(NAME, _JSON)
-def status(name: str, as_json: bool) -> None:
+@command(
+    NAME, click.Option(["--summary"], is_flag=True, help="Leave out the trials, the jobs and the advice.")
+)
+def status(name: str, summary: bool) -> None:
     """Show how a sweep stands: progress, problems, jobs and its best trials."""
     from jupysweep.cli.showing import print_status
 
-    print_status(js.open(name), as_json)
+    print_status(js.open(name), summary)
 
 
 @command(
@@ -170,6 +209,7 @@ def status(name: str, as_json: bool) -> None:
     TRIAL,
     click.Option(["--follow", "-f"], is_flag=True, help="Go on printing until the trial ends."),
     click.Option(["--stack"], is_flag=True, help="Print where a running trial's threads are instead."),
+    is_plain=True,
 )
 def logs(name: str, trial: str, follow: bool, stack: bool) -> None:
     """Print a trial's output."""
@@ -193,7 +233,8 @@ def merge(name: str, folders: tuple[str, ...]) -> None:
     store = open_store(name)
     recover_dead_drivers(store)
     added = merge_into(store, [open_store(folder) for folder in folders])
-    print(f"{store.folder.name}: added {plural(added, 'trial')}; {SweepView(store).summary().progress}.")
+    words = f"{store.folder.name}: added {plural(added, 'trial')}; {SweepView(store).summary().progress}."
+    say_of(js.open(store.folder.path), words, added=added)
 
 
 @command(
@@ -204,6 +245,7 @@ def merge(name: str, folders: tuple[str, ...]) -> None:
     click.Option(
         ["--optuna"], metavar="URL", help="Copy it to an Optuna storage, such as sqlite:///sweep.db."
     ),
+    is_plain=True,
 )
 def export(name: str, **targets: Any) -> None:
     """Write a sweep's results in another form."""
@@ -236,7 +278,7 @@ def enqueue(name: str, assignments: tuple[str, ...], tags: tuple[str, ...]) -> N
     sweep = js.open(name)
     number = sweep.enqueue(values_of(assignments), tags)
     hint = "" if sweep.status == "running" else "; `jupysweep start` runs it"
-    print(f"{sweep.name}: trial {number} waits{hint}.")
+    say_of(sweep, f"{sweep.name}: trial {number} waits{hint}.", trial=number)
 
 
 @command(
@@ -255,6 +297,7 @@ def check(script: bool, **values: Any) -> None:
     click.Argument(["action"], type=click.Choice(["sync", "exec", "kill", "fetch", "stats"])),
     click.Argument(["words"], nargs=-1, metavar="[NAME | -- COMMAND]"),
     *(each for each in options.PLACE if each.name in ("ssh", "python", "include", "workdir", "env")),
+    is_plain=True,
 )
 def hosts(action: str, words: tuple[str, ...], **values: Any) -> None:
     """On each SSH host at once: sync the project, exec a command there, or show stats; kill a sweep's processes,
@@ -277,6 +320,10 @@ def demo(**values: Any) -> None:
 
 def trial_number(sweep: Sweep, text: str) -> int:
     if text == "best":
+        if len(sweep.groups) > 1:
+            raise BadInput(
+                f"each group of {sweep.name} has its own best. `jupysweep status` lists their numbers."
+            )
         if best := sweep.best:
             return best.number
         raise BadInput(f"{sweep.name} has no result yet.")
@@ -296,7 +343,7 @@ def run_to_end(sweep: Sweep, place: Place | None, detach: bool) -> None:
     if not (sweep.view.summary().total or definition.is_limited):
         print(f"{sweep.name} has no --trials or --timeout, so it runs until it is stopped.", file=sys.stderr)
     if detach or (sweep.started_on and not sweep.started_on.waits):
-        print(f"{sweep.name} is {sweep.status}. Follow it with: jupysweep status {handle}")
+        say_of(sweep, f"{sweep.name} is {sweep.status}. Follow it with: jupysweep status {handle}")
         return
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:

@@ -7,7 +7,8 @@ import click
 
 from jupysweep.errors import BadInput
 from jupysweep.spec.definition import PRUNERS, SAMPLERS
-from jupysweep.spec.formats.text import parameter, read_value
+from jupysweep.spec.formats.text import parameter, read_assignments, read_value
+from jupysweep.spec.groups import MAX_GROUPS
 from jupysweep.spec.places import PLACES, Local, Place, Slurm
 from jupysweep.spec.policies import PBT
 from jupysweep.spec.repeats import MAX_REPEATS
@@ -31,7 +32,9 @@ SWEEP = [
     _option("--root", "FOLDER", "Where sweeps are kept. [default: $JUPYSWEEP_HOME, else ./sweeps]"),
     _option("--minimize", "METRIC", "A metric to minimize. Repeat it for several.", multiple=True),
     _option("--maximize", "METRIC", "A metric to maximize. Repeat it for several.", multiple=True),
-    _option("--trials", "N", "The total number of trials."),
+    _option("--each", "NAME=A,B", "Give each of these values a search of its own. Repeat it.", multiple=True),
+    _option("--trials", "N", "The total number of trials; with --each, for each group."),
+    _option("--patience", "N", "Start no trial after this many results with no improvement."),
     _option("--timeout", "TIME", "Start no trial after this long, such as 2h."),
     _option("--gpu-hours", "X", "Start no trial once this many GPU-hours have been allocated."),
     _option("--cpu-hours", "X", "The same for CPUs."),
@@ -42,7 +45,7 @@ SWEEP = [
     _option("--concurrency", "N", "The most trials at once."),
     _option("--retries", "N", "More tries for a trial that fails."),
     _option("--trial-timeout", "TIME", "Fail a trial that takes longer."),
-    _option("--score", "WHICH", "Whether a trial's last report counts, or its best. [default: last]"),
+    _option("--score", "WHICH", "A trial's result: last, best, or a mean such as last-5. [default: last]"),
     _option(
         "--repeats",
         "N|NAME=A,B",
@@ -50,7 +53,12 @@ SWEEP = [
         multiple=True,
     ),
     _option("--where", "EXPRESSION", 'Try only points that meet this, such as "width % heads == 0".'),
-    _option("--warm-start", "SWEEP", "An earlier sweep to learn from. Repeat it.", multiple=True),
+    _option(
+        "--warm-start",
+        "SOURCE",
+        "A sweep, a CSV file or an Optuna URL to learn from. Repeat it.",
+        multiple=True,
+    ),
     _option("--note", "TEXT", "A note, shown in lists."),
     _option(
         "--notify", "COMMAND", "Run this when the sweep finishes or fails, with the summary as its input."
@@ -102,6 +110,8 @@ def sweep_arguments(values: Json) -> Json:
         arguments["minimize"] = arguments.pop("minimize")  # The order in which they were typed is a tuple's.
     if arguments.pop("no_snapshot", False):
         arguments["snapshot"] = False
+    if "each" in arguments:
+        arguments["each"] = each(arguments["each"])
     if "repeats" in arguments:
         arguments["repeats"] = repeats(arguments["repeats"])
     if given(values, RESOURCES):
@@ -112,6 +122,17 @@ def sweep_arguments(values: Json) -> Json:
             raise BadInput('write PBT as --sampler "pbt(POPULATION,INTERVAL,STEPS)", such as "pbt(8,5,100)".')
         arguments["sampler"] = PBT(*map(int, numbers))
     return arguments
+
+
+def each(given: list[str]) -> Json:
+    """The values of each --each, by name."""
+    params = read_assignments(given).params
+    for name, param in params.items():
+        if not param.size or param.size > MAX_GROUPS:
+            raise BadInput(
+                f"--each takes up to {MAX_GROUPS:,} values, as in dataset=wine,iris; not {name}={param!r}."
+            )
+    return {name: [param.nth(index) for index in range(param.size or 0)] for name, param in params.items()}
 
 
 def repeats(given: list[str] | str) -> Any:

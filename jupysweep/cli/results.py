@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import pdb
+import re
 import sys
 import traceback
 from pathlib import Path
@@ -12,7 +13,8 @@ import click
 
 import jupysweep as js
 from jupysweep.cli import options
-from jupysweep.cli.commands import NAME, TRIAL, command, run_to_end, trial_number
+from jupysweep.cli.commands import NAME, TRIAL, command, run_to_end, say_of, trial_number
+from jupysweep.cli.output import say
 from jupysweep.errors import BadInput, SweepError
 from jupysweep.spec.formats.text import read_assignments, values_of
 from jupysweep.spec.values import size_text
@@ -86,10 +88,10 @@ def rerun(
 def fetch(name: str, top: int) -> None:
     """Bring home the best trials' checkpoints, files and logs from a cluster's login node."""
     (sweep := js.open(name)).fetch(top)
-    print(f"{sweep.name}: {size_text(sweep.size)} are in {sweep.path}")
+    say_of(sweep, f"{sweep.name}: {size_text(sweep.size)} are in {sweep.path}", size=sweep.size)
 
 
-@command(NAME, TRIAL)
+@command(NAME, TRIAL, is_plain=True)
 def debug(name: str, trial: str) -> None:
     """Run one trial here, and open the debugger if it fails. Nothing is recorded."""
     number = trial_number(sweep := js.open(name), trial)
@@ -107,18 +109,30 @@ def debug(name: str, trial: str) -> None:
 
 @command(
     click.Argument(["names"], nargs=-1),
-    _BY,
-    click.Option(["--metric", "metrics"], multiple=True, help="A metric to show. [default: the objective]"),
+    click.Option(["--by"], metavar="PARAM", multiple=True, help="A row for each value of this. Repeat it."),
+    click.Option(
+        ["--rows"], metavar="PARAM", multiple=True, help="The same, with each column's best in bold."
+    ),
+    click.Option(
+        ["--columns"], metavar="PARAM", multiple=True, help="A column for each value of this. Repeat it."
+    ),
+    click.Option(
+        ["--metric", "metrics"],
+        multiple=True,
+        help="A metric to show; as NAME=min or NAME=max, with the way that is better. [default: the objective]",
+    ),
     click.Option(["--latex", "form"], flag_value="to_latex", help="Print LaTeX, for booktabs."),
     click.Option(["--markdown", "form"], flag_value="to_markdown", help="Print Markdown."),
     click.Option(["--plot"], type=Path, help="Draw the best so far against compute, as PDF, SVG or PNG."),
 )
 def compare(
-    names: tuple[str, ...], by: str | None, metrics: tuple[str, ...], form: str | None, plot: Path | None
+    names: tuple[str, ...], metrics: tuple[str, ...], form: str | None, plot: Path | None, **shown: Any
 ) -> None:
-    """Show the best candidate of each sweep side by side; with no name, of all."""
-    found = js.compare(*names, by=by, metrics=metrics)
-    print(getattr(found, form)() if form else f"{found}\n", end="")
+    """Show the best candidate of each sweep or group side by side; with no name, of all."""
+    goals = (re.fullmatch(r"(?s)(.*?)(?:=(min|max))?", each) for each in metrics)
+    asked = {name: list(given) or None for name, given in shown.items()}
+    found = js.compare(*names, metrics={match[1]: match[2] for match in goals if match}, **asked)
+    say(getattr(found, form)().removesuffix("\n") if form else str(found), found.to_json())
     try:
         if plot:
             found.plot().savefig(plot)
@@ -136,7 +150,12 @@ def compare(
 def clean(name: str, keep_top: int, files: bool) -> None:
     """Drop the checkpoints of finished trials other than the best."""
     freed = (sweep := js.open(name)).clean(keep_top, files)
-    print(f"{sweep.name}: freed {size_text(freed)}; {size_text(sweep.size)} left.")
+    say_of(
+        sweep,
+        f"{sweep.name}: freed {size_text(freed)}; {size_text(sweep.size)} left.",
+        freed=freed,
+        size=sweep.size,
+    )
 
 
 @command(
@@ -146,9 +165,9 @@ def clean(name: str, keep_top: int, files: bool) -> None:
 def rm(names: tuple[str, ...], yes: bool) -> None:
     """Delete sweeps that are not running, with all their results."""
     for sweep in [js.open(name) for name in dict.fromkeys(names)]:
-        size = size_text(sweep.size)
+        size = size_text(count := sweep.size)
         if not (yes or sys.stdin.isatty()):
             raise BadInput(f"there is no terminal to ask on. Add --yes to delete {sweep.path} ({size}).")
         if yes or click.confirm(f"Delete {sweep.path} ({size})?"):
             sweep.delete()
-            print(f"{sweep.name}: deleted, which freed {size}.")
+            say(f"{sweep.name}: deleted, which freed {size}.", {"name": sweep.name, "freed": count})

@@ -26,6 +26,13 @@ def samples(arguments: Json, count: int | None) -> Iterator[Json]:
         definition.objects,
         lambda name: load_code(io.BytesIO(pickles[name])),
     )
+    groups = map(definition.of_group, definition.each["groups"]) if definition.each else [definition]
+    trials = (params for group in groups for params in _trials_of(group, where, count))
+    for number, params in enumerate(trials):
+        yield {"params": params, "command": _command(definition, number, params)}
+
+
+def _trials_of(definition: Definition, where: Where, count: int | None) -> Iterator[Json]:
     space, kind = definition.space, definition.sampler["name"]
     size = space.size if space.params or kind == "grid" else None
     draws = Draws(kind, space, (secrets.token_hex() if definition.seed is None else definition.seed, 1))
@@ -33,9 +40,7 @@ def samples(arguments: Json, count: int | None) -> Iterator[Json]:
     numbers = range(size) if size else itertools.count()
     points = (draws.point(number, size is not None) for number in numbers)
     allowed = itertools.islice(filter(where.allows, points), count or default_count)
-    trials = (space.nest(point) | each for point in allowed for each in definition.repeat_points)
-    for number, params in enumerate(trials):
-        yield {"params": params, "command": _command(definition, number, params)}
+    return (space.nest(point) | each for point in allowed for each in definition.repeat_points)
 
 
 def _command(definition: Definition, number: int, params: Json) -> list[str] | None:

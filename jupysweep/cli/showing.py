@@ -1,41 +1,70 @@
 """What the command line prints of a sweep."""
 
-import json
-import math
 import os
 import shutil
 import sys
 import time
+from collections import Counter
 from pathlib import Path
-from typing import Any
 
 from rich.console import Console
 
+from jupysweep.cli.output import json_text, wants_json
 from jupysweep.errors import SweepError
 from jupysweep.record.folder import default_root, sweeps_in
+from jupysweep.record.state import candidates
+from jupysweep.record.state.sweep import State
+from jupysweep.record.state.trials import FINAL
+from jupysweep.spec.groups import MAX_GROUPS
 from jupysweep.spec.values import Json, printable, size_text
 from jupysweep.sweep import Sweep
 from jupysweep.sweep import open as open_sweep
+from jupysweep.views.statistics import estimate
 from jupysweep.views.summary import Summary, number_text, tie_text
-from jupysweep.views.tables import candidate_rows
+from jupysweep.views.tables import candidate_rows, group_rows
 from jupysweep.views.terminal import one_line, plain_grid, trial_grid
 from jupysweep.views.trial import log_heading
 
 
-def json_text(data: Any) -> str:
-    """Strict JSON, which has no NaN or infinity: those become null."""
-
-    def strict(value: Any) -> Any:
-        if isinstance(value, dict):
-            return {key: strict(item) for key, item in value.items()}
-        if isinstance(value, list):
-            return list(map(strict, value))
-        return None if isinstance(value, float) and not math.isfinite(value) else value
-
-    return json.dumps(strict(data))
+def _best_json(group: State) -> Json | None:
+    """A group's best trial. With repeats, `value` is the mean of its candidate."""
+    if (best := group.results.best) is None:
+        return None
+    found = estimate(list(candidates.evidence(group, best, group.goal.name).values()))
+    about = {"metric": group.goal.name, "value": found.mean, "std": found.std, "n": found.n}
+    return {"number": best.number, **about, "params": best.params, "metrics": best.metrics}
 
 
-def listing() -> list[Json]:
+def _counts_json(state: State, summary: Summary) -> Json:
+    seen = Counter(trial.seen_state(summary.live) for trial in state.trials.current)
+    return {name: seen[name] for name in ("waiting", "running", *FINAL)}
+
+
+def summary_json(sweep: Sweep) -> Json:
+    """How a sweep stands, with no list of its trials."""
+    with sweep.view.reading() as state:
+        summary, groups = sweep.view.summary(), state.groups if state.definition.each else []
+        return {
+            "name": sweep.name,
+            "path": str(sweep.path),
+            "status": summary.status,
+            "done": summary.done,
+            "total": summary.total,
+            "counts": _counts_json(state, summary),
+            "best": _best_json(state.groups[0]) if len(state.groups) == 1 else None,
+            "groups": [
+                {"params": g.params, "counts": _counts_json(g, summary), "best": _best_json(g)}
+                for g in groups
+            ],
+            "problems": summary.problems,
+            "note": state.definition.note,
+            "usage": dict(sweep.usage),
+            "inputs": [each._asdict() for each in sweep.inputs],
+            "used_by": [each._asdict() for each in sweep.used_by],
+        }
+
+
+def listing(with_numbers: bool = False) -> list[Json]:
     rows = []
     for path in sweeps_in(default_root()):
         try:
@@ -52,6 +81,10 @@ def listing() -> list[Json]:
                     "date": time.strftime("%Y-%m-%d %H:%M", time.localtime(state.created)),
                     "size": sweep.size,
                 }
+            if with_numbers:
+                numbers = summary_json(sweep)
+                row |= {key: numbers[key] for key in ("done", "total", "counts", "groups", "usage")}
+                row["result"] = numbers["best"]
         except Exception as error:  # Whatever has happened to one, the others are listed.
             row = {
                 "status": "unreadable",
@@ -65,9 +98,9 @@ def listing() -> list[Json]:
     return rows
 
 
-def print_list(as_json: bool) -> None:
-    rows = listing()
-    if as_json:
+def print_list() -> None:
+    rows = listing(wants_json())
+    if wants_json():
         print(json_text(rows))
         return
     if not rows:
@@ -80,16 +113,23 @@ def print_list(as_json: bool) -> None:
         print(f"{row['name']:{width}}  {row['status']:8}  {row['date']:16}  {size:>7}  {one_line(said)}")
 
 
-def print_status(sweep: Sweep, as_json: bool) -> None:
-    summary = sweep.view.summary()
-    if as_json:
-        print(json_text(_status_json(sweep, summary)))
+def print_status(sweep: Sweep, is_short: bool) -> None:
+    if wants_json():
+        print(json_text(summary_json(sweep) if is_short else _status_json(sweep)))
         return
+    summary = sweep.view.summary()
     print(one_line(f"{sweep.name}: {summary.line}"))
     if sweep.note:
         print(printable(sweep.note))
     for problem in summary.problems:
         print(f"\n{printable(problem)}")
+    for link in sweep.inputs:
+        print(one_line(f"It uses trial {link.trial} of {link.sweep}."))
+    for link in sweep.used_by:
+        print(one_line(f"Trial {link.trial} is an input of {link.sweep}."))
+    _print_groups(sweep)
+    if is_short:
+        return
     for each in sweep.advice:
         print(f"\nAdvice: {printable(each.text)}" + (f" {each.fix}." if each.fix else ""))
     for job in sweep.jobs:
@@ -98,20 +138,22 @@ def print_status(sweep: Sweep, as_json: bool) -> None:
     _print_trials(sweep, summary)
 
 
-def _status_json(sweep: Sweep, summary: Summary) -> Json:
-    trials, best = sweep.trials, sweep.best
-    candidates = sweep.candidates if sweep.view.definition.repeats else []
-    return {
-        "name": sweep.name,
-        "status": summary.status,
-        "problems": summary.problems,
-        "note": sweep.note,
+def _print_groups(sweep: Sweep) -> None:
+    with sweep.view.reading() as state:
+        if len(state.groups) > 1:
+            Console().print("", plain_grid(*group_rows(state, MAX_GROUPS)))
+
+
+def _status_json(sweep: Sweep) -> Json:
+    short, trials = summary_json(sweep), sweep.trials
+    best = short["best"] and trials[short["best"]["number"]]
+    listed = sweep.candidates if sweep.view.definition.repeats else []
+    return short | {
         "advice": [{"kind": each.kind, "text": each.text} for each in sweep.advice],
         "best": best and best.to_json(),
         "trials": [trial.to_json() for trial in trials],
-        "candidates": [each.to_json() for each in candidates],
+        "candidates": [each.to_json() for each in listed],
         "jobs": sweep.jobs,
-        "usage": dict(sweep.usage),
     }
 
 
@@ -153,9 +195,16 @@ def print_log(sweep: Sweep, number: int, follow: bool = False) -> None:
 
 
 def print_best(sweep: Sweep) -> None:
-    objectives = sweep.view.definition.metrics
+    if wants_json():
+        print(json_text(summary_json(sweep)))
+        return
+    objectives, is_one = sweep.view.definition.metrics, len(sweep.groups) == 1
     several = len(objectives) > 1
-    for trial in sweep.pareto if several else filter(None, [sweep.best]):
+    if not sweep.view.definition.needs_metric and not sweep.candidates:
+        _print_trials(sweep, sweep.view.summary())
+    else:
+        _print_groups(sweep)
+    for trial in (sweep.pareto if several else filter(None, [sweep.best])) if is_one else ():
         labels = sweep.view.definition.space.flatten(trial.params).keys() - objectives
         logged = {
             f"metrics.{name}" if name in labels else name: value for name, value in trial.metrics.items()

@@ -6,13 +6,16 @@ import re
 import shlex
 import shutil
 import sys
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 from jupysweep.cli import options
 from jupysweep.errors import BadInput, did_you_mean
 from jupysweep.spec.formats.text import read_assignments
+from jupysweep.spec.groups import read_each
 from jupysweep.spec.policies import PBT
+from jupysweep.spec.space import Space
 from jupysweep.spec.values import Json
 
 SWEEP_FILES = (".yaml", ".yml", ".json")
@@ -32,13 +35,22 @@ def sweep_arguments(source: str, assignments: tuple[str, ...], values: Json, mus
         arguments["objective"] = [source] if source.endswith(".py") else [os.path.abspath(source), "${args}"]
     else:
         arguments["objective"] = source
-    arguments["space"] = read_assignments(assignments, arguments.get("space"))
+    arguments["space"] = space_of(assignments, values, arguments.get("space"))
     if must_exist and not callable(arguments["objective"]):
         _check_program(arguments["objective"])
     objectives = [*given.get("minimize", ()), *given.get("maximize", ())]
     if len(objectives) > 1 or isinstance(given.get("sampler"), PBT):
         arguments.pop("score", None)
     return arguments | given
+
+
+def space_of(assignments: Sequence[str], values: Json, base: Space | None = None) -> Space:
+    """The space of a sweep file with these assignments on top. Their conditions may name an --each."""
+    fixed, _ = read_each(options.each(list(values.get("each", ()))) or None)
+    names = (each.partition("=")[0] for each in assignments)
+    if twice := [name for name in names if (name,) in fixed]:
+        raise BadInput(f"{twice[0]!r} is both a parameter and in --each. Keep one.")
+    return read_assignments(assignments, Space.of(base, fixed))
 
 
 def _from_sweep_file(source: str, program: str | None, given: Json) -> Json:

@@ -6,6 +6,7 @@ import click
 
 import jupysweep as js
 from jupysweep.cli.commands import NAME, command, print_standing, trial_number
+from jupysweep.cli.output import say
 from jupysweep.spec.values import path_text, plural, printable
 
 _CODE = click.Argument(["code"], required=False)
@@ -25,15 +26,17 @@ def keep(name: str, code: str | None, check: bool) -> None:
 def versions(name: str) -> None:
     """List a sweep's versions, each with its date, trials and changes."""
     rows = [("code", "date", "trials", "counts", "commit", "changes")]
+    data = []
     for each in js.open(name).versions:
+        about = {key: getattr(each, key) for key in ("code", "trials", "counts", "changes", "git")}
+        data.append(about | {"date": each.date.isoformat()})
         counts = "yes" if each.counts else "no"
         changes = printable(", ".join(each.changes))
         rows.append(
             (each.code, f"{each.date:%Y-%m-%d %H:%M}", str(len(each.trials)), counts, each.commit, changes)
         )
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    for row in rows:
-        print("  ".join(map(str.ljust, row, widths)).rstrip())
+    say("\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows), data)
 
 
 @command(NAME, _CODE)
@@ -44,7 +47,7 @@ def diff(name: str, code: str | None) -> None:
     view = js.open(name).view
     with view.reading() as state:
         lines = versions.diff(view.folder, state, code)
-    print(printable("\n".join(lines)) or "No edit is on record before that version.")
+    say(printable("\n".join(lines)) or "No edit is on record before that version.", {"lines": lines})
 
 
 @command(
@@ -65,4 +68,4 @@ def checkout(name: str, folder: str, trial: str | None) -> None:
     with sweep.view.reading() as state:
         objective = state.versions[code or ""].objective
     count = differences.checkout(sweep.view.folder, objective, Path(path_text(folder, "DIR")).expanduser())
-    print(f"Wrote {plural(count, 'file')} of version {code} to {folder}.")
+    say(f"Wrote {plural(count, 'file')} of version {code} to {folder}.", {"code": code, "files": count})

@@ -11,7 +11,7 @@ from jupysweep.record.folder import Folder
 from jupysweep.spec.formats.command import variables_of
 from jupysweep.spec.objective import Objective
 from jupysweep.trial import trees
-from jupysweep.trial.node.files import Files, code_files
+from jupysweep.trial.node.files import Files, checkpoint_folders, code_files
 from jupysweep.trial.process.checkpoints import measure
 from jupysweep.trial.protocol import PROJECT, FileAnswer, FileInfo, FileRequest, Order
 
@@ -104,7 +104,7 @@ class FileServer:
             relative = self._folder.relative(own / relative.partition("/")[2])
         allowed = [paths["dir"], paths["checkpoints"], *paths["outputs"], "hosts"]
         if is_read:
-            allowed += filter(None, [*code_files(order), os.path.dirname(paths["restore"] or "")])
+            allowed += [*code_files(order), *checkpoint_folders(order)]
         path = root / relative
         real = path.resolve() if is_read else path.parent.resolve() / path.name  # It may have sent a link.
         if not any(

@@ -203,11 +203,11 @@ class Driver:
                 executor.want(demand)
             case do.ServeFile(slot, order, request):
                 executor.send(slot, self._files.answer(order, request, store.state.definition.objective))
-            case do.ServeStudy(slot, id_):
+            case do.ServeStudy(slot, id_, group):
                 from jupysweep.views.study import to_study
 
-                study = base64.b64encode(pickle.dumps(to_study(store.refresh(), store.folder.name))).decode()
-                executor.send(slot, {"op": "reply", "id": id_, "value": study})
+                study = pickle.dumps(to_study(store.refresh().group(group), store.folder.name))
+                executor.send(slot, {"op": "reply", "id": id_, "value": base64.b64encode(study).decode()})
             case do.CloseExecutor():
                 self._closing = True
             case _:

@@ -7,9 +7,10 @@ from jupysweep.record.entries import Departure
 from jupysweep.record.facts import Notice
 from jupysweep.record.state.stakes import WAITING
 from jupysweep.record.store import Store
-from jupysweep.views.summary import Summary, number_text
+from jupysweep.views.summary import Summary, group_line, group_name, number_text
 
 LIMIT_S = 60
+MAX_GROUPS = 100
 
 
 def notify(store: Store, departure: Departure) -> Notice | None:
@@ -28,7 +29,9 @@ def notify(store: Store, departure: Departure) -> Notice | None:
     state, folder = store.state, store.folder
     summary = Summary(folder, state, [])
     lines = [f"{folder.name}: {word} · {summary.progress}", error, *summary.problems]
-    if best := state.results.best:
+    if len(state.groups) > 1:
+        lines[1:1] = [f"{group_name(group)}: {group_line(group)}" for group in state.groups[:MAX_GROUPS]]
+    elif best := state.groups[0].results.best:
         params = ", ".join(f"{name}={number_text(value)}" for name, value in best.params.items())
         lines.insert(1, f"Best trial {best.number}: {summary.best}\n  {params}")
     text = "\n".join([*filter(None, lines), f"Results are in {folder.path}\n"]).encode(

@@ -13,6 +13,7 @@ from typing import Any
 
 from IPython.core.getipython import get_ipython
 
+from jupysweep.cli import options
 from jupysweep.errors import BadInput, OpenQuestion, brief
 from jupysweep.notebook import code, guessing, showing
 from jupysweep.notebook.plan import Plan, plan
@@ -25,6 +26,7 @@ from jupysweep.project.inspection import as_it_is_now
 from jupysweep.project.objective import outline, read_objective
 from jupysweep.record.folder import check_name, default_root, hide_from_git
 from jupysweep.spec.objective import Objective
+from jupysweep.spec.params import Choice
 from jupysweep.spec.places import read_place
 from jupysweep.spec.repeats import read_repeats
 from jupysweep.spec.space import Space
@@ -75,6 +77,7 @@ class Builder(Page):
         self.code = ""
         self.sweep: Sweep | None = None
         self._editor = SpaceEditor(self._changed)
+        self._editor.check_values = lambda *row: guessing.check_values(self._objective, *row)
         self._metrics, reports = guessing.metrics(objective)
         self._form = SettingsForm(self._metrics, reports, self._changed)
         self._recall()
@@ -148,6 +151,13 @@ class Builder(Page):
     def take(self, values: Json) -> None:
         """Start from the magic's options."""
         self._more, self._detach = self._form.take(values), bool(values.get("detach"))
+        if groups := options.each(self._more.pop("each", [])):
+            marked = {
+                name: fields_of((name,), Choice(own)) | {"kind": "each"} for name, own in groups.items()
+            }
+            self._editor.load(
+                [*marked.values(), *(row for row in self._editor.rows() if row["name"] not in marked)]
+            )
         self._read()
 
     # Memory
@@ -168,7 +178,7 @@ class Builder(Page):
         self._editor.load(list(self._guesses().values()))
 
     def _recall(self) -> None:
-        """Take up the last settings, less the name. What was typed stays, and what was only guessed is guessed anew."""
+        """Take up the last settings. What was typed stays, and what was only guessed is guessed anew."""
         guesses = self._guesses()
         try:
             last = json.loads(self._file.read_bytes())
@@ -180,7 +190,7 @@ class Builder(Page):
             self._editor.load(
                 [*filter(None, rows), *(row for name, row in guesses.items() if name not in known)]
             )
-            form = {name: value for name, value in last["form"].items() if name != "name"}
+            form = last["form"]
             if (
                 form["metric"] in [*last["metrics"], ""]
                 and form["metric"] not in self._metrics
@@ -235,9 +245,13 @@ class Builder(Page):
             self._form.errors, self._error = {}, ""
             found = space, arguments, place
             asked = given, functools.cache(functools.partial(self._describe, space)), arguments.get("name")
-        size = found[0].size if found and found[0].params else None
+        size = found[0].size if found and found[0].params and "each" not in found[1] else None
         self._asked = asked
         self._about_space = f" The space has {plural(size, 'point')}." if size else ""
+        if found and given["each"]:
+            self._about_space = (
+                f" It has {plural(len(given['each']['groups']), 'group')}, each with its own trials."
+            )
         self._plan = plan(*asked) if asked else Plan("")
         if not found:
             self.code = ""
@@ -253,6 +267,8 @@ class Builder(Page):
         if arguments.get("pruner") == "none" and not self._outline.trial:
             del arguments["pruner"]
         space = self._editor.space(read_repeats(arguments.get("repeats")))
+        if each := self._editor.each():
+            arguments = {"each": each} | arguments
         given, _ = read_definition(
             self._outline, space=space, warm=read_warm(arguments.get("warm_start"), None), **arguments
         )

@@ -18,6 +18,8 @@ def _python(value: Any) -> str:
         given = {f.name: getattr(value, f.name) for f in dataclasses.fields(value)}
         changed = {f.name: given[f.name] for f in dataclasses.fields(value) if given[f.name] != f.default}
         return f"js.{type(value).__name__}({_keywords(changed)})"
+    if isinstance(value, dict):
+        return f"{{{', '.join(f'{literal(key)}: {_python(item)}' for key, item in value.items())}}}"
     return f"[{', '.join(map(literal, value))}]" if isinstance(value, list) else literal(value)
 
 
@@ -27,7 +29,11 @@ def _keywords(arguments: Json) -> str:
 
 def program(variable: str, objective: str, space: Space, arguments: Json, place: Any, detach: bool) -> str:
     """The code that defines and starts a sweep. `objective` is an expression, and the space is flat."""
-    rows = [f"        {literal(label)}: {python_text(param)}," for label, param in space.params.items()]
+    rows = [
+        f"        {literal(label)}: {python_text(param)},"
+        for label, param in space.params.items()
+        if label not in arguments.get("each", ())
+    ]
     said = {
         k: v
         for k, v in arguments.items()

@@ -1,7 +1,6 @@
 """A first search, guessed from a function's signature and source."""
 
 import ast
-import contextlib
 import enum
 import inspect
 import re
@@ -10,6 +9,7 @@ import typing
 from collections.abc import Callable
 from typing import Any
 
+from jupysweep.errors import BadInput, did_you_mean
 from jupysweep.project.inspection import trial_argument
 from jupysweep.spec.objective import SPECIAL
 from jupysweep.spec.params import Choice, Constant, Integer, Param, Uniform
@@ -89,11 +89,36 @@ def _for_integer(value: int) -> Param:
     return Integer(max(1, value // 2), value * 2) if value > 0 else Constant(value)
 
 
+def _signature(function: Callable[..., Any]) -> inspect.Signature:
+    try:
+        return inspect.signature(function, eval_str=True)
+    except Exception:  # An annotation may name what only a type checker imports.
+        return inspect.signature(function)
+
+
+def check_values(function: Callable[..., Any], name: str, values: list[Any], typed: str) -> None:
+    """Refuse a value that the argument's `Literal` lacks, and text without quotes where its default is a number."""
+    argument = _signature(function).parameters.get(name)
+    if argument is None:
+        return
+    is_literal = typing.get_origin(argument.annotation) is typing.Literal
+    allowed = typing.get_args(argument.annotation)
+    for value in values:
+        if is_literal and value not in allowed:
+            hint = did_you_mean(value, map(str, allowed))
+            raise BadInput(f"The function takes {', '.join(map(str, allowed))}; not {value}.{hint}")
+        is_bare = isinstance(value, str) and not re.search(f"['\"]{re.escape(value)}", typed)
+        if (
+            is_bare
+            and not is_literal
+            and (is_number(argument.default) or argument.annotation in (int, float))
+        ):
+            raise BadInput(f"{value} is not a number. If it is meant as text, put it in quotes.")
+
+
 def arguments(function: Callable[..., Any]) -> dict[str, tuple[Any, Param | None]]:
     """The arguments that a space could give, each with its default and a guess."""
-    signature = inspect.signature(function)
-    with contextlib.suppress(Exception):  # An annotation may name what only a type checker imports.
-        signature = inspect.signature(function, eval_str=True)
+    signature = _signature(function)
     trial = trial_argument(function, ())
     return {
         name: (each.default, guess(name, each.default, each.annotation))

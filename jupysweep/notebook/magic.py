@@ -18,7 +18,6 @@ from jupysweep.errors import BadInput, OpenQuestion, did_you_mean
 from jupysweep.operations.wait import in_notebook
 from jupysweep.spec.definition import PRUNERS, SAMPLERS
 from jupysweep.spec.formats import text
-from jupysweep.spec.formats.text import read_assignments
 from jupysweep.spec.places import read_place
 from jupysweep.spec.values import Json, size_text
 
@@ -83,7 +82,7 @@ def _run(shell: Any, line: str, cell: str | None) -> None:
     _check_line(shell, values)
     place = _place(shell, values)
     if cell is not None:
-        space = read_assignments(values["words"])
+        space = sources.space_of(values["words"], values)
         arguments = {"objective": _cell_function(shell, cell, space.names), "space": space}
         _launch(shell, arguments | options.sweep_arguments(values), place, values, is_cell=True)
     elif text.words(line):
@@ -124,7 +123,7 @@ def _run_line(shell: Any, place: Any, values: Json) -> None:
         function = _look_up(shell, source)
         if callable(function) and not assignments and _show_builder(function, values):
             return
-        arguments = {"objective": function, "space": read_assignments(assignments)}
+        arguments = {"objective": function, "space": sources.space_of(assignments, values)}
         arguments |= options.sweep_arguments(values)
     elif source.isidentifier():
         hint = did_you_mean(source, shell.user_ns) or " Run the cell that defines it first."
@@ -165,7 +164,7 @@ def _show_sweeps() -> None:
     if in_notebook():
         display(HTML(_listing()))
     else:
-        print_list(as_json=False)
+        print_list()
 
 
 def _show_builder(function: Callable[..., Any], values: Json) -> bool:

@@ -16,6 +16,8 @@ from jupysweep.spec.objective import Objective
 from jupysweep.spec.values import Json, duration_text, plural
 from jupysweep.views.view import SweepView
 
+_MORE = ("trials", "gpu_hours", "cpu_hours", "space", "each", "repeats", "patience")
+
 
 class Plan(NamedTuple):
     words: str
@@ -57,6 +59,6 @@ def _for_sweep(store: Store, given: Json, snapshot: Snapshot) -> Plan:
             return Plan(f"{changed} has changed. This asks whether {name} keeps its {cost}.", name)
         return Plan(f"{changed} has changed. This runs {name} again, in place of its {cost}.", name, True)
     summary = SweepView(store).summary()
-    is_more = any(given[key] != state.given.get(key) for key in ("trials", "gpu_hours", "cpu_hours", "space"))
+    is_more = any(given[key] != state.given.get(key) for key in _MORE)
     verb = "shows" if summary.status == "finished" and not is_more else "goes on with"
     return Plan(f"This {verb} {name} ({summary.word}, {summary.progress}).", name)

@@ -29,7 +29,7 @@ _OF_PLACES = dict(
 )
 _LISTS = ("warm_start", "outputs", "shared", "ignore")  # Typed with commas.
 _NUMBERS = (
-    *("trials", "gpu_hours", "cpu_hours", "gpus", "cpus", "ranks", "nodes"),
+    *("trials", "patience", "gpu_hours", "cpu_hours", "gpus", "cpus", "ranks", "nodes"),
     *(name for name, option in _OF_PLACES.items() if option.metavar == "N"),
 )
 _TIMES = ("timeout", "walltime")
@@ -40,9 +40,10 @@ _SEARCH: dict[str, tuple[str, str | tuple[str, ...], int]] = {
     "metric": ("Metric", "the returned number", 160),
     "trials": ("Trials", "no limit", 70),
     "timeout": ("Time limit", "as in 2h", 70),
+    "patience": ("Patience", "none", 70),
     "sampler": ("Sampler", SAMPLERS, 90),
     "pruner": ("Pruner", ("none", *PRUNERS), 110),
-    "score": ("Score", SCORES, 70),
+    "score": ("Score", SCORES, 80),
     "repeats": ("Repeats", "1", 70),
     "where": ("Only where", "anywhere", 150),
     "warm_start": ("Learn from", "no sweep", 130),
@@ -150,7 +151,10 @@ class SettingsForm:
         metric = self._inputs["metric"].text.strip().strip("'\"")
         latest = next((name for name in self._edited if name in ("metric", "direction")), None)
         likely = guessing.direction(metric)
-        if latest != "metric" or not metric or "," in metric or likely == self._inputs["direction"].text:
+        if "," in metric:
+            verb = self._inputs["direction"].text
+            return markup.faint(f"This will {verb} each of them. For opposite goals, edit the Python below.")
+        if latest != "metric" or not metric or likely == self._inputs["direction"].text:
             return ""
         return button(
             "direction", f"{likely.title()} {markup.shortened(metric, 30)} instead", likely, "toggle"
@@ -167,6 +171,7 @@ class SettingsForm:
         if blamed:
             message = re.sub(r"^repeats, unless it is a dict such as \{.*?\},", "repeats", message)
             message = re.sub(rf"^(--)?{blamed.replace('_', '[-_]')}\b:?", lambda _: captions[blamed], message)
+        message = message.replace('such as 90, "15m" or "2h"', "such as 90s, 15m or 2h")
         if "_" in blamed:
             message = message.replace(blamed, captions[blamed])
         return message[:1].upper() + message[1:].replace("Resources()", "a trial's size")
@@ -336,7 +341,13 @@ def _values(texts: Texts, more: Json) -> Json:
     for name in _TIMES:
         if re.fullmatch(r"[\d.,]+", amount := texts.get(name, "")):
             raise BadInput(f"{name} needs a unit, as in {amount}s, {amount}m or {amount}h.")
+        if clock := re.fullmatch(r"(\d+):(\d+)", amount):
+            first, second = map(int, clock.groups())
+            raise BadInput(f"{name} could be {first}h{second}m or {first}m{second}s. Write one of those.")
     values: Json = {name: read_number(text) if name in _NUMBERS else text for name, text in texts.items()}
+    values |= {
+        name: int(each) for name, each in values.items() if isinstance(each, float) and each.is_integer()
+    }
     values |= {name: list(map(str.strip, texts[name].split(","))) for name in _LISTS if name in texts}
     if texts["score"] == "last":
         values.pop("score")

@@ -232,6 +232,10 @@ async function render({ model, el }) {
       document.execCommand("copy"); // The clipboard's own interface needs HTTPS.
       target.textContent = "Copied";
     } else if (target) {
+      if (target.matches(".js-tab")) {
+        // The kernel may take a moment to import what the tab needs.
+        for (const tab of target.parentNode.children) tab.setAttribute("aria-pressed", tab === target);
+      }
       send(target, target.dataset.act, target.dataset.value);
     }
   });

@@ -145,9 +145,18 @@ class Present:
                 each.get(label, defaults.get(label, ""))
                 for each in (version.constants, self._definition.constants)
             )
-            if old != new and None not in (old, new) and not self._definition.ignores(label):
+            is_edit = old != new and None not in (old, new) and not self._definition.ignores(label)
+            if is_edit and self._concerns_old_groups(label):
                 found.append(f"the constant {label}")
         return found
+
+    def _concerns_old_groups(self, label: str) -> bool:
+        """False for a parameter that only groups with no trials have, such as a constant of a new method."""
+        definition, trials = self._definition, self._store.state.trials
+        if not definition.each or label not in definition.space.params:
+            return True
+        needs = {k: ok for k, ok in definition.space.needs(label).items() if k in definition.group_names}
+        return any(all(trial.given.get(k) in ok for k, ok in needs.items()) for trial in trials) or not needs
 
     def _code(self, version: Version, old: Objective, snapshot: Snapshot) -> list[str]:
         state, new = self._store.state, snapshot.objective

@@ -5,7 +5,7 @@ import os
 import shutil
 from pathlib import Path
 
-from jupysweep.record import layout
+from jupysweep.record import inputs, layout
 from jupysweep.record.folder import Folder
 from jupysweep.record.state import budget, candidates
 from jupysweep.record.state.sweep import State
@@ -69,7 +69,11 @@ def _needed_by_pbt(state: State) -> set[int]:
 
 def clean(folder: Folder, state: State, keep_top: int, front: list[TrialRecord], files: bool) -> int:
     """Remove what no good or unfinished trial needs, and return the bytes freed. `front` is the Pareto front."""
-    needed, freed, root = _needed(state, keep_top, front), 0, folder.path.resolve()
+    needed = {each.trial for each in inputs.users(folder)}
+    needed = needed.union(*(_needed(group, keep_top, front) for group in state.groups))
+    if state.definition.each:  # A group that was taken out may be put back.
+        needed |= {trial.number for trial in state.trials if trial.group not in state.trials.groups}
+    freed, root = 0, folder.path.resolve()
     for number in (trial.number for trial in state.trials if trial.number not in needed):
         own = [folder.trial_dir(number), folder.path / layout.own_folder(number)] if files else []
         for path in (folder.checkpoints(number), *own):

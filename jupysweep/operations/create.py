@@ -11,11 +11,11 @@ from pathlib import Path
 from typing import Any
 
 from jupysweep.errors import BadInput, SweepError, did_you_mean, warn
-from jupysweep.operations import edits, leftovers
+from jupysweep.operations import edits, goal, leftovers
 from jupysweep.operations.changes import Present
 from jupysweep.project import settings
 from jupysweep.project.snapshot import Snapshot
-from jupysweep.record import steering
+from jupysweep.record import inputs, steering
 from jupysweep.record.entries import Entry, with_edit
 from jupysweep.record.folder import Folder, check_name, default_root, is_sweep, sweeps_in
 from jupysweep.record.presence import live_drivers, status
@@ -25,7 +25,7 @@ from jupysweep.record.store import Store
 from jupysweep.spec import objects
 from jupysweep.spec.definition import Definition, Label, essence
 from jupysweep.spec.objective import Objective
-from jupysweep.spec.space import Space
+from jupysweep.spec.repeats import includes
 from jupysweep.spec.values import Json, canonical, duration_text, path_text, plural
 
 
@@ -41,7 +41,7 @@ class SameSearch:
 
 
 MAX_COMPARED, MAX_SAME = 100, 10
-_BUDGETS = ("trials", "gpu_hours", "cpu_hours")
+_BUDGETS = ("trials", "gpu_hours", "cpu_hours", "patience")
 
 
 def open_store(name_or_path: str | os.PathLike[str]) -> Store:
@@ -74,6 +74,7 @@ def define(root: Path, name: str | SameSearch | None, given: Json, pickles: dict
     present = present_of(store, given, snapshot)
     _entries(store.state, given, present, path.name)  # Refuse before writing anything.
     store.folder.keep_code(pickles)
+    inputs.take(store.folder, given["objects"])
     given = given | {"objective": dataclasses.asdict(edits.freeze(store.folder, snapshot))}
     added = store.publish(lambda state: _entries(state, given, present, path.name))
     if not old and (inherited := leftovers.of_same_program(store.folder, given["objective"])):
@@ -82,6 +83,7 @@ def define(root: Path, name: str | SameSearch | None, given: Json, pickles: dict
         edits.renew_originals(store, added[0])
         if store.state.trials and not edits.say_what_changed(store, old.version, added[0].get("changed", [])):
             _say_what_is_kept(store.state, old, before, path.name)
+        _say_what_is_left_out(store.state, path.name)
     _drop_twin_pickle(store, old)
     return store
 
@@ -97,6 +99,8 @@ def present_of(store: Store, given: Json, snapshot: Snapshot) -> Present:
 def _say_what_is_kept(state: State, old: Objective, before: Json, name: str) -> None:
     parts = {"space": "space", "objects": "values"}
     changed = [word for key, word in parts.items() if not _same(before.get(key, {}), state.given[key])]
+    if _has_only_grown(state, before):
+        changed = []
     kept = f"keeps its {plural(len(state.trials.current), 'earlier trial')}"
     if not old.is_hashed:
         warn(
@@ -108,6 +112,34 @@ def _say_what_is_kept(state: State, old: Objective, before: Json, name: str) -> 
         warn(
             f"sweep {name!r} goes on with changed {' and '.join(changed)}, and {kept}. For a fresh start, give it "
             f"another name.{counted}"
+        )
+
+
+def _has_only_grown(state: State, before: Json) -> bool:
+    """Whether runs or groups were added, and the search of those that were there is the same."""
+    old, new = Definition.from_json(state.settings | before), state.definition
+    values = (
+        (label, name, entry) for label, entries in old.objects.items() for name, entry in entries.items()
+    )
+    if not all(_same(entry, new.objects.get(label, {}).get(name, entry)) for label, name, entry in values):
+        return False
+    if old.space.points is not None and new.space.points is not None:
+        return set(map(canonical, old.space.points)) <= set(map(canonical, new.space.points))
+    return bool(old.each and new.each) and all(
+        old.of_group(group).space == state.group(canonical(group["params"])).definition.space
+        for group in (old.each["groups"] if old.each else ())
+        if canonical(group["params"]) in state.trials.groups
+    )
+
+
+def _say_what_is_left_out(state: State, name: str) -> None:
+    outside = [
+        t for t in state.trials if t.is_left_out and not t.is_earlier and t.group not in state.trials.groups
+    ]
+    if outside and state.definition.each:
+        warn(
+            f"{plural(len(outside), 'trial')} of sweep {name!r}, such as trial {outside[0].number}, are in none of the "
+            "groups of `each`. They stay on record, and count again if their group is put back."
         )
 
 
@@ -125,21 +157,24 @@ def _entries(state: State, given: Json, present: Present, name: str) -> list[Ent
         changes["objective"] = given["objective"]
     if "objects" in changes:
         changes["objects"] = objects.joined(
-            state.definition.objects, given["objects"], Space.from_json(given["space"])
+            state.definition.objects, given["objects"], Definition.from_json(given).space
         )
     merged = Definition.from_json(state.settings | changes)
-    retry = _failed_by_a_wrong_name(state) if merged.goal != state.definition.goal else []
-    if merged.goal != state.definition.goal and not retry:
+    edit, retry = present.edit(version), []
+    if merged.goal != state.definition.goal and not state.definition.needs_metric and not state.bests:
+        more, edit["rescored"] = goal.changes_for(state, merged.minimize, merged.maximize)
+        changes |= more | {"target": merged.target}
+    elif merged.goal != state.definition.goal and not (retry := _failed_by_a_wrong_name(state)):
         raise BadInput(
-            f"sweep {name!r} exists to {state.definition.goal}, and cannot {merged.goal}. "
-            "Give the new sweep another name."
+            f"sweep {name!r} exists to {state.definition.goal}, and cannot {merged.goal}. Give the new sweep another "
+            f"name. To rank the same trials by another metric, call js.open({name!r}).update() with that objective."
         )
     if any(trial.attempts for trial in state.trials):
         _check_comparable(state.definition, merged, name)
     merged.check()
     entries: list[Entry] = []
     if changes:
-        entries.append(with_edit({"op": "define", "given": given, "set": changes}, present.edit(version)))
+        entries.append(with_edit({"op": "define", "given": given, "set": changes}, edit))
     # A retry takes the edits that come after it too; and of format 1 nothing says whether the code is the same.
     if entries and (
         retry or state.trials.retried & state.trials.waiting or not state.definition.objective.is_hashed
@@ -150,12 +185,16 @@ def _entries(state: State, given: Json, present: Present, name: str) -> list[Ent
 
 def _check_comparable(old: Definition, new: Definition, name: str) -> None:
     """Refuse a change after which a sweep's trials could not be ranked together."""
-    for setting, hint in (("score", ""), ("repeats", " confirm() runs the best again.")):
-        if (before := getattr(old, setting)) != getattr(new, setting):
-            raise BadInput(
-                f"sweep {name!r} has trials with {setting}={before or None!r}, which cannot be ranked with others. "
-                f"Keep that, or give the new sweep another name.{hint}"
-            )
+    if old.score != new.score:
+        raise BadInput(
+            f"sweep {name!r} has trials with score={old.score!r}, which cannot be ranked with others. "
+            "Keep that, or give the new sweep another name."
+        )
+    if not includes(new.repeats, old.repeats):
+        raise BadInput(
+            f"sweep {name!r} has trials with repeats={old.repeats or None!r}, which cannot be ranked with others. "
+            "Keep those repeats and add to them, or give the new sweep another name. confirm() runs the best again."
+        )
 
 
 def _as_given(state: State, key: str) -> Any:
@@ -184,9 +223,10 @@ def _labelled(root: Path, label: str, given: Json) -> Path:
         path = root / (label if number == 1 else f"{label}-{number}")
         before = Store(Folder(path)).state.given if is_sweep(path) else {}
         before = before and {"score": "last", "repeats": {}} | before
-        same = ("space", "minimize", "maximize", "sampler", "pruner", "score", "repeats")
+        same = ("space", "minimize", "maximize", "sampler", "pruner", "score")
         if not before or (
             all(_same(before[key], given[key]) for key in same)
+            and includes(given["repeats"], before["repeats"])
             and before["objective"]["command"] == given["objective"]["command"]
         ):
             break
@@ -206,9 +246,9 @@ def _same_searches(root: Path, given: Json, may_grow: bool) -> Iterator[Store]:
     """The numbered sweeps that have been started on the same search, the latest first. Code is not compared.
 
     Args:
-        may_grow: A sweep with fewer trials or hours is the same search.
+        may_grow: A sweep with fewer trials, hours, repeats or groups is the same search.
     """
-    keys = given.keys() - {"objective", "note", "resources", "unsized", "on_edit", "ignore"}
+    keys = given.keys() - {"objective", "note", "resources", "unsized", "on_edit", "ignore", "unranked"}
     for _, path in sorted(_numbered(root, _stem(given["objective"])).items(), reverse=True)[:MAX_COMPARED]:
         with contextlib.suppress(SweepError):  # A damaged one is no reason not to make another.
             state = (store := Store(Folder(path))).state
@@ -216,11 +256,20 @@ def _same_searches(root: Path, given: Json, may_grow: bool) -> Iterator[Store]:
                 continue
             differing = {key for key in keys if not _same(given[key], _as_given(state, key))}
             if may_grow:
-                differing -= {
-                    k for k in _BUDGETS if (given[k] or math.inf) >= (_as_given(state, k) or math.inf)
-                }
+                differing -= _grown(given, state)
             if not differing and given["objective"]["command"] == state.definition.objective.command:
                 yield store
+
+
+def _grown(given: Json, state: State) -> set[str]:
+    """The settings that ask for no less than a sweep has: more trials, hours, repeats or groups."""
+    grown = {key for key in _BUDGETS if (given[key] or math.inf) >= (_as_given(state, key) or math.inf)}
+    if includes(given["repeats"], state.definition.repeats):
+        grown.add("repeats")
+    if given["each"] and state.definition.each:
+        wanted = {canonical(group["params"]) for group in given["each"]["groups"]}
+        grown |= {"each"} if state.trials.groups.keys() <= wanted else set()
+    return grown
 
 
 def sweep_to_edit(root: Path, given: Json, snapshot: Callable[[], Snapshot]) -> Store | None:
@@ -248,7 +297,7 @@ def _unnamed(root: Path, given: Json, snapshot: Snapshot, is_edit: bool) -> Path
                 f"this is a new sweep, since its code or settings differ, and {last.folder.name!r} is still "
                 f"running. `jupysweep stop {last.folder.name}`, or its panel, ends that one."
             )
-        elif stores and stores[0].state.results.best:
+        elif stores and stores[0].state.bests:
             name = stores[0].folder.name
             spent = stakes.of_trials(stores[0].state, stores[0].state.trials.current)
             warn(

@@ -21,7 +21,7 @@ from jupysweep.record.state.trials import TrialRecord
 from jupysweep.spec.formats.command import expand
 from jupysweep.spec.objects import replaced
 from jupysweep.trial import trees
-from jupysweep.trial.process import call
+from jupysweep.trial.process import call, checkpoints
 from jupysweep.trial.protocol import Context
 from jupysweep.trial.startup import channel
 from jupysweep.trial.startup.run_folders import DIR_VARIABLE
@@ -77,10 +77,6 @@ def debug(folder: Folder, state: State, trial: TrialRecord) -> Any:
             f"the trial had its own {path}, and here it would write over yours. Move that, or use rerun()."
         )
     given, inherited = call_of(definition, trial, False), trial.attempts[0].claim.get("checkpoint")
-    objects = [
-        (at, how | {"file": str(folder.path / how["file"])} if "file" in how else how)
-        for at, how in given["objects"]
-    ]
     with contextlib.ExitStack() as stack:
         scratch = stack.enter_context(tempfile.TemporaryDirectory(prefix="jupysweep-"))
         for path in outputs:
@@ -94,7 +90,9 @@ def debug(folder: Folder, state: State, trial: TrialRecord) -> Any:
         own |= {
             "checkpoints": scratch,
             "restore": inherited and str(folder.fetch(inherited, True)),
-            "objects": objects,
+            "objects": checkpoints.for_attempt(
+                given["objects"], lambda name: str(folder.path / name), scratch, 0
+            ),
         }
         context = cast(Context, {**given, **own, "params_read": False, "reported": {}})
         os.mkdir(context["dir"])

@@ -16,10 +16,10 @@ import time
 from collections.abc import Mapping
 from typing import Any
 
-from jupysweep.errors import BadInput, brief, did_you_mean
+from jupysweep.errors import BadInput, brief, did_you_mean, warn
 from jupysweep.operations import edits, leftovers
 from jupysweep.operations.create import next_numbered
-from jupysweep.record import steering
+from jupysweep.record import inputs, steering
 from jupysweep.record.entries import Entry, Start
 from jupysweep.record.folder import Folder, check_name, is_sweep
 from jupysweep.record.places import last_place, record_place
@@ -29,11 +29,11 @@ from jupysweep.record.state.trials import TrialRecord
 from jupysweep.record.state.versions import version_name
 from jupysweep.record.store import Store
 from jupysweep.search import warm_start
-from jupysweep.spec import narrowing
+from jupysweep.spec import groups, narrowing
 from jupysweep.spec.definition import Definition, essence, read_settings
 from jupysweep.spec.distributions import param_from_optuna
 from jupysweep.spec.params import Constant
-from jupysweep.spec.repeats import read_repeats
+from jupysweep.spec.repeats import includes, read_repeats
 from jupysweep.spec.space import Space
 from jupysweep.spec.values import Json, canonical, is_number, whole
 
@@ -42,25 +42,37 @@ _SCRIPTS_FIRST_SEED = 100  # A script's own default is not known, and is hardly 
 _Point = tuple[Json, list[str], Start]  # A trial's parameters, its tags, and what else it starts with.
 
 
-def best_of(state: State, top: int, by: str | None) -> list[TrialRecord]:
-    """The best candidates; with `by`, the best for each value of that parameter."""
-    ranked, space = candidates.ranked(state), state.definition.space
-    if not ranked and state.versions.undecided:
+def with_results(state: State) -> list[State]:
+    """The groups that have a result. It raises if none has, and warns of those that have none."""
+    found = [group for group in state.groups if group.results.best]
+    if not found and state.versions.undecided:
         raise BadInput(
             "the sweep's results are from before an edit. Keep them with keep_results() or `jupysweep keep`, or run "
             "the sweep again."
         )
-    if not ranked:
+    if not found and state.trials.counts["complete"] and not state.definition.needs_metric:
+        raise BadInput(
+            "the sweep has no objective, so no trial is best. Give it one with update(minimize=…)."
+        )
+    if not found:
         raise BadInput("the sweep has no result yet. Run it first.")
+    if empty := [group.params for group in state.groups if not group.results.best]:
+        warn(f"{len(empty):,} of the groups have no result, and are left out: {brief(empty)}.")
+    return found
+
+
+def best_of(state: State, top: int, by: str | None) -> list[TrialRecord]:
+    """The best candidates of a group; with `by`, the best for each value of that parameter."""
+    ranked, space = candidates.ranked(state), state.definition.space
     if by is None:
         return ranked[: whole(top, "top", 1)]
     labels = list(dict.fromkeys(label for trial in ranked for label in space.flatten(trial.point)))
     if not isinstance(by, str) or by not in labels:
         raise BadInput(f"by names a parameter, and {brief(by)} is none.{did_you_mean(by, labels)}")
-    groups: dict[str, list[TrialRecord]] = {}
+    values: dict[str, list[TrialRecord]] = {}
     for trial in ranked:
-        groups.setdefault(canonical(space.flatten(trial.point).get(by)), []).append(trial)
-    name, sign, had = state.definition.metrics[0], state.definition.signs[0], set(groups)
+        values.setdefault(canonical(space.flatten(trial.point).get(by)), []).append(trial)
+    name, sign, had = state.definition.metrics[0], state.definition.signs[0], set(values)
     pruned = (
         t
         for t in state.trials.current
@@ -69,15 +81,34 @@ def best_of(state: State, top: int, by: str | None) -> list[TrialRecord]:
     for trial in sorted(pruned, key=lambda t: (-t.length, sign * t.metrics[name])):
         # A slow starter has its turn too.
         if (key := canonical(space.flatten(trial.point).get(by))) not in had:
-            groups.setdefault(key, []).append(trial)
-    return [trial for group in groups.values() for trial in group[: whole(top, "top", 1)]]
+            values.setdefault(key, []).append(trial)
+    return [trial for own in values.values() for trial in own[: whole(top, "top", 1)]]
 
 
 def refine(store: Store, top: int, trials: int, by: str | None, name: str | None) -> Store:
-    state = _without_pbt(store)
+    state, files = _without_pbt(store), dict[str, bytes]()
+    definition, kept = state.definition, with_results(state)
+    spaces = [_narrowed(group, top, by) for group in kept]
+    changes = read_settings({"trials": trials})
+    if definition.each:
+        own = [{"params": g.params, "space": space.to_json()} for g, space in zip(kept, spaces, strict=True)]
+        changes["each"] = definition.each | {"groups": own}
+    else:
+        changes = {"space": spaces[0].to_json()} | changes
+    changes["warm"] = warm_start.stored(warm_start.of_groups(state), files)
+    if definition.needs_metric and definition.sampler["name"] not in ("tpe", "gp", "auto"):
+        changes["sampler"] = {"name": "tpe"}
+    return _derive(store, "refine", changes, [], files, name)
+
+
+def _narrowed(state: State, top: int, by: str | None) -> Space:
+    """A group's space, drawn in around its best candidates."""
     definition, best = state.definition, best_of(state, top, by)
-    points = [definition.space.flatten(trial.point) for trial in best]
-    leaves = {definition.space.paths[label]: param for label, param in definition.space.params.items()}
+    if definition.space.points is not None:
+        raise BadInput(
+            "a list of runs has no ranges to narrow. Add runs to the list, and define the sweep again."
+        )
+    points, leaves = [definition.space.flatten(trial.point) for trial in best], definition.space.leaves
     for label, each in best[0].notes("suggested").items():  # What an Optuna objective always asks for, alike.
         if all(
             t.notes("suggested").get(label, {}).get("distribution") == each["distribution"]
@@ -86,21 +117,22 @@ def refine(store: Store, top: int, trials: int, by: str | None, name: str | None
             from optuna.distributions import json_to_distribution
 
             leaves[label,] = param_from_optuna(json_to_distribution(each["distribution"]))
-    files: dict[str, bytes] = {}
-    changes = read_settings({"space": narrowing.around(Space(leaves), points), "trials": trials})
-    changes["warm"] = warm_start.stored(warm_start.results_of(state, 0), files)
-    if definition.needs_metric and definition.sampler["name"] not in ("tpe", "gp", "auto"):
-        changes["sampler"] = {"name": "tpe"}
-    return _derive(store, "refine", changes, [], files, name)
+    return narrowing.around(Space(leaves), points)
 
 
 def confirm(store: Store, top: int, repeats: Any, by: str | None, name: str | None) -> Store:
     state = _without_pbt(store)
+    points = [point for group in with_results(state) for point in _to_confirm(store, group, top, by)]
+    return _of_points(store, "confirm", [(point, [], {}) for point in points], _repeats(state, repeats), name)
+
+
+def _to_confirm(store: Store, state: State, top: int, by: str | None) -> list[Json]:
     space = state.definition.space
     points = [trial.point for trial in best_of(state, top, by)]
     if by and state.definition.warm and state.definition.origin:  # A value that refining never came back to.
         had = {canonical(space.flatten(point).get(by)) for point in points}
         earlier = json.loads((store.folder.code / state.definition.warm["file"]).read_bytes())
+        earlier = warm_start.for_group(earlier, state)
         for value in getattr(space.params.get(by), "values", ()):
             own = [each["point"] for each in earlier if "scores" in each and each["point"].get(by) == value]
             points += [point | space.nest(point) for point in own[:top] if canonical(value) not in had]
@@ -108,14 +140,32 @@ def confirm(store: Store, top: int, repeats: Any, by: str | None, name: str | No
                 {k: v for k, v in point.items() if k in space.names or k not in space.params}
                 for point in points
             ]
-    return _of_points(store, "confirm", [(point, [], {}) for point in points], _repeats(state, repeats), name)
+    return points
 
 
 def ablate(store: Store, repeats: Any, changes: Json, name: str | None) -> Store:
     state = _without_pbt(store)
-    space, ranked = state.definition.space, best_of(state, 10**9, None)
+    kept = with_results(state)
     if not changes:
         raise BadInput("say what to change, as in ablate(dropout=0, augment=False).")
+    if named := changes.keys() & state.definition.group_names:
+        raise BadInput(f"{min(named)!r} is in each, so its values are groups. Add the value to each.")
+    refusals: dict[str, list[BadInput]] = {}
+    points = [
+        point for group in kept for point in _ablations(group, changes, refusals, state.definition.space)
+    ]
+    for errors in refusals.values():
+        if len(errors) == len(kept):  # A change that fits only some groups is made in those.
+            raise errors[0]
+    own = state.definition.repeats if repeats is None else _repeats(state, repeats)
+    return _of_points(store, "ablate", points, own, name)
+
+
+def _ablations(
+    state: State, changes: Json, refusals: dict[str, list[BadInput]], space: Space
+) -> list[_Point]:
+    """A group's best point, and that with each change. A change that does not fit is added to `refusals`."""
+    ranked = candidates.ranked(state)
     best = space.flatten(ranked[0].point)
     points: list[_Point] = [(ranked[0].point, ["best"], {})]
     # A change may bring in a conditional parameter. It is as in the best candidate that has it.
@@ -126,17 +176,18 @@ def ablate(store: Store, repeats: Any, changes: Json, name: str | None) -> Store
         is_many = isinstance(given, list | range) and _depth(given) > _depth(best.get(label))
         hints = {k: v for k, v in suggested.items() if k != label}
         for value in given if is_many else [given]:
-            points.append(_changed(space, best, known, hints, label, value))
-    own = state.definition.repeats if repeats is None else _repeats(state, repeats)
-    return _of_points(store, "ablate", points, own, name)
+            try:
+                points.append(_changed(space, best, known, hints, label, value))
+            except BadInput as error:
+                refusals.setdefault(f"{label}={value!r}", []).append(error)
+    return points
 
 
 def _changed(space: Space, best: Json, known: Json, hints: Json, label: str, value: Any) -> _Point:
     """The best point with one change. `known` has values for the parameters that the change may bring in."""
     if label in best and value == best[label] and type(value) is type(best[label]):
         raise BadInput(f"the best candidate has {label}={value!r} already, so that is no change.")
-    wanted = known | {label: value}
-    point = space.point(lambda name, param: wanted.get(name, param.at(0.5)))
+    point = space.completed(best | {label: value}, known)
     if label in space.params and label not in point:
         raise BadInput(f"the best candidate has no {label!r}, since that depends on another parameter.")
     others = {k: v for k, v in (best | {label: value}).items() if k not in space.params and k not in hints}
@@ -156,7 +207,7 @@ def rerun(store: Store, number: int, params: Any, resume: bool, seed: int, name:
     changed = space.flatten(dict(params or {}))
     point = space.flatten(trial.params) | changed
     if changed.keys() & space.params.keys() and space.conditional:  # Others may now come in, or drop out.
-        active = space.point(lambda label, param: point.get(label, param.at(0.5)))
+        active = space.completed(point)
         point = active | {k: v for k, v in point.items() if k not in space.params or k in changed}
     repeats = {key: [point.pop(key)] for key in trial.repeat}
     given = state.definition.space.nest(point) | {k: v for k, v in point.items() if k not in space.params}
@@ -247,12 +298,17 @@ def _of_points(
     leaves = {space.paths[label]: param for label, param in space.params.items() if label not in repeats}
     asks = "trial" in definition.objective.special(space) and len(definition.metrics) == 1
     changes = (changes or {}) | {
-        "space": Space(leaves).to_json(),
+        "space": groups.own_json(space.with_leaves(leaves), definition.each),
         "repeats": repeats,
         "where": None,
         "warm": None,
     }
-    changes |= {"sampler": {"name": "random"}, "pruner": {"name": "none"} if asks else None}
+    sampler = "random" if space.points is None else "grid"
+    changes |= {"sampler": {"name": sampler}, "pruner": {"name": "none"} if asks else None}
+    if definition.each:
+        own = ({name: point[name] for name in definition.group_names} for point, _, _ in points)
+        distinct = {canonical(params): {"params": params} for params in own}
+        changes["each"] = definition.each | {"groups": list(distinct.values())}
     scratch = State()
     scratch.apply({"op": "update", "set": store.state.settings | changes})
     queued: dict[str, Entry] = {}
@@ -284,6 +340,8 @@ def _derive(
     origin = said | {"seeds": _seeds_used(state), "salt": version_name(salt)} | (origin or {})
     settings = state.settings | {"objective": dataclasses.asdict(state.definition.objective)}
     settings |= dict.fromkeys(("timeout", "target", "allowed")) | {"note": f"{how} of {source.name}"}
+    if how != "refine":
+        settings["patience"] = None
     settings |= changes | {"origin": origin}
     Definition.from_json(settings).check()
     stem = f"{source.name[:150]}-{how}" + (f"-{origin['trial']}" if "trial" in origin else "")
@@ -294,23 +352,77 @@ def _derive(
         found = Store(Folder(path)) if is_sweep(path) else None
         given = found.state.given if found else {}
         versions = state.versions[settings["objective"]["version"]].family
-        if found and given and given.get("origin") == origin and given["objective"]["version"] in versions:
-            return found
+        if found and given and given["objective"]["version"] in versions:
+            if how in ("confirm", "ablate") and _is_part(found.state, settings, queued):
+                return _extended(found, store, settings, queued, files)
+            if given.get("origin") == origin:
+                return found
         if not given and (found or not path.exists()):
             return _create(Folder.create(path), store, settings, queued, files)
     raise BadInput(f"there is another sweep {name!r} already. Give another name.")
 
 
-def _create(
-    folder: Folder, store: Store, settings: Json, queued: list[Entry], files: dict[str, bytes]
+def _is_part(found: State, settings: Json, queued: list[Entry]) -> bool:
+    """Whether a sweep is the one that is wanted, apart from more repeats, fewer repeats, or more groups."""
+    origin, wanted = found.definition.origin or {}, Definition.from_json(settings)
+    if origin | {"salt": ""} != settings["origin"] | {"salt": ""} or found.definition.goal != wanted.goal:
+        return False
+    if not (
+        includes(wanted.repeats, found.definition.repeats)
+        or includes(found.definition.repeats, wanted.repeats)
+    ):
+        return False
+    values = (
+        (k, name, entry) for k, entries in found.definition.objects.items() for name, entry in entries.items()
+    )
+    if any(essence(entry) != essence(wanted.objects.get(k, {}).get(name)) for k, name, entry in values):
+        return False
+    had, new = _points_in(found.events), _points_in(queued)
+    keys = {group.key for group in found.groups}
+    return had == [point for point in new if groups.key_of(wanted.group_names, point[0]) in keys]
+
+
+def _points_in(entries: list[Entry]) -> list[tuple[Json, list[str]]]:
+    found = [(each["params"], each["tags"]) for each in entries if each["op"] == "enqueue"]
+    return sorted(found, key=canonical)
+
+
+def _extended(
+    found: Store, store: Store, settings: Json, queued: list[Entry], files: dict[str, bytes]
 ) -> Store:
-    source, state = store.folder, store.state
+    """Give a sweep the repeats and the groups that it lacks. What it has run is not run again."""
+
+    def entries(state: State) -> list[Entry]:
+        changes, had = {}, _points_in(state.events)
+        if settings["repeats"] != state.definition.repeats and includes(
+            settings["repeats"], state.definition.repeats
+        ):
+            changes["repeats"] = settings["repeats"]
+        missing = [entry for entry in queued if _points_in([entry])[0] not in had]
+        if missing:
+            changes |= {key: settings[key] for key in ("each", "space", "objects", "trials")}
+            _copy_code(found.folder, store.folder, settings, files)
+        return [{"op": "update", "set": changes}, *missing] if changes else []
+
+    found.publish(entries)
+    return found
+
+
+def _copy_code(folder: Folder, source: Folder, settings: Json, files: dict[str, bytes]) -> None:
     folder.keep_code(files)
     for name in _files_named(settings) - files.keys():
         with contextlib.suppress(OSError):  # The sweeps in a root store each file once.
             os.link(source.code / name, folder.code / name)
         if not (folder.code / name).exists():
             folder.keep_code({name: (source.code / name).read_bytes()})
+    inputs.take(folder, settings.get("objects", {}), source)
+
+
+def _create(
+    folder: Folder, store: Store, settings: Json, queued: list[Entry], files: dict[str, bytes]
+) -> Store:
+    source, state = store.folder, store.state
+    _copy_code(folder, source, settings, files)
     for entry in queued:
         if entry["op"] == "enqueue" and (item := entry.get("start", {}).get("checkpoint")):
             old = (source.path / item).parent
@@ -336,6 +448,7 @@ def _files_named(settings: Json) -> set[str]:
         objective["settings"],
         objective["snapshot"],
         objective["source"],
+        objective["other_defaults"],
         *objective["packs"],
     ]
     return set(filter(None, [*names, *(part.get("file") for part in parts)]))

@@ -1,8 +1,10 @@
 """Take a project's edits into a sweep, and check before a start that nothing stands in its way."""
 
+import contextlib
 import dataclasses
 import os
 import shutil
+import warnings
 from collections.abc import Collection
 from typing import Any
 
@@ -107,7 +109,7 @@ def _take_changed_data(store: Store, included: Collection[str]) -> None:
 def _check_caches(store: Store) -> None:
     """Refuse an earlier version's cache. A file that no other trial has read may be an output, and passes for now."""
     state = store.state
-    if len(state.trials.current) == len(state.trials) or store.folder.mirror or budget.is_spent(state):
+    if not state.trials.earlier or store.folder.mirror or budget.is_spent(state):
         return
     earlier = [path for path in state.files if caches.is_from_earlier_version(state, path)]
     gone = [
@@ -146,6 +148,21 @@ def take_edits(store: Store, given: Any) -> None:
         return [with_edit({"op": "update", "set": {"objective": objective}}, present.edit(version))]
 
     store.publish(entries)
+
+
+def warn_of_redefined(store: Store, given: Any) -> None:
+    """Warn if the cell of the function that was `given` has been edited and run again."""
+    definition = store.state.definition
+    frozen = definition.objective
+    if not callable(given) or (now := as_it_is_now(given)) is given or os.getcwd() != frozen.cwd:
+        return
+    with contextlib.suppress(SweepError), warnings.catch_warnings(action="ignore"):
+        if read_objective(now, definition.space)[0].parts.items() <= frozen.parts.items():
+            return
+    warn(
+        f"sweep {store.folder.name!r} runs its frozen code, without your edit to {frozen.name}(). To take the edit, "
+        "run the cell that defines the sweep again."
+    )
 
 
 def check_before_start(store: Store, included: Collection[str] = ()) -> None:

@@ -17,6 +17,7 @@ from jupysweep.record.state.sweep import State
 from jupysweep.record.state.trials import FINAL, TrialRecord
 from jupysweep.record.state.versions import differing, version_name
 from jupysweep.record.store import Store
+from jupysweep.spec.groups import key_of
 from jupysweep.spec.objective import Objective
 from jupysweep.spec.values import canonical, plural
 
@@ -97,17 +98,20 @@ def _merge_one(target: Store, source: Store) -> int:
                 layout.checkpoints(trial.number)
             )
         entries += [claim | {"code": codes[trial.code], "foreign": not counts}, end]
+        if trial.discarded is not None:
+            entries.append({"op": "discard_trial", "trial": number, "reason": trial.discarded})
     # The files take their trials' numbers only once one entry has claimed those.
     publish(target.folder.facts(driver), "".join(json.dumps(fact) + "\n" for fact in facts).encode())
 
     def decide(state: State) -> list[Entry]:
         _check_unchanged(state, target, first)
-        points = {
-            state.definition.space.key(trial.given)
-            for trial in (*state.trials.current, *new)
-            if codes.get(trial.code, trial.code) in state.family
-        } - {None}
-        whole = len(points) == budget.points(state) and not state.trials.waiting
+        counted = [t for t in (*state.trials.current, *new) if codes.get(t.code, t.code) in state.family]
+        by_group: dict[str, list[TrialRecord]] = {}
+        for trial in counted:
+            by_group.setdefault(key_of(state.definition.group_names, trial.given), []).append(trial)
+        whole = not state.trials.waiting and all(
+            _is_covered(g, by_group.get(g.key, [])) for g in state.groups
+        )
         return [join, *entries, leave(driver, {"outcome": "finished"} if whole else {})]
 
     try:
@@ -115,6 +119,12 @@ def _merge_one(target: Store, source: Store) -> int:
     finally:
         _move_in(target, driver)
     return len(new)
+
+
+def _is_covered(group: State, trials: list[TrialRecord]) -> bool:
+    """Whether these trials have every point of a group's space."""
+    points = {group.definition.space.key(trial.given) for trial in trials} - {None}
+    return len(points) == budget.points(group)
 
 
 def _as_one_attempt(

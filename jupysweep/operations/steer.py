@@ -8,15 +8,15 @@ from typing import Any, Self
 from jupysweep.driver import launch
 from jupysweep.driver.machine.orders import seed_of
 from jupysweep.errors import BadInput, SweepError, brief, warn
-from jupysweep.operations import check_edit, cleanup, derive, edits, leftovers
+from jupysweep.operations import check_edit, cleanup, derive, edits, goal, leftovers
 from jupysweep.places.slurm import arrays, login
-from jupysweep.record import steering
-from jupysweep.record.entries import Entry
+from jupysweep.record import inputs, steering
+from jupysweep.record.entries import Entry, Update
 from jupysweep.record.places import record_place
 from jupysweep.record.state.sweep import State
 from jupysweep.record.state.trials import TrialRecord
 from jupysweep.record.store import Store
-from jupysweep.spec.definition import read_note
+from jupysweep.spec.definition import Definition, read_metric_names, read_note
 from jupysweep.spec.places import Place, read_place
 from jupysweep.spec.resources import Resources
 from jupysweep.spec.values import flag, whole
@@ -62,6 +62,7 @@ class Control:
             place = self.last_place() if on is None else read_place(on)
             included = getattr(place, "include", None) or []
             edits.check_before_start(self._store, state.definition.keys_of(list(included)))
+            edits.warn_of_redefined(self._store, self._objective)
             launch.start(self._store, place, flag(detach, "detach"))
             self.view.array.forget()
         self.started_on = place
@@ -127,8 +128,15 @@ class Control:
         """End a trial for good."""
         self._steer(lambda state: steering.stop_trial(state, number))
 
+    def discard_trial(self, number: int, reason: str | None) -> None:
+        """See `Trial.discard`. With no reason, the trial counts again."""
+        self._steer(lambda state: steering.discard_trial(state, number, reason))
+
     def enqueue(self, params: Mapping[str, Any], tags: Iterable[str] | str = ()) -> int:
-        """Try these parameters next; the sampler fills in any that are left out. Returns the trial's number."""
+        """Try these parameters next; the sampler fills in any that are left out. Returns the trial's number.
+
+        With `each`, every group that the parameters fit gets a trial, and the number is the last one's.
+        """
 
         def entries(state: State, pickles: dict[str, bytes]) -> list[Entry]:
             found, definition = steering.enqueue(state, params, tags, pickles), state.definition
@@ -139,10 +147,20 @@ class Control:
             )
             if is_whole and not where.allows(point):
                 raise BadInput(f"the sweep's `where` refuses {brief(params)}. Change either.")
+            outside[:] = [
+                f"{label}={brief(value)} is outside {param!r}"
+                for label, value in point.items()
+                if (param := definition.space.params.get(label))
+                and param.size != 1
+                and not param.contains(value)
+            ]
             return found
 
+        outside: list[str] = []
         with self._store.lock:
             self._steer_with_code(entries)
+            if outside:
+                warn(f"{', '.join(outside)}. The trial runs with that anyway.")
             return self._store.state.trials.last_enqueued
 
     def retry_failed(self) -> None:
@@ -201,17 +219,34 @@ class Control:
         gpu_hours: float | None = _KEEP,
         cpu_hours: float | None = _KEEP,
         resources: Resources | None = _KEEP,
+        patience: int | None = _KEEP,
+        minimize: str | list[str] | None = None,
+        maximize: str | list[str] | None = None,
     ) -> None:
-        """Change the sweep and keep its history. None lifts a limit."""
+        """Change the sweep and keep its history. None lifts a limit.
+
+        `minimize` and `maximize` replace the objective with metrics that trials have already reported.
+        """
         given = {"space": space, "trials": trials, "concurrency": concurrency, "resources": resources}
-        given |= {"gpu_hours": gpu_hours, "cpu_hours": cpu_hours}
+        given |= {"gpu_hours": gpu_hours, "cpu_hours": cpu_hours, "patience": patience}
         given = {name: value for name, value in given.items() if value is not _KEEP}
 
         def entries(state: State, pickles: dict[str, bytes]) -> list[Entry]:
             changes = steering.update(state, given, pickles)
-            if "space" in changes:
-                return [edits.with_version(self._store, changes)]
-            return [{"op": "update", "set": changes}] if changes else []
+            rescored = None
+            if minimize is not None or maximize is not None:
+                names = read_metric_names(minimize, "minimize"), read_metric_names(maximize, "maximize")
+                more, rescored = goal.changes_for(state, *names)
+                changes |= more
+                Definition.from_json(state.settings | changes).check()
+            entry = (
+                edits.with_version(self._store, changes)
+                if "space" in changes
+                else Update(op="update", set=changes)
+            )
+            if "returned" in changes and rescored is not None:
+                entry["rescored"] = rescored
+            return [entry] if changes else []
 
         self._steer_with_code(entries)
 
@@ -239,17 +274,27 @@ class Control:
         return cleanup.size_of(self.path)
 
     def clean(self, keep_top: int = 3, files: bool = False) -> int:
-        """Drop the checkpoints of finished trials other than the best candidates'. Returns the bytes freed.
+        """Drop the checkpoints of finished trials other than each group's best. Returns the bytes freed.
 
         Args:
             files: Drop their own folders too.
         """
         with self.view.reading() as state:
-            front = pareto_front(state) if len(state.definition.metrics) > 1 else []
             keep_top, files = whole(keep_top, "keep_top", 0), flag(files, "files")
+            if (
+                keep_top
+                and not state.definition.needs_metric
+                and not state.bests
+                and state.trials.counts["complete"]
+            ):
+                raise BadInput(
+                    "the sweep has no objective, so no trial is among the best. Give it one with update(minimize=…), "
+                    "or drop every checkpoint with keep_top=0."
+                )
             there = (
                 self._on_cluster("clean", keep_top=keep_top, files=files) if self._store.folder.mirror else 0
             )
+            front = pareto_front(state) if len(state.definition.metrics) > 1 else []
             return int(there) + cleanup.clean(self._store.folder, state, keep_top, front, files)
 
     def delete(self) -> None:
@@ -257,6 +302,11 @@ class Control:
         summary = self.view.summary()
         if summary.live or summary.status == "running" or self.view.array.queued():
             raise SweepError(f"sweep {self.name!r} is running. Stop it first.")
+        if users := inputs.users(self._store.folder):
+            names = ", ".join(dict.fromkeys(repr(each.sweep) for each in users))
+            raise SweepError(
+                f"trial {users[0].trial} of sweep {self.name!r} is an input of {names}. Delete that first."
+            )
         if mirror := self._store.folder.mirror:
             mirror.ask("delete")
         leftovers.save_originals(self._store)
@@ -358,6 +408,9 @@ class Control:
             pickles: dict[str, bytes] = {}
             found = decide(state, pickles)
             self._store.folder.keep_code(pickles)
+            for entry in found:
+                if entry["op"] == "update":
+                    inputs.take(self._store.folder, entry["set"].get("objects", {}))
             return found
 
         self._steer(entries)

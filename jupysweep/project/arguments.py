@@ -5,6 +5,7 @@ from __future__ import annotations
 import ast
 import dataclasses
 import json
+import math
 import os
 import sys
 from typing import Any
@@ -15,16 +16,17 @@ from jupysweep.project.fingerprint import Fingerprint
 from jupysweep.project.objective import read_objective
 from jupysweep.project.objects import object_table
 from jupysweep.project.pickles import pickled, pickled_policy
-from jupysweep.spec import where
+from jupysweep.spec import groups, where
 from jupysweep.spec.definition import (
     MAX_IGNORED,
-    MAX_OBJECTIVES,
     ON_EDIT,
     PRUNERS,
     SAMPLERS,
-    SCORES,
+    SMALL_SPACE,
     Definition,
+    read_metric_names,
     read_note,
+    read_score,
     read_settings,
 )
 from jupysweep.spec.formats import command
@@ -36,7 +38,18 @@ from jupysweep.spec.space import Space
 from jupysweep.spec.values import Json, flag, path_text, pickle_name
 
 _NEEDS = {"gp": ("torch",)}
-_DERIVED = ("objective", "objects", "entropy", "unsized", "names_value", "allowed", "warm", "origin")
+_DERIVED = (
+    "objective",
+    "objects",
+    "entropy",
+    "unsized",
+    "names_value",
+    "allowed",
+    "warm",
+    "origin",
+    "unranked",
+    "returned",
+)
 _DEFAULTS: Json = dict.fromkeys(
     each.name for each in dataclasses.fields(Definition) if each.name not in _DERIVED
 )
@@ -50,14 +63,15 @@ def read_definition(objective: Any, **given: Any) -> tuple[Json, dict[str, bytes
     function of the definition and the pickles.
     """
     settings = {name: given.get(name, default) for name, default in _DEFAULTS.items()}
-    settings["space"] = space = Space.of(settings["space"])
+    fixed, each = groups.read_each(settings.pop("each"))
+    settings["space"] = space = Space.of(settings["space"], fixed)
     pickles: dict[str, bytes] = {}
     if isinstance(objective, Objective):
         described = objective
     else:
         described, pickles = read_objective(objective, space)
     described = dataclasses.replace(described, live=not flag(settings.pop("snapshot"), "snapshot"))
-    goals = {verb: _metric_names(settings.pop(verb), verb) for verb in ("minimize", "maximize")}
+    goals = {verb: read_metric_names(settings.pop(verb), verb) for verb in ("minimize", "maximize")}
     is_multiple = sum(map(len, goals.values())) > 1
     if described.file and is_multiple:
         written = [name for verb in given if verb in goals for name in goals[verb]]
@@ -74,7 +88,7 @@ def read_definition(objective: Any, **given: Any) -> tuple[Json, dict[str, bytes
         "sampler": _policy(settings.pop("sampler"), "sampler", SAMPLERS, pickles),
         "pruner": _pruner(settings.pop("pruner"), is_optuna and not is_multiple, pickles),
         "objects": object_table(space, described.command is not None, pickles),
-        "score": _score(settings.pop("score")),
+        "score": read_score(settings.pop("score")),
         "on_edit": _on_edit(settings.pop("on_edit")),
         "ignore": _ignored(settings.pop("ignore")),
         "repeats": read_repeats(settings.pop("repeats")),
@@ -82,8 +96,10 @@ def read_definition(objective: Any, **given: Any) -> tuple[Json, dict[str, bytes
         "note": read_note(settings.pop("note")),
         "notify": _notify(settings.pop("notify"), pickles),
         **_paths(settings.pop("outputs"), settings.pop("shared"), described),
-        **read_settings(settings),
+        **read_settings(settings, each),
+        "each": each,
     }
+    data |= _for_runs(data, space, is_optuna, is_named=any(goals.values()))
     data |= _settled(data, is_optuna or (space.size or 2) < 2)
     if given.get("warm"):
         data["warm"] = given["warm"](Definition.from_json(data), pickles)
@@ -91,7 +107,10 @@ def read_definition(objective: Any, **given: Any) -> tuple[Json, dict[str, bytes
     definition.check()
     definition.space.point(lambda _, param: param.at(0.5))  # Drawing may need a package that is missing.
     described.check_names([name for name in definition.repeats if name != "seed"], definition.full_space)
-    data["allowed"] = _count_allowed(definition, space, condition)
+    if each and definition.where:
+        for group in each["groups"]:
+            group["allowed"] = _count_allowed_in(group, definition, space, condition)
+    data["allowed"] = None if each else _where_of(definition, space, condition).count(space, where.MAX_TRIES)
     if described.command:
         _check_passed(described, definition.full_space)
     elif described.file and is_optuna and not definition.pruner:
@@ -99,17 +118,54 @@ def read_definition(objective: Any, **given: Any) -> tuple[Json, dict[str, bytes
     return data, pickles
 
 
-def _count_allowed(definition: Definition, space: Space, condition: Any) -> int | None:
-    """How many points meet `where`, if that can be counted. It uses the caller's objects, not their pickles."""
+def _for_runs(data: Json, space: Space, is_optuna: bool, is_named: bool) -> Json:
+    """The settings of a sweep that is no search: a list, a grid or a single run. It needs no objective."""
+    found: Json = {}
+    definition = Definition.from_json(data)
+    if space.points is not None and data["sampler"]["name"] in ("tpe", "auto"):
+        found["sampler"] = {"name": "grid"}
+    if not (
+        space.params
+        or is_optuna
+        or definition.is_limited
+        or definition.pbt
+        or data["sampler"]["name"] == "grid"
+    ):
+        found["trials"] = 1
+    spaces = (
+        [definition.of_group(group).space for group in data["each"]["groups"]] if data["each"] else [space]
+    )
+    size = max(each.size or math.inf for each in spaces)
+    is_whole = size == 1 or (size <= SMALL_SPACE and size <= (definition.trials or size))
+    is_blind = (data | found)["sampler"]["name"] == "grid" or is_whole
+    is_judged = is_named or is_optuna or data["pruner"] or definition.pbt or data["score"] != "last"
+    found["unranked"] = is_blind and not (is_judged or definition.patience or definition.target is not None)
+    return found
+
+
+def _count_allowed_in(
+    group: groups.Group, definition: Definition, space: Space, condition: Any
+) -> int | None:
+    assert definition.each is not None
+    try:
+        most = where.MAX_TRIES // len(definition.each["groups"])
+        return _where_of(definition, space, condition).count(definition.of_group(group).space, most)
+    except BadInput as error:
+        raise BadInput(
+            f"in the group {group['params']}, {error} To leave a group out, give each as a list."
+        ) from None
+
+
+def _where_of(definition: Definition, space: Space, condition: Any) -> where.Where:
+    """The condition, with the caller's objects and not their pickles."""
     unpickled = {
         entry.get("file"): space.params[label].objects[name]
         for label, entries in definition.objects.items()
         for name, entry in entries.items()
     }
-    test = where.Where(
-        definition.where, space, definition.objects, lambda file: unpickled.get(file, condition)
+    return where.Where(
+        definition.where, definition.space, definition.objects, lambda file: unpickled.get(file, condition)
     )
-    return test.count()
 
 
 def _settled(data: Json, has_no_axes: bool) -> Json:
@@ -124,12 +180,6 @@ def _settled(data: Json, has_no_axes: bool) -> Json:
     if (data["pruner"] or {}).get("name") == "auto":
         found["pruner"] = None if is_multiple else {"name": "auto", "method": "earned-halving"}
     return found
-
-
-def _score(given: Any) -> str:
-    if not isinstance(given, str) or given not in SCORES:
-        raise BadInput(f'score is "last" or "best", not {brief(given)}.')
-    return given
 
 
 def _on_edit(given: Any) -> str:
@@ -230,18 +280,6 @@ def _named_paths(argument: str, given: Any, objective: Objective) -> list[str]:
             )
         paths.append(whole if is_outside else os.path.relpath(whole, objective.cwd))
     return sorted(set(paths))
-
-
-def _metric_names(given: Any, verb: str) -> list[str]:
-    names = _as_list(given, (list, tuple))
-    if len(names) > MAX_OBJECTIVES or not all(
-        isinstance(n, str) and 0 < len(n) < 1000 and n != "step" for n in names
-    ):
-        raise BadInput(
-            f"{verb} takes a metric's name, other than step, or a list of up to {MAX_OBJECTIVES}, "
-            f'as in {verb}="loss"; not {brief(given)}.'
-        )
-    return names
 
 
 def _pruner(given: Any, asked: bool, pickles: dict[str, bytes]) -> Json | None:

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
 import hashlib
 import inspect
+import json
 import os
 from collections.abc import Callable, Iterable
 from pathlib import Path
@@ -17,6 +19,9 @@ from jupysweep.project.walk import root_of
 from jupysweep.spec.formats.command import read_command
 from jupysweep.spec.objective import HASHING, Objective
 from jupysweep.spec.space import Space
+from jupysweep.spec.values import plain
+
+MAX_DEFAULT_CHARS = 1000
 
 
 def located(objective: Objective, folder: str, root: str | None = None) -> Objective:
@@ -59,7 +64,23 @@ def read_objective(given: Any, space: Space) -> tuple[Objective, dict[str, bytes
 
     described = outline(given, space.names)
     found, pickles = packed(given, f"{described.name}()", space)
+    if others := _other_defaults(given, described):
+        data = json.dumps(others).encode()
+        found["other_defaults"] = name = f"{hashlib.sha256(data).hexdigest()[:16]}.json"
+        pickles[name] = data
     return dataclasses.replace(described, root=root_of(os.getcwd()), hashing=HASHING, **found), pickles
+
+
+def _other_defaults(function: Callable[..., Any], described: Objective) -> dict[str, Any]:
+    """The defaults that are small JSON values, and that the ledger does not get."""
+    found = {}
+    for name, each in inspect.signature(function).parameters.items():
+        if name not in described.defaults and isinstance(
+            each.default, str | tuple | list | dict | Path | None
+        ):
+            with contextlib.suppress(BadInput):
+                found[name] = plain(each.default, name)
+    return {name: value for name, value in found.items() if len(json.dumps(value)) <= MAX_DEFAULT_CHARS}
 
 
 def outline(function: Callable[..., Any], given: Iterable[str] = ()) -> Objective:
@@ -74,14 +95,14 @@ def outline(function: Callable[..., Any], given: Iterable[str] = ()) -> Objectiv
         raise BadInput(
             f"the arguments of {name}() are not known: {error}. Call it from a function of yours."
         ) from None
-    plain = [each for each in arguments if each.kind not in (each.VAR_POSITIONAL, each.VAR_KEYWORD)]
+    named = [each for each in arguments if each.kind not in (each.VAR_POSITIONAL, each.VAR_KEYWORD)]
     return Objective(
         name=name,
         version="",
         cwd=os.getcwd(),
-        accepts=None if any(a.kind is a.VAR_KEYWORD for a in arguments) else [a.name for a in plain],
-        required=[each.name for each in plain if each.default is each.empty],
-        defaults={each.name: each.default for each in plain if _is_plain(each.name, each.default, given)},
+        accepts=None if any(a.kind is a.VAR_KEYWORD for a in arguments) else [a.name for a in named],
+        required=[each.name for each in named if each.default is each.empty],
+        defaults={each.name: each.default for each in named if _is_plain(each.name, each.default, given)},
         trial=trial_argument(function, given),
     )
 

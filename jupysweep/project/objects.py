@@ -4,7 +4,7 @@ import contextlib
 from typing import Any
 
 from jupysweep.errors import BadInput
-from jupysweep.spec.names import literal_of, named
+from jupysweep.spec.names import TrialInput, literal_of, named
 from jupysweep.spec.objects import Pickles
 from jupysweep.spec.space import Space
 from jupysweep.spec.values import Json, pickle_name, plain
@@ -22,6 +22,8 @@ def object_table(space: Space, is_command: bool, pickles: Pickles) -> Json:
 
 
 def stored_object(value: Any, label: str, is_command: bool, pickles: Pickles) -> Json:
+    if isinstance(value, TrialInput):
+        return value.as_input()
     literal = literal_of(value)
     if is_command:
         with contextlib.suppress(BadInput):

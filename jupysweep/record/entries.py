@@ -26,11 +26,12 @@ class _Entry(TypedDict):
 
 
 class Edit(TypedDict, total=False):
-    """What an entry that changes the version may say of that."""
+    """What an entry that changes the version or the objective may say of that."""
 
     changed: list[str]  # The names of what differs from the last version that has trials.
     found: dict[str, str]  # The digests of the files that trials rewrite.
     is_met: bool  # A running trial has come upon it.
+    rescored: dict[str, Json]  # The objective has changed, and this replaces parts of each trial's end.
 
 
 class Define(_Entry, Edit):
@@ -54,6 +55,14 @@ class Steer(_Entry):
 class SteerTrial(_Entry):
     op: Literal["stop_trial", "ask_stack"]
     trial: int
+
+
+class DiscardTrial(_Entry):
+    """The trial counts for nothing. With no `reason`, it counts again."""
+
+    op: Literal["discard_trial"]
+    trial: int
+    reason: str | None
 
 
 class Enqueue(_Entry):
@@ -142,6 +151,12 @@ class Leave(_Entry, Departure):
 
 def with_edit(entry: Define | Update, edit: Edit) -> Define | Update:
     return cast(Define | Update, {**entry, **edit})
+
+
+def rescored(end: "End", parts: Json) -> "End":
+    """An end with these parts in place of its own. A part that is None is dropped, and so is the old `trend`."""
+    merged = {**end, "trend": None, "unreported": None, **parts}
+    return cast(End, {key: value for key, value in merged.items() if value is not None})
 
 
 def leave(driver: str, departure: Departure) -> Leave:
@@ -246,6 +261,7 @@ Entry = (
     | Update
     | Steer
     | SteerTrial
+    | DiscardTrial
     | Enqueue
     | Retry
     | Keep

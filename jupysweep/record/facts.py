@@ -61,6 +61,7 @@ class Loaded(TypedDict):
 
 class StudyAttr(TypedDict):
     op: Literal["study_attr"]
+    group: NotRequired[str]  # The key of the group whose sampler wrote it.
     key: str
     value: Any
 

@@ -12,17 +12,18 @@ from jupysweep.record.state.trials import FINAL, TrialRecord
 from jupysweep.spec import objects
 from jupysweep.spec.definition import Definition, essence, read_settings
 from jupysweep.spec.distributions import Distribution
+from jupysweep.spec.groups import key_of
 from jupysweep.spec.names import named
 from jupysweep.spec.params import Integer, Uniform
 from jupysweep.spec.space import MAX_PARAMS, Space
 from jupysweep.spec.values import Json, canonical, is_number, plain, whole
 
-MAX_TAGS = 100
+MAX_TAGS, MAX_REASON = 100, 1000
 
 
 def find_trial(state: State, number: Any) -> TrialRecord:
-    if not 0 <= whole(number, "a trial's number") < len(state.trials):
-        known = f"its trials are 0 to {len(state.trials) - 1}" if state.trials else "it has none yet"
+    if not 0 <= whole(number, "a trial's number") < (count := state.trials.next_number):
+        known = f"its trials are 0 to {count - 1}" if count else "it has none yet"
         raise BadInput(f"the sweep has no trial {brief(number)}; {known}.")
     return state.trials[int(number)]
 
@@ -30,6 +31,24 @@ def find_trial(state: State, number: Any) -> TrialRecord:
 def stop_trial(state: State, number: Any) -> list[Entry]:
     trial = find_trial(state, number)
     return [] if trial.state in FINAL else [{"op": "stop_trial", "trial": trial.number}]
+
+
+def discard_trial(state: State, number: Any, reason: Any) -> list[Entry]:
+    """The entries that make a trial count for nothing; or, with no reason, count again."""
+    trial = find_trial(state, number)
+    if state.definition.pbt:
+        raise BadInput("under PBT, later trials rest on earlier ones, so none can be discarded.")
+    if reason is None:
+        return (
+            []
+            if trial.discarded is None
+            else [{"op": "discard_trial", "trial": trial.number, "reason": None}]
+        )
+    if not (isinstance(reason, str) and reason.strip() and len(reason) <= MAX_REASON):
+        raise BadInput(
+            f'give a reason of up to {MAX_REASON:,} characters, such as "the disk was full"; not {brief(reason)}.'
+        )
+    return [*stop_trial(state, number), {"op": "discard_trial", "trial": trial.number, "reason": reason}]
 
 
 def ask_stack(state: State, number: Any) -> list[Entry]:
@@ -40,7 +59,7 @@ def ask_stack(state: State, number: Any) -> list[Entry]:
 
 
 def enqueue(state: State, params: Any, tags: Any, pickles: objects.Pickles) -> list[Entry]:
-    """The entries that enqueue a trial. The pickles of any values that need one are added to `pickles`."""
+    """The entries that enqueue a trial, in each group that it fits. Values' pickles are added to `pickles`."""
     if (
         not isinstance(params, Mapping)
         or len(params) > MAX_PARAMS
@@ -62,10 +81,17 @@ def enqueue(state: State, params: Any, tags: Any, pickles: objects.Pickles) -> l
             raise BadInput(
                 f"{name!r} is among the repeats, and each is run for what is enqueued. Leave it out."
             )
-    entry: Entry = {"op": "enqueue", "params": given, "tags": [str(plain(tag, "a tag")) for tag in tags]}
+    tags = [str(plain(tag, "a tag")) for tag in tags]
+    wanted = {name: given[name] for name in definition.group_names if name in given}
+    fitting = [group for group in state.groups if key_of(wanted, group.params) == key_of(wanted, given)]
+    if not fitting:
+        raise BadInput(f"the sweep has no group with {brief(wanted)}. Add it to each.")
+    entries: list[Entry] = [
+        {"op": "enqueue", "params": group.params | given, "tags": tags} for group in fitting
+    ]
     if not table:
-        return [entry]
-    return [{"op": "update", "set": {"objects": objects.joined(definition.objects, table)}}, entry]
+        return entries
+    return [{"op": "update", "set": {"objects": objects.joined(definition.objects, table)}}, *entries]
 
 
 def _listed_tags(tags: Any) -> list[Any]:
@@ -141,7 +167,7 @@ def is_stopped_by_hand(trial: TrialRecord) -> bool:
 
 def retry(state: State, which: Callable[[TrialRecord], bool]) -> list[Entry]:
     """The entries that retry some trials: those of the current code, or else of the latest code that has any."""
-    found = list(filter(which, state.trials))
+    found = [trial for trial in state.trials if which(trial) and trial.discarded is None]
     if not found:
         return []
     is_current = any(not trial.is_earlier for trial in found)
@@ -160,9 +186,14 @@ def keep(state: State, version: str) -> Entry:
 
 def update(state: State, given: Json, pickles: objects.Pickles) -> Json:
     """The settings that change."""
-    changes, definition = read_settings(given), state.definition
+    definition = state.definition
     if "space" in given:
-        table = object_table(Space.of(given["space"]), definition.objective.command is not None, pickles)
+        given = given | {"space": Space.of(given["space"], definition.group_leaves)}
+    changes = read_settings(given, definition.each)
+    if "space" in given:
+        table = object_table(given["space"], definition.objective.command is not None, pickles)
+        if each := definition.each:  # Groups no longer have spaces of their own, nor counts of their points.
+            changes["each"] = each | {"groups": [{"params": group["params"]} for group in each["groups"]]}
         if table:
             changes["objects"] = objects.joined(definition.objects, table)
         if definition.allowed:

@@ -4,7 +4,7 @@ import math
 from dataclasses import dataclass, field
 
 from jupysweep.record.facts import Row
-from jupysweep.record.state.scoring import Fold, Goal
+from jupysweep.record.state.scoring import Fold, Goal, smoothed
 from jupysweep.record.state.sweep import State
 from jupysweep.record.state.trials import TrialRecord
 from jupysweep.spec.values import is_number
@@ -25,6 +25,7 @@ class Curve(Fold):
     last: float = math.inf
     rungs: list[float] = field(default_factory=list)
     steps: list[int] = field(default_factory=list)
+    recent: list[float] = field(default_factory=list)
 
     @property
     def is_due(self) -> bool:
@@ -35,6 +36,7 @@ class Curve(Fold):
     def add(self, report: Row) -> None:
         if is_number(value := report["row"].get(self.goal.name, "")):
             self.reports += 1
+            value = smoothed(self.recent, value, self.goal.window)
             self.last = math.inf if math.isnan(value) else self.goal.sign * value
             self.best = min(self.best, self.last)
             if is_rung(self.reports):

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 
 from jupysweep.record.facts import Row
-from jupysweep.record.state.scoring import Fold
+from jupysweep.record.state.scoring import Fold, smoothed
 from jupysweep.record.state.trials import TrialRecord
 from jupysweep.spec.definition import Definition
 from jupysweep.spec.values import is_number
@@ -17,7 +17,7 @@ _EXACT_BITS = 8  # The median pruner judges each of the first 256 reports, and t
 class Values(Fold):
     """A trial's intermediate values: the last, the best, and those whose count it `keeps`.
 
-    If the trial is scored by its best, each is the best so far.
+    If the trial is scored by its best, each is the best so far. With a `window`, each is a running mean.
     """
 
     name: str
@@ -25,15 +25,18 @@ class Values(Fold):
     is_best: bool
     keeps: Callable[[int], bool]
     by_count: bool = False  # And not by step.
+    window: int = 1
+    _recent: list[float] = field(default_factory=list)
     _count: int = 0
     _kept: dict[int, float] = field(default_factory=dict)
     _best: tuple[int, float] = (0, math.nan)
     _last: tuple[int, float] = (0, math.nan)
 
     def add(self, report: Row) -> None:
-        if self.name in (row := report["row"]):
+        if is_number((row := report["row"]).get(self.name)):
             self._count += 1
-            key, value = self._count if self.by_count else row["step"], float(row[self.name])
+            key = self._count if self.by_count else row["step"]
+            value = smoothed(self._recent, float(row[self.name]), self.window)
             if math.isnan(self._best[1]) or self.sign * (value - self._best[1]) < 0:
                 self._best = key, value
             self._last = key, self._best[1] if self.is_best else value
@@ -75,7 +78,12 @@ class Intermediate:
         values = trial.caught_up(
             values if values and values.is_best == trial.scores_best else None,
             lambda: Values(
-                goal.name, goal.sign, trial.scores_best, self._keeps or ().__contains__, self._by_count
+                goal.name,
+                goal.sign,
+                trial.scores_best,
+                self._keeps or ().__contains__,
+                self._by_count,
+                goal.window,
             ),
         )
         if not trial.is_settled:

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import collections
 import random
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, Literal, Protocol
 
 from jupysweep.record.entries import Start
 from jupysweep.record.facts import Fact, Verdict
+from jupysweep.record.state import budget
 from jupysweep.record.state.sweep import State
 from jupysweep.record.state.trials import TrialRecord
 from jupysweep.search.curves import Curves
@@ -23,6 +25,8 @@ if TYPE_CHECKING:
     from jupysweep.search.study import Study
 
 Seed = tuple[object, int]
+# What samplers and pruners have written, for the log: a trial's number or a group's key, a name and a value.
+Written = collections.deque[tuple[int | str, str, Any]]
 Logs = Literal["none", "some", "all"]
 
 
@@ -42,7 +46,9 @@ class PolicyView(Protocol):
     @property
     def judges(self) -> bool: ...
 
-    def available(self) -> float: ...
+    def new_trials(self) -> float: ...
+
+    def still_wanted(self, starts: list[Start]) -> list[Start]: ...
 
     def settle(self, number: int, claimed: bool) -> None: ...
 
@@ -68,12 +74,13 @@ class Policy:
     learns = False  # Whether a result can change what is proposed next.
     frees = False  # Whether `freed` ever gives a trial.
 
-    def __init__(self, state: State, seed: Seed, study: Study | None) -> None:
+    def __init__(self, state: State, seed: Seed, written: Written, study: Study | None) -> None:
+        self._written = written
         self._state, self._space, self._seed, self._study = state, state.definition.space, seed, study
         self._made_for = state.search.epoch, state.versions.generation, state.definition.pruner
         self._curves = Curves(state)
         is_auto = (state.definition.pruner or {}).get("name") == "auto"
-        self._pruner = AutoPruner(state, self._curves) if is_auto else None
+        self._pruner = AutoPruner(state, self._curves, written) if is_auto else None
         self._doomed: set[tuple[int, int]] = set()  # Attempts to prune at their next report.
 
     @property
@@ -103,6 +110,14 @@ class Policy:
     def available(self) -> float:
         """How many new trials could be proposed now, budget aside."""
         raise NotImplementedError
+
+    def new_trials(self) -> float:
+        """How many new trials could be proposed now, within the budget."""
+        return min(budget.new_trials(self._state), self.available())
+
+    def still_wanted(self, starts: list[Start]) -> list[Start]:
+        """The part of the last proposal that the budget and the sampler still have room for."""
+        return starts[: int(min(self.new_trials(), len(starts)))]
 
     def propose(self, count: int) -> Callable[[], list[Start]]:
         """Propose at least one new trial, and at most `count`. They get the next numbers."""
@@ -162,10 +177,10 @@ class Policy:
 
     def should_prune(self, trial: TrialRecord) -> bool:
         """The pruner's own answer, as an Optuna objective gets it."""
-        is_judged = not trial.is_earlier and trial.first is trial
+        is_judged = not trial.is_left_out and trial.first is trial
         if self._pruner:
             return is_judged and self._pruner.should_prune(trial)
-        return self._study is not None and is_judged and self._study.should_prune(trial.number)
+        return self._study is not None and is_judged and self._study.should_prune(trial)
 
     # What an end means
 
@@ -187,14 +202,13 @@ class Policy:
     def facts(self) -> list[Fact]:
         """What the sampler and the pruner have written since the last call, for the log."""
         facts: list[Fact] = []
-        for written in (self._pruner and self._pruner.written, self._study and self._study.storage.written):
-            while written:
-                facts += self._fact(*written.popleft())
+        while self._written:
+            facts += self._fact(*self._written.popleft())
         return facts
 
-    def _fact(self, number: int | None, key: str, value: Any) -> list[Fact]:
-        if number is None:
-            return [{"op": "study_attr", "key": key, "value": value}]
+    def _fact(self, number: int | str, key: str, value: Any) -> list[Fact]:
+        if isinstance(number, str):
+            return [{"op": "study_attr", "group": number, "key": key, "value": value}]
         if (last := len(self._state.trials[number].attempts) - 1) < 0:
             return []
         return [

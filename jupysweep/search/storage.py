@@ -1,6 +1,5 @@
 """An Optuna storage that mirrors the fold, and keeps what samplers and pruners write to it for the log."""
 
-import collections
 import copy
 import datetime
 import functools
@@ -19,6 +18,7 @@ from jupysweep.record.state.sweep import State
 from jupysweep.record.state.trials import TrialRecord, without_rungs
 from jupysweep.search.encoding import Codec, holding
 from jupysweep.search.intermediate import Intermediate
+from jupysweep.search.policy import Written
 from jupysweep.search.pruners.like_steps import RUNG, STEP_OF, as_rival
 from jupysweep.search.warm_start import Result
 from jupysweep.spec.values import Json, plain
@@ -31,15 +31,19 @@ _LONG_AGO = datetime.datetime.fromtimestamp(86400)
 _distribution = functools.lru_cache(4096)(json_to_distribution)
 
 
+def _undiscarded(first: TrialRecord) -> list[TrialRecord]:
+    return [each for each in first.repeats if each.discarded is None] or [first]
+
+
 def as_candidate(first: TrialRecord) -> str:
-    states = {each.state for each in first.repeats or [first]}
+    states = {each.state for each in _undiscarded(first)}
     return next(
         each for each in ("running", "waiting", "failed", "pruned", "stopped", "complete") if each in states
     )
 
 
 class FoldStorage(BaseStorage):
-    """A trial's id is its number, and a candidate is its first trial.
+    """A trial's id is its place in its group, and a candidate is its first trial.
 
     Trials are replaced and never changed, so another thread may read them.
 
@@ -48,13 +52,13 @@ class FoldStorage(BaseStorage):
             one with an infinite value. A failure is shown as that, or it would teach a sampler nothing.
     """
 
-    def __init__(self, state: State, is_tpe: bool) -> None:
+    def __init__(self, state: State, written: Written, is_tpe: bool) -> None:
         self._state, self._definition, self._epoch = state, state.definition, state.search.epoch
         self._is_tpe, self._intermediate = is_tpe, Intermediate(state.definition)
         self.codecs = {label: Codec(p) for label, p in state.definition.space.params.items() if p.size != 1}
         self._always = self.codecs.keys() - state.definition.space.conditional
         self.trials: list[FrozenTrial] = []
-        self.written: collections.deque[tuple[int | None, str, Any]] = collections.deque()
+        self._written = written
         self.next_id = 0
         self.judging = threading.local()  # Has the `step` of the trial that this thread's pruner is judging.
         self._warm: list[FrozenTrial] = []
@@ -65,12 +69,13 @@ class FoldStorage(BaseStorage):
 
     def sync(self) -> None:
         """Catch up with the fold. While a draft holds the next number, trials from there on wait."""
-        self._stale.update(self._state.trials.changed_since(self._clock))
-        self._clock = self._state.trials.clock
-        limit = len(self._state.trials) if self._draft is None else self._draft
+        trials = self._state.trials
+        self._stale.update(map(trials.position, trials.changed_since(self._clock)))
+        self._clock = trials.clock
+        limit = len(trials) if self._draft is None else self._draft
         for number in sorted(number for number in self._stale if number < limit):
             self._stale.remove(number)
-            frozen = self._freeze(self._state.trials[number])
+            frozen = self._freeze(trials.at(number), number)
             self.trials[number : number + 1] = [frozen]
         self._study_attrs = self._study_attrs | self._state.search.study_attrs
 
@@ -94,7 +99,7 @@ class FoldStorage(BaseStorage):
     def open_draft(self) -> int:
         """Add a trial that is not claimed yet, for the sampler to fill in."""
         self._draft = len(self.trials)
-        self.trials.append(self._freeze(TrialRecord(self._draft, {})))
+        self.trials.append(self._freeze(TrialRecord(self._state.trials.next_number, {}), self._draft))
         return self._draft
 
     def close_draft(self) -> None:
@@ -102,17 +107,17 @@ class FoldStorage(BaseStorage):
             del self.trials[self._draft :]
             self._draft = None
 
-    def _freeze(self, trial: TrialRecord) -> FrozenTrial:
-        if trial.is_earlier or trial.first is not trial:  # No sampler or pruner looks at a trial that waits.
+    def _freeze(self, trial: TrialRecord, number: int) -> FrozenTrial:
+        if trial.is_left_out or trial.first is not trial:  # No sampler or pruner looks at a trial that waits.
             blank = create_trial(state=TrialState.WAITING)
-            blank.number = blank._trial_id = trial.number
+            blank.number = blank._trial_id = number
             return blank
         params, distributions = self._params(trial)
-        attrs = self._system_attrs(trial)
+        attrs = self._system_attrs(trial, number)
         state, values, steps = self._result(trial, fits=self._is_tpe or self._always <= params.keys())
         return FrozenTrial(
-            number=trial.number,
-            trial_id=trial.number,
+            number=number,
+            trial_id=number,
             state=state,
             value=None,
             values=values,
@@ -137,15 +142,16 @@ class FoldStorage(BaseStorage):
                 params[name], distributions[name] = each["value"], distribution
         return params, distributions
 
-    def _system_attrs(self, trial: TrialRecord) -> Json:
+    def _system_attrs(self, trial: TrialRecord, number: int) -> Json:
         attrs = trial.notes("system")
         if trial.attempts and trial.attempts[0].claim["epoch"] != self._epoch:
             # Rungs and constraints outlast a change of space; a sampler's own state does not fit the new one.
             attrs = {key: value for key, value in attrs.items() if "rung" in key or "constraint" in key}
-        if trial.starts_afresh:
+        is_of_old_goal = trial.attempts and trial.attempts[0].claim["epoch"] < self._state.search.goal_epoch
+        if trial.starts_afresh or is_of_old_goal or trial.discarded is not None:
             attrs = without_rungs(attrs)
-        if trial.number < len(self.trials):
-            attrs = self.trials[trial.number].system_attrs | attrs
+        if number < len(self.trials):
+            attrs = self.trials[number].system_attrs | attrs
         return attrs
 
     def _result(
@@ -159,13 +165,13 @@ class FoldStorage(BaseStorage):
         """
         definition, seen = self._definition, as_candidate(trial)
         state, values = _STATES.get(seen, TrialState.RUNNING), None
-        steps = self._intermediate.of(trial) if len(definition.metrics) == 1 else {}
-        has_result = seen == "complete" and self._state.has_result(trial)
+        steps = (
+            self._intermediate.of(trial) if len(definition.metrics) == 1 and trial.discarded is None else {}
+        )
+        kept = _undiscarded(trial)
+        has_result = seen == "complete" and all(map(self._state.has_result, kept))
         if has_result and fits:
-            values = [
-                statistics.fmean(each.metrics[name] for each in trial.repeats or [trial])
-                for name in definition.metrics
-            ]
+            values = [statistics.fmean(each.metrics[name] for each in kept) for name in definition.metrics]
         elif has_result:
             state = TrialState.PRUNED
         elif seen == "failed" and not self._is_tpe and fits and self._got_as_far_as_the_best(trial):
@@ -214,13 +220,13 @@ class FoldStorage(BaseStorage):
         trial.system_attrs = trial.system_attrs | {key: value}
         self.trials[trial_id] = trial
         if trial_id != self._draft:  # A draft's attributes go into its claim.
-            self.written.append((trial_id, key, plain(value, key)))
+            self._written.append((self._state.trials.at(trial_id).number, key, plain(value, key)))
         if key.startswith(RUNG):
             self.set_trial_system_attr(trial_id, STEP_OF + key, trial.last_step)
 
     def set_study_system_attr(self, study_id: int, key: str, value: Any) -> None:
         self._study_attrs = self._study_attrs | {key: value}
-        self.written.append((None, key, plain(value, key)))
+        self._written.append((self._state.key, key, plain(value, key)))
 
     def get_study_system_attrs(self, study_id: int) -> Json:
         return self._study_attrs

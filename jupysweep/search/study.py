@@ -14,6 +14,7 @@ from optuna.trial import TrialState
 from jupysweep.errors import NewerFormat
 from jupysweep.record.state.sweep import State
 from jupysweep.record.state.trials import TrialRecord
+from jupysweep.search.policy import Written
 from jupysweep.search.pruners.rungs import RungPruner
 from jupysweep.search.storage import STUDY_NAME, FoldStorage
 from jupysweep.spec.params import Param
@@ -73,11 +74,11 @@ class Study:
     Methods that return a function are called on the driver's thread, and what they return on the sampler's.
     """
 
-    def __init__(self, state: State, seed: int, load: Load) -> None:
+    def __init__(self, state: State, seed: int, load: Load, written: Written) -> None:
         self._state = state
         with warnings.catch_warnings(action="ignore", category=optuna.exceptions.ExperimentalWarning):
             sampler, pruner = _sampler(state, seed, load), _pruner(state.definition.pruner, load)
-        self.storage = FoldStorage(state, is_tpe=isinstance(sampler, samplers.TPESampler))
+        self.storage = FoldStorage(state, written, is_tpe=isinstance(sampler, samplers.TPESampler))
         self._study = _Study(STUDY_NAME, self.storage, sampler, pruner)
         self._study.spent_key = f"jupysweep:spent:{state.search.epoch}:{state.definition.objective.version}"
         # These count the points that they have given, so an enqueued trial must not take one.
@@ -86,6 +87,7 @@ class Study:
         self.is_independent = isinstance(sampler, samplers.TPESampler | samplers.GPSampler)
         self._open: dict[int, optuna.Trial] = {}
         self._own_draws = 0
+        self._asked: int | None = None  # The id of the trial that is being proposed.
 
     def remaining(self) -> float:
         """How many more trials the sampler has to give."""
@@ -99,7 +101,8 @@ class Study:
     ) -> Callable[[], tuple[Json, Json]]:
         """Sample a new trial's point, or what an enqueued one lacks. Gives it with the sampler's attributes."""
         self.storage.sync()
-        number = self.storage.open_draft() if enqueued is None else enqueued.number
+        number = self.storage.open_draft() if enqueued is None else self._id(enqueued)
+        self._asked = number
         space = self._state.definition.space
         fixed = space.flatten(enqueued.given) if enqueued else {}
         blank = self.storage.trials[number]
@@ -126,15 +129,20 @@ class Study:
 
         return sample
 
-    def settle(self, number: int, claimed: bool) -> None:
+    def _id(self, trial: TrialRecord) -> int:
+        return self._state.trials.position(trial.number)
+
+    def settle(self, claimed: bool) -> None:
         """Note that the trial that was asked for has been claimed, or dropped."""
         self.storage.close_draft()
+        asked, self._asked = self._asked, None
         if not claimed:
-            self._open.pop(number, None)
+            self._open.pop(-1 if asked is None else asked, None)
             self._own_draws = -1
 
-    def suggest(self, number: int, name: str, distribution: str) -> Callable[[], Any]:
+    def suggest(self, record: TrialRecord, name: str, distribution: str) -> Callable[[], Any]:
         self.storage.sync()
+        number = self._id(record)
 
         def sample() -> Any:
             trial = self._open.get(number) or self._begin(number)
@@ -144,21 +152,22 @@ class Study:
 
     def tell(self, trial: TrialRecord) -> Callable[[], None]:
         self.storage.sync()
-        frozen = copy.copy(self.storage.trials[trial.number])
+        number = self._id(trial)
+        frozen = copy.copy(self.storage.trials[number])
         state = TrialState.FAIL if trial.state == "failed" else frozen.state
         values = frozen.values if state == TrialState.COMPLETE else None
         frozen.state = TrialState.RUNNING  # As Optuna itself shows it to the sampler.
 
         def tell() -> None:
-            self._open.pop(trial.number, None)
+            self._open.pop(number, None)
             if state.is_finished():
                 self._study.sampler.after_trial(self._study, frozen, state, values)
 
         return tell
 
-    def should_prune(self, number: int) -> bool:
+    def should_prune(self, record: TrialRecord) -> bool:
         self.storage.sync()
-        trial = self.storage.trials[number]
+        trial = self.storage.trials[self._id(record)]
         self.storage.judging.step = trial.last_step
         try:
             return bool(self._study.pruner.prune(self._study, trial))

@@ -5,24 +5,31 @@ from __future__ import annotations
 import dataclasses
 import functools
 import os
+import re
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
 from jupysweep.errors import BadInput, NewerFormat, SweepError, brief
+from jupysweep.spec import groups
+from jupysweep.spec.distributions import param_from_json
 from jupysweep.spec.objective import Objective
 from jupysweep.spec.params import Choice, Constant
 from jupysweep.spec.policies import PBT
 from jupysweep.spec.repeats import combinations
 from jupysweep.spec.resources import Resources, names_gpu
-from jupysweep.spec.space import Space
+from jupysweep.spec.space import Leaves, Space
 from jupysweep.spec.values import Json, canonical, finite, seconds, whole
 
 SAMPLERS = ("auto", "tpe", "gp", "random", "qmc", "grid", "cmaes")
 PRUNERS = ("auto", "asha", "hyperband", "median")
 
-SCORES = ("last", "best")
+SCORES = ("last", "best", "last-5")  # Any other count may stand for the 5.
+MAX_WINDOW = 10_000
 ON_EDIT = ("auto", "ask", "rerun")
+SMALL_SPACE = (
+    10  # So many points are simply run in order: Optuna's TPE draws as many at random before it learns.
+)
 MAX_IGNORED = 1000
 MAX_NOTE = 10_000
 USER_PREFIX = "jupysweep:user:"  # Of a study's user attributes, which are kept among its system attributes.
@@ -46,6 +53,7 @@ def _hours(value: Any, what: str) -> float:
 _NUMBERS: dict[str, Callable[[Any, str], float]] = {
     "trials": lambda value, what: whole(value, what, 1, MAX_COUNT),
     "concurrency": lambda value, what: whole(value, what, 1, MAX_COUNT),
+    "patience": lambda value, what: whole(value, what, 1, MAX_COUNT),
     "retries": lambda value, what: whole(value, what, 0, MAX_COUNT),
     "seed": whole,
     "timeout": seconds,
@@ -100,6 +108,10 @@ class Definition:
     notify: Json | None = None  # The `file` with its command, which may hold a secret.
     warm: Json | None = None  # The `file` of results from other sweeps. See `search.warm_start`.
     origin: Json | None = None  # Of one that was made from another. See `operations.derive`.
+    each: groups.Each | None = None  # `space` has its parameters too.
+    patience: int | None = None
+    unranked: bool = False  # No metric was named, and the sweep needs none.
+    returned: list[str] | None = None  # What the objective's returned numbers are, once the goal has changed.
 
     @classmethod
     def from_json(cls, data: Json) -> Definition:
@@ -109,10 +121,34 @@ class Definition:
                 raise NewerFormat(f"the setting {min(unknown)!r}")
         parts: Json = {
             "objective": Objective(**data["objective"]),
-            "space": Space.from_json(data["space"]),
+            "space": Space.from_json([*(data.get("each") or {}).get("params", ()), *data["space"]]),
             "resources": Resources(**data["resources"]),
         }
         return cls(**data | parts)
+
+    @property
+    def group_names(self) -> list[str]:
+        return list(self.each["groups"][0]["params"]) if self.each else []
+
+    @property
+    def group_leaves(self) -> Leaves:
+        leaves = self.each["params"] if self.each else ()
+        return {tuple(leaf["path"]): param_from_json(leaf["param"]) for leaf in leaves}
+
+    def of_group(self, group: groups.Group) -> Definition:
+        """The definition of a sweep that is only this group."""
+        space = groups.space_of(self.space, group)
+        return dataclasses.replace(self, space=space, each=None, allowed=group.get("allowed"))
+
+    @property
+    def window(self) -> int:
+        """How many of a trial's last reports its score is the mean of."""
+        return int(self.score.partition("-")[2] or 1)
+
+    @property
+    def only_runs_its_queue(self) -> bool:
+        """Whether it was made to run certain points again, and draws no others."""
+        return (self.origin or {}).get("how") in ("confirm", "ablate", "rerun", "check")
 
     def keys_of(self, paths: list[str]) -> list[str]:
         """Turn paths from the working directory into keys, which start at the project's root or are absolute."""
@@ -174,9 +210,8 @@ class Definition:
     @functools.cached_property
     def full_space(self) -> Space:
         """What the objective is given: the space, and the repeats."""
-        own = {self.space.paths[label]: param for label, param in self.space.params.items()}
         repeated = {(name,): Choice(values) for name, values in self.repeats.items()}
-        return Space(own | repeated) if repeated else self.space
+        return self.space.with_leaves(self.space.leaves | repeated) if repeated else self.space
 
     def seeded_by(self, sweep_id: str) -> object:
         return next(
@@ -192,15 +227,16 @@ class Definition:
 
     @property
     def needs_metric(self) -> bool:
-        """Whether trials must give a metric. A grid or a random search over a command may just run it."""
+        """Whether trials must give a metric. A grid, a list or a single run need not; nor a command's random search."""
+        if self.unranked:
+            return False
         blind = self.sampler["name"] in ("grid", "random", "qmc") and not self.pruner
         return not (self.objective.command and blind and self.metrics == ["value"] and not self.names_value)
 
     @property
     def is_limited(self) -> bool:
-        return (
-            bool(self.trials or self.timeout or self.gpu_hours or self.cpu_hours) or self.target is not None
-        )
+        limits = self.trials, self.timeout, self.gpu_hours, self.cpu_hours, self.patience
+        return any(limits) or self.target is not None
 
     @property
     def goal(self) -> str:
@@ -223,7 +259,8 @@ class Definition:
         """Refuse a space and repeats that the objective cannot be called with."""
         if twice := self.repeats.keys() & {*self.space.names, *self.space.params}:
             name = min(twice)
-            raise BadInput(f"{name!r} is both in the space and among the repeats. Take it out of the space.")
+            where = "each" if name in self.group_names else "the space"
+            raise BadInput(f"{name!r} is both in {where} and among the repeats. Take it out of {where}.")
         self.objective.check(self.full_space if self.objective.takes("seed") else self._without_seed())
 
     def _check_score_and_repeats(self) -> None:
@@ -232,10 +269,8 @@ class Definition:
             raise BadInput(
                 f"PBT goes on from each member's latest state, so it cannot have {name}. Drop either."
             )
-        if self.score == "best" and len(self.metrics) > 1:
-            raise BadInput(
-                f'score="best" needs one objective to choose a step by, not several ({self.goal}).'
-            )
+        if self.score != "last" and len(self.metrics) > 1:
+            raise BadInput(f'score="{self.score}" needs one objective, not several ({self.goal}).')
 
     def _check_where_and_warm_start(self) -> None:
         sampler = self.sampler["name"]
@@ -254,16 +289,10 @@ class Definition:
             raise BadInput(
                 "the trials ask for no GPU, so gpu_hours would never be spent. Give Resources(gpus=1), or cpu_hours."
             )
-        is_endless = not self.is_limited and self.sampler["name"] != "grid"
-        if self.objective.command and not self.space.params and is_endless:
-            raise BadInput(
-                f"the sweep has no parameters and no limit, so it would run {self.objective.name} the same way for "
-                'ever. Give parameters, such as "lr=loguniform(1e-5,1e-1)"; or a limit, such as --trials 1.'
-            )
 
     def _check_several_objectives(self) -> None:
-        if self.pruner or self.target is not None:
-            part = "a pruner" if self.pruner else "a target"
+        if self.pruner or self.target is not None or self.patience:
+            part = "a pruner" if self.pruner else "patience" if self.patience else "a target"
             raise BadInput(f"{part} needs one objective, not several ({self.goal}). Drop either.")
         if (sampler := self.sampler["name"]) in ("cmaes", "pbt"):
             raise BadInput(f'sampler "{sampler}" takes one objective. For several, use "tpe".')
@@ -272,6 +301,10 @@ class Definition:
         sampler = self.sampler["name"]
         if sampler == "pbt" and (self.pruner or "trial" in self.objective.special(self.space)):
             raise BadInput("PBT needs a declared space, and stops trials itself. Drop the pruner or `trial`.")
+        if self.space.points is not None and sampler != "grid":
+            raise BadInput(
+                f'a list of runs is run in order, so it cannot have the sampler "{sampler}". Leave that out.'
+            )
         if self.space.size is None and sampler == "grid":
             label = next(label for label, param in self.space.params.items() if param.size is None)
             raise BadInput(
@@ -283,7 +316,7 @@ class Definition:
         """The full space less the repeats' seed, which only seeds the generators of an objective that takes none."""
         space = self.full_space
         kept = (label for label in space.params if label != "seed" or label in self.space.params)
-        return Space({space.paths[label]: space.params[label] for label in kept})
+        return space.with_leaves({space.paths[label]: space.params[label] for label in kept})
 
 
 def read_note(given: Any) -> str | None:
@@ -292,12 +325,36 @@ def read_note(given: Any) -> str | None:
     return given or None
 
 
-def read_settings(settings: Json) -> Json:
+def read_score(given: Any) -> str:
+    count = re.fullmatch(r"last-([1-9][0-9]{0,4})", given) if isinstance(given, str) else None
+    if count and int(count[1]) <= MAX_WINDOW:
+        return "last" if count[1] == "1" else str(given)
+    if not isinstance(given, str) or given not in SCORES:
+        raise BadInput(
+            f'score is "last", "best", or the mean of the last 2 to {MAX_WINDOW:,} reports, as in "last-5"; '
+            f"not {brief(given)}."
+        )
+    return given
+
+
+def read_metric_names(given: Any, verb: str) -> list[str]:
+    names = [] if given is None else list(given) if isinstance(given, list | tuple) else [given]
+    if len(names) > MAX_OBJECTIVES or not all(
+        isinstance(n, str) and 0 < len(n) < 1000 and n != "step" for n in names
+    ):
+        raise BadInput(
+            f"{verb} takes a metric's name, other than step, or a list of up to {MAX_OBJECTIVES}, "
+            f'as in {verb}="loss"; not {brief(given)}.'
+        )
+    return names
+
+
+def read_settings(settings: Json, each: groups.Each | None = None) -> Json:
     """The space, the resources and the numbers among a sweep's settings, checked and as JSON."""
     data: Json = {}
     for name, value in settings.items():
         if name == "space":
-            data[name] = Space.of(value).to_json()
+            data[name] = groups.own_json(Space.of(value), each)
         elif name == "resources":
             if not isinstance(value, Resources | None):
                 raise BadInput(f"resources must be a js.Resources(gpus=…, cpus=…), not {brief(value)}.")

@@ -12,6 +12,18 @@ from jupysweep.spec.values import MAX_DEPTH, Json, canonical, plain
 MAX_NAME_CHARS = 100
 
 
+class TrialInput:
+    """A trial of another sweep. As a parameter's value, it stands for its checkpoint."""
+
+    @property
+    def input_name(self) -> str:
+        raise NotImplementedError
+
+    def as_input(self) -> Json:
+        """Its entry in a table of objects. See `record.inputs`."""
+        raise NotImplementedError
+
+
 def is_json(value: Any) -> bool:
     """Whether a value that `plain` takes comes back from the record as it was."""
     if isinstance(value, list):
@@ -34,6 +46,8 @@ def named(value: Any, what: str) -> tuple[Any, bool]:
 
 
 def _name(value: Any, what: str, depth: int) -> Any:
+    if isinstance(value, TrialInput):
+        return value.input_name
     library = type(value).__module__.partition(".")[0]
     if hasattr(value, "when") and library == "jupysweep":
         raise BadInput(f"{what} is itself a parameter, {value!r}. Give it a name of its own, with .when().")
@@ -63,7 +77,7 @@ def named_apart(values: list[Any], what: str) -> tuple[list[Any], Json]:
     objects: Json = {}
     for position, (value, (name, is_object)) in enumerate(zip(values, pairs, strict=True), 1):
         key = canonical(name)
-        if is_object and (key in plain_names or not _same(objects.get(key, value), value)):
+        if is_object and (key in plain_names or not is_same(objects.get(key, value), value)):
             name = f"{name if isinstance(name, str) else repr(value)[:MAX_NAME_CHARS]} #{position}"
         names.append(name)
         if is_object:
@@ -71,7 +85,9 @@ def named_apart(values: list[Any], what: str) -> tuple[list[Any], Json]:
     return names, objects
 
 
-def _same(one: Any, other: Any) -> bool:
+def is_same(one: Any, other: Any) -> bool:
+    if isinstance(one, TrialInput):
+        return bool(one == other)
     return one is other or (literal_of(one) is not None and literal_of(one) == literal_of(other))
 
 

@@ -24,13 +24,14 @@ def with_params(space: Space, given: dict[str, Param]) -> Space:
     """The space with these parameters in place of its own, less those that can then no longer occur."""
     params = dict(given)
     for label, param in list(params.items()):
-        needs = space.needs(label)
+        if not (needs := space.needs(label)):
+            continue
         kept = {
             switch: [v for v in ok if switch in params and params[switch].contains(v)]
             for switch, ok in needs.items()
         }
         params[label] = dataclasses.replace(param, conditions=kept)
-    return Space(
+    return space.with_leaves(
         {space.paths[label]: param for label, param in params.items() if all(param.conditions.values())}
     )
 

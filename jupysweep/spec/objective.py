@@ -54,6 +54,9 @@ class Objective:
     accepts: list[str] | None = None  # None when it takes any name.
     required: list[str] = field(default_factory=list)
     defaults: Json = field(default_factory=dict)  # Those of its arguments' that are plain values.
+    other_defaults: str | None = (
+        None  # The private file with the rest of those that are JSON. Text may be a secret.
+    )
     # The argument that gets an Optuna trial, if it is not simply a required `trial`.
     trial: str | None = None
     # What a returned tuple holds; empty if unclear. By default, minimized first.

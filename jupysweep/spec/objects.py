@@ -1,9 +1,11 @@
 """The values of parameters that are not JSON, as the folder holds them.
 
 A *table* has, for each parameter's label and each value's name as canonical text, how to make that value: its
-`literal`, or its pickle's `file` and `version`. Where it has a `plain` form as JSON, a command gets that.
+`literal`, or its pickle's `file` and `version`. Where it has a `plain` form as JSON, a command gets that. A trial of
+another sweep has its `checkpoint`: see `record.inputs`.
 """
 
+from collections.abc import Callable
 from typing import Any
 
 from jupysweep.spec.space import Space
@@ -35,3 +37,8 @@ def of_trial(table: Json, space: Space, params: Json) -> list[tuple[list[str], J
 def replaced(params: Json, path: list[str], value: Any) -> Json:
     """A copy of nested parameters, with another value at a path."""
     return params | {path[0]: replaced(params[path[0]], path[1:], value) if path[1:] else value}
+
+
+def with_paths(entry: Json, locate: Callable[[str], str]) -> Json:
+    """An entry in which each path has been passed through `locate`."""
+    return entry | {key: locate(entry[key]) for key in ("file", "checkpoint") if key in entry}

@@ -34,3 +34,10 @@ def read_repeats(given: Any, first_seed: int = 0) -> dict[str, list[Any]]:
 
 def combinations(repeats: Mapping[str, list[Any]]) -> list[Json]:
     return [dict(zip(repeats, values, strict=True)) for values in itertools.product(*repeats.values())]
+
+
+def includes(more: Mapping[str, list[Any]], fewer: Mapping[str, list[Any]]) -> bool:
+    """Whether two sets of repeats have the same names, and the first has every value of the second."""
+    return more.keys() == fewer.keys() and all(
+        set(map(canonical, fewer[name])) <= set(map(canonical, more[name])) for name in fewer
+    )

@@ -7,14 +7,18 @@ import graphlib
 import itertools
 import math
 import re
+from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
 from functools import cached_property
 from typing import Any
 
 from jupysweep.errors import BadInput, brief, did_you_mean
 from jupysweep.spec.distributions import param_from_json, param_from_optuna, param_from_scipy
-from jupysweep.spec.params import Choice, Constant, Integer, Param
+from jupysweep.spec.names import TrialInput, is_same
+from jupysweep.spec.params import Choice, Constant, Integer, Param, constant
 from jupysweep.spec.values import MAX_DEPTH, MAX_VALUES, Json, canonical, plain, whole
+
+Leaves = dict[tuple[str, ...], Param]
 
 MAX_BRANCHES = 100_000
 MAX_PARAMS = 5000
@@ -28,9 +32,19 @@ class Space:
     """Parameters by label: a nested parameter's label is its path, joined with dots.
 
     A *point* maps labels to values and omits inactive parameters. `nest` turns one into a trial's params.
+
+    Attributes:
+        points: Of a space that was given as a list: its points, in order. Each is combined with every value of the
+            parameters that none of them has.
     """
 
-    def __init__(self, leaves: Mapping[tuple[str, ...], Param]) -> None:
+    def __init__(self, leaves: Mapping[tuple[str, ...], Param], points: list[Json] | None = None) -> None:
+        self.points = points
+        listed = Counter(label for point in points or () for label in point)
+        self._listed, self._optional = (
+            set(listed),
+            {k for k, count in listed.items() if count < len(points or ())},
+        )
         if len(leaves) > MAX_PARAMS:
             raise BadInput(f"the space has more than {MAX_PARAMS:,} parameters.")
         self.params: dict[str, Param] = {}
@@ -55,28 +69,81 @@ class Space:
                     raise BadInput(f"{label!r} ends a chain of more than {MAX_DEPTH} conditions. Shorten it.")
 
     @classmethod
-    def of(cls, given: Any) -> Space:
-        """Read what a user passes as a space."""
+    def of(cls, given: Any, fixed: Leaves | None = None) -> Space:
+        """Read what a user passes as a space. `fixed` has the parameters of `each`, which conditions may name."""
+        fixed = fixed or {}
         if isinstance(given, Space):
-            return given
-        if given is not None and not isinstance(given, Mapping):
+            return cls(fixed | given.leaves | fixed, given.points) if fixed else given
+        if isinstance(given, list):
+            listed = cls.listed(given, MAX_VALUES)
+            leaves, points = listed.leaves, listed.points
+        elif given is None or isinstance(given, Mapping):
+            leaves, points = dict(itertools.islice(_leaves(given or {}, ()), MAX_PARAMS + 1)), None
+        else:
             raise BadInput(
-                f'a space is a dict such as {{"lr": js.loguniform(1e-5, 1e-1)}}, not {brief(given)}.'
+                f'a space is a dict such as {{"lr": js.loguniform(1e-5, 1e-1)}}, or a list of runs; not {brief(given)}.'
             )
-        return cls(dict(itertools.islice(_leaves(given or {}, ()), MAX_PARAMS + 1)))
+        if twice := [path[0] for path in leaves if path[:1] in fixed]:
+            raise BadInput(f"{twice[0]!r} is both in the space and in each. Take it out of the space.")
+        return cls(fixed | leaves, points)
+
+    @classmethod
+    def listed(cls, items: list[Any], most: int) -> Space:
+        """The space of these points and grids. It refuses more than `most` points."""
+        if not items or not all(isinstance(item, Mapping) for item in items):
+            raise BadInput(
+                f'a list of runs has a dict for each, such as [{{"lr": 0.1}}]; not {brief(items)}.'
+            )
+        values: dict[tuple[str, ...], _Values] = {}
+        points: dict[str, Json] = {}
+        count = 0
+        for item in items:
+            grid = cls(dict(itertools.islice(_leaves(item, (), takes_objects=True), MAX_PARAMS + 1)))
+            if grid.size is None:
+                label = next(label for label, param in grid.params.items() if param.size is None)
+                raise BadInput(
+                    f"{label!r} is a range, and only listed values can all be run. List its values."
+                )
+            if (count := count + grid.size) > most:
+                raise BadInput(f"there are more than {most:,} combinations. Give fewer values.")
+            for point in map(grid.nth, range(grid.size)):
+                named = {
+                    label: values.setdefault(grid.paths[label], _Values()).add(point[label], param.objects)
+                    for label, param in grid.params.items()
+                    if label in point
+                }
+                points.setdefault(canonical(named), named)
+        return cls({path: each.choice() for path, each in values.items()}, list(points.values()))
 
     @classmethod
     def from_json(cls, data: list[Json]) -> Space:
-        return cls({tuple(leaf["path"]): param_from_json(leaf["param"]) for leaf in data})
+        leaves = {tuple(leaf["path"]): param_from_json(leaf["param"]) for leaf in data if "path" in leaf}
+        return cls(leaves, next((leaf["points"] for leaf in data if "points" in leaf), None))
 
     def to_json(self) -> list[Json]:
-        return [{"path": list(self.paths[label]), "param": p.to_json()} for label, p in self.params.items()]
+        leaves: list[Json] = [{"path": list(path), "param": p.to_json()} for path, p in self.leaves.items()]
+        return leaves if self.points is None else [*leaves, {"points": self.points}]
+
+    @property
+    def leaves(self) -> Leaves:
+        return {self.paths[label]: param for label, param in self.params.items()}
+
+    def with_leaves(self, leaves: Leaves) -> Space:
+        """The same kind of space with other parameters. Of a list, the points that still fit are kept."""
+        if self.points is None:
+            return Space(leaves)
+        params = {".".join(path): param for path, param in leaves.items()}
+        cut = ({k: v for k, v in point.items() if k in params} for point in self.points)
+        fitting = {
+            canonical(point): point for point in cut if all(params[k].contains(v) for k, v in point.items())
+        }
+        return Space(leaves, list(fitting.values()))
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Space) and canonical(self.to_json()) == canonical(other.to_json())
 
     def __repr__(self) -> str:
-        return repr(self.nest(self.params))
+        return repr(self.nest(self.params) if self.points is None else list(map(self.nest, self.points)))
 
     @property
     def names(self) -> list[str]:
@@ -86,7 +153,7 @@ class Space:
     @property
     def conditional(self) -> set[str]:
         """The labels that some points lack."""
-        return {label for label in self.paths if self._needs[label]}
+        return {label for label in self.paths if self._needs[label]} | self._optional
 
     @property
     def switches(self) -> set[str]:
@@ -103,12 +170,21 @@ class Space:
         return self._needs[label]
 
     def point(self, pick: Callable[[str, Param], Any]) -> Json:
-        """The point whose active parameters have the values that `pick` gives them."""
+        """The point whose active parameters have the values that `pick` gives them.
+
+        Of a list, a parameter is active only if every point has it.
+        """
         point: Json = {}
         for label in self._order:
             if self._active(label, point):
                 point[label] = pick(label, self.params[label])
         return point
+
+    def completed(self, given: Json, spare: Json | None = None) -> Json:
+        """The point with the `given` values. One that it lacks is the `spare` one, or the middle of its range."""
+        wanted = (spare or {}) | given
+        point = self.point(lambda label, param: wanted.get(label, param.at(0.5)))
+        return point | {label: given[label] for label in self._optional & given.keys()}
 
     def nest(self, point: Mapping[str, Any]) -> Json:
         params: Json = {}
@@ -134,9 +210,17 @@ class Space:
         """Text that identifies the point of these params, or None if they are not a point of this space."""
         given = self.flatten(params)
         point = self.point(lambda label, _: given.get(label))
+        if self.points is not None:
+            point |= {label: given[label] for label in self._optional & given.keys()}
+            if canonical({k: v for k, v in point.items() if k in self._listed}) not in self._listed_keys:
+                return None
         if point.keys() == given.keys() and all(self.params[k].contains(v) for k, v in point.items()):
             return canonical(point)
         return None
+
+    @cached_property
+    def _listed_keys(self) -> set[str]:
+        return set(map(canonical, self.points or ()))
 
     @cached_property
     def size(self) -> int | None:
@@ -164,7 +248,7 @@ class Space:
         points are a plain product of those.
         """
         switches = self.switches
-        settings: list[Json] = [{}]
+        settings: list[Json] = [{}] if self.points is None else self.points
         for label in self._order:
             if label not in switches:
                 continue
@@ -174,12 +258,14 @@ class Space:
                 raise BadInput(f"the conditions split the space into over {MAX_BRANCHES:,} parts. Use fewer.")
             options = [{label: param.nth(index)} for index in range(size)]
             settings = [s | o for s in settings for o in (options if self._active(label, s) else [{}])]
-        rest = [label for label in self.params if label not in switches]
+        rest = [label for label in self.params if label not in switches and label not in self._listed]
         branches = [(s, [label for label in rest if self._active(label, s)]) for s in settings]
         sizes = (math.prod(self.params[label].size or 1 for label in free) for _, free in branches)
         return [0, *itertools.accumulate(sizes)], branches
 
     def _active(self, label: str, point: Json) -> bool:
+        if label in self._optional:
+            return False
         return all(switch in point and point[switch] in ok for switch, ok in self._needs[label].items())
 
     def _resolve(self, label: str) -> dict[str, list[Any]]:
@@ -203,24 +289,51 @@ class Space:
         return needs
 
 
-def _leaves(group: Mapping[Any, Any], path: tuple[str, ...]) -> Iterator[tuple[tuple[str, ...], Param]]:
+class _Values:
+    """The values that one parameter has in a list of runs. Objects that would share a name are numbered."""
+
+    def __init__(self) -> None:
+        self._names: Json = {}
+        self._objects: Json = {}
+
+    def add(self, name: Any, objects: Json) -> Any:
+        """Add a value, which is only a name if `objects` has it. Returns its name among all the values."""
+        if (key := canonical(name)) in objects:
+            value, stem = objects[key], name
+            for number in itertools.count(2):
+                if key not in self._names or (key in self._objects and is_same(self._objects[key], value)):
+                    break
+                key = canonical(name := f"{stem} #{number}")
+            self._objects[key] = value
+        self._names[key] = name
+        return name
+
+    def choice(self) -> Choice:
+        return Choice(list(self._names.values()), objects=self._objects)
+
+
+def _leaves(
+    group: Mapping[Any, Any], path: tuple[str, ...], takes_objects: bool = False
+) -> Iterator[tuple[tuple[str, ...], Param]]:
     if len(path) > MAX_DEPTH:
         raise BadInput(f"the space is nested more than {MAX_DEPTH} deep, or contains itself. Flatten it.")
     for name, value in group.items():
         if not isinstance(name, str) or not 0 < len(name) <= 1000:
             raise BadInput(f"a parameter's name must be text of up to 1,000 characters, not {brief(name)}.")
         if isinstance(value, Mapping) and value:
-            yield from _leaves(value, (*path, name))
+            yield from _leaves(value, (*path, name), takes_objects)
             continue
         try:
-            yield (*path, name), _param(value)
+            yield (*path, name), _param(value, takes_objects)
         except BadInput as error:
             raise BadInput(f"parameter {'.'.join((*path, name))!r}: {error}") from None
 
 
-def _param(value: Any) -> Param:
+def _param(value: Any, takes_objects: bool) -> Param:
     if isinstance(value, Param):
         return value
+    if isinstance(value, TrialInput):
+        return constant(value)
     if type(value).__module__.startswith("optuna.distributions"):
         return param_from_optuna(value)
     if type(value).__module__.startswith("scipy.stats"):
@@ -238,6 +351,8 @@ def _param(value: Any) -> Param:
     if isinstance(value, range) and value[MAX_VALUES:]:
         low, high = sorted(whole(each, "a range's end") for each in (value[0], value[-1]))
         return Integer(low, high, abs(value.step))
+    if takes_objects and not isinstance(value, list | range) and not hasattr(value, "tolist"):
+        return constant(value)
     if not isinstance(value, list | range):
         value = plain(value, "its value")
     return Choice.of(value) if isinstance(value, list | range) else Constant(value)

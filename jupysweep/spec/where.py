@@ -19,7 +19,7 @@ _SAMPLE = 5000
 class Where:
     """A sweep's `where` condition, ready to test points. With nothing `described`, every point is allowed.
 
-    `load` unpickles a file of the sweep's by its name.
+    `space` is the whole sweep's, also for a group's points. `load` unpickles a file of the sweep's by its name.
     """
 
     def __init__(self, described: Json | None, space: Space, table: Json, load: Callable[[str], Any]) -> None:
@@ -64,16 +64,16 @@ class Where:
             raise _too_strict(MAX_TRIES)
         return found
 
-    def count(self) -> int | None:
-        """How many points it allows, if they can be counted. Refuses a condition that leaves next to none."""
-        size, rng = self._space.size, random.Random(0)
+    def count(self, space: Space, most: int) -> int | None:
+        """How many points it allows, if a space has at `most` so many. Refuses one that leaves next to none."""
+        size, rng = space.size, random.Random(0)
         if not self:
             return None
-        if size is not None and size <= MAX_TRIES:
-            if count := sum(self.allows(self._space.nth(index)) for index in range(size)):
+        if size is not None and size <= most:
+            if count := sum(self.allows(space.nth(index)) for index in range(size)):
                 return count
             raise _too_strict(size)
-        drawn = (self._space.point(lambda _, param: param.at(rng.random())) for _ in range(_SAMPLE))
+        drawn = (space.point(lambda _, param: param.at(rng.random())) for _ in range(_SAMPLE))
         allowed = filter(self.allows, drawn)
         if [next(allowed, None) for _ in range(5)][-1] is None:
             raise _too_strict(_SAMPLE)

@@ -55,6 +55,7 @@ class Call(TypedDict):
     metrics: list[str]
     signs: list[int]
     returns: list[str] | None
+    returned: list[str]  # The metrics that returned numbers are: the objectives that the sweep began with.
     pruning: bool  # Whether a report waits for its verdict.
     score: str
     until: int | None  # Under PBT, it is stopped at the first checkpoint from this step on.

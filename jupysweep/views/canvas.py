@@ -20,6 +20,7 @@ from jupysweep.views.marks import Marks
 
 BLUE, ORANGE, GREEN, RED, GREY = "#2f7ed8", "#eb6834", "#1f9d74", "#e0474c", "#828282"
 STATE_COLOURS = {"complete": BLUE, "running": GREEN, "pruned": "#a3a3a3", "failed": RED}
+PALETTE = (BLUE, "#d55e00", GREEN, "#cc79a7", "#e6a800", "#56b4e9", "#9a6fd6", "#8c6d31")
 WIDTH_IN, HEIGHT_IN, DPI = 8.4, 3.1, 200
 
 # A warning from the panel's thread, such as of a missing glyph, would land in whichever cell is running.

@@ -17,6 +17,7 @@ _CAUSES = {
 }
 _OF_JOBS = {"preempted": "it was preempted", "walltime": "its job reached its walltime"}
 _STEERING = {
+    "enqueue": "Parameters were enqueued.",
     "pause": "Paused.",
     "resume": "Resumed.",
     "stop": "Stopped.",
@@ -47,7 +48,9 @@ def _of_settings(settings: Json, before: Json) -> str:
         return "Defined."
     parts = []
     for name, value in settings.items():
-        if name in ("allowed", "unsized") or essence(value) == essence(before.get(name)):
+        if name in ("allowed", "unsized", "unranked", "names_value", "returned") or essence(value) == essence(
+            before.get(name)
+        ):
             continue
         if name != "note" and isinstance(value, int | float | str | None):
             old, new = (
@@ -95,10 +98,12 @@ def sentence(entry: Entry) -> str:
             return f"A driver left: {why or entry.get('outcome', 'it had nothing more to do')}"
         case "array":
             return f"Job array {entry['id']} was submitted."
-        case "enqueue":
-            return "Parameters were enqueued."
         case "stop_trial":
             return f"Trial {entry['trial']} was told to stop."
+        case "discard_trial":
+            return f"Trial {entry['trial']} " + (
+                f"was discarded: {entry['reason']}" if entry["reason"] else "counts again."
+            )
         case "redo":
             return _of_redo(entry)
         case "retry":

@@ -8,7 +8,7 @@ from typing import TextIO
 from jupysweep.errors import BadInput, require
 from jupysweep.record.state.sweep import State
 from jupysweep.views import markup, tables
-from jupysweep.views.summary import TABS, Summary, last_line, plots_for
+from jupysweep.views.summary import TABS, Summary, last_line, metrics_of, plots_for
 from jupysweep.views.tensorboard import write_events
 
 MAX_REPORT_ROWS = 10_000
@@ -57,7 +57,7 @@ def _opened(path: Path) -> TextIO:
 
 def report(state: State, name: str, summary: Summary) -> str:
     """A sweep as one HTML page, which has no script and fetches nothing."""
-    parts = _plots(state, summary)
+    parts = [markup.group_table(state, MAX_REPORT_ROWS), *_plots(state, summary)]
     if state.trials.repeated:
         parts += ["<h2>Candidates</h2>", markup.candidate_table(state, MAX_REPORT_ROWS)]
     parts += ["<h2>Trials</h2>", markup.trial_table(state, summary, MAX_REPORT_ROWS)]
@@ -80,7 +80,7 @@ def _plots(state: State, summary: Summary) -> list[str]:
 
     parts = []
     for kind in plots_for(state):
-        metrics = state.definition.metrics
+        metrics = state.definition.metrics if state.definition.needs_metric else metrics_of(state)[:3]
         if kind in ("pareto", "timeline"):  # These are the same for every metric.
             metrics = metrics[:1]
         for metric in metrics:

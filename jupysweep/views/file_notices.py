@@ -13,9 +13,9 @@ def notices(state: State, is_over: bool) -> list[str]:
     if not (files or files.outputs or files.inherited):
         return []
     found = [*_moves(state), *_absolute(state), *_caches(state), *_logs(state), *_rebuilt(state)]
-    if is_over and (lost := sharing.lost_outputs(state)) and state.results.best:
+    for number, lost in list(sharing.lost_outputs(state).items())[:3] if is_over else ():
         found.append(
-            f"The best trial, {state.results.best.number}, saved {_listed(state, lost)} in the project, where other "
+            f"The best trial, {number}, saved {_listed(state, lost)} in the project, where other "
             "trials saved theirs too. To get its own copy, call best.rerun()."
         )
     if is_over and (unclear := list(sharing.open_questions(state))):

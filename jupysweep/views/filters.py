@@ -2,6 +2,7 @@
 
 import operator
 import re
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,10 +10,10 @@ from jupysweep.errors import BadInput, did_you_mean
 from jupysweep.record.state.sweep import State
 from jupysweep.record.state.trials import TrialRecord
 from jupysweep.spec import narrowing
-from jupysweep.spec.formats.text import read_value, split, value_text
+from jupysweep.spec.formats.text import read_number, read_value, split, value_text
 from jupysweep.spec.params import Choice, Integer, Param
 from jupysweep.spec.space import Space
-from jupysweep.spec.values import Json, is_number
+from jupysweep.spec.values import Json, is_number, seconds
 from jupysweep.views.tables import Table
 
 MAX_LISTED = 10_000  # A parameter with more values is narrowed by its ends alone.
@@ -44,22 +45,48 @@ class Clause:
         return f"{value_text(self.column)}{self.sign}{','.join(map(value_text, self.values))}"
 
 
+def _words(text: str) -> Iterator[str]:
+    """The clauses of a filter as text. `0.1<x<0.2` is two."""
+    for word in filter(None, split(re.sub(r"\s*(<=|>=|!=|==?|<|>|,)\s*", r"\1", text), " ")):
+        if word.lower() in ("or", "|", "||"):
+            raise BadInput(
+                "A trial must meet every part of a filter. For either of two values, write name=a,b."
+            )
+        if between := re.fullmatch(r"([^<>=]+)<(=?)([^<>=]+)(<=?[^<>=]+)", word):
+            yield from (f"{between[3]}>{between[2]}{between[1]}", between[3] + between[4])
+        elif word.lower() not in ("and", "&", "&&"):
+            yield word
+
+
 class Filter:
     def __init__(self, text: str, table: Table) -> None:
         self._table = table
         self.clauses: list[Clause] = []
         columns = {"trial": "number", "time": "duration_s"} | {each: each for each in table.columns}
-        for word in filter(None, split(re.sub(r"\s*(<=|>=|!=|==?|<|>|,)\s*", r"\1", text), " ")):
+        for word in _words(text):
             if not (match := _CLAUSE.fullmatch(word)):
                 self.clauses.append(Clause(None, "", [word.strip("'\"").casefold()]))
                 continue
-            name = match[1].strip("'\"")
-            values = [read_value(each) for each in split(match[3].rstrip(","), ",")]
+            name, sign, rest = match[1].strip("'\""), match[2].replace("==", "="), match[3].rstrip(",")
             if name not in columns:
                 raise BadInput(f"There is no column {name!r}.{did_you_mean(name, columns)}")
-            if match[2] in _ORDERS and not (len(values) == 1 and is_number(values[0])):
-                raise BadInput(f"{name}{match[2]} needs one number.")
-            self.clauses.append(Clause(columns[name], match[2].replace("==", "="), values))
+            values = (
+                [read_number(rest)] if sign in _ORDERS else [read_value(each) for each in split(rest, ",")]
+            )
+            if sign in _ORDERS and name == "time" and isinstance(values[0], str):
+                values = [seconds(values[0], name)]
+            if sign in _ORDERS and not is_number(values[0]):
+                raise BadInput(f"{name}{sign} needs one number.")
+            self.clauses.append(Clause(columns[name], sign, values))
+
+    def hint(self, state: State) -> str:
+        """A guess at what was meant, if a value that the filter names is much like one that trials have."""
+        rows = [self._table.row(trial) for trial in state.trials[-1000:]]
+        for clause in (each for each in self.clauses if each.sign == "="):
+            known = {value for row in rows if isinstance(value := row.get(clause.column or ""), str)}
+            if missing := [value for value in clause.values if isinstance(value, str) and value not in known]:
+                return did_you_mean(missing[0], known)
+        return ""
 
     def chosen(self, state: State) -> set[int] | None:
         """The numbers of the trials that pass; None if the filter is empty."""

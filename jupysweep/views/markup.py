@@ -9,13 +9,14 @@ from html import escape
 from importlib import resources
 from typing import Any
 
+from jupysweep.record.state import budget
 from jupysweep.record.state.sweep import State
 from jupysweep.record.state.trials import TrialRecord
 from jupysweep.spec.values import duration_text
 from jupysweep.views.advice import Advice
 from jupysweep.views.question import Question
 from jupysweep.views.summary import Summary, best_text, number_text, pareto_front, tie_text
-from jupysweep.views.tables import Table, candidate_rows
+from jupysweep.views.tables import Table, candidate_rows, group_rows
 from jupysweep.views.usage import HEADINGS, trial_usage, usage_texts
 
 STYLE = (resources.files(__package__) / "page.css").read_text(encoding="utf-8")
@@ -65,7 +66,9 @@ def faint(words: str) -> str:
 
 
 def problem(words: str, links: bool = False) -> str:
-    return f'<div class="js-problem">{with_links(words) if links else text(words)}</div>'
+    first, _, rest = words.partition("\n")
+    details = f"<code>\n{text(rest)}</code>" if rest else ""
+    return f'<div class="js-problem">{with_links(first) if links else text(first)}{details}</div>'
 
 
 def title(name: str, status: str) -> str:
@@ -85,33 +88,40 @@ def live_heading(name: str, summary: Summary) -> str:
     when = summary.as_of or f"as of {_now_text()}"
     past = f'<span class="js-pill js-past">disconnected: {summary.word} {when}</span>'
     gone = (
-        "This panel gets no more updates, so the kernel has ended or does not answer. The sweep may still be running. "
-        f"To see or stop it, run js.open({name!r}) in a live kernel, or `jupysweep status {shlex.quote(name)}`."
+        "This panel gets no more updates, so the kernel has ended or does not answer. "
+        + ("The sweep may still be running. " if summary.status in ("running", "paused") else "")
+        + f"To see or steer it, run js.open({name!r}) in a live kernel, or `jupysweep status {shlex.quote(name)}`."
     )
     return f'<span class="js-name">{text(name)}</span>{now}{past}<div class="js-past js-question">{text(gone)}</div>'
 
 
 def _best(state: State) -> str:
-    if not state.results.best:
+    if len(state.groups) > 1 or not (only := state.groups[0]).results.best:
         return ""
     metric = state.definition.metrics[0]
-    return f"<span>Best {cell(metric)} <b>{text(best_text(state, metric))}</b>{text(tie_text(state))}</span>"
+    return f"<span>Best {cell(metric)} <b>{text(best_text(only, metric))}</b>{text(tie_text(only))}</span>"
+
+
+def bar(done: int, running: int, total: int | None) -> str:
+    whole = total or max(1, done + running)
+    parts = "".join(f'<span style="width:{count / whole:.1%}"></span>' for count in (done, running))
+    return f'<span class="js-bar">{parts}</span>'
 
 
 def standing(state: State, summary: Summary, is_live: bool = False) -> str:
     """The bar, the best so far, the counts and the problems."""
-    total = summary.total or max(1, summary.done + summary.running)
-    bar = "".join(
-        f'<span style="width:{count / total:.2%}"></span>' for count in (summary.done, summary.running)
-    )
     figures = _best(state) + faint(summary.progress)
     if is_live:
         figures += f'<span class="js-faint js-stamp">updated {time.strftime("%a %H:%M:%S")}</span>'
-    parts = [f'<div class="js-bar">{bar}</div><div class="js-figures">{figures}</div>']
+    parts = [bar(summary.done, summary.running, summary.total), f'<div class="js-figures">{figures}</div>']
     problems = summary.problems
     if is_live and summary.question:  # It has buttons, in place of its text among the problems.
         parts.append(question(summary.question))
         problems = [each for each in problems if each != str(summary.question)]
+    if is_live:
+        problems = [
+            each.replace(budget.FIX_AND_RETRY, "Fix the cause, and click Retry.") for each in problems
+        ]
     parts += [problem(each, is_live) for each in problems]
     return "".join(parts)
 
@@ -199,6 +209,8 @@ def trial_cells(
         marks = ""
         if trial.is_earlier:
             marks += faint(" · earlier code")
+        elif trial.is_left_out and trial.discarded is None:
+            marks += faint(" · in no group")
         if trial.first in front:
             marks += ' <span class="js-front">· Pareto</span>'
         special = {name: "–" for name in trials.extra if row[name] is None} | {
@@ -219,6 +231,14 @@ def trial_table(state: State, summary: Summary, limit: int) -> str:
         return ""
     rest = faint(f"The first {limit:,} of {len(ordered):,} trials.") if len(ordered) > limit else ""
     return table(columns.values(), trial_cells(state, trials, ordered[:limit], columns, summary.now)) + rest
+
+
+def group_table(state: State, limit: int) -> str:
+    """Each group's best result, for a page that is not updated."""
+    if len(state.groups) < 2:
+        return ""
+    headings, rows = group_rows(state, limit)
+    return table(headings, ([cell(each) for each in row] for row in rows))
 
 
 def candidate_table(state: State, limit: int, is_live: bool = False) -> str:

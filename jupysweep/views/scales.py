@@ -85,6 +85,7 @@ class Scale:
 
     def __init__(self, values: Sequence[float], log: bool | None = None, sign: int | None = None) -> None:
         data = numpy.asarray(values or [0, 1], dtype=float)
+        self._is_whole = all(isinstance(value, int) for value in values)
         first, third = numpy.quantile(data, [0.1, 0.9], method="nearest" if len(data) < 10 else "linear")
         if log is None:
             log = third > 6 * first and sign != -1
@@ -141,7 +142,7 @@ class Scale:
         if self.log and high - low >= 0.6:
             axis.set_major_locator(ticker.FixedLocator(_log_ticks(limits[0], limits[1], ticks + 1)))
         else:
-            axis.set_major_locator(ticker.MaxNLocator(ticks, steps=[1, 2, 2.5, 5, 10]))
+            axis.set_major_locator(ticker.MaxNLocator(ticks, steps=[1, 2, 5, 10], integer=self._is_whole))
         axis.set_minor_locator(ticker.NullLocator())
         axis.set_major_formatter(ticker.FuncFormatter(_tick_text))
 

@@ -65,3 +65,17 @@ def spread_text(found: Estimate, decimals: int | None = None) -> str:
     if not power:
         return text
     return f"({text})e{power}" if len(numbers) > 1 else f"{text}e{power}"
+
+
+def goes_with(pairs: Sequence[tuple[float, float]]) -> bool:
+    """Whether the first numbers of these pairs follow the second, and are of about their size."""
+    try:
+        ones, others = zip(*pairs, strict=True)
+        if statistics.correlation(ones, others) < 0.5:
+            return False
+    except ValueError:  # There are too few, or one side is constant.
+        return False
+    one, other = statistics.median(ones), statistics.median(others)
+    spreads = statistics.pstdev(ones), statistics.pstdev(others)
+    is_near = abs(one - other) <= max(abs(other) / 2, 2 * spreads[1])
+    return bool(is_near and max(spreads) <= 10 * min(spreads))

@@ -129,7 +129,7 @@ def _spelt_out(value: Any, distribution: Any, literals: dict[str, str]) -> tuple
 
 def _outcome(state: State, trial: TrialRecord) -> tuple[TrialState, bool]:
     """A trial's state in Optuna's terms, and whether it has values there."""
-    if trial.is_earlier:  # Else it could be the study's best.
+    if trial.is_left_out:  # Else it could be the study's best.
         return TrialState.FAIL, False
     if not state.has_result(trial):
         has_last = all(is_number(trial.metrics.get(name)) for name in state.definition.metrics)

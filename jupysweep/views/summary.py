@@ -6,7 +6,7 @@ import re
 import shlex
 import statistics
 import time
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -98,15 +98,33 @@ def plots_for(state: State) -> list[str]:
 
 
 def metrics_of(state: State) -> list[str]:
-    return [
-        name
-        for name in dict.fromkeys([*state.definition.metrics, *state.results.metric_names])
-        if name != "step"
-    ]
+    """The names of a sweep's metrics, the objectives first. One with no objective has only those that trials gave."""
+    names = state.results.metric_names
+    objectives = state.definition.metrics if state.definition.needs_metric or "value" in names else []
+    return [name for name in dict.fromkeys([*objectives, *names]) if name != "step"]
+
+
+def group_name(group: State) -> str:
+    return ", ".join(f"{name}={number_text(value)}" for name, value in group.params.items())
+
+
+def group_line(group: State) -> str:
+    """A group's progress and its best result."""
+    done, total = sum(group.trials.counts[name] for name in FINAL), budget.planned(group)
+    parts = [f"{done:,} of {total:,} done" if total and not budget.is_over(group) else f"{done:,} done"]
+    if failed := group.trials.counts["failed"]:
+        parts.append(f"{failed:,} failed")
+    if group.results.best:
+        parts.append(f"best {group.goal.name} {best_text(group, group.goal.name)}")
+    return " · ".join(parts)
 
 
 def pareto_front(state: State) -> list[TrialRecord]:
-    """The trials that no other beats or equals in every objective and beats in one, by their first objective."""
+    """The trials that no other of their group dominates, by their group and then by their first objective."""
+    return [trial for group in state.groups for trial in _front_of(group)]
+
+
+def _front_of(state: State) -> list[TrialRecord]:
     import numpy
 
     pairs = list(zip(state.definition.signs, state.definition.metrics, strict=True))
@@ -167,7 +185,7 @@ def _restarts_and_devices(state: State) -> list[str]:
 
 def _edit_notice(state: State) -> str | None:
     """What to say if a file that changed during the sweep has made its earlier trials stop counting."""
-    if not state.run.edits_met or len(state.trials.current) == len(state.trials):
+    if not state.run.edits_met or not state.trials.earlier:
         return None
     return (
         f"{', '.join(state.run.edits_met[:3])} changed while the sweep ran, so earlier trials no longer count, "
@@ -204,6 +222,50 @@ def _idle_pruner_notice(state: State) -> str | None:
     )
 
 
+def _unvaried_notice(group: State) -> str | None:
+    return candidates.unvaried(group, group.results.best) if group.results.best else None
+
+
+def _given_up_notice(group: State) -> str | None:
+    if not budget.is_given_up(group):
+        return None
+    last = next(trial for trial in reversed(group.trials.current) if trial.state == "failed")
+    return (
+        f"{group.trials.counts['failed']} trials failed before their first report, so it gets no more. Fix the cause, "
+        f"and call retry_failed(). Trial {last.number}: {last_line(last.error)}"
+    )
+
+
+def _no_result_notice(group: State) -> str | None:
+    """What to say if a function's trials have given nothing at all, or a group has no result."""
+    definition, counts = group.definition, group.trials.counts
+    if not definition.needs_metric:
+        is_silent = counts["complete"] and not group.results.metric_names and definition.objective.file
+        return (
+            "No trial gave a metric. To record results, return a dict or call js.report()."
+            if is_silent
+            else None
+        )
+    is_empty = group.key and not group.results.best and not budget.is_given_up(group)
+    return "No trial has given a result, so its cell of the table is empty." if is_empty else None
+
+
+def _of_first_group(state: State, notice: Callable[[State], str | None]) -> str | None:
+    """A notice for the first group that it holds for, with a count of the others."""
+    found = [(group, words) for group in state.groups if (words := notice(group))]
+    if not found:
+        return None
+    group, words = found[0]
+    if len(found) == len(state.groups) and (len(found) > 1 or not group.key):
+        return words
+    others = f" and {plural(len(found) - 1, 'other')}" if len(found) > 1 else ""
+    return f"In the group {group_name(group)}{others}: {words}"
+
+
+def _has_budget_left(state: State) -> bool:
+    return bool(budget.most_at_once(state)) and not budget.is_satisfied(state) and not state.search.suggests
+
+
 def _pending_text(jobs: list[Mapping[str, Any]]) -> str:
     """How many of these jobs are pending, and why; empty if none is."""
     pending = [job for job in jobs if job["state"] == "pending"]
@@ -236,16 +298,16 @@ class Summary:
         self.death_notice = death_notice(folder, state, was_cancelled) if self.status == "idle" else None
         self.done = sum(state.trials.counts[name] for name in FINAL)
         self.running = sum(state.trials[number].owner in self.live for number in state.trials.running)
-        self.earlier = len(state.trials) - len(state.trials.current)
+        self.earlier = state.trials.earlier
         self.total = budget.planned(state)
         self._is_cut_short = budget.is_out_of_hours(state) and self.done + self.running < (self.total or 0)
         if self.status == "finished" and not self._is_cut_short:
             self.total = len(state.trials.current)
         self.problems = self._problems(folder, state, queued)
         self.best = ""
-        if state.results.best:
-            self.best = ", ".join(f"{name} {best_text(state, name)}" for name in state.definition.metrics)
-        self.best += tie_text(state)
+        if len(state.groups) == 1 and (only := state.groups[0]).results.best:
+            self.best = ", ".join(f"{name} {best_text(only, name)}" for name in state.definition.metrics)
+            self.best += tie_text(only)
         self.progress = " · ".join(self._counts(state) + self._outlook(state, queued))
         why = f" ({self.word})" if self.word != self.status else ""
         self.line = f"{self.status}{why} · {self.progress}"
@@ -269,6 +331,8 @@ class Summary:
         for name in ("pruned", "failed", "stopped"):
             if count := state.trials.counts[name]:
                 parts.append(f"{count:,} {name}")
+        if len(state.groups) > 1:
+            parts.append(plural(len(state.groups), "group"))
         if state.trials.repeated:
             parts.append(plural(len(state.trials.current) - state.trials.repeated, "candidate"))
         for kind, (spent, allowed) in budget.hours(state).items():
@@ -286,6 +350,8 @@ class Summary:
         is_known = self.status == "running" and not (self._is_cut_short or self.as_of)
         if is_known and self.total and (left_s := time_left_s(state, self.total, self.running, self.now)):
             parts.append(f"about {duration_text(max(2, left_s))} left")
+        if self.status == "finished" and state.definition.timeout and _has_budget_left(state):
+            parts.append("ended by its time limit")
         if self.as_of:
             parts.append(self.as_of)
         return parts
@@ -336,9 +402,9 @@ class Summary:
                 "The hours are spent, so no more trials start. To go on, define the sweep again with more of them, "
                 "or raise them with update() or in the panel."
             )
-        if is_finished and state.results.best:
-            problems.append(candidates.unvaried(state, state.results.best))
-        problems += [_all_equal_notice(state), _idle_pruner_notice(state)]
+        notices = [_given_up_notice, _all_equal_notice, _idle_pruner_notice]
+        for notice in [_unvaried_notice, _no_result_notice, *notices] if is_finished else notices:
+            problems.append(_of_first_group(state, notice))
         return [text for text in problems if text]
 
     def _silences(self, folder: Folder, state: State) -> list[str]:

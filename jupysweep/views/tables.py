@@ -7,10 +7,10 @@ from typing import Any, TextIO
 from jupysweep.errors import require
 from jupysweep.record.state import candidates
 from jupysweep.record.state.sweep import State
-from jupysweep.record.state.trials import TrialRecord
+from jupysweep.record.state.trials import FINAL, TrialRecord
 from jupysweep.spec.values import Json, canonical, is_number
 from jupysweep.views.statistics import estimate, spread_text
-from jupysweep.views.summary import metrics_of
+from jupysweep.views.summary import best_text, metrics_of
 from jupysweep.views.usage import HEADINGS, trial_usage
 
 _FIRST, _LAST = ("number", "state"), ("code", "earlier", "attempts", "host", "duration_s", *HEADINGS, "error")
@@ -24,10 +24,12 @@ def _extra_columns(state: State) -> list[str]:
     columns = []
     if state.definition.repeats:
         columns.append("candidate")
-    if state.goal.is_best or (state.results.best and state.results.best.best()):
+    if state.goal.is_best or any(best.best() for best in state.bests):
         columns.append("best_step")
     if state.definition.pbt:
         columns += ["member", "parent"]
+    if any(entry["op"] == "discard_trial" for entry in state.events):
+        columns.append("discarded")
     return columns
 
 
@@ -64,6 +66,7 @@ class Table:
         extra: Json = {
             "candidate": trial.first.number,
             "best_step": best and best[0],
+            "discarded": trial.discarded,
             **(trial.lineage or _NO_LINEAGE),
         }
         return {
@@ -88,17 +91,21 @@ class Table:
             name, sign = state.definition.metrics[0], state.definition.signs[0]
             groups = {"running": 0, "complete": 1, "pruned": 2}
 
-            def rank(trial: TrialRecord) -> tuple[int, bool, float, float]:
+            places = {group.key: n for n, group in enumerate(state.groups)}
+
+            def rank(trial: TrialRecord) -> tuple[int, bool, int, float, float]:
                 value = trial.metrics.get(name) if trial.state in ("complete", "pruned") else None
+                place = places.get(trial.group, 0)
                 if trial.repeats and state.is_sound(trial):  # A candidate's trials stay together.
                     is_part, mean = candidates.rank(state, trial)
-                    return True, trial.is_earlier, 1 + is_part / 2, mean
+                    return True, trial.is_left_out, place, 1 + is_part / 2, mean
                 group = groups.get(trial.seen_state(self._live), 3)
                 return (
                     group > 0,
-                    trial.is_earlier,
+                    trial.is_left_out,
+                    place,
                     group,
-                    sign * value if value is not None and value == value else 0,
+                    sign * value if value is not None and is_number(value) and value == value else 0,
                 )
 
             return sorted(state.trials, key=rank)
@@ -110,7 +117,9 @@ class Table:
 
 def candidate_rows(state: State, limit: int) -> tuple[list[str], list[list[Any]]]:
     """The best candidates, under their headings."""
-    definition, best = state.definition, candidates.ranked(state)[:limit]
+    definition = state.definition
+    each = max(1, limit // len(state.groups))
+    best = [first for group in state.groups for first in candidates.ranked(group)[:each]][:limit]
     points = [definition.space.flatten(trial.point) for trial in best]
     labels = [
         k
@@ -127,12 +136,33 @@ def candidate_rows(state: State, limit: int) -> tuple[list[str], list[list[Any]]
     return ["candidate", "repeats", *definition.metrics, *labels], rows
 
 
-def to_dataframe(state: State, live: Container[str]) -> Any:
+def group_rows(state: State, limit: int) -> tuple[list[str], list[list[Any]]]:
+    """The first groups, each with its best result, under their headings."""
+    rows = []
+    for group in state.groups[:limit]:
+        best, ended = group.results.best, sum(group.trials.counts[name] for name in FINAL)
+        found = [best_text(group, state.goal.name), best.number] if best else ["–", "–"]
+        rows.append([*group.params.values(), ended, group.trials.counts["failed"], *found])
+    return [*state.definition.group_names, "done", "failed", f"best {state.goal.name}", "trial"], rows
+
+
+def to_dataframe(state: State, live: Container[str], history: bool = False) -> Any:
     require("to_dataframe()", "pandas")
     import pandas
 
     table = Table(state, live)
-    return pandas.DataFrame([table.row(trial) for trial in state.trials], columns=table.columns)
+    if not history:
+        return pandas.DataFrame([table.row(trial) for trial in state.trials], columns=table.columns)
+    params = {k: "params.step" if column == "step" else column for k, column in table.params.items()}
+    rows = []
+    for trial in state.trials:
+        own = {
+            params[k]: v for k, v in state.definition.full_space.flatten(trial.params).items() if k in params
+        }
+        own |= {"number": trial.number, "state": trial.seen_state(live), "earlier": trial.is_earlier}
+        rows += [own | {table.metrics.get(k, k): v for k, v in report.items()} for report in trial.rows()]
+    reported = [column for column in table.metrics.values() if any(column in row for row in rows)]
+    return pandas.DataFrame(rows, columns=[*_FIRST, "step", *reported, *params.values(), "earlier"])
 
 
 def write_csv(state: State, live: Container[str], file: TextIO) -> None:

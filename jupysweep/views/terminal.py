@@ -36,7 +36,10 @@ def trial_grid(
 ) -> Grid:
     """The running trials and the best ones, with as many parameters as there is room for."""
     table = Table(state, summary.live)
-    columns = ["number", "state", *(table.metrics[name] for name in state.definition.metrics)]
+    shown = list(table.metrics.values())[
+        : len(state.definition.metrics) if state.definition.needs_metric else 4
+    ]
+    columns = ["number", "state", *shown]
     columns += [*table.extra, *table.varied]
     rows = _shown_rows(table, summary, limit, all_running=bool(silences))
     grid = Grid(box=None, header_style="dim", pad_edge=False)

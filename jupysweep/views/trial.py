@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import copy
 import os
 from collections.abc import Container, Mapping
@@ -10,22 +11,24 @@ from pathlib import Path
 from typing import Any
 
 import jupysweep
-from jupysweep.errors import SweepError, warn
-from jupysweep.record import layout
+from jupysweep.errors import BadInput, SweepError, warn
+from jupysweep.record import inputs, layout
 from jupysweep.record.folder import Folder
 from jupysweep.record.state.sweep import State
 from jupysweep.record.state.trials import TrialRecord, read_spans
+from jupysweep.spec.names import TrialInput
 from jupysweep.spec.values import Json
 from jupysweep.trial.process import checkpoints
 from jupysweep.views.events import why_ended
 from jupysweep.views.usage import TrialUsage, trial_usage
 
 
-class Trial:
+class Trial(TrialInput):
     """A trial as it was when it was read. Its history, log, checkpoint and usage are read when they are asked for.
 
     Attributes:
-        state: "waiting", "running", "complete", "pruned", "stopped" or "failed".
+        state: "waiting", "running", "complete", "pruned", "stopped", "failed" or "discarded".
+        discarded: The reason, if it is discarded.
         metrics: The last value of each; or, if it has a `best_step`, the values then.
         candidate: The number of its candidate's first trial.
         history: A dict for each report, with its `step`.
@@ -48,7 +51,8 @@ class Trial:
         self.attempts = len(record.attempts)
         self.error = record.error
         self.code = record.code if record.attempts else None
-        self.earlier = record.is_earlier
+        self.earlier, self.discarded = record.is_earlier, record.discarded
+        self._code = state.versions[record.code].objective if record.code in state.versions else None
         self.host: str | None = self._claim.get("hosts", [None])[0]
         self.parent: int | None = record.lineage["parent"] if record.lineage else None
         self.tags, self.candidate = list(record.tags), record.first.number
@@ -60,6 +64,17 @@ class Trial:
     @cached_property
     def history(self) -> list[Json]:
         return [dict(report["row"]) for report in read_spans(self._spans)]
+
+    @property
+    def defaults(self) -> Json:
+        """The function's other arguments, which kept their defaults. Those that are not JSON are left out."""
+        if self._code is None:
+            return {}
+        found = dict(self._code.defaults)
+        with contextlib.suppress(OSError):  # Only its owner can read it.
+            found |= self._folder.load_code(self._code.other_defaults) if self._code.other_defaults else {}
+        names = self._code.accepts or found
+        return {name: found[name] for name in names if name in found and name not in self.params}
 
     @property
     def usage(self) -> TrialUsage:
@@ -148,6 +163,30 @@ class Trial:
         """A new sweep, not started, of this trial with its seed, and `params` on top."""
         return self._sweep().rerun(self.number, params, resume=resume, name=name)
 
+    def discard(self, reason: str) -> None:
+        """Keep the trial on record, and count it for nothing: not as a result, and not in the budget."""
+        self._sweep().discard_trial(self.number, "" if reason is None else reason)
+
+    def undiscard(self) -> None:
+        """Count a discarded trial again."""
+        self._sweep().discard_trial(self.number, None)
+
+    @property
+    def input_name(self) -> str:
+        return f"{self._folder.name}#{self.number}"
+
+    def as_input(self) -> Json:
+        if self.state in ("running", "waiting"):
+            raise BadInput(
+                f"trial {self.input_name} is still {self.state}, so its checkpoint may change. Wait for it."
+            )
+        if (item := self.checkpoint) is None:
+            raise BadInput(
+                f"trial {self.input_name} has no checkpoint to give to another sweep. Pass checkpoint= to js.report(), "
+                "and call rerun() if it was cleaned away."
+            )
+        return inputs.entry_for(self._folder, self.number, item)
+
     def debug(self) -> Any:
         """Run it in this process, where `breakpoint()` and `%debug` work, and record nothing. Returns its result."""
         return self._sweep().debug(self.number)
@@ -194,6 +233,7 @@ class Trial:
                 "tags",
                 "code",
                 "earlier",
+                "discarded",
                 "candidate",
                 "best_step",
                 "endings",

@@ -1,6 +1,7 @@
 """A sweep to look at: all that the panel, the command line and a `Sweep` read. It changes nothing."""
 
 import contextlib
+import copy
 import itertools
 from collections.abc import Iterable, Iterator
 
@@ -25,13 +26,19 @@ from jupysweep.views.trial import Trial
 class SweepView:
     def __init__(self, store: Store) -> None:
         self._store, self.array = store, ArrayWatch(store)
-        self.folder = store.folder
+        self.folder, self._group = store.folder, ""
+
+    def of_group(self, key: str) -> "SweepView":
+        """A view that reads only this group. Its summary, jobs and usage are still the whole sweep's."""
+        view = copy.copy(self)
+        view._group = key
+        return view
 
     @contextlib.contextmanager
     def reading(self, refresh: bool = True) -> Iterator[State]:
         """The state, which no other thread changes meanwhile. Unless `refresh`, it is as it was last read."""
         with self._store.lock:
-            yield self._store.refresh() if refresh else self._store.state
+            yield (self._store.refresh() if refresh else self._store.state).group(self._group)
 
     @property
     def definition(self) -> Definition:
@@ -39,9 +46,9 @@ class SweepView:
 
     def summary(self) -> Summary:
         queued = self.array.queued()
-        with self.reading() as state:
-            found = Summary(self.folder, state, queued, self.array.was_cancelled)
-            if len(found.live) < len(state.drivers.present):
+        with self._store.lock:
+            found = Summary(self.folder, self._store.refresh(), queued, self.array.was_cancelled)
+            if len(found.live) < len(self._store.state.drivers.present):
                 # A driver may have left in good order since the state was read.
                 found = Summary(self.folder, self._store.refresh(), queued, self.array.was_cancelled)
             return found
@@ -57,7 +64,7 @@ class SweepView:
 
     def candidates(self, count: int | None = None) -> list[Candidate]:
         with self.reading() as state:
-            firsts = candidates.ranked(state)[:count]
+            firsts = [first for group in state.groups for first in candidates.ranked(group)[:count]]
             trials = iter(self.trials(each for first in firsts for each in first.repeats or [first]))
             return [Candidate(state, f, list(itertools.islice(trials, len(f.repeats) or 1))) for f in firsts]
 
@@ -75,9 +82,9 @@ class SweepView:
             return shown + [job for name, job in queued.items() if name not in working - frozen]
 
     def usage(self) -> usage.Usage:
-        with self.reading() as state:
+        with self._store.lock:
             summary = self.summary()
-            return usage.usage(state, summary.live, summary.now)
+            return usage.usage(self._store.state, summary.live, summary.now)
 
     def last_place(self) -> Place | None:
         return last_place(self.folder, self._store.state.run.place)

@@ -6,10 +6,11 @@ import re
 import signal
 import time
 from pathlib import Path
+from typing import Literal
 
 import pytest
 from objectives import wait_for
-from support import driver_pid, states, until, values
+from support import driver_pid, main_program, states, until, values
 
 import jupysweep as js
 from jupysweep.views.panel.sweep_panel import panel_of
@@ -90,6 +91,7 @@ def model(lr=0.01, dropout=0.1, optimizer="adam", seed=0):
         ("Trials", "many", "“Trials” must be a whole number"),
         ("Trials", "0,5", "Write decimals with a point, as in 0.5"),
         ("Time limit", "30", "“Time limit” needs a unit, as in 30s, 30m or 30h"),
+        ("Time limit", "1:30", "“Time limit” could be 1h30m or 1m30s"),
         ("Time limit", "soon", "“Time limit” must be a positive duration"),
         ("Repeats", "0", "“Repeats” must be at least 1"),
         ("Only where", "lr >", "“Only where” is an expression"),
@@ -155,3 +157,55 @@ def test_long_names_that_differ_at_the_end_are_told_apart():
     panel = panel_of(sweep)
     assert len(set(next(iter(panel.fields())).options.values())) == 2
     assert len({line.partition(" =")[0] for line in panel.tips({})[0][1].splitlines()[1:]}) == 2
+
+
+def test_filters_and_exact_parameters_are_read_as_people_type_them():
+    space = {"n": [500, 1500, 2500], "opt": ["adam", "sgd"]}
+    panel = panel_of(sweep := js.Sweep(lambda n, opt: n, space, sampler="grid").run())
+    for typed, words in {
+        "n>1,000 and opt=sgd": "1–2 of 2",
+        "500<n<=1500": "1–2 of 2",
+        "time<1h": "1–6 of 6",
+        "opt=adam or opt=sgd": "write name=a,b",
+        "opt=adma": "No trial passes the filter. Did you mean 'adam'?",
+    }.items():
+        fill(panel, "Filter the trials", typed)
+        assert words in text_of(panel), typed
+    assert "No trial passes the filter." in next(iter(panel.pictures())).content["html"]
+    fill(panel, "Filter the trials", "n<2000")
+    panel.act("search_here", "")
+    assert "New trials draw from n: choice(500, 1500)." in text_of(panel)
+    for typed in ("n=1,000 opt=sdg", "{'n': 500, 'opt': 'sdg'}"):
+        fill(panel, "Exact parameters to try", typed)
+        panel.act("enqueue", "")
+        assert "opt='sdg' is outside choice(" in text_of(panel)
+    assert [each.params["n"] for each in sweep.wait().trials[6:]] == [1000, 500]
+
+
+def test_the_builder_refuses_values_that_the_function_cannot_take_and_keeps_the_name():
+    def typed(width=64, optimizer: Literal["adam", "sgd"] = "adam"):
+        return width
+
+    builder = js.Builder(typed)
+    fill(builder, "Sweep's name", "mine")
+    fill(builder, "width: values", "64, l28"), fill(builder, "optimizer: values", "adam, sdg")
+    assert marked(builder) == ["width: values", "optimizer: values"]
+    fill(builder, "width: values", "64, 'auto'"), fill(builder, "optimizer: values", "sgd")
+    (
+        fill(builder, "width: kind", "range"),
+        fill(builder, "width: lowest", "1"),
+        fill(builder, "width: highest", "x"),
+    )
+    assert "width: highest" in marked(builder) and "width: lowest" not in marked(builder)
+    fill(builder, "width: kind", "choice")
+    assert 'name="mine"' in js.Builder(typed).code
+
+
+def test_starting_after_the_function_was_redefined_says_that_the_old_one_runs():
+    said = main_program("""
+        def train(x): return x
+        sweep = js.Sweep(train, {"x": [1]})
+        def train(x): return 2 * x
+        print(sweep.run().best.metrics)
+    """)
+    assert "without your edit to train()" in said and "{'value': 1}" in said

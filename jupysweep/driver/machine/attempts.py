@@ -122,7 +122,7 @@ class RunningAttempt:
             case "suggest":
                 self._suggest(slot, message)
             case "study":
-                self._out.add(ServeStudy(slot, message["id"]))
+                self._out.add(ServeStudy(slot, message["id"], self.trial.group))
             case "halt":
                 self._halts = True
             case "meet":
@@ -374,7 +374,8 @@ class RunningAttempt:
         """Tidy up, now that the attempt's end is in the ledger."""
         if self._checkpoint_gap_s or self.trial.state == "complete":
             self._slots.learn(self._checkpoint_gap_s or now - self._began_at)
-        if self.number or self._checkpoint_gap_s or self.trial.state != "complete":
+        has_copies = any("checkpoint" in how for _, how in self._orders[self.gang[0].name]["call"]["objects"])
+        if self.number or self._checkpoint_gap_s or has_copies or self.trial.state != "complete":
             self._out.add(DeleteCheckpoints(self.trial.number, self.number, [], ended=True))
 
     def _log(self, fact: facts.Fact) -> None:

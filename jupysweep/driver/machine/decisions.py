@@ -117,7 +117,9 @@ class _Ends:
         self._saved = bool(self._attempt.last_checkpoint())
         self._best = self._tally.best if trial.scores_best else None
         result, last = outcome.get("result", {}), self._tally.last
-        if self._best:  # What it returns or sums up is often just its last report again.
+        if (
+            self._best or state.goal.window > 1
+        ):  # What it returns or sums up is often just its last report again.
             result = {k: v for k, v in result.items() if k not in last or not _is_repeat(v, last[k])}
         self._metrics = self._tally.metrics(trial.scores_best) | result
 

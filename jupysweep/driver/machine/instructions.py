@@ -127,6 +127,7 @@ class ServeFile:
 class ServeStudy:
     slot: str
     id: int
+    group: str
 
 
 @dataclass(frozen=True)

@@ -243,9 +243,10 @@ class Machine:
         while self._enqueues:
             slot, message = self._enqueues[0]
             reply = Reply(op="reply", id=message["id"])
-            if budget.new_trials(self._state):  # Else Optuna would leave the trial waiting for ever.
+            group = self._state.group_of(self.attempts[slot].trial) if slot in self.attempts else self._state
+            if budget.new_trials(group):  # Else Optuna would leave the trial waiting for ever.
                 try:
-                    entries = steering.enqueue(self._state, message["params"], (), {})
+                    entries = steering.enqueue(self._state, message["params"] | group.params, (), {})
                 except SweepError as error:
                     reply["error"] = str(error)
                 else:
@@ -326,6 +327,7 @@ class Machine:
         if (
             self._policy.learns
             or definition.target is not None
+            or definition.patience
             or definition.gpu_hours
             or definition.cpu_hours
         ):
@@ -473,7 +475,7 @@ class Machine:
 
     def _verdict(self, now: float) -> Departure | None:
         state = self._state
-        unfinished = len(state.trials.waiting) or min(budget.new_trials(state), self._policy.available())
+        unfinished = self.starter.has_waiting() or self._policy.new_trials()
         whole = self._scope.shard[1] == 1  # The end of one shard is not the end of the sweep.
         over = self.starter.timed_out(now) or budget.is_satisfied(state) or (whole and not unfinished)
         if error := budget.why_hopeless(state, at_rest=over):

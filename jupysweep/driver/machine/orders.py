@@ -156,14 +156,13 @@ def call_of(definition: Definition, trial: TrialRecord, judged: bool) -> Call:
     made = objects.of_trial(definition.objects, space, params)
     return {
         "params": params,
-        "objects": [
-            (at, how | {"file": layout.code(how["file"])} if "file" in how else how) for at, how in made
-        ],
+        "objects": [(at, objects.with_paths(how, layout.code)) for at, how in made],
         "special": special,
         "asks": asks,
         "metrics": definition.metrics,
         "signs": definition.signs,
-        "returns": objective.returns,
+        "returns": None if definition.returned else objective.returns,
+        "returned": definition.returned or definition.metrics,
         "pruning": judged,
         "score": definition.score,
         "until": trial.lineage["until"] if trial.lineage else None,

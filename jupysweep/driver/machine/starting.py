@@ -14,6 +14,7 @@ from jupysweep.record.state import budget
 from jupysweep.record.state.sweep import State
 from jupysweep.record.state.trials import TrialRecord, without_rungs
 from jupysweep.search.policy import PolicyView
+from jupysweep.spec.groups import key_of
 
 _UNBOUNDED = 1 << 20
 _CARRIED: tuple[NoteKind, ...] = ("suggested", "system", "user")
@@ -60,7 +61,7 @@ class Starter:
         """Whether a trial that has ended would run, if it were made to wait again."""
         state, scope = self._state, self._scope
         is_spent = (
-            self.timed_out(now) or budget.is_out_of_hours(state) or state.run.halted or state.run.paused
+            self.timed_out(now) or budget.is_out_of_hours(state) or bool(state.run.halted) or state.run.paused
         )
         return not (is_spent or (self._slots.closed and scope.agent) or scope.count or scope.tag is not None)
 
@@ -83,7 +84,7 @@ class Starter:
                 definition.pruner not in (None, {"name": "none"})
                 or "trial" in definition.objective.special(definition.space)
             )
-            and (definition.origin or {}).get("how") not in ("confirm", "ablate", "rerun")
+            and not definition.only_runs_its_queue
         )
 
     def propose(self, policy: PolicyView, now: float) -> bool:
@@ -150,8 +151,7 @@ class Starter:
         if len(state.trials) != proposal.number:
             return []
         # The sampler may have found, since it was asked, that it has tried everything.
-        count = int(min(self._new(policy), len(proposal.starts)))
-        return list(enumerate(proposal.starts[:count], proposal.number))
+        return list(enumerate(policy.still_wanted(proposal.starts), proposal.number))
 
     def _room(self, now: float) -> float:
         if self.timed_out(now):
@@ -160,14 +160,31 @@ class Starter:
         return min(own, budget.room(self._state), max(0, self._slots.limit - self._slots.busy.total()))
 
     def _new(self, policy: PolicyView) -> float:
-        return 0 if self._scope.tag is not None else min(budget.new_trials(self._state), policy.available())
+        return 0 if self._scope.tag is not None else policy.new_trials()
+
+    def has_waiting(self) -> bool:
+        """Whether any trial waits, for whichever driver."""
+        return bool(self._in_open_groups())
+
+    def _in_open_groups(self) -> list[TrialRecord]:
+        state = self._state
+        trials = [state.trials[number] for number in sorted(state.trials.waiting)]
+        if not (trials and state.definition.each):
+            return trials
+        over = {key for key in {trial.group for trial in trials} if budget.is_over(state.group(key))}
+        return [trial for trial in trials if trial.group not in over]
 
     def _waiting(self) -> list[TrialRecord]:
-        trials = (self._state.trials[number] for number in sorted(self._state.trials.waiting))
-        return [t for t in trials if (self._scope.tag is None or self._scope.tag in t.tags) and not t.is_held]
+        tag = self._scope.tag
+        return [
+            trial
+            for trial in self._in_open_groups()
+            if (tag is None or tag in trial.tags) and not trial.is_held
+        ]
 
     def _claim(self, number: int, attempt: int, start: Start, gang: list[Slot]) -> Claim:
-        definition = self._state.definition
+        state, definition = self._state, self._state.definition
+        given = state.trials[number].given if number < len(state.trials) else start["params"]
         claim: Claim = {
             "op": "claim",
             "trial": number,
@@ -179,7 +196,7 @@ class Starter:
             "cpus": definition.resources.cores,
             "ranks": definition.resources.world_size,
             "code": definition.objective.version,
-            "epoch": self._state.search.epoch,
+            "epoch": state.group(key_of(definition.group_names, given)).search.epoch,
             "git": definition.objective.git,
         }
         if definition.repeats and not attempt and "repeat" not in start:

@@ -11,8 +11,8 @@ MAX_FRUITLESS = 5
 MAX_TOO_LARGE = 30  # Points of an endless space that run out of memory before any trial has worked.
 MAX_MISTAKES = 2  # Failures that point at the sweep's definition, and not at their parameters.
 
-_MEND = (
-    "Mend the cause. Then call retry_failed(), or `jupysweep retry`, and run the sweep again under its name."
+FIX_AND_RETRY = (
+    "Fix the cause. Then call retry_failed(), or `jupysweep retry`, and run the sweep again under its name."
 )
 
 
@@ -23,12 +23,22 @@ def points(state: State) -> int | None:
 
 
 def new_trials(state: State) -> float:
-    """How many more candidates `trials` allows."""
+    """How many more candidates `trials` allows, in all groups."""
+    if state.definition.only_runs_its_queue:
+        return 0
+    if state.definition.each:
+        return sum(map(new_trials, state.groups))
     return max(0, (state.definition.trials or math.inf) - len(state.trials.current) + state.trials.repeated)
 
 
 def planned(state: State) -> int | None:
     """How many trials there will be in all, where that is known."""
+    if state.definition.each:
+        each = [len(group.trials.current) if _is_at_rest(group) else planned(group) for group in state.groups]
+        return None if None in each else sum(filter(None, each))
+    if state.definition.only_runs_its_queue:
+        count = len(state.trials.current) - state.trials.repeated
+        return max(count * len(state.definition.repeat_points), len(state.trials.current))
     limit, pbt = points(state), state.definition.pbt
     if pbt:
         limit = pbt.population * math.ceil(pbt.steps / pbt.interval)
@@ -58,6 +68,12 @@ def is_out_of_hours(state: State) -> bool:
 
 def most_at_once(state: State) -> float:
     """The most trials that can ever run side by side from now on."""
+    left = sum(map(_left, state.groups))
+    return 0 if is_out_of_hours(state) else min(left, state.definition.concurrency or math.inf)
+
+
+def _left(state: State) -> float:
+    """How many trials of one group have yet to end; under PBT, no more than can run at once."""
     definition = state.definition
     untried = (points(state) or math.inf) - len(state.search.drawn)
     unfinished = len(state.trials.current) - sum(state.trials.counts[name] for name in FINAL)
@@ -66,9 +82,7 @@ def most_at_once(state: State) -> float:
         unclaimed = sum(not state.trials[number].repeats for number in state.trials.waiting)
     new = max(0, min(new_trials(state), math.inf if definition.pbt else untried))
     left = (new + unclaimed) * len(definition.repeat_points) - unclaimed + unfinished
-    if definition.pbt:
-        left = min(left, definition.pbt.population)
-    return 0 if is_out_of_hours(state) else min(left, definition.concurrency or math.inf)
+    return min(left, definition.pbt.population) if definition.pbt else left
 
 
 def is_spent(state: State) -> bool:
@@ -76,14 +90,39 @@ def is_spent(state: State) -> bool:
 
 
 def is_satisfied(state: State) -> bool:
-    """Whether a trial has reached the target or has stopped its study, or the hours are spent."""
-    if is_out_of_hours(state) or state.run.halted:
+    """Whether the hours are spent, or every group is over."""
+    return is_out_of_hours(state) or all(map(is_over, state.groups))
+
+
+def is_over(group: State) -> bool:
+    """Whether a group starts no more trials, whatever its budget has left.
+
+    That is so once it has reached the target, run out of patience or been given up, or a trial has stopped its study.
+    """
+    definition, results = group.definition, group.results
+    if (
+        group.key in group.run.halted
+        or results.stale >= (definition.patience or math.inf)
+        or is_given_up(group)
+    ):
         return True
-    target = state.definition.target
-    if target is None or state.results.best is None:
+    if definition.target is None or results.best is None:
         return False
-    rank_of_target = False, state.definition.signs[0] * target
-    return candidates.rank(state, state.results.best) <= rank_of_target
+    return candidates.rank(group, results.best) <= (False, definition.signs[0] * definition.target)
+
+
+def _is_at_rest(group: State) -> bool:
+    return is_over(group) and not group.trials.running
+
+
+def is_given_up(group: State) -> bool:
+    """Whether the trials of a group of `each` keep failing before their first report."""
+    counts = group.trials.counts
+    if not group.key or counts["failed"] < MAX_FRUITLESS or counts["complete"] or counts["pruned"]:
+        return False
+    ends = [trial.end for trial in group.trials.current if trial.state == "failed" and trial.end]
+    broken = sum(not end.get("out_of_memory") for end in ends)
+    return broken >= MAX_FRUITLESS and not any(end.get("reports") for end in ends)
 
 
 def room(state: State) -> float:
@@ -107,7 +146,7 @@ def why_hopeless(state: State, at_rest: bool = False) -> str | None:
         return "No trial gets a GPU here, so gpu_hours is never spent. Give Resources(gpus=1), or cpu_hours."
     if at_rest and all_failed(state):
         last = next(trial for trial in reversed(state.trials.current) if trial.state == "failed")
-        return f"Every trial failed. {_MEND} Trial {last.number}:\n{last.error}"
+        return f"Every trial failed. {FIX_AND_RETRY} Trial {last.number}:\n{last.error}"
     if not state.run.failed:
         return None
     for trial in state.run.failed[-100:]:
@@ -146,7 +185,7 @@ def _why_never_working(state: State) -> str | None:
     broken = [trial for trial in failed if trial.end and not trial.end.get("out_of_memory")]
     if len(broken) >= MAX_FRUITLESS:
         said = f"{len(broken)} trials failed, and none has given a report or a result."
-        return f"{said} {_MEND} Trial {broken[-1].number}:\n{broken[-1].error}"
+        return f"{said} {FIX_AND_RETRY} Trial {broken[-1].number}:\n{broken[-1].error}"
     too_large = len(failed) - len(broken)
     if too_large >= MAX_TOO_LARGE and points(state) is None:
         return (

@@ -30,7 +30,9 @@ def results(state: Ranking, trial: TrialRecord) -> list[TrialRecord]:
 
 
 def is_whole(state: Ranking, trial: TrialRecord) -> bool:
-    return len(results(state, trial)) >= len(state.definition.repeat_points)
+    """Whether each of a candidate's repeats has a result, apart from those that are discarded."""
+    discarded = sum(each.discarded is not None for each in trial.repeats)
+    return len(results(state, trial)) >= max(1, len(state.definition.repeat_points) - discarded)
 
 
 def values(state: Ranking, trial: TrialRecord, metric: str) -> list[float]:

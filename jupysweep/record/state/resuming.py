@@ -22,7 +22,11 @@ def began_anew(state: State, trial: TrialRecord) -> bool:
     kept = attempt.beginning()[1]
     if not (kept and attempt.claim.get("checkpoint")) or trial.length <= kept:
         return False
-    ends = (each.end for each in state.trials.current if each.state == "complete" and len(each.attempts) == 1)
+    ends = (
+        each.end
+        for each in state.group_of(trial).trials.current
+        if each.state == "complete" and len(each.attempts) == 1
+    )
     lengths = [end.get("reports") for end in ends if end]
     if trial.length in lengths:
         return False

@@ -13,7 +13,7 @@ class Run:
 
     Attributes:
         place: Where it was last started. None for a user's own cluster.
-        halted: Whether a trial has called `study.stop()` since the last start.
+        halted: The keys of the groups in which a trial has called `study.stop()` since the last start.
         failed: The trials that have failed since the last start or edit.
         edits_met: The files that have changed under running trials since the last start.
         sizing: Rises when the resources change.
@@ -24,7 +24,8 @@ class Run:
 
     def __init__(self) -> None:
         self.place: Json | None = None
-        self.paused = self.halted = False
+        self.paused = False
+        self.halted: set[str] = set()
         self.outcome: entries.SweepOutcome | None = None
         self.error: str | None = None
         self.failed: list[TrialRecord] = []
@@ -42,7 +43,7 @@ class Run:
     def start(self) -> None:
         self.outcome, self.error = None, None
         self.failed = []
-        self.halted = False
+        self.halted = set()
         self.edits_met = []
         self.hardware = Hardware()
         self._has_news = True
@@ -66,7 +67,7 @@ class Run:
             self.outcome, self.error = entry["outcome"], entry.get("error")
 
     def add_work(self) -> None:
-        self.halted, self._has_news = False, True
+        self.halted, self._has_news = set(), True
         if self.outcome in ("finished", "failed"):
             self.outcome, self.error = None, None
 

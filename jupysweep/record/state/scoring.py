@@ -20,6 +20,16 @@ class Goal:
     name: str = "value"
     sign: int = 1
     is_best: bool = False
+    window: int = 1  # The score is the mean of so many reports.
+
+
+def smoothed(recent: list[float], value: float, window: int) -> float:
+    """Add a value to the `recent` ones, and return the mean of the last `window`."""
+    if window == 1:
+        return value
+    recent.append(value)
+    del recent[:-window]
+    return sum(recent) / len(recent)
 
 
 @dataclass(slots=True, kw_only=True)
@@ -47,6 +57,7 @@ class Tally(Fold):
 
     name: str
     sign: int
+    window: int = 1
     last: Json = field(default_factory=dict)
     best: Best | None = None
     best_when_saved: Best | None = None
@@ -61,6 +72,7 @@ class Tally(Fold):
     _sums: list[float] = field(default_factory=list)  # Of the objective, over runs of `_width` values.
     _width: int = 1
     _values: int = 0
+    _recent: list[float] = field(default_factory=list)  # The objective's last values, if `window` is above 1.
 
     def add(self, report: Row) -> None:
         row, saved = report["row"], report.get("checkpoint")
@@ -86,6 +98,8 @@ class Tally(Fold):
     def _add_objective(self, value: float, step: int, saved: str | None) -> None:
         before = self._saved
         self._saved = self._following = None
+        if self.window > 1 and is_number(value):
+            smoothed(self._recent, value, self.window)
         if not is_number(value) or value != value:
             return
         if self.best is None or self.sign * value < self._value:
@@ -120,6 +134,8 @@ class Tally(Fold):
         found = self.last
         if at_best and self.best:
             found = self._then | {name: self.last[name] for name in self._late}
+        elif self._recent:
+            found = found | {self.name: sum(self._recent) / len(self._recent)}
         return {name: value for name, value in found.items() if name != "step"}
 
     @property

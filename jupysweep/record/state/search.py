@@ -12,7 +12,8 @@ class Search:
     """What the sampler has done.
 
     Attributes:
-        epoch: Rises when the space, the sampler or the seed changes.
+        epoch: Rises when the space, the sampler, the seed or the objective changes.
+        goal_epoch: The first epoch with the current objective.
         draws: How many trials a sampler has made.
         drawn: The numbers of this epoch's draws. Shards leave gaps.
         suggests: Whether trials add parameters of their own.
@@ -21,6 +22,7 @@ class Search:
     epoch: int = 0
     draws: int = 0
     drawn: set[int] = field(default_factory=set)
+    goal_epoch: int = 0
     suggests: bool = False
     study_attrs: Json = field(default_factory=dict)
 

@@ -238,7 +238,7 @@ def _span(state: State, key: AttemptKey) -> tuple[float, float]:
 
 def _counts(state: State, key: AttemptKey) -> bool:
     trial = state.trials[key[0]]
-    return key[1] >= trial.fresh_from and not trial.is_earlier and not trial.must_stop
+    return key[1] >= trial.fresh_from and not trial.is_left_out and not trial.must_stop
 
 
 def _earlier(state: State, key: AttemptKey, others: Uses) -> bool:
@@ -349,30 +349,28 @@ def _is_read_where_shared(file: SharedFile) -> bool:
     return any(hosts[use.get("host")] > 1 for use in file.readers.values())
 
 
-def lost_outputs(state: State) -> list[str]:
-    """The outputs that the best trial wrote in the project, where others have written them too."""
-    if state.results.best is None:
-        return []
-    found = []
+def lost_outputs(state: State) -> dict[int, list[str]]:
+    """For the best trial of each group, the outputs that it wrote in the project, where others have written too."""
+    best = {trial.number for trial in state.bests}
+    found: dict[int, list[str]] = {}
     for path in (each for each in state.files.outputs if each in state.files and not os.path.isabs(each)):
-        uses = (
-            use
+        losers = {
+            key[0]
             for key, use in state.files[path].possible_writers.items()
-            if key[0] == state.results.best.number and _counts(state, key)
-        )
-        if any(not use.get("gone") and not use.get("escaped") for use in uses):
-            found.append(path)
+            if key[0] in best and _counts(state, key) and not use.get("gone") and not use.get("escaped")
+        }
+        for number in sorted(losers):
+            found.setdefault(number, []).append(path)
     return found
 
 
 def at_rest(state: State) -> Redo | None:
-    """The trial to run once more before the sweep finishes: to answer an open question, or for its lost outputs."""
-    best = state.results.best
+    """The trials to run once more before the sweep finishes: to answer an open question, or for their lost outputs."""
     # Under PBT, a stretch cannot run again once its parent's checkpoint has gone.
-    if state.definition.pbt or best is None:
+    if state.definition.pbt or not state.bests:
         return None
-    if lost_outputs(state):
-        return Redo(op="redo", trials=[best.number], outputs=[])
+    if lost := lost_outputs(state):
+        return Redo(op="redo", trials=list(lost), outputs=[])
     questions = open_questions(state)
     in_project = [path for path in questions if not os.path.isabs(path)]
     for path, file in questions.items():
@@ -381,7 +379,7 @@ def at_rest(state: State) -> Redo | None:
             continue
         if os.path.isabs(path):  # No folder separates it, so the last writer simply runs again.
             return Redo(op="redo", trials=untried[:1], outputs=[])
-        number = best.number if best.number in untried else untried[0]
+        number = next((best.number for best in state.bests if best.number in untried), untried[0])
         if _is_worth_a_probe(state, file, number):
             needed = {each: state.files.suspects.get(each, 2) for each in in_project[:50]}
             return Redo(op="redo", trials=[number], outputs=[], suspects=needed)
@@ -392,7 +390,9 @@ def _untried_writers(state: State, file: SharedFile) -> list[int]:
     """The complete trials that may have written a file and have not run again for it, the last to end first."""
     keys = sorted(file.possible_writers, key=lambda key: -_span(state, key)[1])
     numbers = [number for number, _ in keys if state.trials[number].state == "complete"]
-    return [number for number in numbers if number not in file.probes and not state.trials[number].is_earlier]
+    return [
+        number for number in numbers if number not in file.probes and not state.trials[number].is_left_out
+    ]
 
 
 def _is_worth_a_probe(state: State, file: SharedFile, number: int) -> bool:

@@ -21,14 +21,15 @@ from jupysweep.record.state.results import Results
 from jupysweep.record.state.run import Run
 from jupysweep.record.state.scoring import Goal
 from jupysweep.record.state.search import Search
-from jupysweep.record.state.trial_list import TrialList
+from jupysweep.record.state.trial_list import GroupTrials, TrialList
 from jupysweep.record.state.trials import TrialRecord
 from jupysweep.record.state.versions import Rewritten, Versions
 from jupysweep.record.upgrade import written_in_format_2
 from jupysweep.spec.definition import Definition, essence
+from jupysweep.spec.groups import key_of
 from jupysweep.spec.objective import Objective
 from jupysweep.spec.paths import is_among
-from jupysweep.spec.values import Json
+from jupysweep.spec.values import Json, is_number
 
 
 class State:
@@ -42,6 +43,10 @@ class State:
         given: What the constructor was last called with.
         events: All entries but the routine ones.
         revision: Rises with every change.
+        updates: Rises with every change of the definition.
+        groups: The state of each group. A sweep without `each` is its own one group.
+        key: Of a group, the text that names it.
+        params: Of a group, its values.
     """
 
     definition: Definition
@@ -61,7 +66,12 @@ class State:
         self.files = SharedFiles()
         self.events: list[Entry] = []
         self.notices: dict[str, str] = {}
-        self.revision = self._entries = 0
+        self.revision = self.updates = self._entries = 0
+        self.key = ""
+        self.params: Json = {}
+        self.groups: list[State] = [self]
+        self._groups: dict[str, GroupState] = {}  # Also those that have been taken out.
+        self._has_more_repeats = False
 
     def apply(self, entry: Entry) -> None:
         self._entries += 1
@@ -112,6 +122,18 @@ class State:
         """The current version, and those that are joined to it."""
         return self.versions[self.definition.objective.version].family
 
+    def group_of(self, trial: TrialRecord) -> State:
+        """The state of a trial's group; or of the whole sweep, if it has none."""
+        return self.group(trial.group)
+
+    def group(self, key: str) -> State:
+        return self._groups[key] if key in self.trials.groups else self
+
+    @property
+    def bests(self) -> list[TrialRecord]:
+        """The best trial of each group that has one. With `each`, the whole sweep's `results` has no best."""
+        return [group.results.best for group in self.groups if group.results.best]
+
     def trials_of(self, version: str) -> list[TrialRecord]:
         """The trials that have run this version, or one that is joined to it."""
         family = self.versions[version].family
@@ -125,7 +147,12 @@ class State:
         return {k: each for k, each in files.items() if not (self.files.is_made(k) or is_among(k, ignored))}
 
     def has_result(self, trial: TrialRecord) -> bool:
-        return trial.state == "complete" and self.definition.metrics[0] in trial.metrics
+        if trial.state != "complete" or trial.discarded is not None:
+            return False
+        metrics = trial.metrics  # One from before the objective changed may lack it.
+        return all(
+            is_number(value := metrics.get(name)) and value == value for name in self.definition.metrics
+        )
 
     def is_sound(self, trial: TrialRecord) -> bool:
         """Whether a trial has a result, and meets Optuna's constraints."""
@@ -152,19 +179,55 @@ class State:
         self.definition = dataclasses.replace(definition, objective=self._located(definition.objective))
         self.settings = self.settings | changes
         self.goal.name, self.goal.sign = definition.metrics[0], definition.signs[0]
-        self.goal.is_best = definition.score == "best"
+        self.goal.is_best, self.goal.window = definition.score == "best", definition.window
+        self.updates += 1
         if "objective" in changes:
             self.versions.define(self.definition.objective)
         version = self.versions[definition.objective.version]
         version.constants, version.created = definition.constants, version.created or entry.get("time", 0)
+        self._update_search(new, has_new_goal="rescored" in entry)
         if "objective" in new and before:
             self._edited(entry, self.versions.undecided or before)
-        if new & {"space", "sampler", "seed", "where"}:
-            self.search.begin_epoch()
-        if new & {"space", "sampler", "trials", "target", "where", "gpu_hours", "cpu_hours"}:
+        if "rescored" in entry:
+            self._rescore(entry["rescored"])
+        if before and new & {"each", "repeats", "minimize", "maximize"}:
+            self._has_more_repeats |= "repeats" in new and self.trials.claims > 0
+            self._recount()
+        if new & _MORE_WORK:
             self.run.add_work()
         if new & {"objective", "objects"}:
             self.run.failed = []
+
+    def _update_search(self, new: set[str], has_new_goal: bool) -> None:
+        """Give each group its definition, and begin an epoch for those whose search has changed."""
+        definition = self.definition
+        is_new = bool(new & {"sampler", "seed", "where"}) or has_new_goal
+        anew: list[State] = [self] if is_new or "space" in new else []
+        groups: dict[str, GroupState] = {}
+        for described in definition.each["groups"] if definition.each else ():
+            key, own = key_of(definition.group_names, described["params"]), definition.of_group(described)
+            if key not in self._groups:
+                self._groups[key] = GroupState(self, key, described["params"], own)
+            groups[key] = group = self._groups[key]
+            if (
+                is_new
+                or not group.search.epoch
+                or (new & {"space", "each"} and own.space != group.definition.space)
+            ):
+                anew.append(group)
+            group.definition = own
+        for each in anew:
+            each.search.begin_epoch()
+            each.results.stale = 0
+            if has_new_goal:
+                each.search.goal_epoch = each.search.epoch
+        self.groups = [*groups.values()] or [self]
+        self.trials.regroup(definition.group_names, {key: group.trials for key, group in groups.items()})
+
+    def _rescore(self, rescored: dict[str, Json]) -> None:
+        for trial in self.trials:
+            if trial.is_settled and (end := trial.end):
+                trial.attempts[-1].end = entries.rescored(end, rescored.get(str(trial.number), {}))
 
     def _edited(self, entry: entries.Define | entries.Update, before: str) -> None:
         self._recount()
@@ -190,12 +253,19 @@ class State:
         """Work out anew all that depends on which results count."""
         if self.versions.undecided in self.family:
             self.versions.undecided = None
-        before = self.trials.current
+        before, waiting = self.trials.current, set(self.trials.waiting)
         self.trials.recount(self.definition.objective.version, self.family)
-        self.search.recount(self.trials.current)
-        self.results.recount(self)
+        if self._has_more_repeats:
+            self.trials.add_missing_repeats(self.definition.repeat_points)
+        for group in self.groups:
+            group.search.recount(group.trials.current)
+            group.results.recount(group, group.search.epoch)
+        if self.definition.each:
+            self.results.best = None
         self.versions.generation += 1
-        if any(trial.is_earlier for trial in before):
+        if (self._has_more_repeats and self.trials.waiting - waiting) or any(
+            trial.is_left_out for trial in before
+        ):
             self.run.add_work()
 
     # Steering
@@ -213,6 +283,11 @@ class State:
         trial.must_stop = True
         if trial.state == "waiting":
             self.trials.move(trial, "stopped")
+
+    def _discard_trial(self, entry: entries.DiscardTrial) -> None:
+        self.trials[entry["trial"]].discarded = entry["reason"]
+        self.run.failed = [trial for trial in self.run.failed if trial.discarded is None]
+        self._recount()
 
     def _enqueue(self, entry: entries.Enqueue) -> None:
         trial = self.trials.add(entry["params"], self.definition.objective.version, False, self.goal)
@@ -262,7 +337,7 @@ class State:
     def _claim(self, entry: entries.Claim) -> None:
         is_earlier = entry["code"] not in self.family
         if entry["trial"] == len(self.trials):
-            self.trials.add({}, entry["code"], is_earlier, self.goal)
+            self.trials.add(entry.get("params", {}), entry["code"], is_earlier, self.goal)
         trial = self.trials[entry["trial"]]
         trial.code, trial.given = entry["code"], entry.get("params", trial.given)
         if not is_earlier:
@@ -270,11 +345,10 @@ class State:
         attempt = self.trials.attempt(entry["driver"], entry)
         attempt.claim, attempt.began = entry, self._entries
         trial.attempts.append(attempt)
-        self.trials.claims += 1
-        self.trials.add_repeats(trial, entry, is_earlier)
-        self.trials.move(trial, "running")
+        self.trials.claimed(trial, entry, is_earlier)
         self.drivers.heard(entry["driver"], entry["time"])
-        self.search.claimed(entry)
+        for each in {self, self.group_of(trial)}:
+            each.search.claimed(entry)
         if attempt.reports:
             self.results.working_code.add(entry["code"])
 
@@ -289,7 +363,8 @@ class State:
         self._used_files(entry)
         self.files.probed(trial.number, entry.get("probed", []))
         self.run.hardware.ended(claim, entry)
-        self.run.halted |= entry.get("halts", False)
+        if entry.get("halts"):
+            self.run.halted.add(trial.group)
         self.drivers[claim["driver"]].add_end(claim, entry)
         trial.take_end(entry, self._entries)
         if entry["state"] != "waiting":
@@ -303,11 +378,14 @@ class State:
         if "code" in entry:
             trial.code = entry["code"]
             self._recount()
-        if trial.is_earlier:
+        if trial.is_left_out:
             return
         if trial.state == "failed":
             self.run.failed.append(trial)
-        self.results.ended(self, trial, entry)
+        elif trial.state in ("complete", "pruned"):
+            self.results.working_code.add(claim["code"])
+        group = self.group_of(trial)
+        group.results.ended(group, trial, entry)
 
     # Facts
 
@@ -322,10 +400,14 @@ class State:
 
     def _note(self, driver: str, fact: facts.Note) -> None:
         self.trials.attempt(driver, fact).notes.setdefault(fact["kind"], {})[fact["key"]] = fact["value"]
-        self.search.suggests |= fact["kind"] == "suggested"
-        best = self.results.best
-        if best and best.number == fact["trial"] and (best.is_earlier or not self.is_sound(best)):
-            self.results.find_best(self)
+        if fact["trial"] < len(self.trials):
+            group = self.group_of(self.trials[fact["trial"]])
+            best = group.results.best
+            if best and best.number == fact["trial"] and (best.is_left_out or not self.is_sound(best)):
+                group.results.find_best(group)
+        if fact["kind"] == "suggested" and not self.search.suggests:
+            for each in (self, *self._groups.values()):
+                each.search.suggests = True
         self.trials.mark_changed(fact["trial"])
 
     def _apply_rare_fact(self, driver: str, fact: Fact) -> None:
@@ -335,7 +417,7 @@ class State:
             case "loaded":
                 self.versions[fact["code"]].files = fact["files"] | self.versions[fact["code"]].files
             case "study_attr":
-                self.search.study_attrs[fact["key"]] = fact["value"]
+                self._groups.get(fact.get("group", ""), self).search.study_attrs[fact["key"]] = fact["value"]
             case "stack":
                 self.run.stacks.append(fact)
             case "job":
@@ -350,6 +432,39 @@ class State:
                 self.drivers.heard(driver, fact["time"])
 
 
+class GroupState(State):
+    """One group, as if it were the whole sweep: it has a definition, trials, results and a search of its own.
+
+    All else is the sweep's, which also keeps this up to date.
+    """
+
+    trials: GroupTrials
+
+    def __init__(self, sweep: State, key: str, params: Json, definition: Definition) -> None:
+        self._sweep, self.key, self.params, self.definition = sweep, key, params, definition
+        self.trials, self.search = GroupTrials(sweep.trials), Search(suggests=sweep.search.suggests)
+        whole = sweep.results
+        self.results = Results(
+            metric_names=whole.metric_names, working_code=whole.working_code, restarts=whole.restarts
+        )
+        self.groups, self.goal, self.run, self.versions = [self], sweep.goal, sweep.run, sweep.versions
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._sweep, name)
+
+
+_MORE_WORK = {
+    "space",
+    "sampler",
+    "trials",
+    "target",
+    "where",
+    "gpu_hours",
+    "cpu_hours",
+    "each",
+    "patience",
+    "repeats",
+}
 _ENTRY_FOLDS: dict[str, Callable[[State, Any], None]] = {
     "define": State._define,
     "update": State._update,
@@ -359,6 +474,7 @@ _ENTRY_FOLDS: dict[str, Callable[[State, Any], None]] = {
     "resume": State._pause_or_resume,
     "stop": State._stop,
     "stop_trial": State._stop_trial,
+    "discard_trial": State._discard_trial,
     "ask_stack": lambda state, entry: state.run.stack_requests.append(entry["trial"]),
     "enqueue": State._enqueue,
     "retry": State._retry,

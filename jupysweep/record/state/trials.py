@@ -130,6 +130,11 @@ class TrialRecord:
     given: Json  # The parameters that it was enqueued or claimed with.
     code: str = ""  # The version that it belongs to.
     is_earlier: bool = False  # That version is not the current one, nor joined to it.
+    is_left_out: bool = (
+        False  # It is of earlier code, its candidate is discarded, or its group has been taken out.
+    )
+    discarded: str | None = None  # The user's reason.
+    group: str = ""  # Its group's key.
     fresh_from: int = 0  # The first attempt that counts.
     state: TrialState = "waiting"
     tags: list[str] = field(default_factory=list)
@@ -242,7 +247,7 @@ class TrialRecord:
     @property
     def tally(self) -> Tally:
         key = self.goal.name, self.goal.sign
-        tally: Tally = self.caught_up(self.folds.get(key), lambda: Tally(*key))
+        tally: Tally = self.caught_up(self.folds.get(key), lambda: Tally(*key, self.goal.window))
         self.folds[key] = tally
         return tally
 
@@ -327,6 +332,8 @@ class TrialRecord:
 
     def seen_state(self, live: Container[str]) -> str:
         """The state that a user sees. A dead driver's trial waits, and one of earlier code waits for nothing."""
+        if self.discarded is not None and self.owner not in live:
+            return "discarded"
         if self.state == "waiting" or (self.state == "running" and self.owner not in live):
-            return "stopped" if self.is_earlier else "waiting"
+            return "stopped" if self.is_left_out else "waiting"
         return self.state

@@ -7,14 +7,16 @@ of them among the best finishers.
 """
 
 import bisect
-import collections
 import math
 import statistics
-from typing import Any
+from typing import TYPE_CHECKING
 
 from jupysweep.record.state.sweep import State
 from jupysweep.record.state.trials import TrialRecord
 from jupysweep.search.curves import Curve, Curves
+
+if TYPE_CHECKING:
+    from jupysweep.search.policy import Written
 
 SPARED = "jupysweep:spared"  # A note.
 PODIUM = 3  # The best finishers, by which the rungs are judged.
@@ -28,9 +30,8 @@ LATEST = 1000  # Trials that a rung goes by.
 
 
 class AutoPruner:
-    def __init__(self, state: State, curves: Curves) -> None:
-        self._state, self._curves = state, curves
-        self.written: collections.deque[tuple[int | None, str, Any]] = collections.deque()
+    def __init__(self, state: State, curves: Curves, written: "Written") -> None:
+        self._state, self._curves, self._written = state, curves, written
         self._spared: set[int] = set()
 
     def should_prune(self, trial: TrialRecord) -> bool:
@@ -47,7 +48,7 @@ class AutoPruner:
         if not self._can_spare(field):
             return True
         self._spared.add(trial.number)
-        self.written.append((trial.number, SPARED, True))
+        self._written.append((trial.number, SPARED, True))
         return False
 
     def _is_spared(self, trial: TrialRecord) -> bool:
@@ -77,7 +78,8 @@ class _Field:
         latest = state.trials.current[-LATEST:]
         if state.results.best and state.results.best.number < latest[0].number:
             latest = [state.results.best.first, *latest]
-        self.trials = [(each, curves.of(each)) for each in latest if each.attempts and each.first is each]
+        firsts = (each for each in latest if each.attempts and each.first is each and each.discarded is None)
+        self.trials = [(each, curves.of(each)) for each in firsts]
         complete = (pair for pair in self.trials if pair[0].state == "complete" and state.is_sound(pair[0]))
         self.finishers = sorted(complete, key=lambda pair: state.score(pair[0]))
         self._values: dict[tuple[int, int], list[float]] = {}

@@ -6,6 +6,7 @@ the rest of the model, so it counts only as far as it proves good.
 
 from __future__ import annotations
 
+import functools
 import itertools
 import math
 from collections.abc import Callable
@@ -18,7 +19,7 @@ from jupysweep.record.entries import Start
 from jupysweep.record.state import budget, candidates
 from jupysweep.record.state.sweep import State
 from jupysweep.record.state.trials import TrialRecord
-from jupysweep.search.policy import Policy, Seed
+from jupysweep.search.policy import Policy, Seed, Written
 from jupysweep.search.samplers.cube import Array, Cube
 from jupysweep.search.samplers.draws import unit, unseen
 from jupysweep.search.samplers.first_points import FirstPoints, defaults_of
@@ -43,25 +44,34 @@ NEAR = 0.25  # How far from the defaults is still near, on each axis.
 Trend = Callable[[Array], Array]  # Lower where results should be better, with a deviation of about 1.
 
 
+_threads = functools.cache(ThreadpoolController)  # The matrices are small, and the cores are the trials'.
+
+
 class AutoPolicy(Policy):
     slow = learns = True
 
-    def __init__(self, state: State, seed: Seed, study: Study | None, warm: list[Result]) -> None:
-        super().__init__(state, seed, study)
+    def __init__(
+        self, state: State, seed: Seed, written: Written, study: Study | None, warm: list[Result]
+    ) -> None:
+        super().__init__(state, seed, written, study)
         self._tried = Tried(state)
         self._first_points = FirstPoints(state, warm)
         self._cube = Cube(self._space)
-        self._threads = ThreadpoolController()  # The matrices are small, and the cores are the trials'.
         self._model, self._fitted_at = GP(self._cube.unordered), 0
         self._rows: dict[int, Array | None] = {}  # By trial, as the model takes them.
         self._elite: list[int] = []
         self._trends: list[Trend] = []
         self._hopes: list[Array] = []  # Where the trends are best.
-        if defaults := defaults_of(state.definition):
+        self._warm: list[Result] | None = warm  # Until the trends are made, on the sampler's thread.
+
+    def _make_trends(self) -> None:
+        warm, self._warm = self._warm, None
+        if warm is None:
+            return
+        if defaults := defaults_of(self._state.definition):
             self._lean_on_defaults(defaults)
-        with self._threads.limit(limits=1):
-            for _, results in itertools.groupby(warm, lambda each: each["source"]):
-                self._lean_on_sweep(list(results))
+        for _, results in itertools.groupby(warm, lambda each: each["source"]):
+            self._lean_on_sweep(list(results))
 
     def available(self) -> float:
         size = budget.points(self._state)
@@ -108,7 +118,8 @@ class AutoPolicy(Policy):
 
         def choose(fixed: Json, seen: set[str]) -> Json | None:
             rng = numpy.random.default_rng(int(unit(self._seed, number) * 2**53))
-            with self._threads.limit(limits=1):
+            with _threads().limit(limits=1):
+                self._make_trends()
                 self._rows |= {n: self._row(point) for n, point in points.items()}
                 places = self._best_first(values, doubts, blind, fixed, rng)
             for drawn in map(self._cube.point, places):
@@ -123,7 +134,7 @@ class AutoPolicy(Policy):
         """A trial's result, or what that would be if it ended now. A failure is the worst."""
         state = self._state
         if trial.state == "complete":
-            return candidates.rank(state, trial)[1] if state.is_sound(trial) else math.inf
+            return candidates.rank(state, trial)[1] if self._is_sound(trial) else math.inf
         if trial.state == "failed":
             return math.inf
         if (curve := self._curves.of(trial)).reports:
@@ -131,6 +142,11 @@ class AutoPolicy(Policy):
         # Its log is not read yet.
         last = trial.metrics.get(state.goal.name, "") if trial.state == "pruned" else ""
         return state.goal.sign * float(last) if is_number(last) else None
+
+    def _is_sound(self, first: TrialRecord) -> bool:
+        if first.discarded is None:
+            return self._state.is_sound(first)
+        return bool(candidates.results(self._state, first))
 
     def _doubt(self, trial: TrialRecord) -> float:
         if trial.state in ("complete", "failed"):

@@ -11,7 +11,7 @@ from jupysweep.record.entries import Start
 from jupysweep.record.state import budget
 from jupysweep.record.state.sweep import State
 from jupysweep.record.state.trials import TrialRecord
-from jupysweep.search.policy import Policy, Seed
+from jupysweep.search.policy import Policy, Seed, Written
 from jupysweep.search.samplers.draws import Draws
 from jupysweep.search.tried import Tried
 from jupysweep.spec.values import canonical
@@ -23,8 +23,10 @@ if TYPE_CHECKING:
 class DrawPolicy(Policy):
     """Draws that depend on no result. With `shard` (I, N), it takes only the draws whose number is I modulo N."""
 
-    def __init__(self, state: State, seed: Seed, study: Study | None, shard: tuple[int, int]) -> None:
-        super().__init__(state, seed, study)
+    def __init__(
+        self, state: State, seed: Seed, written: Written, study: Study | None, shard: tuple[int, int]
+    ) -> None:
+        super().__init__(state, seed, written, study)
         self._is_grid = state.definition.sampler["name"] == "grid"
         self._draws, self._tried = Draws(state.definition.sampler["name"], self._space, seed), Tried(state)
         self._first, self._stride = shard

@@ -11,26 +11,25 @@ from jupysweep.record.state import budget
 from jupysweep.record.state.sweep import State
 from jupysweep.record.state.trials import FINAL, TrialRecord
 from jupysweep.search.encoding import allows
-from jupysweep.search.policy import Policy, Seed
+from jupysweep.search.policy import Policy, Seed, Written
 from jupysweep.search.samplers.draws import Draws, unit, unseen
 from jupysweep.search.samplers.first_points import FirstPoints
 from jupysweep.search.study import Study
 from jupysweep.search.tried import Tried
 from jupysweep.search.warm_start import Result
+from jupysweep.spec.definition import SMALL_SPACE
 from jupysweep.spec.values import canonical
-
-STARTUP_TRIALS = 10  # Optuna's TPE draws so many at random before it learns.
 
 
 class OptunaPolicy(Policy):
     slow = learns = True
     _study: Study
 
-    def __init__(self, state: State, seed: Seed, study: Study, warm: list[Result]) -> None:
-        super().__init__(state, seed, study)
+    def __init__(self, state: State, seed: Seed, written: Written, study: Study, warm: list[Result]) -> None:
+        super().__init__(state, seed, written, study)
         self._tried = Tried(state)
         is_refined = (state.definition.origin or {}).get("how") == "refine"
-        if is_refined and len(state.trials.current) == len(state.trials) and study.is_independent:
+        if is_refined and not state.trials.earlier and study.is_independent:
             study.storage.learn(warm)  # They are results of this very code.
             warm = []
         self._first_points = FirstPoints(state, warm)
@@ -68,7 +67,7 @@ class OptunaPolicy(Policy):
         is_plain = definition.sampler["name"] == "tpe" and "trial" not in definition.objective.special(
             self._space
         )
-        if not (is_plain and size and size <= STARTUP_TRIALS) or definition.is_limited or self.where:
+        if not (is_plain and size and size <= SMALL_SPACE) or definition.is_limited or self.where:
             return None
         grid = Draws("grid", self._space, self._seed)
         points = (grid.point(index, True) for index in range(size))
@@ -90,7 +89,7 @@ class OptunaPolicy(Policy):
         return finish
 
     def settle(self, number: int, claimed: bool) -> None:
-        self._study.settle(number, claimed)
+        self._study.settle(claimed)
 
     def suggest(self, trial: TrialRecord, name: str, distribution: str) -> Callable[[], Any]:
         if name in self._space.flatten(trial.params) or not self._samples(trial):
@@ -98,7 +97,7 @@ class OptunaPolicy(Policy):
         hints = trial.attempts[0].claim.get("hints", {})
         if name in hints and allows(json_to_distribution(distribution), hints[name]):
             return lambda: hints[name]
-        return self._study.suggest(trial.number, name, distribution)
+        return self._study.suggest(trial, name, distribution)
 
     def learns_from(self, trial: TrialRecord) -> bool:
         return self._samples(trial) and all(each.state in FINAL for each in trial.repeats)
@@ -108,7 +107,7 @@ class OptunaPolicy(Policy):
 
     def _samples(self, trial: TrialRecord) -> bool:
         return (
-            not trial.is_earlier
+            not trial.is_left_out
             and trial.first is trial
             and (trial.is_drawn or not self._study.is_exhaustive)
         )

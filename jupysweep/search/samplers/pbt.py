@@ -9,7 +9,7 @@ from jupysweep.record.entries import Lineage, Start
 from jupysweep.record.facts import Verdict
 from jupysweep.record.state.sweep import State
 from jupysweep.record.state.trials import TrialRecord
-from jupysweep.search.policy import Policy, Seed
+from jupysweep.search.policy import Policy, Seed, Written
 from jupysweep.search.samplers.draws import Draws
 from jupysweep.search.tried import Tried
 from jupysweep.spec.distributions import Distribution
@@ -25,8 +25,8 @@ MAX_FAILURES = 3  # In a row, before a member is given up.
 class PBTPolicy(Policy):
     learns = frees = True
 
-    def __init__(self, state: State, seed: Seed, pbt: PBT) -> None:
-        super().__init__(state, seed, None)
+    def __init__(self, state: State, seed: Seed, written: Written, pbt: PBT) -> None:
+        super().__init__(state, seed, written, None)
         self._size, self._interval, self._steps = pbt.population, pbt.interval, pbt.steps
         self._draws, self._tried = Draws("random", self._space, seed), Tried(state)
         self._members: dict[int, list[TrialRecord]] = {}
@@ -67,7 +67,7 @@ class PBTPolicy(Policy):
     def fault(self, trial: TrialRecord) -> str | None:
         if (
             trial.state != "complete"
-            or trial.is_earlier
+            or trial.is_left_out
             or trial.restart[1]
             or not trial.lineage
             or trial.lineage["parent"]
@@ -88,7 +88,7 @@ class PBTPolicy(Policy):
     def _next(self) -> Start:
         """The start of the next stretch. Without `params` it starts from scratch, and needs a draw."""
         self._catch_up()
-        number = len(self._state.trials)
+        number = self._state.trials.next_number
         if self._vacancies():
             return {"lineage": self._founding(number)}
         member = min(self._ready(), key=lambda each: (len(self._members[each]), each))

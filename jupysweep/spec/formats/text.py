@@ -181,7 +181,7 @@ def read_values(items: list[str]) -> list[Any]:
     ]
     if odd and sum(bool(_NUMBER.fullmatch(each)) for each in texts) >= len(odd):
         raise BadInput(
-            f"{odd[0]} stands among numbers, and is none. Mend it; or put it in quotes, if it is text."
+            f"{odd[0]} is not a number, but the other values are. Fix the typo, or put it in quotes."
         )
     return [item.strip() for item in items] if are_versions(items) else [read_value(item) for item in items]
 
@@ -307,7 +307,7 @@ def literal(value: Any) -> str:
     return json.dumps(value, ensure_ascii=False) if isinstance(value, str) else repr(value)
 
 
-def values_of(assignments: Iterable[str]) -> Json:
+def values_of(assignments: Iterable[str], read: Callable[[str], Any] = read_one) -> Json:
     found = {}
     for assignment in assignments:
         name, equals, text = assignment.partition("=")
@@ -315,7 +315,7 @@ def values_of(assignments: Iterable[str]) -> Json:
             raise BadInput(
                 f"{assignment!r} is not a new name with its value. Write name=value, such as lr=0.01."
             )
-        found[name] = read_one(text.removesuffix(","))
+        found[name] = read(text.removesuffix(","))
     return found
 
 

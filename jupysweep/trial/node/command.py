@@ -32,6 +32,7 @@ class Command:
         self,
         order: Order,
         script: Script,
+        objects: list[tuple[list[str], Json]],
         folder: Path,
         cwd: str,
         outputs: list[str],
@@ -39,7 +40,7 @@ class Command:
     ) -> None:
         own = folder / ".jupysweep"
         params = order["call"]["params"]
-        for path, entry in order["call"]["objects"]:
+        for path, entry in objects:
             params = replaced(params, path, entry["plain"])
         self._order, self._script, self._cwd = order, script, cwd
         self._passed = as_passed(script["command"], params, script["varying"])

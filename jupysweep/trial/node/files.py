@@ -27,6 +27,12 @@ def code_files(order: Order) -> list[str]:
     return [file for file in files if file]
 
 
+def checkpoint_folders(order: Order) -> list[str]:
+    """The checkpoints that an attempt reads: its own last one, and those of other sweeps."""
+    items = [order["paths"]["restore"], *(entry.get("checkpoint") for _, entry in order["call"]["objects"])]
+    return [os.path.dirname(item) for item in items if item]
+
+
 def damaged_code(paths: Iterable[str], is_thorough: bool = True) -> str | None:
     """The error for the first of a sweep's code files that is missing or damaged. Each is named by its hash."""
     for path in map(Path, paths):

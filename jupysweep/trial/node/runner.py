@@ -158,7 +158,13 @@ class _Runner:
         if script := order["script"]:
             outputs = [files.path(each) for each in order["paths"]["outputs"]]
             self._command = Command(
-                order, script, Path(self._context["dir"]), self._code["cwd"], outputs, self._project.frozen
+                order,
+                script,
+                self._context["objects"],
+                Path(self._context["dir"]),
+                self._code["cwd"],
+                outputs,
+                self._project.frozen,
             )
             self._variables |= self._command.variables
             self._outbox.note("command", self._command.recorded)
@@ -179,10 +185,9 @@ class _Runner:
 
     def _make_context(self) -> Context:
         order, paths, path = self._order, self._order["paths"], self._files.path
-        objects = [
-            (at, how | {"file": path(how["file"])} if "file" in how else how)
-            for at, how in order["call"]["objects"]
-        ]
+        objects = checkpoints.for_attempt(
+            order["call"]["objects"], path, path(paths["checkpoints"]), order["attempt"]
+        )
         return {
             **order["call"],
             "objects": objects,

@@ -10,7 +10,7 @@ from pathlib import Path
 from jupysweep.spec.paths import way_to
 from jupysweep.spec.values import Json
 from jupysweep.trial import trees
-from jupysweep.trial.node.files import Files, code_files
+from jupysweep.trial.node.files import Files, checkpoint_folders, code_files
 from jupysweep.trial.process.checkpoints import STATES
 from jupysweep.trial.protocol import FileAnswer, FileInfo, FileRequest, Order
 
@@ -88,8 +88,8 @@ class TransferredFiles(Files):
         for file in code_files(self._order):
             if not os.path.exists(self.path(file)):
                 self._fetch(self._ask({"op": "list", "path": file})["files"])
-        if self._paths["restore"]:
-            self._fetch(self._ask({"op": "list", "path": os.path.dirname(self._paths["restore"])})["files"])
+        for checkpoint in checkpoint_folders(self._order):
+            self._fetch(self._ask({"op": "list", "path": checkpoint})["files"])
         self._sent = self._fetch(self._ask({"op": "prepare", "path": self._paths["dir"]})["files"])
 
     def commit(self, draft: str, source: str | None, step: int) -> str:

@@ -74,7 +74,7 @@ def report(
         if isinstance(metrics, Mapping):
             given = metrics
         elif metrics is not None:
-            given = {line.context["metrics"][0]: metrics}
+            given = {line.context["returned"][0]: metrics}
         states = None
         if checkpoint is not None:
             if continuation := _continuations.setdefault(line, None):

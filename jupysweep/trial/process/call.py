@@ -17,6 +17,7 @@ import traceback
 import types
 from collections.abc import Callable, Mapping
 from multiprocessing.reduction import ForkingPickler
+from pathlib import Path
 from typing import Any, NamedTuple
 
 from jupysweep.project.pickles import dumps, load_code
@@ -106,8 +107,7 @@ def _close_files() -> None:
 def invoke(function: Callable[..., Any], declared: dict[str, inspect.Parameter], line: Channel) -> Any:
     params, special = line.context["params"], line.context["special"]
     for path, entry in line.context["objects"]:
-        value = unpickled(entry["file"]) if "file" in entry else ast.literal_eval(entry["literal"])
-        params = replaced(params, path, value)
+        params = replaced(params, path, _value_of(entry))
     takes_any = any(each.kind is each.VAR_KEYWORD for each in declared.values())
     arguments = {
         name: _as_declared(value, declared.get(name), function)
@@ -122,6 +122,15 @@ def invoke(function: Callable[..., Any], declared: dict[str, inspect.Parameter],
         arguments[special["trial"]] = SweepTrial(line)
     by_position = [arguments.pop(n, p.default) for n, p in declared.items() if p.kind is p.POSITIONAL_ONLY]
     return function(*by_position, **arguments)
+
+
+def _value_of(entry: dict[str, str]) -> Any:
+    """The value of a parameter that is not JSON. See `spec.objects`."""
+    if "checkpoint" in entry:
+        from jupysweep.trial.process import checkpoints
+
+        return checkpoints.load(Path(entry["checkpoint"]))
+    return unpickled(entry["file"]) if "file" in entry else ast.literal_eval(entry["literal"])
 
 
 def _as_declared(value: Any, declared: inspect.Parameter | None, function: Any) -> Any:
@@ -151,9 +160,14 @@ def _returned(returned: Any, line: Channel) -> Outcome:
         return {"state": "failed", "error": error, "mistake": True}
     if returned is None and "trial" in context["special"] and not context["reported"]:
         return {"state": "failed", "error": "The objective returned None, which Optuna counts as a failure."}
-    result = read_result(returned, context["metrics"], context["returns"])
-    name, last = context["metrics"][0], context["reported"]
-    if last and list(result) == [name] and not isinstance(returned, Mapping) and result[name] != last[name]:
+    result = read_result(returned, context["returned"], context["returns"])
+    name, last = context["returned"][0], context["reported"]
+    if (
+        name in last
+        and list(result) == [name]
+        and not isinstance(returned, Mapping)
+        and result[name] != last[name]
+    ):
         same = (key for key, value in last.items() if type(value) is float and value == result[name] != 0)
         if (other := next(same, None)) is not None:
             error = (

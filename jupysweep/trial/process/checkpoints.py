@@ -6,12 +6,15 @@ It is written under a draft name and synced; the runner then gives it its real n
 import os
 import shutil
 import time
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 from jupysweep.disk import patient, write_sparsely
 from jupysweep.errors import BadInput, SweepError, is_full_disk
 from jupysweep.permissions import make_private
+from jupysweep.spec.objects import with_paths
+from jupysweep.spec.values import Json
 
 PICKLED = "checkpoint.cloudpickle"
 STATES = ".jupysweep-random"  # Beside the item. See `generators`.
@@ -92,6 +95,24 @@ def working_copy(item: Path, parent: str, attempt: int) -> Path:
         _copy(item, folder)
         done.touch()
     return folder / item.name
+
+
+def for_attempt(
+    objects: list[tuple[list[str], Json]], locate: Callable[[str], str], parent: str, attempt: int
+) -> list[tuple[list[str], Json]]:
+    """An order's objects with their full paths. Another sweep's checkpoint is copied, unless it is a pickle.
+
+    A trial may then write to its copy, as a script does that resumes from a file and saves to it.
+    """
+    found = []
+    for path, given in objects:
+        entry = with_paths(given, locate)
+        if "checkpoint" in entry:
+            item = Path(entry["checkpoint"])
+            own = str(item if item.name == PICKLED else working_copy(item, parent, attempt))
+            entry |= {"checkpoint": own, "plain": own}
+        found.append((path, entry))
+    return found
 
 
 def _dump(checkpoint: Any, folder: Path) -> Path:

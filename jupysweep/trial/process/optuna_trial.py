@@ -154,7 +154,7 @@ class SweepTrial(optuna.Trial):
         repeated = step in self._cached_frozen_trial.intermediate_values
         super().report(value, step)
         if not repeated:
-            row = {self._line.context["metrics"][0]: float(value)}
+            row = {self._line.context["returned"][0]: float(value)}
             self._line.report(
                 {"op": "metrics", "row": row, "step": int(step), "advisory": True}, judged=False
             )

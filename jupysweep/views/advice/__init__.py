@@ -1,12 +1,16 @@
 """What an expert would say on seeing a sweep. False advice is worse than none, so each kind needs strong evidence."""
 
 import functools
+import itertools
 from collections.abc import Callable
 from dataclasses import dataclass
 
 from jupysweep.record.state.sweep import State
 from jupysweep.views.advice import curves, resources, space
 from jupysweep.views.advice.finding import Finding
+from jupysweep.views.summary import group_name
+
+MAX_OF_GROUPS = 3
 
 
 @dataclass(frozen=True)
@@ -28,12 +32,22 @@ class Advice:
         return f"Advice({self.kind!r}, {self.text!r})"
 
 
+def _of_search(state: State, is_finished: bool) -> list[Finding]:
+    found = [*space.edges(state), *space.failures(state), *curves.courses(state)]
+    return [*found, *curves.noise(state)] if is_finished else found
+
+
 def on(
     state: State, is_finished: bool, update: Callable[..., object], confirm: Callable[[], object]
 ) -> list[Advice]:
-    found: list[Finding] = [*space.edges(state), *space.failures(state), *curves.courses(state)]
-    if is_finished:
-        found += curves.noise(state)
+    if state.definition.each:  # A fix for one group would give it more tuning than the others.
+        each = ((group, finding) for group in state.groups for finding in _of_search(group, is_finished))
+        found = [
+            Finding(finding.kind, f"In the group {group_name(group)}: {finding.text}")
+            for group, finding in itertools.islice(each, MAX_OF_GROUPS)
+        ]
+    else:
+        found = _of_search(state, is_finished)
     found += [*resources.idle(state), *resources.memory(state)]
     advice = []
     for kind, text, fix, changes in found:

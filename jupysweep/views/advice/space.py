@@ -33,11 +33,7 @@ def _place(param: Range, value: float) -> float:
 def _replaced(state: State, label: str, param: Param) -> Json:
     """The arguments of `update` that replace one parameter of the space."""
     space = state.definition.space
-    return {
-        "space": Space(
-            {space.paths[key]: param if key == label else each for key, each in space.params.items()}
-        )
-    }
+    return {"space": space.with_leaves(space.leaves | {space.paths[label]: param})}
 
 
 def _widened(param: Range, side: int) -> Range | None:

@@ -9,7 +9,7 @@ from jupysweep.errors import BadInput, OpenQuestion
 from jupysweep.record import steering
 from jupysweep.record.state import budget
 from jupysweep.record.state.sweep import State
-from jupysweep.spec.formats.text import read_number, value_text, values_of, words
+from jupysweep.spec.formats.text import read_fixed, read_number, read_value, value_text, values_of, words
 from jupysweep.spec.values import plural
 from jupysweep.views.panel import fields
 from jupysweep.views.panel.fields import Field, button
@@ -22,6 +22,7 @@ if TYPE_CHECKING:
 
 _LIMITS = {
     "trials": ("trials", "Trials in all", "no limit"),
+    "patience": ("patience", "Patience", "no limit"),
     "concurrency": ("at-once", "At once", "any"),
     "gpu_hours": ("gpu-hours", "GPU-hours", "no limit"),
     "cpu_hours": ("cpu-hours", "CPU-hours", "no limit"),
@@ -49,8 +50,9 @@ class Controls:
             for name, (css, label, placeholder) in _LIMITS.items()
         }
         self._params = Field("exact", "Exact parameters to try", on_enter="enqueue")
-        self._editor = SpaceEditor(lambda: None)
+        self._editor = SpaceEditor(lambda: None, on_enter="set_space")
         self._shown: dict[str, object] = {}
+        self._is_list = False
         self._checking = threading.Lock()
 
     def actions(self) -> Actions:
@@ -59,7 +61,7 @@ class Controls:
             "retry_failed": lambda _: self.add_work(sweep.retry_failed),
             "retry_stopped": lambda _: self.add_work(sweep.retry_stopped),
             "refine": lambda _: show(sweep.refine()),
-            "confirm": lambda _: show(sweep.confirm()),
+            "confirm": lambda top: show(sweep.confirm(int(top))),
             "again": lambda _: show(sweep.again()),
             "rerun": lambda number: show(sweep.rerun(int(number))),
             "keep": lambda code: sweep.keep_results(code or None),
@@ -71,6 +73,8 @@ class Controls:
             "stop": lambda _: sweep.stop(wait=False),
             "stop_trial": lambda number: sweep.stop_trial(int(number)),
             "apply": self._apply,
+            "discard_trial": lambda number: sweep.discard_trial(int(number), "by hand, in the panel"),
+            "undiscard": lambda number: sweep.discard_trial(int(number), None),
             "set_limits": lambda _: self._set_limits(),
             "enqueue": lambda _: self._enqueue(),
             "set_space": lambda _: self._set_space(),
@@ -80,14 +84,14 @@ class Controls:
         return *self._limits.values(), self._params, *self._editor.fields()
 
     def tab_html(self) -> str:
+        space = fields.heading("Edit the space"), self._editor.html(button("set_space", "Apply space"))
         limits = (each.html(caption=True) for each in self._limits.values())
         return fields.block(
             "steer",
             fields.block("limits", *limits, button("set_limits", "Set limits"), kind="row fields"),
             fields.heading("Try exact parameters"),
             fields.row("try", self._params.html(), button("enqueue", "Try these")),
-            fields.heading("Edit the space"),
-            self._editor.html(button("set_space", "Apply space")),
+            *(() if self._is_list else space),
             kind="stack",
         )
 
@@ -99,7 +103,10 @@ class Controls:
     def _buttons(self, state: State, summary: Summary) -> Iterable[str]:
         driven = summary.status == "running" or bool(summary.live)
         if failed := state.trials.counts["failed"]:
-            yield button("retry_failed", f"Retry {failed:,} failed")
+            kind = "primary" if summary.status == "failed" else ""
+            yield button(
+                "retry_failed", f"Retry {failed:,} failed", "", kind, title="With the code as it is now"
+            )
         if stopped := steering.stopped_by_hand(state):
             yield button("retry_stopped", f"Retry {len(stopped):,} stopped")
         if not driven:
@@ -112,32 +119,44 @@ class Controls:
         if summary.status == "paused":
             yield button("resume", "Resume")
         if summary.status in ("idle", "failed") and not summary.question and self._knows_where():
-            yield button(
-                "start", "Start", kind="primary", title=f"On {self._sweep.last_place() or 'this machine'}"
-            )
+            kind = "" if failed and summary.status == "failed" else "primary"
+            yield button("start", "Start", "", kind, title=f"On {self._sweep.last_place() or 'this machine'}")
         if driven:
             yield button("stop", "Stop")
 
     def _next_steps(self, state: State, summary: Summary) -> Iterable[str]:
         """The buttons that make another sweep from one that is at rest."""
         definition = state.definition
-        if state.results.best and not definition.pbt:
-            if definition.space.params:
+        if state.bests and (definition.origin or {}).get("how") in ("confirm", "ablate"):
+            yield button("tab", "Show the table", "table", "primary")
+        elif state.bests and not definition.pbt:
+            whose, top = (" of each group", 1) if definition.each else (" three", 3)
+            if definition.space.params and definition.space.points is None:
                 yield button("refine", "Refine", title="A new sweep of 20 trials, around the best five")
-            yield button("confirm", "Confirm", title="A new sweep of the best three, on five fresh seeds")
+            yield button(
+                "confirm", "Confirm", top, title=f"A new sweep of the best{whose}, on five fresh seeds"
+            )
         if summary.status == "finished" and not definition.origin:
             yield button("again", "Run again", title="A new sweep of the same search")
 
     def _update_tab(self, state: State) -> None:
         """Fill in the Steer tab. A field is set only when the sweep changes, so that nothing is typed over."""
-        space = state.definition.space
+        space, names = state.definition.space, state.definition.group_names
+        self._limits["trials"].label = "Trials a group" if names else "Trials in all"
+        self._editor.fixed, self._is_list = state.definition.group_leaves, space.points is not None
         for name, field in self._limits.items():
             value = getattr(state.definition, name)
             if self._shown.get(name, field) != value:
                 self._shown[name], field.text = value, str(value or "")
         if self._shown.get("space") != state.search.epoch:
             self._shown["space"] = state.search.epoch
-            self._editor.load([fields_of(space.paths[label], param) for label, param in space.params.items()])
+            self._editor.load(
+                [
+                    fields_of(space.paths[label], param)
+                    for label, param in space.params.items()
+                    if label not in names
+                ]
+            )
             examples = ((label, param.at(0.5)) for label, param in space.params.items() if param.size != 1)
             short = (f"{k}={f'{v:.2g}' if isinstance(v, float) else value_text(v)}" for k, v in examples)
             self._params.placeholder = " ".join(short) or "name=value"
@@ -202,16 +221,21 @@ class Controls:
         }
         self.add_work(lambda: self._sweep.update(**given))
         with self._sweep.view.reading() as state:
-            planned, size = budget.planned(state), len(state.definition.repeat_points)
+            planned, size = budget.planned(state), len(state.definition.repeat_points) * len(state.groups)
             why = "PBT's population and steps make" if state.definition.pbt else "the space has"
-        trials = given["trials"]
-        if not (planned and trials) or planned == trials * size:
-            return "The limits are set."
-        reason = f"it has {planned:,} already" if planned > trials * size else f"{why} only {planned:,}"
-        return f"A limit of {plural(trials, 'trial')} changes nothing more, since {reason}."
+        trials, said = given["trials"], "The limits are set."
+        if planned and trials and planned > trials * size:
+            said = f"The sweep has {plural(planned, 'trial')} already, so no more will start."
+        elif planned and trials and planned < trials * size:
+            said = f"A limit of {plural(trials, 'trial')} changes nothing more, since {why} only {planned:,}."
+        if given["concurrency"]:
+            said += " “At once” is an upper limit. It adds no slots or jobs."
+        return said
 
     def _enqueue(self) -> str:
-        if not (params := values_of(words(self._params.text))):
+        text = self._params.text.strip()
+        params = read_value(text) if text.startswith("{") else values_of(words(text), read_fixed)
+        if not (params and isinstance(params, dict)):
             raise BadInput(f"write each parameter as name=value, such as {self._params.placeholder}.")
         numbers: list[int] = []
         self.add_work(lambda: numbers.append(self._sweep.enqueue(params)))
@@ -219,5 +243,8 @@ class Controls:
         return f"Trial {numbers[0]} will try those."
 
     def _set_space(self) -> str:
-        self.add_work(lambda: self._sweep.update(space=self._editor.space()))
+        space = self._editor.space()
+        if self._editor.each():
+            raise BadInput("groups cannot be added here. Define the sweep again, with more values in each.")
+        self.add_work(lambda: self._sweep.update(space=space))
         return "New trials draw from this space. The earlier ones are kept."

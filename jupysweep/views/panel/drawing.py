@@ -36,6 +36,8 @@ def picture(view: SweepView, kind: str, summary: Summary, **shown: Any) -> "tupl
     from jupysweep.views.plots import PLOTS, PlotData
 
     try:
+        if shown.get("only") == set():
+            raise Blank("No trial passes the filter.")
         with view.reading(refresh=False) as state:
             figure = PLOTS[kind](PlotData(state, summary.live, now=summary.now, **shown))
         return markup.picture(png(figure), kind), figure.marks

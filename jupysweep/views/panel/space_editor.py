@@ -3,13 +3,14 @@
 import contextlib
 import dataclasses
 from collections.abc import Callable, Collection, Iterable
+from typing import Any
 
 from jupysweep.errors import BadInput
 from jupysweep.spec import params
 from jupysweep.spec.formats import text
 from jupysweep.spec.params import Choice, Constant, Integer, Param, Uniform
-from jupysweep.spec.space import Space
-from jupysweep.spec.values import Json, plain
+from jupysweep.spec.space import Leaves, Space
+from jupysweep.spec.values import Json, is_number, plain
 from jupysweep.views import markup
 from jupysweep.views.panel import fields as forms
 from jupysweep.views.panel.fields import Field, button, menu_of
@@ -22,9 +23,15 @@ _RANGES: dict[str, Callable[..., Param]] = {
     "integers": params.integer,
     "log integers": lambda low, high: params.integer(low, high, log=True),
 }
-_EXAMPLES = {"choice": "32, 64, 128", "fixed": "a value", "formula": "uniform(0, 1, step=0.1)"}
+_EXAMPLES = {
+    "choice": "32, 64, 128",
+    "each": "wine, iris",
+    "fixed": "a value",
+    "formula": "uniform(0, 1, step=0.1)",
+}
 KINDS = (*_RANGES, *_EXAMPLES, "its default")
 _BLANK = {"name": "", "kind": "log range", "low": "", "high": "", "values": "", "when": ""}
+ALIGNED_LETTERS = 24  # A longer name widens only its own row.
 _DRAWS = (0.1, 0.38, 0.63, 0.9)
 
 
@@ -63,7 +70,7 @@ def read_param(fields: Json) -> Param | None:
         param = _RANGES[kind](text.read_number(fields["low"]), text.read_number(fields["high"]))
     elif not values:
         raise BadInput(f"Type {'a value' if kind == 'fixed' else 'something like ' + _EXAMPLES[kind]}.")
-    elif kind == "choice":
+    elif kind in ("choice", "each"):
         param = text.read_choice(values)
     elif kind == "fixed":
         param = Constant(plain(text.read_fixed(values), "it"))
@@ -85,12 +92,19 @@ def _preview(param: Param | None) -> str:
     return shown if few else f"e.g. {shown}"
 
 
+def _is_number(typed: str) -> bool:
+    try:
+        return is_number(text.read_number(typed))
+    except BadInput:
+        return False
+
+
 def _width(letters: int) -> float:
     return max(140, 7.5 * letters + 24)
 
 
 class _Row:
-    def __init__(self, fields: Json, changed: Callable[[], object]) -> None:
+    def __init__(self, fields: Json, changed: Callable[[], object], on_enter: str) -> None:
         self._path = fields.get("path", [])
         owner = fields["name"] or "New parameter"
         self.inputs = {
@@ -102,7 +116,7 @@ class _Row:
             "when": Field("when", f"{owner}: condition", fields["when"], "a condition", 200),
         }
         for each in self.inputs.values():
-            each.changed = changed
+            each.changed, each.on_enter = changed, on_enter
         self.id, self.is_conditional = self.inputs["name"].id, bool(fields["when"])
         self._note = ""
         self._marked: Collection[str] = ()  # The fields that are wrong.
@@ -121,7 +135,10 @@ class _Row:
 
     def html(self, letters: int) -> str:
         inputs, kind = self.inputs, self.inputs["kind"].text
-        inputs["name"].width, inputs["when"].width = _width(letters), _width(len(inputs["when"].text))
+        inputs["name"].width, inputs["when"].width = (
+            _width(max(letters, len(self.name))),
+            _width(len(inputs["when"].text)),
+        )
         inputs["values"].placeholder = _EXAMPLES.get(kind, "")
         hidden = {"values"} if kind in _RANGES else {"low", "high"}
         if not self.is_conditional:
@@ -139,7 +156,9 @@ class _Row:
             f"{button('remove_row', '✕', self.id, 'quiet', title='Remove')}</div>"
         )
 
-    def read(self, taken: set[str]) -> tuple[tuple[str, ...], Param | None]:
+    def read(
+        self, taken: set[str], check_values: Callable[[str, list[Any], str], None]
+    ) -> tuple[tuple[str, ...], Param | None]:
         """The row's path and parameter. Shows a preview, or the error that it raises."""
         fields, name = self.fields(), self.name
         suspects: Collection[str] = ["name"]
@@ -149,8 +168,10 @@ class _Row:
             if name in taken:
                 raise BadInput("Another row has this name.")
             taken.add(name)
-            suspects = ["low", "high", "values"]
-            read_param(fields | {"when": ""})
+            ends = [end for end in ("low", "high") if not _is_number(fields[end])]
+            suspects = [*(ends or ["low", "high"]), "values"]
+            if isinstance(listed := read_param(fields | {"when": ""}), Choice | Constant):
+                check_values(name, [listed.nth(n) for n in range(listed.size)], fields["values"])
             suspects = ["when"]
             if self.is_conditional and not fields["when"].strip():
                 raise BadInput('Type a condition, such as optimizer=sgd; or click "if" again.')
@@ -158,7 +179,7 @@ class _Row:
         except BadInput as error:
             self.blame(error, suspects)
             raise BadInput(f"{name or 'a row'}: {error}") from None
-        self.say(_preview(param))
+        self.say("a search of its own for each value" if fields["kind"] == "each" else _preview(param))
         return tuple(fields["path"]), param
 
     def say(self, words: str) -> None:
@@ -169,13 +190,22 @@ class _Row:
 
 
 class SpaceEditor:
-    def __init__(self, changed: Callable[[], object]) -> None:
-        self._changed = changed
+    """The rows of a space.
+
+    Attributes:
+        fixed: The parameters of a sweep's `each`, which conditions may name.
+        check_values: Given a row's name, values and text, it raises if the objective cannot take those.
+    """
+
+    def __init__(self, changed: Callable[[], object], on_enter: str = "") -> None:
+        self._changed, self._on_enter = changed, on_enter
+        self.check_values: Callable[[str, list[Any], str], None] = lambda *_: None
+        self.fixed: Leaves = {}
         self._rows: list[_Row] = []
 
     def actions(self) -> Actions:
         return {
-            "add_row": lambda _: self._set([*self._rows, _Row(_BLANK, self._check)]),
+            "add_row": lambda _: self._set([*self._rows, _Row(_BLANK, self._check, self._on_enter)]),
             "remove_row": lambda gone: self._set([row for row in self._rows if row.id != gone]),
             "condition": self._toggle_condition,
         }
@@ -186,12 +216,12 @@ class SpaceEditor:
     def html(self, *buttons: str) -> str:
         """The rows, and under them the button that adds one, with these others."""
         rows = self._rows
-        letters = max((len(row.name) for row in rows), default=0)
+        letters = max((len(row.name) for row in rows if len(row.name) <= ALIGNED_LETTERS), default=0)
         foot = forms.row("editing", button("add_row", "+ Add parameter"), *buttons)
         return forms.block("params", *(row.html(letters) for row in rows), foot, kind="stack")
 
     def load(self, rows: list[Json]) -> None:
-        self._set([_Row(fields, self._check) for fields in rows])
+        self._set([_Row(fields, self._check, self._on_enter) for fields in rows])
 
     def rows(self) -> list[Json]:
         return [row.fields() for row in self._rows]
@@ -202,12 +232,12 @@ class SpaceEditor:
         Args:
             repeated: The names among the repeats, which take the place of a fixed value.
         """
-        leaves: dict[tuple[str, ...], Param] = {}
+        leaves = dict(self.fixed)
         errors = []
         taken: set[str] = set()
         for row in self._rows:
             try:
-                path, param = row.read(taken)
+                path, param = row.read(taken, self.check_values)
             except BadInput as error:
                 errors.append(error)
                 continue
@@ -222,6 +252,17 @@ class SpaceEditor:
         except BadInput as error:
             self.blame(error, "when")
             raise
+
+    def each(self) -> Json:
+        """The values of the rows that are marked as "each", by name. Call `space` first."""
+        marked = {
+            row.name: read_param(row.fields()) for row in self._rows if row.inputs["kind"].text == "each"
+        }
+        return {
+            name: param if param.conditions else list(param.values)
+            for name, param in marked.items()
+            if isinstance(param, Choice)
+        }
 
     def blame(self, error: BadInput, field: str = "name") -> bool:
         """Show an error of the whole space beside the row that it names first. Returns whether it names one."""

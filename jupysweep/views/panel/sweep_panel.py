@@ -1,6 +1,7 @@
 """A sweep's live panel."""
 
 import math
+import re
 import threading
 import time
 from collections.abc import Iterable, Iterator
@@ -11,15 +12,16 @@ from jupysweep.record.steering import find_trial
 from jupysweep.spec.formats.text import read_value
 from jupysweep.views import markup
 from jupysweep.views.filters import Filter
-from jupysweep.views.panel import drawing, fields, listings
+from jupysweep.views.panel import drawing, fields, group_grid, listings
 from jupysweep.views.panel.controls import Controls
 from jupysweep.views.panel.fields import Field
 from jupysweep.views.panel.pace import Pace
 from jupysweep.views.panel.page import DRAWING, Actions, Page, Picture
 from jupysweep.views.panel.trial_detail import TrialDetail
 from jupysweep.views.panel.trial_table import PAGE_ROWS, TrialTable
-from jupysweep.views.summary import TABS, Summary, metrics_of, plots_for
+from jupysweep.views.summary import TABS, Summary, group_name, metrics_of, plots_for
 from jupysweep.views.tables import Table
+from jupysweep.views.view import SweepView
 
 if TYPE_CHECKING:
     from jupysweep.operations.steer import Control
@@ -40,6 +42,7 @@ class Panel(Page):
         self.sweep, self.waiting = sweep, ""
         self._updating = threading.Lock()
         self._paces = {"top": Pace(0.02), "table": Pace(0.03), "plot": Pace(0.08), "advice": Pace(0.01)}
+        self._paces["grid"] = Pace(0.02)
         self._seen: dict[str, object] = {}  # What each part was last made from.
         self._saved_at = -math.inf
         self._tab, self._turns = "history", 0  # The open tab, and how often it has been changed.
@@ -47,6 +50,7 @@ class Panel(Page):
         self._lists: list[str] = []
         self._version: str | None = None  # Whose diff the Versions tab shows.
         self._was_cut_off = False
+        self._group = self._grid = ""  # The key of the group that every tab is narrowed to; the grid of all.
         self._title = self._standing = self._advice = self._trouble = self._listing = self._saved = ""
         self._plot = Picture(DRAWING)
         self._controls = Controls(sweep, self._show_below, self._tell)
@@ -66,11 +70,12 @@ class Panel(Page):
                 "top", f'<div class="js-grow">{self._title}</div>', self.waiting or self._controls.buttons
             ),
             fields.block("standing", self._standing),
+            fields.block("groups", self._grid),
             fields.block("advices", self._advice),
             fields.block("trouble", self._trouble),
             self._tabs_html(),
             fields.block("listing", self._listing),
-            self._plot.html("plot", self._table.chosen) if tab in self._plots else "",
+            fields.block("wide", self._plot.html("plot", self._table.chosen) if tab in self._plots else ""),
             self._controls.tab_html() if tab == "steer" else "",
             self.notice_html(),
             self._table.html(),
@@ -83,7 +88,7 @@ class Panel(Page):
             markup.action("tab", k, TABS.get(k, k.title()), "tab", aria_pressed=str(k == tab).lower())
             for k in (*self._plots, *self._lists, "events", "steer")
         )
-        is_idle = tab not in self._plots or tab in ("timeline", "pareto")
+        is_idle = tab not in (*self._plots, "table") or tab in ("timeline", "pareto")
         metric = self._metric.html(is_disabled=is_idle) if len(self._metric.options or ()) > 1 else ""
         return fields.row("tabs", f'<div class="js-grow">{tabs}</div>', metric)
 
@@ -109,8 +114,12 @@ class Panel(Page):
             "brush": lambda value: self._brush(**value),
             "search_here": lambda _: self._search_here(),
             "diff": self._show_diff,
+            "group": self._narrow,
         }
         return own | self._table.actions() | self._detail.actions() | self._controls.actions()
+
+    def worded(self, message: str) -> str:
+        return re.sub(r"^concurrency\b", "“At once”", message)
 
     def _tell(self, work: Any) -> None:
         """Show what comes of some work that has run on a thread of its own."""
@@ -127,13 +136,23 @@ class Panel(Page):
         self._plot.show(DRAWING)
         self._listing = ""
 
+    def _narrow(self, key: str) -> None:
+        self._group = key
+        self._table.choose(None)
+        self._redraw()
+
+    @property
+    def _view(self) -> SweepView:
+        """What the tabs and the table show."""
+        return self.sweep.view.of_group(self._group)
+
     def _show_diff(self, code: str) -> None:
         self._version = code
         self._open_tab("versions")
 
     def _choose(self, given: Any) -> None:
         with self.sweep.view.reading() as state:
-            best = given == "best" and state.results.best
+            best = given == "best" and next(iter(state.group(self._group).bests), None)
             self._table.choose((best or find_trial(state, read_value(str(given).lstrip("#")))).number)
 
     def _brush(self, frame: int, box: list[float], trials: list[int]) -> None:
@@ -143,11 +162,15 @@ class Panel(Page):
     def _search_here(self) -> str:
         with self.sweep.view.reading() as state:
             space = Filter(self._table.text, Table(state, ())).space(state)
+            before = state.definition.space.params
+        changes = [
+            f"{label}: {param!r}" for label, param in space.params.items() if param != before.get(label)
+        ]
         self._controls.add_work(lambda: self.sweep.update(space=space))
         more = (
             " Raise the trials in all, under Steer, to run some." if self.sweep.status == "finished" else ""
         )
-        return f"New trials draw from {space}.{more}"
+        return f"New trials draw from {'; '.join(changes) or 'the same space'}.{more}"
 
     def _show_below(self, made: "Control") -> str:
         if (panel := panel_of(made)) not in self.below and self not in panel.family():
@@ -188,11 +211,12 @@ class Panel(Page):
             moving = self._tab in ("curves", "timeline", "events", "versions") or table.chosen is not None
             parts = [
                 ("top", self._update_top, (trials, summary.problems, looking_at)),
-                ("table", self._update_table, (trials, table.view)),
+                ("grid", self._update_grid, (results, summary.running, summary.total, self._group)),
+                ("table", self._update_table, (trials, table.view, self._group)),
                 ("plot", self._update_plots, (trials if moving else results, looking_at)),
                 ("advice", self._update_advice, (results, sizing, clock and clock // 12)),
             ]
-            for name, work, key in parts if plots else parts[:2]:
+            for name, work, key in parts if plots else parts[:3]:
                 pace = self._paces[name]
                 if key != self._seen.get(name) and (not paced or clock is None or pace.is_due()):
                     with pace.charge():
@@ -212,23 +236,35 @@ class Panel(Page):
         self._was_cut_off = bool(summary.as_of)
         with self.sweep.view.reading(refresh=False) as state:
             self._title = markup.live_heading(self.sweep.name, summary)
-            self._standing = markup.standing(state, summary, is_live=True)
+            self._standing = markup.standing(state, summary, is_live=True) + listings.links(
+                self.sweep.view.folder, state
+            )
             self._controls.update(state, summary, self._tab == "steer")
             self._plots, self._lists = plots_for(state), listings.tabs_for(state)
             self._metric.options = {name: markup.shortened(name, 60) for name in metrics_of(state)}
         if self._metric.text not in self._metric.options:
             self._metric.text = next(iter(self._metric.options), "")
 
+    def _update_grid(self, summary: Summary) -> None:
+        with self.sweep.view.reading(refresh=False) as state:
+            if self._group not in state.trials.groups:
+                self._group = ""
+            grid = group_grid.grid(state, self._group)
+            if self._group:
+                said = markup.faint(f"Every tab shows only {group_name(state.group(self._group))}. ")
+                grid += said + markup.action("group", "", "Show all groups")
+            self._grid = grid
+
     def _update_table(self, summary: Summary) -> None:
-        view, chosen = self.sweep.view, self._table.chosen
+        view, chosen = self._view, self._table.chosen
         with view.reading(refresh=False) as state:
             self._table.update(state, summary)
             self._detail.update(None if chosen is None else view.trials([state.trials[chosen]])[0])
 
     def _update_plots(self, summary: Summary) -> None:
-        turns, view = self._turns, self.sweep.view
+        turns, view = self._turns, self._view
         tab, metric, chosen = self._tab, self._metric.text, self._table.chosen
-        listing = listings.of_tab(view, tab, summary, self._version)
+        listing = listings.of_tab(view, tab, summary, self._version, metric)
         drawn = None
         if tab in self._plots:
             drawn = drawing.picture(view, tab, summary, metric=metric, only=self._table.only)
@@ -246,6 +282,7 @@ class Panel(Page):
     def _save(self, summary: Summary, with_plot: bool) -> None:
         view, picture = self.sweep.view, self._plot.content["html"]
         is_usual = self._metric.text == next(iter(self._metric.options or [""])) and self._table.only is None
+        is_usual = is_usual and not self._group
         if with_plot and not (is_usual and "history" in picture[:40]):
             picture = drawing.picture(view, "history", summary, metric=None)[0]
         with view.reading(refresh=False) as state:
@@ -253,7 +290,9 @@ class Panel(Page):
                 picture if picture.startswith("<img") else "",
                 markup.trial_table(state, summary, PAGE_ROWS),
             ]
-            self._saved = markup.card(self.sweep.name, state, summary, parts)
+            self._saved = markup.card(
+                self.sweep.name, state, summary, [markup.group_table(state, 30), *parts]
+            )
 
 
 panels: dict[tuple[str, str], Panel] = {}

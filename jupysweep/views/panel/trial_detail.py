@@ -45,6 +45,8 @@ def _about(trial: Trial) -> str:
         parts.append(f"on {trial.host}")
     if devices := [device for each in trial.provenance["devices"] or () for device in each]:
         parts.append(f"GPU {', '.join(devices)}")
+    if trial.discarded:
+        parts.append(trial.discarded)
     if trial.attempts > 1:
         parts.append(f"attempt {trial.attempts}")
     if trial.parent is not None:
@@ -65,6 +67,11 @@ def _buttons(trial: Trial) -> str:
         buttons.append(markup.action("stop_trial", trial.number, "Stop trial", "button"))
     elif trial.attempts:
         buttons.append(markup.action("rerun", trial.number, "Rerun", "button"))
+        if trial.discarded is None:
+            why = "Keep it on record, and count it for nothing"
+            buttons.append(markup.action("discard_trial", trial.number, "Discard", "button", title=why))
+    if trial.discarded is not None:
+        buttons.append(markup.action("undiscard", trial.number, "Count it again", "button"))
     buttons.append(markup.action("toggle", trial.number, "✕", "button", aria_label="Close"))
     return "".join(buttons)
 

@@ -73,7 +73,10 @@ class TrialTable:
     def update(self, state: State, summary: Summary) -> None:
         table = Table(state, summary.live)
         try:
-            self.only, mistake = Filter(self.text, table).chosen(state), ""
+            asked = Filter(self.text, table)
+            self.only, mistake = asked.chosen(state), ""
+            if self.only == set():
+                mistake = markup.faint(f"No trial passes the filter.{asked.hint(state)}")
         except BadInput as error:
             self.only, mistake = None, fields.error(error)
         columns = markup.shown_columns(state, table)

@@ -7,7 +7,7 @@ from typing import Any
 import numpy
 from matplotlib.axes import Axes
 from matplotlib.collections import LineCollection
-from matplotlib.colors import LinearSegmentedColormap
+from matplotlib.colors import LinearSegmentedColormap, to_rgba
 
 from jupysweep.errors import BadInput, require
 from jupysweep.spec.values import Json
@@ -15,7 +15,6 @@ from jupysweep.views.canvas import (
     BLUE,
     GREY,
     ORANGE,
-    STATE_COLOURS,
     Blank,
     Plot,
     dots,
@@ -57,13 +56,17 @@ def parallel(data: PlotData) -> Plot:
     axes = dress(figure.subplots(), grid=None)
     colours = _GOOD_TO_BAD(numpy.linspace(1, 0, len(lines)))
     colours[:, 3] = numpy.maximum(colours[:, 3], min(0.8, 6 / len(lines)))
+    for title, colour, places in data.colours([trial for trial, _ in shown]) if data.by else ():
+        colours[places] = to_rgba(colour, 0.55)
+        axes.plot([], [], color=colour, label=title)
     axes.add_collection(LineCollection(lines, colors=colours, lw=0.9))
     for line, (trial, _) in zip(lines, shown, strict=True):
         figure.marks.line(axes, trial.number, line)
         if trial is data.best:
             axes.plot(*line.T, color=ORANGE, linewidth=2, label=f"best: trial {trial.number}")
-    axes.plot([], [], color=BLUE, label="better" if data.sign else "higher")
-    axes.plot([], [], color=GREY + "70", label="worse" if data.sign else "lower")
+    if not data.by:
+        axes.plot([], [], color=BLUE, label="better" if data.sign else "higher")
+        axes.plot([], [], color=GREY + "70", label="worse" if data.sign else "lower")
     figure.marks.brushes[axes] = functools.partial(_in_parallel, data, columns)
     for x, (_, (scale, _)) in enumerate(columns):
         _draw_axis(axes, x, scale, absent[x], crowded)
@@ -126,7 +129,7 @@ def slices(data: PlotData) -> Plot:
     figure = new_figure(3.1 if rows == 1 else 0.3 + 1.75 * rows)
     heights = data.scale([value for _, value in pruned + complete])
     y = heights.place([value for _, value in shown])
-    parts = {"pruned": slice(len(pruned)), "complete": slice(len(pruned), len(shown) - len(best))}
+    parts = data.colours([trial for trial, _ in pruned + complete])
     titles = labels([name for name, _ in columns], 90 // across)
     for n, (name, (scale, values)) in enumerate(columns):
         axes = dress(figure.add_subplot(rows, across, n + 1), titles[n])
@@ -134,8 +137,8 @@ def slices(data: PlotData) -> Plot:
         x = scale.place(values)
         if isinstance(scale, Names):  # Spread by trial, so that no dot jumps between frames.
             x += numpy.array([trial.number * 0.618 % 1 - 0.5 for trial, _ in shown]) * 0.4
-        for state, part in parts.items():
-            dots(axes, x[part], y[part], STATE_COLOURS[state], len(shown) * across, label=state)
+        for title, colour, part in parts:
+            dots(axes, x[part], y[part], colour, len(shown) * across, label=title)
         dots(axes, x[len(shown) - len(best) :], y[-1:], ORANGE, 0, label="best", alpha=1)
         figure.marks.dots(axes, (trial.number for trial, _ in shown), x, y)
         figure.marks.brushes[axes] = functools.partial(_in_slice, data, name, scale, heights)

@@ -45,9 +45,11 @@ def history(data: PlotData) -> Plot:
     figure = new_figure()
     axes = dress(figure.subplots(), "trial", data.title)
     scale, among = data.scale([value for _, value in complete + pruned]), len(complete) + len(pruned)
-    for name, found in (("pruned", pruned), ("complete", complete)):
+    shown = pruned + complete
+    for name, colour, places in data.colours([trial for trial, _ in shown]):
+        found = [shown[n] for n in places]
         numbers, values = numpy.array([t.number for t, _ in found]), numpy.array([v for _, v in found])
-        inside, colour = (values >= scale.low) & (values <= scale.high), STATE_COLOURS[name]
+        inside = (values >= scale.low) & (values <= scale.high)
         dots(axes, numbers[inside], values[inside], colour, among, label=name)
         figure.marks.dots(axes, numbers, numbers, scale.place(list(values)))
         for marker, off, edge in (
@@ -57,11 +59,17 @@ def history(data: PlotData) -> Plot:
             dots(axes, numbers[off], [edge] * off.sum(), colour, 0, marker=marker)
     if any(not scale.low <= value <= scale.high for _, value in complete + pruned):
         axes.plot([], [], "v" if data.sign < 0 else "^", color="grey", markersize=4, label="off the scale")
-    last = len(data.state.trials) - 1
+    last = data.state.trials.next_number - 1
     if data.sign and data.state.trials.repeated:  # One lucky repeat is not the best so far.
-        whole = (t for t, _ in complete if t is t.repeats[-1] and candidates.is_whole(data.state, t))
+        whole = (
+            t
+            for t, _ in complete
+            if data.state.is_sound(t)
+            and t is candidates.results(data.state, t)[-1]
+            and candidates.is_whole(data.state, t)
+        )
         complete = [(t, candidates.mean(data.state, t, data.metric)) for t in whole]
-    if data.sign and complete:
+    if data.sign and complete and not data.state.definition.each:
         best = list(itertools.accumulate((value for _, value in complete), min if data.sign > 0 else max))
         numbers = numpy.array([*(trial.number for trial, _ in complete), last])
         axes.step(numbers, scale.place([*best, best[-1]]), where="post", color=ORANGE, label="best so far")
@@ -127,7 +135,10 @@ def _groups(data: PlotData) -> list[_Group]:
         _Group(name, [trial for trial in rest if trial.state == name], colour, 0.8, 0.45)
         for name, colour in _FAINT.items()
     ]
-    groups.append(_Group("complete", complete, BLUE, 1.0, 0.55 if len(complete) < 30 else 0.3))
+    for name, colour, places in data.colours(complete):
+        groups.append(
+            _Group(name, [complete[n] for n in places], colour, 1.0, 0.55 if len(complete) < 30 else 0.3)
+        )
     groups.append(_Group("running", running, GREEN, 1.5, 0.9))
     if best:
         groups.append(_Group(f"best: trial {best.number}", [best], ORANGE, 2.0, 1.0))
@@ -151,7 +162,11 @@ def _draw_group(axes: Axes, group: _Group, lines: list[list[tuple[float, float]]
             lines, colors=group.colour, linewidths=group.width, alpha=group.alpha, label=group.name
         )
     )
-    ends = [line[-1] for line in lines if len(line) == 1 or group.name != "complete"]
+    ends = [
+        line[-1]
+        for line in lines
+        if len(line) == 1 or group.trials[0].state != "complete" or group.alpha == 1
+    ]
     dots(axes, [x for x, _ in ends], [y for _, y in ends], group.colour, 1000, alpha=group.alpha)
 
 
@@ -218,7 +233,10 @@ def pareto(data: PlotData) -> Plot:
             name: Scale(list(filter(is_drawable, _values(state, complete, name))), sign=sign)
             for name, sign in pair
         }
-        for title, trials, colour in (("complete", behind, BLUE), ("Pareto front", front, ORANGE)):
+        sets = [
+            (title, [behind[n] for n in places], colour) for title, colour, places in data.colours(behind)
+        ]
+        for title, trials, colour in (*sets, ("Pareto front", front, ORANGE)):
             values = numpy.array([_values(state, trials, name) for name in scales], float)
             x, y = placed = numpy.array(
                 [s.place(list(v)) for s, v in zip(scales.values(), values, strict=True)]
@@ -228,7 +246,7 @@ def pareto(data: PlotData) -> Plot:
             dots(axes, x[~off], y[~off], colour, len(trials), label=title)
             dots(axes, x[off], y[off], colour, 0, marker="x", markeredgewidth=1.2, label="off the scale")
         figure.marks.brushes[axes] = functools.partial(_in_box, data, scales)
-        if len(pairs) == 1:
+        if len(pairs) == 1 and not definition.each:
             axes.step(x, y, where="post", color=ORANGE, linewidth=1)
         for which, scale in zip("xy", scales.values(), strict=True):
             scale.apply(axes, which, 6 if len(pairs) == 1 else 4)
