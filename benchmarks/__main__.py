@@ -24,6 +24,7 @@ NAMES = (
     "search",
     "advice",
     "scale",
+    "groups",
     "reports",
     "tpe",
     "slots",

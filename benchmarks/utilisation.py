@@ -12,6 +12,7 @@ from benchmarks import table
 
 GPUS = 8
 DURATIONS = [random.Random(number).uniform(5, 30) for number in range(64)]
+NEEDS = random.Random(0).sample([2] * 16 + [1] * 48, 64)
 
 
 def ours(**options):
@@ -19,6 +20,16 @@ def ours(**options):
     js.Sweep(lambda duration_s: time.sleep(duration_s) or 0, space, sampler="grid", resources=gpu).run(
         js.Slurm(max_jobs=GPUS, **options)
     )
+
+
+def mixed(resources):
+    """A quarter of the trials need two GPUs."""
+    runs = [
+        {"duration_s": duration_s, "gpus": gpus} for duration_s, gpus in zip(DURATIONS, NEEDS, strict=True)
+    ]
+    sweep = js.Sweep(lambda duration_s, gpus: time.sleep(duration_s) or 0, runs, resources=resources)
+    sweep.run(js.Slurm(max_jobs=GPUS))
+    return {job["id"]: job.get("gpus", 0) for job in sweep.jobs}
 
 
 def plain(adaptive):
@@ -34,19 +45,22 @@ def plain(adaptive):
         client.gather(client.map(time.sleep, DURATIONS))
 
 
-def measure(way, gpus_a_job=1):
+def measure(way, gpus_a_job=1, needs=(1,) * 64):
     with SlurmLab() as lab:
         began = time.monotonic()
-        way()
+        sizes = way() or {}
         wall_s = time.monotonic() - began
         while lab.jobs():
             time.sleep(0.2)
         spans = re.findall(
-            r"StartTime=(\S+) EndTime=(\S+) NodeList=n", (lab.dir / "log/jobs.txt").read_text()
+            r"JobId=(\d+) .*StartTime=(\S+) EndTime=(\S+) NodeList=n", (lab.dir / "log/jobs.txt").read_text()
         )
     read = datetime.datetime.fromisoformat
-    allocated_s = gpus_a_job * sum((read(end) - read(start)).total_seconds() for start, end in spans)
-    return f"{sum(DURATIONS) / allocated_s:.1%}", f"{wall_s:.0f}"
+    allocated_s = sum(
+        sizes.get(job, gpus_a_job) * (read(end) - read(start)).total_seconds() for job, start, end in spans
+    )
+    used_s = sum(gpus * duration_s for gpus, duration_s in zip(needs, DURATIONS, strict=True))
+    return f"{used_s / allocated_s:.1%}", f"{wall_s:.0f}"
 
 
 def run():
@@ -55,6 +69,12 @@ def run():
         "The same with `--exclusive`: whole nodes of two GPUs": (lambda: ours(directives=["--exclusive"]), 2),
         "A static allocation, `SLURMCluster.scale(8)`": (lambda: plain(adaptive=False),),
         "`SLURMCluster.adapt(minimum=0, maximum=8)`": (lambda: plain(adaptive=True),),
+        "A quarter need two GPUs, and `resources` is a function": (
+            lambda: mixed(lambda params: js.Resources(gpus=params["gpus"])),
+            1,
+            NEEDS,
+        ),
+        "The same trials, with two GPUs for every one": (lambda: mixed(js.Resources(gpus=2)), 2, NEEDS),
     }
     return table(
         ("", "GPU time used", "wall seconds"), *((name, *measure(*way)) for name, way in ways.items())

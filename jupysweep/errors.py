@@ -23,6 +23,10 @@ class BadInput(SweepError, ValueError):
     """What the user gave cannot be used. Nothing was created or submitted."""
 
 
+class TooLarge(BadInput):
+    """A trial asks for more than a node has."""
+
+
 class OpenQuestion(SweepError):
     """An edit has put costly results at stake, and the user has yet to say what it means."""
 

@@ -106,7 +106,7 @@ class Sweep(Control, Results):
         sampler: Any = "tpe",
         pruner: Any = None,
         seed: int | None = None,
-        resources: Resources | None = None,
+        resources: Resources | Callable[..., Resources] | None = None,
         concurrency: int | None = None,
         retries: int = 0,
         trial_timeout: float | str | None = None,

@@ -31,6 +31,7 @@ _DEFINING: list[click.Parameter] = [
     options.PROGRAM,
     *options.SWEEP,
     *options.RESOURCES,
+    *options.SIZES,
 ]
 TRIAL = click.Argument(["trial"])
 

@@ -13,6 +13,7 @@ from jupysweep.spec.places import PLACES, Local, Place, Slurm
 from jupysweep.spec.policies import PBT
 from jupysweep.spec.repeats import MAX_REPEATS
 from jupysweep.spec.resources import Resources
+from jupysweep.spec.sizer import ResourceRule
 from jupysweep.spec.values import Json, whole
 
 
@@ -78,6 +79,15 @@ RESOURCES = [
     _option("--ranks", "N", "Processes for a trial on each node."),
     _option("--nodes", "N", "Nodes for a trial."),
 ]
+SIZES = [
+    _option(
+        "--resources-for",
+        "RULE",
+        'Other resources for a value of one parameter, as in "size=7b gpus=4 memory=64GB". Repeat it.',
+        multiple=True,
+    ),
+    _option("--max-memory", "SIZE", "Double --memory for a trial that runs out of it, up to this."),
+]
 _OF_PLACES = {each.name: each for kind in PLACES for each in (kind.flag, *kind.offered)}
 PLACE = [
     _option(_flag(each.name), each.metavar, each.help, **({"multiple": True} if each.many else {}))
@@ -114,7 +124,10 @@ def sweep_arguments(values: Json) -> Json:
         arguments["each"] = each(arguments["each"])
     if "repeats" in arguments:
         arguments["repeats"] = repeats(arguments["repeats"])
-    if given(values, RESOURCES):
+    if sizes := given(values, SIZES):
+        rules = sizes.get("resources_for", [])
+        arguments["resources"] = ResourceRule.read(resources(values), rules, sizes.get("max_memory"))
+    elif given(values, RESOURCES):
         arguments["resources"] = resources(values)
     if arguments.get("sampler", "").lower().startswith("pbt"):
         numbers = arguments["sampler"][3:].strip("()").split(",")

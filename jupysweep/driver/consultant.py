@@ -6,6 +6,7 @@ from typing import Any, NamedTuple, assert_never
 
 from jupysweep.driver.machine import events as ev
 from jupysweep.driver.machine import instructions as do
+from jupysweep.driver.machine.sizes import TrialSizes
 from jupysweep.errors import SweepError
 from jupysweep.record.entries import Start
 from jupysweep.record.state import resuming
@@ -36,10 +37,19 @@ class Consultant:
     """
 
     def __init__(
-        self, state: State, load_policy: Callable[[], Policy], run_slowly: Callable[[Work], ev.Event | None]
+        self,
+        state: State,
+        load_policy: Callable[[], Policy],
+        sizes: TrialSizes,
+        run_slowly: Callable[[Work], ev.Event | None],
     ) -> None:
         self._state, self._load_policy, self._run_slowly = state, load_policy, run_slowly
-        self.policy = load_policy()
+        self.policy, self._sizes = load_policy(), sizes
+
+    def look_ahead(self) -> None:
+        """Call the user's code for what the machine may need at its next event."""
+        self.policy.look_ahead()
+        self._sizes.look_ahead()
 
     def answer(self, question: do.Question) -> ev.Event | None:
         """The event that answers a question; or None, if the sampler's thread will post it."""

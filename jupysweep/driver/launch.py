@@ -15,7 +15,6 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 from jupysweep.disk import patient
-from jupysweep.driver.executors.resizing import ResizingExecutor
 from jupysweep.driver.machine.events import Stop
 from jupysweep.driver.recovery import recover_dead_drivers
 from jupysweep.errors import BadInput, warn
@@ -27,7 +26,7 @@ from jupysweep.record.places import record_place, recorded_place
 from jupysweep.record.state import budget
 from jupysweep.record.state.sweep import State
 from jupysweep.record.store import Store
-from jupysweep.spec.places import Local, Place
+from jupysweep.spec.places import Local, Place, SlurmArray
 
 if TYPE_CHECKING:
     from jupysweep.driver.loop import Driver
@@ -58,14 +57,12 @@ def _dask_join(state: State) -> Join | None:
 def dask_driver(store: Store, name: str, place: Place) -> Driver:
     from jupysweep.driver.executors.dask import DaskExecutor  # Dask takes long to import.
     from jupysweep.driver.loop import Driver
+    from jupysweep.driver.machine.backlog import Reach
+    from jupysweep.driver.machine.starting import AgentScope
 
     pool = registry.load(registry.backend(place).pool)
-
-    def make(count: int) -> DaskExecutor:
-        token = f"{name}-{count + 1}" if count else name
-        return DaskExecutor(functools.partial(pool, place, store.folder, token, store.state.definition))
-
-    return Driver(store, name, ResizingExecutor(make, store.state.run.sizing, pool.is_elastic))
+    executor = DaskExecutor(functools.partial(pool, place, store.folder, name, store.state.definition))
+    return Driver(store, name, executor, AgentScope(reach=Reach(*pool.reach(place))))
 
 
 def start(store: Store, given: Place | None, detach: bool) -> None:
@@ -85,6 +82,8 @@ def start(store: Store, given: Place | None, detach: bool) -> None:
             f"sweep {store.folder.name!r} last ran on a Dask cluster of yours. Name it again, with on= or "
             "--scheduler; or name another place, such as js.Local() or --local."
         )
+    if state.definition.sizer and isinstance(place, SlurmArray):
+        raise registry.one_size_only()
     registry.check_place(place, state.definition.resources, detach)
     if backend.submit:
         registry.load(backend.submit)(store, place)

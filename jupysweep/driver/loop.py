@@ -22,6 +22,7 @@ from jupysweep.driver.machine import events as ev
 from jupysweep.driver.machine import instructions as do
 from jupysweep.driver.machine.machine import Machine
 from jupysweep.driver.machine.orders import Home
+from jupysweep.driver.machine.sizes import TrialSizes
 from jupysweep.driver.machine.starting import AgentScope
 from jupysweep.driver.notifying import notify
 from jupysweep.places.events import Noted
@@ -66,9 +67,10 @@ class Driver:
             load_policy = functools.partial(
                 policy_for, store.state, folder.id, folder.load_code, self._scope.shard
             )
-            self._consultant = Consultant(store.state, load_policy, self._sampler.run)
+            sizes = TrialSizes(store.state, folder.load_code)
+            self._consultant = Consultant(store.state, load_policy, sizes, self._sampler.run)
             self._machine = Machine(
-                store.state, self._name, home, self._scope, self._consultant.policy, time.monotonic()
+                store.state, self._name, home, self._scope, self._consultant.policy, sizes, time.monotonic()
             )
             self._executor.start(self.post)
             with contextlib.closing(self._executor):
@@ -147,7 +149,7 @@ class Driver:
     def _handle(self, event: ev.Event) -> None:
         events = collections.deque([event])
         while events:
-            self._consultant.policy.look_ahead()
+            self._consultant.look_ahead()
             for instruction in self._machine.handle(events.popleft(), time.monotonic()):
                 if result := self._carry_out(instruction):
                     events.append(result)

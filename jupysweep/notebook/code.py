@@ -7,6 +7,7 @@ from jupysweep.spec.formats.text import literal, python_text
 from jupysweep.spec.places import Place
 from jupysweep.spec.policies import PBT
 from jupysweep.spec.resources import Resources
+from jupysweep.spec.sizer import ResourceRule
 from jupysweep.spec.space import Space
 from jupysweep.spec.values import Json
 
@@ -14,6 +15,8 @@ from jupysweep.spec.values import Json
 def _python(value: Any) -> str:
     if isinstance(value, Place):
         return f"js.{type(value).__name__}({_keywords(value.arguments())})"
+    if isinstance(value, ResourceRule):
+        return value.python()
     if isinstance(value, Resources | PBT):
         given = {f.name: getattr(value, f.name) for f in dataclasses.fields(value)}
         changed = {f.name: given[f.name] for f in dataclasses.fields(value) if given[f.name] != f.default}

@@ -33,6 +33,7 @@ _PARSER = click.Command(
         options.PROGRAM,
         *options.SWEEP,
         *options.RESOURCES,
+        *options.SIZES,
         *options.PLACE,
         options.DETACH,
     ],

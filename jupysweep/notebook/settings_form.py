@@ -59,6 +59,8 @@ _SIZE: dict[str, tuple[str, str | tuple[str, ...], int]] = {
     "gpus": ("GPUs a trial", "automatic", 90),
     "cpus": ("CPUs a trial", "1", 80),
     "memory": ("Memory", "default", 80),
+    "max_memory": ("Grow memory to", "no more", 100),
+    "resources_for": ("Other resources for", "as in size=7b gpus=4; size=1b gpus=2", 250),
     "ranks": ("Ranks a node", "1", 80),
     "nodes": ("Nodes a trial", "1", 80),
     "name": ("Sweep's name", "automatic", 200),
@@ -233,7 +235,7 @@ class SettingsForm:
 
     def take(self, values: Json) -> Json:
         """Fill in the magic's options. Returns those that have no field here."""
-        given = options.given(values, [*options.SWEEP, *options.RESOURCES, *options.PLACE])
+        given = options.given(values, [*options.SWEEP, *options.RESOURCES, *options.SIZES, *options.PLACE])
         texts = {}
         if kind := _kind_of_place(given):
             texts["place"] = kind
@@ -329,7 +331,7 @@ def _kind_of_place(given: Json) -> str | None:
 def _as_typed(given: Json) -> Json:
     """The magic's options without the flags of places, and with lists joined as their fields take them."""
     typed = {name: value for name, value in given.items() if name not in _PLACES or name in _OF_PLACES}
-    separators = {"repeats": " ", "include": ",", **dict.fromkeys(_LISTS, ", ")}
+    separators = {"repeats": " ", "include": ",", "resources_for": "; ", **dict.fromkeys(_LISTS, ", ")}
     for name, separator in separators.items():
         if name in typed:
             typed[name] = separator.join(typed[name])
@@ -349,6 +351,8 @@ def _values(texts: Texts, more: Json) -> Json:
         name: int(each) for name, each in values.items() if isinstance(each, float) and each.is_integer()
     }
     values |= {name: list(map(str.strip, texts[name].split(","))) for name in _LISTS if name in texts}
+    if "resources_for" in texts:
+        values["resources_for"] = [each for each in texts["resources_for"].split(";") if each.strip()]
     if texts["score"] == "last":
         values.pop("score")
     if "metric" in values and not more.keys() & {"minimize", "maximize"}:

@@ -4,6 +4,7 @@ import dataclasses
 import math
 import os
 import signal
+import sys
 import time
 from collections.abc import Sequence
 
@@ -14,15 +15,16 @@ from jupysweep.driver.loop import Driver
 from jupysweep.driver.machine.events import Stop
 from jupysweep.driver.machine.machine import RESIZED
 from jupysweep.driver.machine.starting import AgentScope
-from jupysweep.errors import BadInput
+from jupysweep.errors import BadInput, TooLarge
 from jupysweep.operations.edits import check_before_start
-from jupysweep.places.sizing import fit
+from jupysweep.places.sizing import Capacity, fit
 from jupysweep.places.slurm import commands as slurm
 from jupysweep.record import presence
 from jupysweep.record.entries import Departure
 from jupysweep.record.state.sweep import State
 from jupysweep.record.store import Store
 from jupysweep.spec.definition import Definition
+from jupysweep.spec.resources import Size
 
 
 def run_agent(
@@ -37,8 +39,8 @@ def run_agent(
     resources = store.state.definition.resources
     if scope.shard[1] > 1:
         _check_shardable(store.state.definition)
-    step = None
-    if layout := srun.layout(os.environ, resources):
+    step = fitted = None
+    if layout := _gang_layout(store.state.definition):
         fitted = srun.node_fit(resources, gpu_ids)
         if not layout.leads:
             srun.follow(store.folder, layout, fitted)
@@ -50,15 +52,26 @@ def run_agent(
             return {"why": RESIZED}, 0
         scope = _timed_from_first_task(store.state, scope, array)
     check_before_start(store)
+    sys.path += (
+        store.state.definition.objective.import_path
+    )  # For the user's own sampler, `where` or `resources`.
     ran = 0
+
+    def capacity(size: Size) -> Capacity:
+        is_usual = size == store.state.definition.size
+        if fitted and is_usual:
+            return fitted
+        if fitted or size.resources.nodes > 1:
+            raise TooLarge("An agent runs such a trial only under srun, with plain resources.")
+        wants_gpu = size.wants_gpu and not fill
+        found = fit(
+            size.resources, slots, gpu_ids, wants_gpu=wants_gpu, owns_job=fill, checks_memory=not is_usual
+        )
+        return dataclasses.replace(found, slots=min(found.slots, scope.count or found.slots))
+
     while True:
-        definition, sizing = store.state.definition, store.state.run.sizing
-        if not step:
-            wants_gpu = definition.wants_gpu and not fill
-            fitted = fit(definition.resources, slots, gpu_ids, wants_gpu=wants_gpu, owns_job=fill)
-            fitted = dataclasses.replace(fitted, slots=min(fitted.slots, scope.count or fitted.slots))
+        executor = DirectExecutor(store.state.definition.size, capacity, step)
         name = _join(store)
-        executor = DirectExecutor(fitted, sizing, step)
         driver = Driver(store, name, executor, scope.less(ran))
         _stop_on_signals(driver)
         departure = driver.run()
@@ -69,6 +82,16 @@ def run_agent(
     if requeue:
         _requeue_if_out_of_time(departure, executor.ends_at)
     return departure, ran
+
+
+def _gang_layout(definition: Definition) -> srun.Layout | None:
+    layout = srun.layout(os.environ, definition.resources)
+    if layout and definition.sizer:
+        raise BadInput(
+            "the tasks of this step are the ranks of one size of trial, and the sweep's resources are a function. "
+            "Start one agent on each node, or use js.Slurm()."
+        )
+    return layout
 
 
 def _check_shardable(definition: Definition) -> None:

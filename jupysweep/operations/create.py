@@ -248,7 +248,16 @@ def _same_searches(root: Path, given: Json, may_grow: bool) -> Iterator[Store]:
     Args:
         may_grow: A sweep with fewer trials, hours, repeats or groups is the same search.
     """
-    keys = given.keys() - {"objective", "note", "resources", "unsized", "on_edit", "ignore", "unranked"}
+    keys = given.keys() - {
+        "objective",
+        "note",
+        "resources",
+        "sizer",
+        "unsized",
+        "on_edit",
+        "ignore",
+        "unranked",
+    }
     for _, path in sorted(_numbered(root, _stem(given["objective"])).items(), reverse=True)[:MAX_COMPARED]:
         with contextlib.suppress(SweepError):  # A damaged one is no reason not to make another.
             state = (store := Store(Folder(path))).state

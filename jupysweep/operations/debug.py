@@ -64,7 +64,7 @@ def _seeded(seed: int) -> Iterator[None]:
 def debug(folder: Folder, state: State, trial: TrialRecord) -> Any:
     definition = state.definition
     objective = state.versions[trial.code].objective or definition.objective
-    if definition.resources.world_size > 1:
+    if trial.attempts and trial.attempts[-1].claim["ranks"] > 1:
         raise BadInput(
             "the trial has several ranks, and this is one process. Use rerun(), and `jupysweep logs --stack`."
         )

@@ -441,7 +441,7 @@ def _create(
 
 def _files_named(settings: Json) -> set[str]:
     objective = settings["objective"]
-    parts = [settings.get(key) or {} for key in ("sampler", "pruner", "where", "warm", "notify")]
+    parts = [settings.get(key) or {} for key in ("sampler", "pruner", "where", "warm", "notify", "sizer")]
     parts += [entry for table in settings.get("objects", {}).values() for entry in table.values()]
     names = [
         objective["file"],

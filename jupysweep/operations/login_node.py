@@ -36,7 +36,7 @@ from jupysweep.spec.values import Json
 from jupysweep.trial.node.project import host_copy
 
 # No steering depends on these entries, and with them a busy sweep would win every race.
-_NO_STEERING = {"claim", "end", "join", "leave", "files"}
+_NO_STEERING = {"draw", "claim", "end", "join", "leave", "files"}
 _FILE_REQUESTS = ("list", "fetch", "lacks", "put")
 
 

@@ -10,6 +10,7 @@ from jupysweep.driver.machine.orders import seed_of
 from jupysweep.errors import BadInput, SweepError, brief, warn
 from jupysweep.operations import check_edit, cleanup, derive, edits, goal, leftovers
 from jupysweep.places.slurm import arrays, login
+from jupysweep.project.resources import read_resources
 from jupysweep.record import inputs, steering
 from jupysweep.record.entries import Entry, Update
 from jupysweep.record.places import record_place
@@ -218,7 +219,7 @@ class Control:
         concurrency: int | None = _KEEP,
         gpu_hours: float | None = _KEEP,
         cpu_hours: float | None = _KEEP,
-        resources: Resources | None = _KEEP,
+        resources: Resources | Callable[..., Resources] | None = _KEEP,
         patience: int | None = _KEEP,
         minimize: str | list[str] | None = None,
         maximize: str | list[str] | None = None,
@@ -227,12 +228,17 @@ class Control:
 
         `minimize` and `maximize` replace the objective with metrics that trials have already reported.
         """
-        given = {"space": space, "trials": trials, "concurrency": concurrency, "resources": resources}
+        given = {"space": space, "trials": trials, "concurrency": concurrency}
         given |= {"gpu_hours": gpu_hours, "cpu_hours": cpu_hours, "patience": patience}
         given = {name: value for name, value in given.items() if value is not _KEEP}
 
         def entries(state: State, pickles: dict[str, bytes]) -> list[Entry]:
             changes = steering.update(state, given, pickles)
+            if resources is not _KEEP:
+                self._store.folder.keep_code(pickles)
+                new, load = Definition.from_json(state.settings | changes), self._store.folder.load_code
+                changes |= read_resources(resources, new.space, new.objects, load, pickles)
+                Definition.from_json(state.settings | changes).check()
             rescored = None
             if minimize is not None or maximize is not None:
                 names = read_metric_names(minimize, "minimize"), read_metric_names(maximize, "maximize")

@@ -2,7 +2,6 @@
 
 import time
 from collections.abc import Sequence
-from dataclasses import asdict
 from typing import Any, Unpack
 
 from jupysweep.places.events import Demand, JobClosed, Noted, Tell
@@ -10,6 +9,7 @@ from jupysweep.places.software import versions
 from jupysweep.record.facts import JobChange
 from jupysweep.record.folder import Folder
 from jupysweep.spec.definition import Definition
+from jupysweep.spec.resources import Size
 from jupysweep.spec.values import Json
 from jupysweep.trial.protocol import LossCause
 
@@ -18,15 +18,23 @@ class Pool:
     """A cluster and its jobs. Every method runs on the executor's event loop."""
 
     owned = True  # Whether its workers are jupysweep's own, so that the driver says where each trial goes.
-    is_elastic = False  # Whether it can have new machines while it keeps the old.
     silence_s = 60.0  # A worker of ours that is this quiet has lost its host or its network.
 
     def __init__(self, folder: Folder, driver: str, definition: Definition, post: Tell) -> None:
         self.folder, self.driver, self.definition, self.post = folder, driver, definition, post
-        self.resources = definition.resources
+        self.size = definition.size  # That of its first workers.
         self.demand = Demand()
-        # After a change of resources a driver has a new pool, whose jobs must not take the old one's names.
-        self.suffix = f" (size {driver.partition('-')[2]})" if "-" in driver else ""
+        self._held: dict[str, Sequence[int]] = {}  # By each job on a node that sizes share.
+
+    @staticmethod
+    def reach(place: Any) -> tuple[int, int]:
+        """The arguments of the driver's `Reach`."""
+        return 0, 0
+
+    @property
+    def shared_nodes(self) -> int:
+        """How many nodes it may have, if each serves all the sizes that it can hold; else 0."""
+        return 0
 
     async def open(self) -> tuple[str, Any]:
         """Start the scheduler. Returns its address, and the security to connect with."""
@@ -41,6 +49,9 @@ class Pool:
     def joined(self, hello: Json) -> bool:
         """A worker has linked up. Returns whether to use it."""
         return True
+
+    def added(self, hello: Json) -> None:
+        """A node has linked up a worker for another size."""
 
     def is_suspended(self, hello: Json) -> bool:
         """A worker has gone quiet. Returns whether it is known to be only frozen."""
@@ -57,15 +68,30 @@ class Pool:
     async def close(self) -> None:
         """Give everything back."""
 
-    def worker_settings(self, addresses: list[str], pem: str, silence_s: float, **fit: Any) -> Json:
+    def worker_settings(
+        self, size: Size, addresses: list[str], pem: str, silence_s: float, **fit: Any
+    ) -> Json:
         """What `places.dask.worker` must be told. `fit` has arguments of `sizing.fit`."""
         where = {"driver": self.driver, "addresses": addresses, "pem": pem, "versions": versions()}
-        return where | {"resources": asdict(self.resources), "fit": fit, "silence_s": silence_s}
+        return where | {"size": size.key, "fit": fit, "silence_s": silence_s}
 
     def running(self, hosts: str, held: Sequence[int], nodes: int = 1) -> JobChange:
         """The facts of a job that has just started, and holds these GPUs and cores on each node."""
         gpus, cpus = (count * nodes for count in held)
         return {"state": "running", "hosts": hosts, "started": time.time(), "gpus": gpus, "cpus": cpus}
+
+    def hold(self, job: str, host: str, held: Sequence[int]) -> str:
+        """Note that a shared node holds at least these GPUs and cores from now on. Returns the job that says so."""
+        before = self._held.get(job)
+        most = [max(pair) for pair in zip(before or held, held, strict=True)]
+        if most == before:
+            return job
+        if before:
+            self.note_job(job, state="ended", ended=time.time())
+            job = f"{job.partition(' (size')[0]} (size {len(self._held) + 1})"
+        self._held[job] = most
+        self.note_job(job, **self.running(host, most))
+        return job
 
     def note_job(self, job: str, **change: Unpack[JobChange]) -> None:
         self.post(Noted({"op": "job", "id": job, "time": time.time(), **change}))

@@ -2,6 +2,7 @@
 
 import os
 import pkgutil
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -55,8 +56,19 @@ def job_script(place: Slurm, resources: Resources) -> str:
     return str(load("slurm.script:JobScript")(place, resources).preview(array=not place.waits))
 
 
-def check_place(place: Place, resources: Resources | None, detach: bool) -> None:
-    """Refuse a place where trials are known not to fit."""
+def one_size_only() -> BadInput:
+    return BadInput(
+        "the tasks of a job array all have one size, and this sweep's resources are a function. Use js.Slurm() or "
+        "--slurm. Or submit agents for each size yourself: each takes the trials that it can hold."
+    )
+
+
+def check_place(place: Place, resources: Resources | Callable[..., Resources] | None, detach: bool) -> None:
+    """Refuse a place where trials are known not to fit. A function's smallest size is checked at the start."""
+    if callable(resources):
+        if isinstance(place, SlurmArray):
+            raise one_size_only()
+        return
     resources = resources or Resources()
     place.check(resources, detach)
     if detach and backend(place).pool and "SLURM_JOB_ID" in os.environ:

@@ -4,20 +4,27 @@ import dataclasses
 import math
 import os
 import resource
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 import psutil
 
-from jupysweep.errors import BadInput, warn
+from jupysweep.errors import BadInput, TooLarge, warn
 from jupysweep.places import allowance
 from jupysweep.spec.places import Local
 from jupysweep.spec.places.base import read_gpu_ids
 from jupysweep.spec.resources import Resources
-from jupysweep.spec.values import plural
+from jupysweep.spec.values import plural, size_text
 from jupysweep.trial.node import limits
 from jupysweep.trial.node.devices import check_gpu_ids, visible_gpus
 from jupysweep.trial.node.gpu_locks import GpuLocks
+from jupysweep.trial.node.room import Room, Shares
+from jupysweep.trial.protocol import ToDriver
+
+if TYPE_CHECKING:
+    from jupysweep.trial.node.remote_node import Remote
+    from jupysweep.trial.node.slots import NodeSlots
 
 
 @dataclass(frozen=True)
@@ -26,19 +33,26 @@ class Capacity:
 
     Attributes:
         held: The GPUs and cores that it keeps from others.
+        shares: Each trial's part of the slots that the user allows, of the cores and of the memory.
     """
 
     resources: Resources
     slots: int
     gpus: list[str]
     held: tuple[int, int]
+    shares: Shares
 
     @property
     def shares_job(self) -> bool:
         return self.slots > 1 and "SLURM_JOB_ID" in os.environ
 
-    def locks(self) -> GpuLocks:
-        return GpuLocks(self.gpus, self.resources.gpus)
+    def node_slots(
+        self, send: Callable[[str, list[ToDriver]], None], room: Room, remote: "Remote | None" = None
+    ) -> "NodeSlots":
+        from jupysweep.trial.node.slots import NodeSlots
+
+        locks = GpuLocks(self.gpus, self.resources.gpus, room.gpus)
+        return NodeSlots(send, locks, remote, self.shares_job, room, self.shares)
 
 
 def fit(
@@ -49,13 +63,20 @@ def fit(
     wants_gpu: bool = False,
     owns_job: bool = False,
     where: str = "this machine",
+    checks_memory: bool = False,
 ) -> Capacity:
     """How many trials this process's cores, memory and GPUs hold at once.
 
     Args:
         wants_gpu: Each trial gets one, if there are any.
         owns_job: The job is for this sweep alone. If Slurm has given it a whole node, that is filled.
+        checks_memory: Refuse more memory than there is. Otherwise such trials run one at a time.
     """
+    memory = resources.memory_bytes / allowance.memory() if resources.memory_bytes else 0
+    if checks_memory and memory > 1:
+        raise TooLarge(
+            f"{where.capitalize() if ' ' in where else where} has {size_text(allowance.memory())} of memory."
+        )
     gpus = []
     if resources.gpus or wants_gpu or owns_job:
         gpus = list(visible_gpus() if gpu_ids is None else gpu_ids)
@@ -68,12 +89,14 @@ def fit(
     room = _room(resources, by_gpus)
     if slots and owns_job and _has_whole_node(resources, slots, len(gpus)):
         slots = max(slots, room)
+    cores = 0 if slots or resources.gpus else resources.cores / allowance.cores()
+    shares = 1 / slots if slots else 0, cores, memory
     slots = _capped(resources, max(1, int(min(slots or room, by_gpus))))
     if owns_job:
         held = len(gpus), allowance.job_cores() or slots * resources.cores
     else:
         held = resources.gpus_for(slots), slots * resources.cores
-    return Capacity(resources, slots, gpus if resources.gpus else [], held)
+    return Capacity(resources, slots, gpus if resources.gpus else [], held, shares)
 
 
 def _room(resources: Resources, by_gpus: float) -> int:

@@ -4,7 +4,7 @@ from typing import Any
 
 from distributed import Client
 
-from jupysweep.errors import BadInput, brief
+from jupysweep.errors import BadInput, TooLarge, brief
 from jupysweep.places.dask.uplink import gpus_of
 from jupysweep.places.pool import Pool
 from jupysweep.spec.places import DaskCluster
@@ -18,6 +18,10 @@ class UserClusterPool(Pool):
     def __init__(self, place: DaskCluster, *args: Any) -> None:
         super().__init__(*args)
         self._place = place
+
+    @staticmethod
+    def reach(place: Any) -> tuple[int, int]:
+        return 0, 2
 
     async def open(self) -> tuple[str, Any]:
         return _address(self._place.given), getattr(self._place.given, "security", None)
@@ -37,7 +41,7 @@ def annotation(resources: Resources, declared: list[Json]) -> Json:
         largest = max(each.get(name, 0) for each in declared)
         if name.upper() == "GPU":
             raise resources.too_many_gpus("the largest worker", int(largest))
-        raise BadInput(
+        raise TooLarge(
             f"each trial asks for {name}={asked[name]:g}; the largest worker declares {largest:g}. "
             "Lower Resources."
         )

@@ -16,6 +16,7 @@ from jupysweep.project.fingerprint import Fingerprint
 from jupysweep.project.objective import read_objective
 from jupysweep.project.objects import object_table
 from jupysweep.project.pickles import pickled, pickled_policy
+from jupysweep.project.resources import read_resources
 from jupysweep.spec import groups, where
 from jupysweep.spec.definition import (
     MAX_IGNORED,
@@ -49,6 +50,7 @@ _DERIVED = (
     "origin",
     "unranked",
     "returned",
+    "sizer",
 )
 _DEFAULTS: Json = dict.fromkeys(
     each.name for each in dataclasses.fields(Definition) if each.name not in _DERIVED
@@ -80,6 +82,7 @@ def read_definition(objective: Any, **given: Any) -> tuple[Json, dict[str, bytes
         )
     is_optuna = "trial" in described.special(space)
     condition = settings.pop("where")
+    table = object_table(space, described.command is not None, pickles)
     data = {
         "objective": dataclasses.asdict(described),
         "minimize": goals["minimize"] if any(goals.values()) else ["value"],
@@ -87,7 +90,8 @@ def read_definition(objective: Any, **given: Any) -> tuple[Json, dict[str, bytes
         "names_value": "value" in goals["minimize"] + goals["maximize"],
         "sampler": _policy(settings.pop("sampler"), "sampler", SAMPLERS, pickles),
         "pruner": _pruner(settings.pop("pruner"), is_optuna and not is_multiple, pickles),
-        "objects": object_table(space, described.command is not None, pickles),
+        "objects": table,
+        **read_resources(settings.pop("resources"), space, table, _unpickled(table, space).get, pickles),
         "score": read_score(settings.pop("score")),
         "on_edit": _on_edit(settings.pop("on_edit")),
         "ignore": _ignored(settings.pop("ignore")),
@@ -156,15 +160,20 @@ def _count_allowed_in(
         ) from None
 
 
-def _where_of(definition: Definition, space: Space, condition: Any) -> where.Where:
-    """The condition, with the caller's objects and not their pickles."""
-    unpickled = {
+def _unpickled(table: Json, space: Space) -> Json:
+    """The caller's own objects, by the names of their pickles."""
+    return {
         entry.get("file"): space.params[label].objects[name]
-        for label, entries in definition.objects.items()
+        for label, entries in table.items()
         for name, entry in entries.items()
     }
+
+
+def _where_of(definition: Definition, space: Space, condition: Any) -> where.Where:
+    """The condition, with the caller's objects and not their pickles."""
+    own = _unpickled(definition.objects, space)
     return where.Where(
-        definition.where, definition.space, definition.objects, lambda file: unpickled.get(file, condition)
+        definition.where, definition.space, definition.objects, lambda file: own.get(file, condition)
     )
 
 

@@ -209,6 +209,24 @@ class Start(TypedDict, total=False):
     foreign: bool  # It was merged from a sweep of other code.
 
 
+class Draw(_Entry):
+    """A trial's parameters are settled, and it waits for a slot of its size. It is a new one, or was enqueued."""
+
+    op: Literal["draw"]
+    trial: int
+    start: Start
+    code: str
+    epoch: int
+
+
+class Refuse(_Entry):
+    """A waiting trial fails, since no node can hold it."""
+
+    op: Literal["refuse"]
+    trial: int
+    error: str
+
+
 class Claim(_Entry, Start):
     """An attempt began. `hosts` and `devices` have an item for each node."""
 
@@ -221,6 +239,7 @@ class Claim(_Entry, Start):
     gpus: float
     cpus: int
     ranks: int
+    resources: NotRequired[Json]  # The arguments of its `Resources`. Formats 1 and 2 lack them.
     code: str
     epoch: int
     git: Json | None
@@ -272,6 +291,8 @@ Entry = (
     | Leave
     | Array
     | Notify
+    | Draw
+    | Refuse
     | Claim
     | End
 )

@@ -75,6 +75,7 @@ class JobChange(TypedDict, total=False):
     ended: float
     gpus: float
     cpus: int
+    size: str  # What each of its trials gets, in words.
 
 
 class Job(JobChange):

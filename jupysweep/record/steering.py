@@ -22,7 +22,8 @@ MAX_TAGS, MAX_REASON = 100, 1000
 
 
 def find_trial(state: State, number: Any) -> TrialRecord:
-    if not 0 <= whole(number, "a trial's number") < (count := state.trials.next_number):
+    count = state.trials.next_number
+    if not 0 <= whole(number, "a trial's number") < count:
         known = f"its trials are 0 to {count - 1}" if count else "it has none yet"
         raise BadInput(f"the sweep has no trial {brief(number)}; {known}.")
     return state.trials[int(number)]

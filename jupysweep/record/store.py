@@ -227,7 +227,8 @@ class Store:
             if "logged" in entry and (log := self._logs.get(entry["logged"][0])):
                 log.promised = entry["logged"][1]
             for number in _go_on(entry):
-                if log := self._logs.get(self.state.trials[number].attempts[-1].claim["driver"]):
+                attempts = self.state.trials[number].attempts
+                if attempts and (log := self._logs.get(attempts[-1].claim["driver"])):
                     log.is_due = True
         self._next += 1
 

@@ -143,11 +143,11 @@ class FoldStorage(BaseStorage):
         return params, distributions
 
     def _system_attrs(self, trial: TrialRecord, number: int) -> Json:
-        attrs = trial.notes("system")
-        if trial.attempts and trial.attempts[0].claim["epoch"] != self._epoch:
+        attrs, claim = trial.notes("system"), trial.first_claim
+        if claim and claim["epoch"] != self._epoch:
             # Rungs and constraints outlast a change of space; a sampler's own state does not fit the new one.
             attrs = {key: value for key, value in attrs.items() if "rung" in key or "constraint" in key}
-        is_of_old_goal = trial.attempts and trial.attempts[0].claim["epoch"] < self._state.search.goal_epoch
+        is_of_old_goal = claim and claim["epoch"] < self._state.search.goal_epoch
         if trial.starts_afresh or is_of_old_goal or trial.discarded is not None:
             attrs = without_rungs(attrs)
         if number < len(self.trials):

@@ -19,9 +19,11 @@ class Tried:
         if self._unstarted or self._counted < len(state.trials.current):
             trials = self._unstarted + state.trials.current[self._counted :]
             self._counted = len(state.trials.current)
-            self._unstarted = [trial for trial in trials if not trial.attempts and trial.state == "waiting"]
+            self._unstarted = [
+                trial for trial in trials if not trial.first_claim and trial.state == "waiting"
+            ]
             self._points.update(
-                filter(None, (state.definition.space.key(t.given) for t in trials if t.attempts))
+                filter(None, (state.definition.space.key(t.given) for t in trials if t.first_claim))
             )
         return self._points
 

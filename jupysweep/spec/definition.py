@@ -17,7 +17,7 @@ from jupysweep.spec.objective import Objective
 from jupysweep.spec.params import Choice, Constant
 from jupysweep.spec.policies import PBT
 from jupysweep.spec.repeats import combinations
-from jupysweep.spec.resources import Resources, names_gpu
+from jupysweep.spec.resources import Resources, Size, names_gpu
 from jupysweep.spec.space import Leaves, Space
 from jupysweep.spec.values import Json, canonical, finite, seconds, whole
 
@@ -110,6 +110,8 @@ class Definition:
     origin: Json | None = None  # Of one that was made from another. See `operations.derive`.
     each: groups.Each | None = None  # `space` has its parameters too.
     patience: int | None = None
+    # If `resources` was a function: its pickle, and whether any size `has_gpus`. `resources` is then its smallest size.
+    sizer: Json | None = None
     unranked: bool = False  # No metric was named, and the sweep needs none.
     returned: list[str] | None = None  # What the objective's returned numbers are, once the goal has changed.
 
@@ -193,6 +195,14 @@ class Definition:
             or self._space_names_gpu
             or not _GPU_LIBRARIES.isdisjoint(self.objective.libraries)
         )
+
+    @functools.cached_property
+    def size(self) -> Size:
+        return Size(self.resources, self.wants_gpu)
+
+    @property
+    def asks_for_gpus(self) -> bool:
+        return bool(self.sizer["has_gpus"] if self.sizer else self.resources.gpus)
 
     @functools.cached_property
     def _space_names_gpu(self) -> bool:
@@ -283,9 +293,9 @@ class Definition:
 
     def _check_spending(self) -> None:
         """Refuse a sweep that would hold idle GPUs, or never reach a limit."""
-        if self.resources.gpus and (words := self.objective.why_no_gpu()):
+        if self.asks_for_gpus and (words := self.objective.why_no_gpu()):
             raise SweepError(words)
-        if self.gpu_hours and not (self.resources.gpus or self.wants_gpu):
+        if self.gpu_hours and not (self.asks_for_gpus or self.wants_gpu):
             raise BadInput(
                 "the trials ask for no GPU, so gpu_hours would never be spent. Give Resources(gpus=1), or cpu_hours."
             )
@@ -350,15 +360,11 @@ def read_metric_names(given: Any, verb: str) -> list[str]:
 
 
 def read_settings(settings: Json, each: groups.Each | None = None) -> Json:
-    """The space, the resources and the numbers among a sweep's settings, checked and as JSON."""
+    """The space and the numbers among a sweep's settings, checked and as JSON."""
     data: Json = {}
     for name, value in settings.items():
         if name == "space":
             data[name] = groups.own_json(Space.of(value), each)
-        elif name == "resources":
-            if not isinstance(value, Resources | None):
-                raise BadInput(f"resources must be a js.Resources(gpus=…, cpus=…), not {brief(value)}.")
-            data |= {name: dataclasses.asdict(value or Resources()), "unsized": value is None}
         elif value is None and name != "retries":
             data[name] = None
         else:

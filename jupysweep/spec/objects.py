@@ -5,6 +5,7 @@ A *table* has, for each parameter's label and each value's name as canonical tex
 another sweep has its `checkpoint`: see `record.inputs`.
 """
 
+import ast
 from collections.abc import Callable
 from typing import Any
 
@@ -42,3 +43,12 @@ def replaced(params: Json, path: list[str], value: Any) -> Json:
 def with_paths(entry: Json, locate: Callable[[str], str]) -> Json:
     """An entry in which each path has been passed through `locate`."""
     return entry | {key: locate(entry[key]) for key in ("file", "checkpoint") if key in entry}
+
+
+def as_values(params: Json, table: Json, space: Space, load: Callable[[str], Any]) -> Json:
+    """Parameters with the objects themselves in place of their names. One that has a plain form keeps its name."""
+    for path, entry in of_trial(table, space, params):
+        if "plain" not in entry:
+            value = load(entry["file"]) if "file" in entry else ast.literal_eval(entry["literal"])
+            params = replaced(params, path, value)
+    return params

@@ -1,16 +1,20 @@
 """What one trial needs."""
 
+import dataclasses
+import json
 import math
 import re
 from dataclasses import dataclass
+from typing import NamedTuple
 
-from jupysweep.errors import BadInput, brief
-from jupysweep.spec.values import finite, plural, size_bytes, whole
+from jupysweep.errors import BadInput, TooLarge, brief
+from jupysweep.spec.values import Json, canonical, finite, plural, size_bytes, size_text, whole
 
 GPU_DEVICE = r"(?:cuda|gpu|GPU)(?::\d+|_hist)?"
 # Ten shares of 0.1 must fit on one GPU, whatever floats make of their sum.
 SLACK = 1e-6
 MAX_COUNT = 10_000  # Of GPUs, cores, ranks or nodes; and of slots and jobs.
+MAX_SIZES = 16  # In one sweep. Each has workers, or jobs, of its own.
 
 
 @dataclass(frozen=True)
@@ -58,6 +62,28 @@ class Resources:
     def world_size(self) -> int:
         return self.ranks * self.nodes
 
+    @property
+    def amounts(self) -> tuple[float, int, int, int]:
+        """The GPUs, nodes, memory and cores, for comparing."""
+        return self.gpus, self.nodes, self.memory_bytes or 0, self.cores
+
+    def exceeds(self, other: "Resources") -> bool:
+        """Whether it has more of anything."""
+        return any(own > theirs for own, theirs in zip(self.amounts, other.amounts, strict=True))
+
+    def arguments(self) -> Json:
+        """The arguments that differ from their defaults."""
+        fields = dataclasses.fields(self)
+        return {each.name: value for each in fields if (value := getattr(self, each.name)) != each.default}
+
+    def describe(self) -> str:
+        parts = [plural(self.gpus, "GPU")] if self.gpus else []
+        if self.cores > 1 or not self.gpus:
+            parts.append(plural(self.cores, "CPU"))
+        if self.memory_bytes:
+            parts.append(size_text(self.memory_bytes))
+        return ", ".join(parts) + (f" on each of {self.nodes} nodes" if self.nodes > 1 else "")
+
     def trials_on(self, gpus: float) -> float:
         """How many trials fit on this many GPUs. A fraction never spans two."""
         if not self.gpus:
@@ -68,12 +94,29 @@ class Resources:
         """How many whole GPUs this many trials need."""
         return math.ceil(slots / self.trials_on(1)) if 0 < self.gpus < 1 else int(self.gpus * slots)
 
-    def too_many_gpus(self, where: str, has: float) -> BadInput:
+    def too_many_gpus(self, where: str, has: float) -> TooLarge:
         more = " or spread it with nodes=" if has else ", or run the sweep where there are GPUs"
-        return BadInput(
+        return TooLarge(
             f"each trial asks for {plural(self.gpus, 'GPU')}; {where} has {has or 'none'}. "
             f"Lower Resources(gpus=){more}."
         )
+
+
+class Size(NamedTuple):
+    """What a slot is made for. A trial runs only in a slot of its own size."""
+
+    resources: Resources
+    wants_gpu: bool = False  # It takes a GPU where a host has one, without having asked.
+    is_alone: bool = False  # A Slurm job holds one such trial, whatever `slots` is.
+
+    @property
+    def key(self) -> str:
+        return canonical([self.resources.arguments(), self.wants_gpu, self.is_alone])
+
+    @classmethod
+    def from_key(cls, key: str) -> "Size":
+        arguments, *flags = json.loads(key)
+        return cls(Resources(**arguments), *flags)
 
 
 def names_gpu(text: str) -> bool:

@@ -38,11 +38,7 @@ class Where:
     def allows(self, point: Json) -> bool:
         if self._test is None:
             return True
-        params = self._space.nest(point)
-        for path, entry in objects.of_trial(self._table, self._space, params):
-            if "plain" not in entry:
-                value = self._load(entry["file"]) if "file" in entry else ast.literal_eval(entry["literal"])
-                params = objects.replaced(params, path, value)
+        params = objects.as_values(self._space.nest(point), self._table, self._space, self._load)
         try:
             answer = self._test(params)
             is_allowed = bool(answer)

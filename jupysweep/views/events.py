@@ -58,7 +58,7 @@ def _of_settings(settings: Json, before: Json) -> str:
             )
             parts.append(f"{name}: {old} to {new}")
         else:
-            parts.append(name.replace("objective", "the code"))
+            parts.append({"objective": "the code", "sizer": "the function for resources"}.get(name, name))
     return f"Changed {', '.join(parts)}." if parts else ""
 
 
@@ -104,6 +104,8 @@ def sentence(entry: Entry) -> str:
             return f"Trial {entry['trial']} " + (
                 f"was discarded: {entry['reason']}" if entry["reason"] else "counts again."
             )
+        case "refuse":
+            return f"Trial {entry['trial']} failed: {last_line(entry['error'])}"
         case "redo":
             return _of_redo(entry)
         case "retry":

@@ -211,6 +211,8 @@ def trial_cells(
             marks += faint(" · earlier code")
         elif trial.is_left_out and trial.discarded is None:
             marks += faint(" · in no group")
+        if trial.is_out_of_memory:
+            marks += faint(" · out of memory")
         if trial.first in front:
             marks += ' <span class="js-front">· Pareto</span>'
         special = {name: "–" for name in trials.extra if row[name] is None} | {

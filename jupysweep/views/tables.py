@@ -28,6 +28,8 @@ def _extra_columns(state: State) -> list[str]:
         columns.append("best_step")
     if state.definition.pbt:
         columns += ["member", "parent"]
+    if state.definition.sizer:
+        columns.append("resources")
     if any(entry["op"] == "discard_trial" for entry in state.events):
         columns.append("discarded")
     return columns
@@ -67,6 +69,7 @@ class Table:
             "candidate": trial.first.number,
             "best_step": best and best[0],
             "discarded": trial.discarded,
+            "resources": had.describe() if "resources" in self.extra and (had := trial.resources) else None,
             **(trial.lineage or _NO_LINEAGE),
         }
         return {

@@ -51,7 +51,7 @@ def trial_grid(
             break
         if column == "state":
             grid.add_column(Text(column), justify="left")
-            colours = [_COLOURS.get(row["state"], "") for row in rows]
+            colours = [_COLOURS.get(row["state"].removesuffix(", out of memory"), "") for row in rows]
             cells.append(list(map(Text, texts, colours)))
         else:
             grid.add_column(Text("trial" if column == "number" else one_line(column)), justify="right")
@@ -68,7 +68,9 @@ def _shown_rows(table: Table, summary: Summary, limit: int, all_running: bool) -
     shown = running if all_running else running[: limit // 2]
     best = ordered[len(running) :][: max(5, limit - len(shown))]
     rows = [table.row(trial) for trial in shown + best]
-    for row in rows:
+    for row, trial in zip(rows, shown + best, strict=True):
+        if trial.is_out_of_memory:
+            row["state"] += ", out of memory"
         if row["earlier"]:
             row["state"] += ", earlier code"
     return rows

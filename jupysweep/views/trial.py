@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import copy
+import dataclasses
 import os
 from collections.abc import Container, Mapping
 from functools import cached_property
@@ -36,6 +37,8 @@ class Trial(TrialInput):
         endings: Why each of those ended.
         code: The version of the code that it belongs to; None until it starts.
         earlier: Whether that is not the sweep's current code, so that its result does not count.
+        resources: What its last attempt had; None until it starts.
+        out_of_memory: Whether it failed because it ran out of memory.
         parent: Under PBT, the number of the trial whose checkpoint it started from.
     """
 
@@ -49,7 +52,8 @@ class Trial(TrialInput):
         self.params: Json = copy.deepcopy(record.params)
         self.metrics: Json = dict(record.metrics)
         self.attempts = len(record.attempts)
-        self.error = record.error
+        self.error, self.out_of_memory = record.error, record.is_out_of_memory
+        self.resources = record.resources
         self.code = record.code if record.attempts else None
         self.earlier, self.discarded = record.is_earlier, record.discarded
         self._code = state.versions[record.code].objective if record.code in state.versions else None
@@ -239,8 +243,10 @@ class Trial(TrialInput):
                 "endings",
                 "provenance",
                 "silent_s",
+                "out_of_memory",
             )
         }
+        more["resources"] = self.resources and dataclasses.asdict(self.resources)
         return {name: getattr(self, name) for name in names} | paths | more | {"usage": dict(self.usage)}
 
     def __eq__(self, other: object) -> bool:

@@ -34,7 +34,6 @@ X = {"x": [1, 2]}
         (lambda: js.Sweep(square, {"x": object()}), "js.constant"),
         (lambda: js.Sweep(square, {"x": [js.uniform(0, 1)]}), "itself a parameter"),
         (lambda: js.Sweep(square, {"x": "loguniform(1e-3, 1)"}), r"js\.parameter\('loguniform"),
-        (lambda: js.Sweep("echo"), "no parameters and no limit"),
         (lambda: js.Sweep(square, {"x": 10**9000}), "about 9,000 digits"),
         (lambda: js.Sweep(square, {"x": js.uniform(0, 1)}, sampler="grid"), "continuous"),
         (lambda: js.Sweep(square, {"x": js.choice(1).when(y=1)}), "'y'"),

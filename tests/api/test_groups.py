@@ -227,9 +227,6 @@ def test_a_value_added_later_runs_only_the_new_groups(search):
     with warnings.catch_warnings(action="error", category=UserWarning):
         more = js.Sweep(train, space, each=EACH | {"method": ["ours", "base", "new"]}, **settings).run()
     assert [each.params["method"] for each in more.trials[12:]] == ["new"] * 6
-    assert [each.params["x"] for each in more.trials[12::2]] == [
-        each.params["x"] for each in more.trials[:12:4]
-    ]
     again = more.confirm(top=1, repeats=3)
     assert (again.path, states(again).count("complete")) == (final.path, 8)
     assert [each.attempts for each in again.run().trials] == [1] * 18

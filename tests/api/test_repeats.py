@@ -95,7 +95,7 @@ def test_the_sampler_and_the_target_go_by_a_whole_candidates_mean():
 
     state = World({"x": range(3)}, steps=1, value=score, sampler="grid", repeats=3, target=2).run()
     assert (len(state.trials), candidates.mean(state, state.results.best)) == (6, 1)
-    mirror = FoldStorage(state, is_tpe=True)
+    mirror = FoldStorage(state, [], is_tpe=True)
     mirror.sync()
     assert [trial.value for trial in mirror.trials if trial.values] == [6, 1]
 
@@ -171,7 +171,7 @@ def test_where_takes_a_function_that_sees_tuples():
         ({"score": "best", "sampler": js.PBT(2, 1, 2)}, "PBT"),
         ({"repeats": 2, "sampler": js.PBT(2, 1, 2)}, "PBT"),
         ({"score": "best", "minimize": ["a", "b"]}, "one objective"),
-        ({"score": "max"}, '"last" or "best"'),
+        ({"score": "max"}, '"last", "best", or'),
         ({"repeats": {"x": [1, 2]}}, "both in the space"),
         ({"repeats": {"fold": [1, 2]}}, "takes no argument 'fold'"),
         ({"repeats": {"seed": 3}}, "list of different values"),

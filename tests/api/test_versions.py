@@ -103,7 +103,9 @@ def test_a_comment_or_an_unused_file_makes_no_version(recwarn):
     sweep = script('1  # One.\n"""A note."""')
     sweep.enqueue({"x": 3})
     assert [trial.code for trial in sweep.run().trials] == [first] * 3
-    assert not recwarn.list
+    assert [str(each.message) for each in recwarn] == [
+        "x=3 is outside choice(1, 2). The trial runs with that anyway."
+    ]
 
 
 def test_a_config_or_a_variable_that_trials_have_read_is_part_of_the_version(monkeypatch):

@@ -10,7 +10,6 @@ import functools
 import io
 import itertools
 import json
-import pickle
 import sys
 import threading
 from dataclasses import dataclass, field
@@ -21,8 +20,11 @@ from jupysweep.driver.machine import events as ev
 from jupysweep.driver.machine import instructions as do
 from jupysweep.driver.machine.machine import Machine
 from jupysweep.driver.machine.orders import Home
+from jupysweep.driver.machine.sizes import TrialSizes
 from jupysweep.driver.machine.starting import AgentScope
+from jupysweep.places.events import Demand, SizeRefused
 from jupysweep.project.arguments import read_definition
+from jupysweep.project.pickles import load_code
 from jupysweep.record import reports
 from jupysweep.record.state.sweep import State
 from jupysweep.search.registry import policy_for
@@ -123,6 +125,9 @@ class World:
 
     def __init__(self, space, steps=3, value=lambda params, step: 0, **settings):
         self.ledger, self.logs, self.checkpoints = [], collections.defaultdict(list), set()
+        self.is_too_large = lambda params, size: (
+            False
+        )  # Whether a trial runs out of memory after its first step.
         self.steps, self.value, self.now, self.names = steps, value, 0.0, map(str, itertools.count())
         given, self.pickles = read_definition(["run", "${args}"], space=space, **settings)
         self.append({"op": "define", "given": given, "set": given})
@@ -136,7 +141,7 @@ class World:
         self.ledger.append(copied([{"time": self.now, **entry} for entry in entries]))
 
     def load(self, name):
-        return pickle.load(File(name, self.pickles[name]).open("rb"))
+        return load_code(File(name, self.pickles[name]).open("rb"))
 
     def run(self, slots=1, **scope):
         """Run a driver, with nothing going wrong, until it leaves."""
@@ -166,8 +171,9 @@ class Driver:
         self.todo, self.results, self.inbox, self.sampler = (collections.deque() for _ in range(4))
         state = self.reader.state
         load_policy = functools.partial(policy_for, state, "id", world.load, scope.shard)
-        self.consultant = Consultant(state, load_policy, self.sampler.append)
-        self.machine = Machine(state, self.name, Home("", "id"), scope, self.consultant.policy, 0)
+        sizes, self.demand = TrialSizes(state, world.load), Demand()
+        self.consultant = Consultant(state, load_policy, sizes, self.sampler.append)
+        self.machine = Machine(state, self.name, Home("", "id"), scope, self.consultant.policy, sizes, 0)
         self.unwritten, self.runners, self.dead = [], {}, []
         self.closed = self.left = False
         self.lost_races = 0
@@ -183,7 +189,7 @@ class Driver:
             self.handle(queue.popleft() if queue else ev.Tick())
 
     def handle(self, event):
-        self.consultant.policy.look_ahead()
+        self.consultant.look_ahead()
         with opening_nothing():
             instructions = self.machine.handle(event, self.world.now)
         assert not holds_callable(instructions)
@@ -207,10 +213,20 @@ class Driver:
         self.settle()
 
     def offer(self):
-        resources = self.reader.state.definition.resources
-        for node in map(str, range(resources.nodes)):
+        """Offer a slot on each node. With mixed sizes, a node has `size` GPUs, and small slots come first."""
+        size = self.reader.state.definition.size
+        if self.demand.is_mixed or self.reader.state.definition.sizer:
+            wanted = sorted(
+                filter(self.demand.wants_slot, self.demand.sizes), key=lambda s: s.resources.amounts
+            )
+            self.inbox += [
+                SizeRefused(each, "Too large.") for each in wanted if each.resources.gpus > self.size
+            ]
+            free = self.size - sum(each.slot.size.resources.gpus for each in self.runners.values())
+            size = next((each for each in wanted if each.resources.gpus <= free), None)
+        for node in map(str, range(size.resources.nodes if size else 0)):
             if not self.closed and sum(r.slot.node == node for r in self.runners.values()) < self.size:
-                slot = ev.Slot(next(self.world.names), "job", node, "h", "", [])
+                slot = ev.Slot(next(self.world.names), "job", node, "h", "", [], size)
                 self.runners[slot.name] = Runner(slot)
                 self.inbox.append(ev.SlotOffered(slot))
 
@@ -225,6 +241,9 @@ class Driver:
             return
         if order["gang"]["node"] or runner.step >= self.world.steps:
             self.exit(name, {"state": "complete", "result": {}})
+            return
+        if runner.step and self.world.is_too_large(order["call"]["params"], runner.slot.size.resources):
+            self.exit(name, {"state": "failed", "error": "torch.OutOfMemoryError: CUDA out of memory."})
             return
         runner.step += 1
         row = {"step": runner.step, "value": self.world.value(order["call"]["params"], runner.step)}
@@ -261,6 +280,8 @@ class Driver:
             case do.DeleteCheckpoints() | do.DeleteFreedCheckpoints():
                 for deletion in self.consultant.deletions(instruction):
                     self.delete(*deletion)
+            case do.SetDemand(demand):
+                self.demand = demand
             case do.CloseExecutor():
                 self.closed, self.runners = True, {}
                 self.inbox.append(ev.ExecutorClosed())

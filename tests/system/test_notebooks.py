@@ -29,12 +29,11 @@ def test_a_notebook_runs(path, request, workdir, monkeypatch):
     *_, sweep = map(js.open, sweeps_in(workdir / "sweeps"))
     if path.stem == "result":
         code = [cell for cell in notebook.cells if cell.cell_type == "code"]
-        assert sum(bool(line) for cell in code for line in cell.source.splitlines()) < 25
-        assert (
-            len(re.findall(r"(SVM|k-NN) & \$0\.9\d+ \\pm 0\.0\d+\$ & \$10\$", code[-2].outputs[0].text)) == 2
-        )
+        assert sum(bool(line) for cell in code for line in cell.source.splitlines()) < 20
+        latex = code[-2].outputs[0].text
+        assert len(re.findall(r"0\.9\d+ \\pm 0\.0\d+", latex)) == 9 and latex.count(r"\mathbf") >= 3
     assert not [trial.error for trial in sweep.trials if trial.error]
-    assert sweep.best.metrics[sweep.view.definition.metrics[0]] > 0.7
+    assert all(group.best.metrics[sweep.view.definition.metrics[0]] > 0.7 for group in sweep.groups)
     outputs = [output for cell in notebook.cells for output in cell.get("outputs", [])]
     assert not [output for output in outputs if output.get("name") == "stderr"]
     snapshots = [each.data["text/html"] for each in outputs if "js-snapshot" in str(each.get("data"))]

@@ -16,7 +16,7 @@ import threading
 import time
 from collections.abc import Callable, Coroutine
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 from distributed import Client, Future, KilledWorker
 
@@ -31,13 +31,14 @@ from jupysweep.driver.machine.events import (
     SlotWaiting,
     SlotWithdrawn,
 )
-from jupysweep.errors import SweepError
+from jupysweep.errors import SweepError, TooLarge
 from jupysweep.places.dask import relay, uplink
 from jupysweep.places.dask.pipe import Pipe
-from jupysweep.places.events import Demand
+from jupysweep.places.events import Demand, SizeRefused
 from jupysweep.places.pool import Pool
 from jupysweep.places.software import versions
 from jupysweep.places.user_cluster import annotation
+from jupysweep.spec.resources import Size
 from jupysweep.spec.values import Json
 from jupysweep.trial.protocol import LossCause, ToDriver, ToRunner
 
@@ -49,6 +50,10 @@ class _Worker:
     number: int
     hello: Json
     usable: bool
+    size: Size
+    others: dict[Size, str | None] = field(
+        default_factory=dict
+    )  # Sizes that its node was asked for, and any refusal.
     slots: set[str] = field(default_factory=set)  # Futures that are pinned to it, or have started on it.
     heard_at: float = field(default_factory=time.monotonic)
     loss: asyncio.Task[tuple[LossCause, str]] | None = None
@@ -57,8 +62,15 @@ class _Worker:
 @dataclass
 class _Slot:
     future: Future[None]
-    annotation: Json
+    size: Size
     worker: _Worker | None = None  # Set once it has started.
+
+
+class _Target(NamedTuple):
+    """The annotation for a size's futures, and the workers that may run them if not all may."""
+
+    annotation: Json
+    workers: list[str] | None
 
 
 class DaskExecutor:
@@ -72,8 +84,10 @@ class DaskExecutor:
         self._finished: list[Future[None]] = []
         self._numbers = itertools.count()
         self._tasks: set[asyncio.Task[Any]] = set()
-        self._annotation: Json = {}
-        self._fitting: list[str] | None = None  # On a user's cluster, where trials fit, if not everywhere.
+        self._declared: list[Json] = []  # The resources of each worker of a user's cluster.
+        self._addresses: set[str] = set()
+        self._targets: dict[Size, _Target] = {}  # For a user's cluster.
+        self._refused: set[Size] = set()
         self._client: Client | None = None
         self._pipe: Pipe | None = None
 
@@ -149,8 +163,6 @@ class DaskExecutor:
         await anext(aiter(pipe))
         self._pipe = pipe
         if self._pool.owned:
-            needs = {"GPU": self._pool.resources.gpus, "CPU": self._pool.resources.cores}
-            self._annotation = {name: amount for name, amount in needs.items() if amount}
             client.scheduler_comm.interval = 0
         else:
             await self._check_workers()
@@ -167,47 +179,88 @@ class DaskExecutor:
             self._pipe.send({"op": "tell", "link": worker.number, "slot": slot, "body": body})
 
     def _top_up(self, *only: _Worker) -> None:
-        demand = self._pool.demand
         if self._pipe is None or self._closing.is_set():
             return
-        if self._pool.owned:
-            for worker in only or self._workers.values():
-                is_wanted = demand.startable > 0 if worker.hello["wants"] else demand.trials
-                if is_wanted and worker.usable and worker.hello["job"] not in demand.closed:
-                    # The spares wait on the worker, so that a freed slot is offered without a round trip.
-                    # They go in batches, since Dask's cost is mostly for each submission.
-                    short = worker.hello["slots"] + min(worker.hello["slots"], 4) - len(worker.slots)
-                    if short > 0:
-                        count = short + min(BATCH, demand.trials // len(self._workers))
-                        worker.slots.update(
-                            self._submit(count, [worker.hello["worker"]], worker.hello["wants"])
-                        )
+        if not self._pool.owned:
+            for size in dict.fromkeys([*self._pool.demand.sizes, *self._targets]):
+                self._top_up_users_cluster(size)
             return
-        # Enough wait for the user's adapt() to see the demand, and it doubles as they start.
-        running = sum(demand.busy.values())
-        wanted = min(demand.trials, 2 * running + 8) * self._pool.resources.nodes + len(demand.aside)
-        if wanted > len(self._slots):
-            self._submit(wanted - len(self._slots), self._fitting)
-        unstarted = [name for name, slot in self._slots.items() if slot.worker is None]
-        for name in unstarted[::-1][: max(0, len(self._slots) - wanted)]:
-            self._forget(name).release()
+        for worker in only or self._workers.values():
+            self._top_up_worker(worker)
+        if self._pool.shared_nodes and not only:
+            for size in self._pool.demand.sizes:
+                self._ask_nodes_for(self._pipe, size)
 
-    def _submit(self, count: int, workers: list[str] | None, gpus: float = 0) -> list[str]:
+    def _top_up_worker(self, worker: _Worker) -> None:
+        demand, size, hello = self._pool.demand, worker.size, worker.hello
+        is_wanted = demand.wants_slot(size) if hello["wants"] or demand.is_mixed else demand.trials(size)
+        # The spares wait on the worker, so that a freed slot is offered without a round trip.
+        # They go in batches, since Dask's cost is mostly for each submission.
+        short = hello["slots"] + min(hello["slots"], 4) - len(worker.slots)
+        if is_wanted and short > 0 and worker.usable and hello["job"] not in demand.closed:
+            count = short + (0 if demand.is_mixed else min(BATCH, demand.trials(size) // len(self._workers)))
+            needs = {"GPU": hello["wants"], "CPU": size.resources.cores}
+            target = _Target({name: amount for name, amount in needs.items() if amount}, [hello["worker"]])
+            worker.slots.update(self._submit(count, size, target))
+
+    def _ask_nodes_for(self, pipe: Pipe, size: Size) -> None:
+        """Have each node start a worker for a size, and refuse the size once too many have said that they cannot."""
+        firsts = [each for each in self._workers.values() if not each.hello["is_extra"] and each.size != size]
+        for worker in (each for each in firsts if size not in each.others):
+            worker.others[size] = None
+            pipe.send({"op": "add_size", "link": worker.number, "size": size.key})
+        errors = list(filter(None, (each.others[size] for each in firsts)))
+        if firsts and self._pool.shared_nodes - len(errors) < size.resources.nodes:
+            self._refuse(size, " ".join(errors[:3]) or "There are too few hosts.")
+
+    def _top_up_users_cluster(self, size: Size) -> None:
+        demand, own = self._pool.demand, [name for name, slot in self._slots.items() if slot.size == size]
+        try:
+            target = self._target_of(size)
+        except TooLarge as error:
+            self._refuse(size, str(error))
+            target = _Target({}, [])
+        # Enough wait for the user's adapt() to see the demand, and it doubles as they start.
+        count = min(demand.trials(size), 2 * demand.running.get(size, 0) + 8)
+        wanted = 0 if size in self._refused or not count else count * size.resources.nodes + len(demand.aside)
+        unstarted = [name for name in own if self._slots[name].worker is None]
+        has_moved = self._targets.get(size) != target
+        surplus = unstarted if has_moved else unstarted[::-1][: max(0, len(own) - wanted)]
+        for name in surplus:
+            self._forget(name).release()
+        self._targets[size] = target
+        if (short := wanted - len(own) + len(surplus)) > 0:
+            self._submit(short, size, target)
+
+    def _target_of(self, size: Size) -> _Target:
+        """Where a size's futures go on a user's cluster, from what its workers declare and have said of their GPUs."""
+        asked = annotation(size.resources, self._declared)
+        workers = (each for each in self._workers.values() if each.size == size and not each.usable)
+        unfit = {each.hello["worker"]: len(each.hello["gpus"]) for each in workers}
+        fitting = sorted(self._addresses - unfit.keys()) if self._addresses & unfit.keys() else None
+        if fitting == []:
+            raise size.resources.too_many_gpus("the largest worker", max(unfit.values()))
+        return _Target(asked, fitting)
+
+    def _refuse(self, size: Size, error: str) -> None:
+        if size not in self._refused:
+            self._refused.add(size)
+            self._post(SizeRefused(size, error))
+
+    def _submit(self, count: int, size: Size, target: _Target) -> list[str]:
         assert self._client is not None
         names = [f"trial-{self._pool.driver}-{next(self._numbers)}" for _ in range(count)]
-        same: Json = {"driver": self._pool.driver, "gpus": self._pool.resources.gpus}
+        same: Json = {"driver": self._pool.driver, "size": size.key}
         futures = self._client.map(
             uplink.trial,
             names,
             key=names,
-            workers=workers,
-            resources=self._annotation | ({"GPU": gpus} if gpus else {}) or None,
+            workers=target.workers,
+            resources=target.annotation or None,
             pure=False,
             **same,
         )
-        self._slots |= {
-            name: _Slot(each, self._annotation) for name, each in zip(names, futures, strict=True)
-        }
+        self._slots |= {name: _Slot(each, size) for name, each in zip(names, futures, strict=True)}
         return names
 
     def _forget(self, name: str) -> Future[None]:
@@ -233,22 +286,26 @@ class DaskExecutor:
                     f"The worker on {hello['host']} has {name} {theirs[name]}, and the driver {ours[name]}. "
                     "Start the workers from the same environment."
                 )
-        usable = self._pool.joined(hello) and len(hello["gpus"]) >= hello["wants"]
-        self._workers[number] = _Worker(number, {"job": "", **hello}, usable)
+        if hello.get("is_extra"):
+            self._pool.added(hello)
+        usable = (hello.get("is_extra") or self._pool.joined(hello)) and len(hello["gpus"]) >= hello["wants"]
+        self._workers[number] = _Worker(number, {"job": "", **hello}, usable, Size.from_key(hello["size"]))
         if not self._pool.owned:
             await self._check_workers()
-        self._top_up(self._workers[number])
+        self._top_up()
 
     def _hear(self, pipe: Pipe, worker: _Worker, frame: Json) -> None:
         op, name = frame["op"], frame.get("slot", "")
         slot = self._slots.get(name)
         if op == "ready":
-            if slot and slot.worker is None and slot.annotation == self._annotation and worker.usable:
+            if slot and slot.worker is None and worker.usable:
                 slot.worker = worker
                 worker.slots.add(name)
                 where = {key: worker.hello[key] for key in ("job", "node", "host", "address")}
                 self._post(
-                    SlotOffered(Slot(name, devices=pickle.loads(frame["body"])[0]["devices"], **where))
+                    SlotOffered(
+                        Slot(name, devices=pickle.loads(frame["body"])[0]["devices"], size=slot.size, **where)
+                    )
                 )
             else:
                 pipe.send(
@@ -272,6 +329,8 @@ class DaskExecutor:
                     self._top_up(worker)
         elif op == "waiting" and self._pool.owned:
             self._post(SlotWaiting(worker.hello["host"], pickle.loads(frame["body"])[0]["words"]))
+        elif op == "unfit":
+            worker.others[Size.from_key(frame["size"])] = frame["error"]
         elif op == "leaving":
             worker.usable = False
             self._pool.leaving(worker.hello)
@@ -333,18 +392,9 @@ class DaskExecutor:
             raise SweepError(f"A Dask worker cannot run trials: {error!r}. Is jupysweep installed there?")
 
     async def _check_workers(self) -> None:
-        """See what a user's workers declare, and which of them have too few GPUs."""
+        """See what a user's workers declare."""
         assert self._client is not None and self._client.scheduler is not None
-        resources = self._pool.resources
         workers = (await self._client.scheduler.identity(n_workers=-1))["workers"]
-        before = self._annotation, self._fitting
-        if workers:
-            self._annotation = annotation(resources, [dict(each["resources"]) for each in workers.values()])
-        unfit = {w.hello["worker"]: len(w.hello["gpus"]) for w in self._workers.values() if not w.usable}
-        self._fitting = sorted(workers.keys() - unfit.keys()) if workers.keys() & unfit.keys() else None
-        if self._fitting == []:
-            raise resources.too_many_gpus("the largest worker", max(unfit.values()))
+        self._addresses = set(workers)
+        self._declared = [dict(each["resources"]) for each in workers.values()] or self._declared
         self._pool.problem("workers", "" if workers else "Waiting for the Dask cluster to have a worker.")
-        if before != (self._annotation, self._fitting):
-            for name in [name for name, slot in self._slots.items() if slot.worker is None]:
-                self._forget(name).release()

@@ -26,9 +26,9 @@ from jupysweep.errors import BadInput, SweepError
 from jupysweep.places.addresses import own_addresses, write_private
 from jupysweep.places.sizing import Capacity, fit
 from jupysweep.record.folder import Folder
-from jupysweep.spec.resources import Resources
+from jupysweep.spec.resources import Resources, Size
 from jupysweep.spec.values import Json
-from jupysweep.trial.node.slots import NodeSlots
+from jupysweep.trial.node.room import Room
 from jupysweep.trial.protocol import ToDriver, ToRunner
 from jupysweep.trial.startup.wire import Wire
 
@@ -123,9 +123,9 @@ class Leader:
                 return
         sock.close()
 
-    def start(self, post: Post, job: str, sizing: int) -> None:
+    def start(self, post: Post, job: str, size: Size) -> None:
         for wire, hello in self._lenders:
-            threading.Thread(target=self._listen, args=(wire, hello, post, job, sizing), daemon=True).start()
+            threading.Thread(target=self._listen, args=(wire, hello, post, job, size), daemon=True).start()
 
     def send(self, slot: str, message: ToRunner) -> bool:
         if slot not in self._wire_of:
@@ -140,7 +140,7 @@ class Leader:
             with contextlib.suppress(OSError):
                 wire.socket.shutdown(socket.SHUT_RDWR)
 
-    def _listen(self, wire: _Wire, hello: Json, post: Post, job: str, sizing: int) -> None:
+    def _listen(self, wire: _Wire, hello: Json, post: Post, job: str, size: Size) -> None:
         slot = ""
         while frame := wire.receive():
             if frame["messages"][0]["op"] == "ready":
@@ -149,9 +149,7 @@ class Leader:
                 self._wire_of[slot] = wire
                 about = {key: hello[key] for key in ("node", "host", "address")}
                 post(
-                    SlotOffered(
-                        Slot(slot, job, devices=frame["messages"][0]["devices"], sizing=sizing, **about)
-                    )
+                    SlotOffered(Slot(slot, job, devices=frame["messages"][0]["devices"], size=size, **about))
                 )
             else:
                 for message in frame["messages"]:
@@ -184,7 +182,7 @@ def follow(folder: Folder, layout: Layout, fitted: Capacity) -> None:
             if over.wait(0 if node_slots.serve(f"node{layout.node}-{turn}") else 0.5):
                 return
 
-    node_slots = NodeSlots(send, fitted.locks())
+    node_slots = fitted.node_slots(send, Room())
     signal.signal(signal.SIGTERM, lambda *_: None)  # The leader hears it too, and says when to go.
     if layout.first_on_node:
         threading.Thread(target=serve, daemon=True).start()

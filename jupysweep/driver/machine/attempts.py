@@ -22,6 +22,7 @@ from jupysweep.record.entries import MAX_NAMES, End, Entry, StopReason
 from jupysweep.record.state.sweep import State
 from jupysweep.record.state.trials import TrialRecord
 from jupysweep.search.policy import PolicyView
+from jupysweep.spec.resources import Size
 from jupysweep.trial import protocol
 from jupysweep.trial.node.usage import noted, of_nodes
 from jupysweep.trial.protocol import Answer, Order, Outcome, ToRunner
@@ -356,9 +357,11 @@ class RunningAttempt:
         self._out.log(*self._late_rows)
         self._late_rows = []
 
-    def end(self, now: float, began_anew: bool) -> End:
+    def end(self, now: float, began_anew: bool, larger: Size | None) -> End:
         outcome = self.outcome(now)
-        end = decisions.ending(self._state, self.trial, self.told, outcome, self._began_fresh, began_anew)
+        end = decisions.ending(
+            self._state, self.trial, self.told, outcome, self._began_fresh, began_anew, larger
+        )
         usages = [each["usage"] for each in self._outcomes.values() if "usage" in each]
         end["usage"] = of_nodes(usages or noted(self._record.notes.get("run", {}))) | {
             "seconds": round(now - self._began_at, 3)

@@ -11,8 +11,15 @@ from jupysweep.record.entries import Cause, Departure, End, Entry, StopReason, T
 from jupysweep.record.state import resuming
 from jupysweep.record.state.sweep import State
 from jupysweep.record.state.trials import TrialRecord
+from jupysweep.spec.resources import Resources, Size
 from jupysweep.spec.values import is_number
-from jupysweep.trial.node.deaths import MORE_MEMORY, first_cause, is_out_of_memory, with_advice
+from jupysweep.trial.node.deaths import (
+    MORE_MEMORY,
+    first_cause,
+    is_out_of_gpu_memory,
+    is_out_of_memory,
+    with_advice,
+)
 from jupysweep.trial.node.usage import noted, of_nodes
 from jupysweep.trial.protocol import LossCause, Outcome
 
@@ -75,6 +82,7 @@ def ending(
     outcome: Outcome,
     began_fresh: bool = False,
     began_anew: bool = False,
+    larger: Size | None = None,
 ) -> End:
     """The end of a running trial's last attempt. This reads the logs unless `trial.is_tally_in_memory`.
 
@@ -82,8 +90,9 @@ def ending(
         told: Why the driver ended the attempt, if it did.
         began_fresh: Whether the attempt had a whole job's time.
         began_anew: What `resuming.began_anew` says of it, if it ran to its end.
+        larger: The size that the trial resumes with if it has run out of memory.
     """
-    ends, verdict = _Ends(state, trial, outcome), trial.attempts[-1].verdict
+    ends, verdict = _Ends(state, trial, outcome, larger), trial.attempts[-1].verdict
     how: str = outcome["state"]
     cause: Cause = outcome.get("cause") or told or "interrupted"
     if verdict and not ran_to_its_end(outcome):
@@ -111,8 +120,8 @@ def ending(
 class _Ends:
     """The kinds of end that a trial's last attempt can have."""
 
-    def __init__(self, state: State, trial: TrialRecord, outcome: Outcome) -> None:
-        self._state, self._trial, self._outcome = state, trial, outcome
+    def __init__(self, state: State, trial: TrialRecord, outcome: Outcome, larger: Size | None) -> None:
+        self._state, self._trial, self._outcome, self._larger = state, trial, outcome, larger
         self._attempt, self._tally = trial.attempts[-1], trial.tally
         self._saved = bool(self._attempt.last_checkpoint())
         self._best = self._tally.best if trial.scores_best else None
@@ -155,6 +164,13 @@ class _Ends:
             end["trend"] = trend
 
     def failure(self, error: str, cause: Cause = "failed") -> End:
+        is_short = is_out_of_gpu_memory if self._larger and self._larger.is_alone else is_out_of_memory
+        if self._larger and cause == "failed" and is_short(error):
+            had = self._trial.resources or Resources()
+            words = (
+                f"it ran out of memory with {had.describe()}, and gets {self._larger.resources.describe()}"
+            )
+            return self.end("waiting", "memory") | {"out_of_memory": True, "words": words}
         is_retried = cause == "failed" and self._trial.failures < self._state.definition.retries
         end = self.end("waiting" if is_retried else "failed", cause) | {"error": error}
         if is_out_of_memory(error):

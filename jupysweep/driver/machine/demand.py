@@ -7,7 +7,6 @@ from jupysweep.driver.machine.attempts import RunningAttempt
 from jupysweep.driver.machine.instructions import Outbox, SetDemand
 from jupysweep.driver.machine.slots import Slots
 from jupysweep.places.events import Demand
-from jupysweep.record.state.sweep import State
 
 FORGET_S = 5.0  # A slot that waits says so again within this time.
 
@@ -16,25 +15,25 @@ class Demands:
     """The demand that the executor was last told, and the hosts whose GPUs are awaited.
 
     Attributes:
-        sizing: Of the resources that the driver began with.
+        last: What the executor was last told.
         waits: What keeps each host's slots, and when that was last said.
     """
 
-    def __init__(self, state: State, out: Outbox, slots: Slots) -> None:
-        self._state, self._out, self._slots = state, out, slots
-        self._last, self.sizing = Demand(), state.run.sizing
+    def __init__(self, out: Outbox, slots: Slots) -> None:
+        self._out, self._slots = out, slots
+        self.last = Demand()
         self.waits: dict[str, tuple[str, float]] = {}
 
-    def want(self, startable: int, attempts: Iterable[RunningAttempt]) -> None:
-        slots, sizing = self._slots, self._state.run.sizing
-        old = {each for each in attempts if each.gang[0].sizing != sizing} if sizing != self.sizing else ()
+    def want(self, wanted: Demand, attempts: Iterable[RunningAttempt]) -> None:
+        """Tell the executor of the trials that are `wanted`, and of those that run."""
+        slots = self._slots
+        running = dict(Counter(each.gang[0].size for each in dict.fromkeys(attempts)))
         aside = tuple((slot.job, slot.host) for slot in slots.aside.values())
-        outdated = dict(Counter(each.job for each in old))
         demand = Demand(
-            slots.busy.total() + startable, dict(slots.busy), slots.closed, aside, sizing, outdated
+            wanted.waiting, running, wanted.probes, wanted.is_mixed, dict(slots.busy), slots.closed, aside
         )
-        if demand != self._last:
-            self._last = demand
+        if demand != self.last:
+            self.last = demand
             self._out.add(SetDemand(demand))
 
     def say_waits(self, startable: int, now: float) -> None:

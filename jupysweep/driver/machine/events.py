@@ -8,6 +8,7 @@ from jupysweep.places.events import ClusterEvent
 from jupysweep.record.entries import Departure, Start
 from jupysweep.record.facts import Verdict
 from jupysweep.search.policy import PolicyView
+from jupysweep.spec.resources import Size
 from jupysweep.trial.protocol import LossCause, ToDriver
 
 
@@ -25,7 +26,7 @@ class Slot:
     host: str
     address: str
     devices: list[str]
-    sizing: int = 0  # Of the resources that it was made for. See `Run.sizing`.
+    size: Size
 
 
 @dataclass(frozen=True)

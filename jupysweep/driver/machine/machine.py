@@ -10,12 +10,21 @@ from jupysweep.driver.machine.attempts import RunningAttempt
 from jupysweep.driver.machine.demand import Demands
 from jupysweep.driver.machine.histories import Histories
 from jupysweep.driver.machine.orders import Home, orders_for
+from jupysweep.driver.machine.sizes import TrialSizes
 from jupysweep.driver.machine.slots import Slots
 from jupysweep.driver.machine.starting import AgentScope, Starter
 from jupysweep.errors import SweepError
-from jupysweep.places.events import ClusterEvent, JobClosed, JobDeadline, JobRequeued, Noted
+from jupysweep.places.events import (
+    ClusterEvent,
+    Demand,
+    JobClosed,
+    JobDeadline,
+    JobRequeued,
+    Noted,
+    SizeRefused,
+)
 from jupysweep.record import steering
-from jupysweep.record.entries import Claim, Departure, End, Entry, leave
+from jupysweep.record.entries import Claim, Departure, Draw, End, Entry, leave
 from jupysweep.record.state import budget, sharing, stakes
 from jupysweep.record.state.sweep import State
 from jupysweep.search.policy import PolicyView
@@ -35,6 +44,7 @@ class _Append:
 
     ends: list[RunningAttempt] = field(default_factory=list)
     claims: list[tuple[Claim, list[ev.Slot]]] = field(default_factory=list)
+    draws: list[Draw] = field(default_factory=list)
     dead: str | None = None
     enqueues: bool = False
     files: list[RunningAttempt] = field(default_factory=list)
@@ -44,21 +54,28 @@ class Machine:
     """The decisions of one driver, which has joined the ledger under `name`.
 
     It applies its own facts to `state`. Whoever carries out its instructions applies all else, and has the policy
-    `look_ahead` before each event.
+    and the sizes `look_ahead` before each event.
 
     Attributes:
         departure: Set once it is to leave.
     """
 
     def __init__(
-        self, state: State, name: str, home: Home, scope: AgentScope, policy: PolicyView, now: float
+        self,
+        state: State,
+        name: str,
+        home: Home,
+        scope: AgentScope,
+        policy: PolicyView,
+        sizes: TrialSizes,
+        now: float,
     ) -> None:
         self._state, self._name, self._home, self._scope = state, name, home, scope
-        self._policy = policy
+        self._policy, self._sizes = policy, sizes
         self._out = do.Outbox(state, name)
         self._histories = Histories(self._out)
         self.slots = Slots(state, self._out)
-        self.starter = Starter(state, name, scope, self._out, self.slots, now)
+        self.starter = Starter(state, name, scope, self._out, self.slots, sizes, now)
         self.attempts: dict[str, RunningAttempt] = {}  # By each of their slots.
         self._over: dict[RunningAttempt, float] = {}  # Those whose ends are not written yet, and since when.
         self._unsynced: dict[RunningAttempt, None] = {}
@@ -67,7 +84,7 @@ class Machine:
         self._appending = _Append()
         self._must_read = self._suspects = False
         self._generation, self._looked_at = state.versions.generation, -1
-        self._demands = Demands(state, self._out, self.slots)
+        self._demands = Demands(self._out, self.slots)
         self._stacks_asked = len(state.run.stack_requests)
         self._judged = 0  # How much of the news about files has been acted on.
         self._informed = self._thorough = False  # What has been read since the last tick.
@@ -123,6 +140,12 @@ class Machine:
                 self.slots.close(event.job)
             case JobRequeued():
                 self.slots.reopen(event.job)
+            case SizeRefused(size, error) if (
+                size == self._state.definition.size and not self._state.definition.sizer
+            ):
+                self._leave({"outcome": "failed", "error": error}, now)
+            case SizeRefused(size, error):
+                self.starter.backlog.refused[size] = error
             case ev.DriverDied():
                 self._dead[event.name] = None
             case _:
@@ -207,6 +230,8 @@ class Machine:
 
     def _decide(self, now: float) -> None:
         self.slots.sort()
+        if self._sizes.error:
+            self._leave({"outcome": "failed", "error": self._sizes.error}, now)
         if self._unsynced:
             self._out.add(do.Sync())
         elif self._must_read:
@@ -218,6 +243,7 @@ class Machine:
             or self._redo(now)
             or self._share_news(now)
             or self._set_aside()
+            or self._refuse()
             or self._end_and_start(now)
         ):
             if self.departure is not None:
@@ -281,28 +307,37 @@ class Machine:
         entry = state.run.hardware.suspect(reporting, lambda: decisions.has_other_job(state, self._name))
         return entry is not None and self._name in state.drivers.present and self._append(_Append(), [entry])
 
+    def _refuse(self) -> bool:
+        entries = self.starter.refusals() if self.departure is None else []
+        return bool(entries) and self._append(_Append(), [*entries])
+
     def _end_and_start(self, now: float) -> bool:
         for attempt in [each for each in self._over if not each.is_ours]:
             self._forget(attempt)
-        if self._replace_policy() or self._prepare_ends(now):
+        if self._replace_policy(now) or self._prepare_ends(now):
             return True
-        ends = [attempt.end(now, self._histories.began_anew(attempt.trial)) for attempt in self._over]
+        ends = [
+            each.end(
+                now, self._histories.began_anew(each.trial), self._sizes.larger(each.trial, each.gang[0].size)
+            )
+            for each in self._over
+        ]
         ends_first = any(map(self._may_change_what_starts, ends))
-        claims = []
+        what = _Append(list(self._over))
         if not ends_first and self.departure is None and self._policy.is_current:
-            if self._ask_what_to_start(now) or self._histories.load_for_claims(self.starter.resumable()):
+            if self._ask_what_to_start(now) or self._histories.load_for_claims(self.starter.resumable(now)):
                 return True
-            claims = self.starter.claims(self._policy, now)
-            if not claims and self._lingers(now):
+            what.draws, what.claims = self.starter.draws(self._policy), self.starter.claims(self._policy, now)
+            if not (what.claims or what.draws) and self._lingers(now):
                 return True
-        if not claims and not ends_first:
-            self.starter.settle(self._policy, [])
-        return bool(ends or claims) and self._append_ends_and_claims(ends, claims)
+        if not (what.claims or what.draws or ends_first):
+            self.starter.settle(self._policy, [], now)
+        return bool(ends or what.claims or what.draws) and self._append_ends_and_starts(ends, what)
 
-    def _replace_policy(self) -> bool:
+    def _replace_policy(self, now: float) -> bool:
         if self._policy.is_current or self._out.consulting or self.departure is not None:
             return False
-        self.starter.settle(self._policy, [])
+        self.starter.settle(self._policy, [], now)
         self._out.add(do.LoadPolicy())
         return True
 
@@ -335,14 +370,14 @@ class Machine:
         # A trial that waits goes first, and a failure may mean that nothing does.
         return end["state"] not in ("complete", "pruned") or not _HEEDED.isdisjoint(end)
 
-    def _append_ends_and_claims(self, ends: list[End], claims: list[tuple[Claim, list[ev.Slot]]]) -> bool:
+    def _append_ends_and_starts(self, ends: list[End], what: _Append) -> bool:
         sync = any(attempt.has_reports for attempt in self._over)
         edited = [entry for attempt in self._over for entry in attempt.new_version()][:1]
-        entries = [*edited, *ends, *(claim for claim, _ in claims)]
-        return self._append(_Append(list(self._over), claims), entries, sync)
+        entries = [*edited, *ends, *what.draws, *(claim for claim, _ in what.claims)]
+        return self._append(what, entries, sync)
 
     def _ask_what_to_start(self, now: float) -> bool:
-        if not self.slots.free or self.starter.proposing or not self.starter.startable(self._policy, now):
+        if not self.starter.may_propose(self._policy, now):
             return False
         if not self._informed and len(self._state.drivers) > 1:
             self._out.add(do.Refresh(logs=self._policy.needs))
@@ -371,8 +406,9 @@ class Machine:
                 self._launch(claim, gang, now)
             else:
                 self.slots.put_back(gang, now)
-        if done.claims:
-            self.starter.settle(self._policy, [claim for claim, _ in done.claims if won])
+        if done.claims or done.draws:
+            starts: list[Claim | Draw] = [*done.draws, *(claim for claim, _ in done.claims)]
+            self.starter.settle(self._policy, starts if won else [], now)
         if won and done.enqueues:
             slot, message = self._enqueues.pop(0)
             self._out.add(do.Send(slot, {"op": "reply", "id": message["id"]}))
@@ -417,7 +453,7 @@ class Machine:
         if not self._policy.is_current:
             return
         startable = self.starter.startable(self._policy, now)
-        self._demands.want(startable, self.attempts.values())
+        self._demands.want(self.starter.demand(self._policy, startable, now), self.attempts.values())
         self._demands.say_waits(startable, now)
         self._dismiss_idle_slots(startable, now)
         if self._scope.agent and not running and startable and (why := self._why_useless(now)):
@@ -431,6 +467,11 @@ class Machine:
 
     def _dismiss_idle_slots(self, startable: int, now: float) -> None:
         """Give up idle slots that keep a GPU or a thread from others. Two sweeps may each hold a part of a gang."""
+        demand, usual = self._demands.last, self._state.definition.size
+        if demand.is_mixed:
+            self.slots.dismiss(lambda slot: slot.name in self.slots.free and not demand.wants_slot(slot.size))
+        else:
+            self.slots.dismiss(lambda slot: slot.size != usual or self.starter.is_outdated)
         is_stuck = self._demands.waits and now > self.slots.offered_at + GANG_PATIENCE_S
         if (not startable or is_stuck) and not self.starter.proposing:
             self.slots.dismiss(
@@ -457,13 +498,13 @@ class Machine:
             else:
                 self._leave(verdict, now)
         elif self._scope.agent and not (self._suspects and state.trials.running):
-            self._leave({"why": "idle"}, now)
+            self._leave({"why": self.starter.left_for_others() or "idle"}, now)
 
     def _why_useless(self, now: float) -> str | None:
         """Why an agent can start nothing, though there is work."""
         if self.slots.closed:
             return "out of time"
-        if self._state.run.sizing != self._demands.sizing:
+        if self.starter.is_outdated:
             return RESIZED
         is_all = (
             self.slots.aside
@@ -490,7 +531,7 @@ class Machine:
             self.departure, self._give_up_at = departure, now + WIND_DOWN_S
             for attempt in dict.fromkeys(self.attempts.values()):
                 attempt.terminate("interrupted")
-            self._demands.want(0, self.attempts.values())
+            self._demands.want(Demand(), self.attempts.values())
             self._out.add(do.TickSoon(0))
         elif departure.get("outcome") == "failed" and self.departure.get("outcome") != "failed":
             self.departure = departure

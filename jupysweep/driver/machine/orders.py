@@ -37,7 +37,7 @@ def orders_for(home: Home, state: State, trial: TrialRecord, gang: list[Slot], j
     The history is left blank, since it may have to be read from the logs. See `instructions.Launch`.
     """
     definition = state.definition
-    claim, resources = trial.attempts[-1].claim, definition.resources
+    claim, resources = trial.attempts[-1].claim, gang[0].size.resources
     number, attempt = trial.number, claim["attempt"]
     lost = [each.claim for each in trial.attempts if each.end and each.end["cause"] in get_args(LossCause)]
     rules = rules_for(state, trial)

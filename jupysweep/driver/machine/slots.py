@@ -10,6 +10,7 @@ from jupysweep.driver.machine.events import Slot
 from jupysweep.driver.machine.instructions import Outbox, Send
 from jupysweep.record.state.hardware import devices_of
 from jupysweep.record.state.sweep import State
+from jupysweep.spec.resources import Size
 
 
 class Slots:
@@ -37,15 +38,15 @@ class Slots:
         self._file(slot)
 
     def sort(self) -> None:
-        """Catch up with the sweep's resources, and with the devices that are set aside."""
-        if self._sorted_for != (news := (self._state.run.sizing, set(self._state.run.hardware.aside))):
+        """Catch up with the devices that are set aside."""
+        if self._sorted_for != (news := set(self._state.run.hardware.aside)):
             slots, self.free, self.aside = [*self.free.values(), *self.aside.values()], {}, {}
             self._sorted_for = news
             for slot in slots:
                 self._file(slot)
 
     def _file(self, slot: Slot) -> None:
-        if slot.job in self.closed or slot.sizing != self._state.run.sizing:
+        if slot.job in self.closed:
             self._out.add(Send(slot.name, {"op": "dismiss"}))
         elif any(each in self._state.run.hardware.aside for each in devices_of([slot.host], [slot.devices])):
             self.aside[slot.name] = slot
@@ -83,9 +84,11 @@ class Slots:
         """Note that a trial took this long to reach a checkpoint, or its end."""
         self._needs_s.append(need_s)
 
-    def pick(self, nodes: int, now: float, needs_whole_job: bool = False) -> list[Slot] | None:
+    def pick(self, size: Size, now: float, needs_whole_job: bool = False) -> list[Slot] | None:
         """Slots for one trial. Jobs that turn out to be too near their end are closed."""
-        while gang := decisions.pick_slots(self.free.values(), nodes, self.busy):
+        while gang := decisions.pick_slots(
+            (each for each in self.free.values() if each.size == size), size.resources.nodes, self.busy
+        ):
             job = gang[0].job
             if job not in self.deadlines:
                 return gang

@@ -6,7 +6,6 @@ from typing import Any
 import dask
 from distributed import Scheduler, Security, Worker
 
-from jupysweep.places.dask.uplink import Uplink, open_uplink
 from jupysweep.places.sizing import Capacity
 from jupysweep.spec.resources import SLACK
 
@@ -53,15 +52,9 @@ def scheduler_options(dashboard_port: int | None = None) -> dict[str, Any]:
 
 
 async def start_worker(
-    scheduler: str,
-    driver: str,
-    fit: Capacity,
-    *,
-    security: Security | None = None,
-    local_directory: str | None = None,
-    **known: Any,
-) -> Uplink:
-    """A worker for one node. Its threads only supervise trials, and nothing needs to connect to it."""
+    scheduler: str, fit: Capacity, security: Security | None, local_directory: str | None
+) -> Worker:
+    """A worker for one size on one node. Its threads only supervise trials, and nothing needs to connect to it."""
     # Dask knows a worker by its address, and never calls this one. Its real port could be another node's too.
     alias = f"tls://127.{'.'.join(map(str, os.urandom(3)))}:1"
     remote = {"protocol": "tls", "host": "127.0.0.1", "contact_address": alias}
@@ -76,5 +69,4 @@ async def start_worker(
         heartbeat_interval="10s",
     )
     await worker
-    known |= {"gpus": fit.gpus, "slots": fit.slots, "held": fit.held, "worker": worker.contact_address}
-    return await open_uplink(worker, driver, fit.resources.gpus, shares_job=fit.shares_job, **known)
+    return worker

@@ -7,28 +7,37 @@ import os
 import pickle
 import socket
 import time
+from collections.abc import Callable
 from typing import Any
 
 import distributed
 
 from jupysweep.places.dask.pipe import Pipe
 from jupysweep.places.software import versions
-from jupysweep.spec.values import Json
+from jupysweep.spec.resources import Size
 from jupysweep.trial.node.devices import visible_gpus
 from jupysweep.trial.node.gpu_locks import GpuLocks
-from jupysweep.trial.node.remote_node import Remote
 from jupysweep.trial.node.slots import NodeSlots
 from jupysweep.trial.protocol import ToDriver
 
+Send = Callable[[str, list[ToDriver]], None]
 
-def trial(slot: str, driver: str, gpus: float) -> None:
+
+def trial(slot: str, driver: str, size: str) -> None:
     """A trial's Dask task. It learns its parameters once it has a thread and its devices."""
     worker = distributed.get_worker()
 
-    async def connected() -> Uplink:
-        return await open_uplink(worker, driver, gpus)
+    def on_users_worker() -> Uplink:
+        gpus = Size.from_key(size).resources.gpus
+        ids = gpus_of(worker) if gpus else []
+        return Uplink(
+            worker, lambda send: NodeSlots(send, GpuLocks(ids, gpus)), size=size, gpus=ids, wants=gpus
+        )
 
-    opening = worker.extensions.get("jupysweep", {}).get(driver)
+    async def connected() -> Uplink:
+        return await open_uplink(worker, driver, size, on_users_worker)
+
+    opening = worker.extensions.get("jupysweep", {}).get((driver, size))
     if opening is None or not opening.done():
         opening = asyncio.run_coroutine_threadsafe(connected(), worker.loop.asyncio_loop)  # type: ignore[attr-defined]
     link = opening.result()
@@ -36,14 +45,14 @@ def trial(slot: str, driver: str, gpus: float) -> None:
         link.node_slots.serve(slot)
 
 
-def open_uplink(worker: Any, driver: str, gpus: float, /, **known: Any) -> asyncio.Task[Uplink]:
-    """Open or reuse a worker's one link to a driver. `known` overrides what the link would find out about its node."""
-    links: dict[str, asyncio.Task[Uplink]] = worker.extensions.setdefault("jupysweep", {})
-    if driver not in links:
-        link = Uplink(worker, gpus, known)
-        links[driver] = asyncio.create_task(link.open(driver))
-        link.closed.add_done_callback(lambda _: links.pop(driver, None))
-    return links[driver]
+def open_uplink(worker: Any, driver: str, size: str, make: Callable[[], Uplink]) -> asyncio.Task[Uplink]:
+    """Open or reuse a worker's one link to a driver, for trials of one size."""
+    links: dict[tuple[str, str], asyncio.Task[Uplink]] = worker.extensions.setdefault("jupysweep", {})
+    if (driver, size) not in links:
+        link = make()
+        links[driver, size] = asyncio.create_task(link.open(driver))
+        link.closed.add_done_callback(lambda _: links.pop((driver, size), None))
+    return links[driver, size]
 
 
 def gpus_of(dask_worker: Any) -> list[str]:
@@ -53,17 +62,17 @@ def gpus_of(dask_worker: Any) -> list[str]:
 
 
 class Uplink:
-    def __init__(self, worker: Any, gpus: float, known: Json) -> None:
+    """A worker's link to a driver. `known` goes into its hello.
+
+    Attributes:
+        add_size: Called when the driver asks the node for slots of another size.
+    """
+
+    def __init__(self, worker: Any, make_slots: Callable[[Send], NodeSlots], /, **known: Any) -> None:
         self._worker = worker
         self._loop = asyncio.get_running_loop()
-        ids = []
-        if "gpus" in known:
-            ids = known["gpus"]
-        elif gpus:
-            ids = gpus_of(worker)
-        remote = Remote(**known.pop("remote")) if "remote" in known else None
-        shares_job = known.pop("shares_job", False)
-        self.node_slots = NodeSlots(self._send, GpuLocks(ids, gpus), remote, shares_job)
+        self.node_slots = make_slots(self._send)
+        self.add_size: Callable[[str], object] = lambda _: None
         self.closed: asyncio.Future[None] = self._loop.create_future()
         self.heard_at = time.monotonic()
         host = os.environ.get("SLURMD_NODENAME") or socket.gethostname()
@@ -72,12 +81,10 @@ class Uplink:
             "host": host,
             "node": f"{host}/{os.environ.get('SLURM_JOB_ID', '')}",
             "address": worker.ip,
-            "gpus": ids,
-            "wants": gpus,
             "versions": versions(),
             **known,
         }
-        self.fits = len(self._hello["gpus"]) >= gpus
+        self.fits = len(known["gpus"]) >= known["wants"]
 
     async def open(self, driver: str) -> Uplink:
         worker = self._worker
@@ -94,12 +101,17 @@ class Uplink:
         await asyncio.to_thread(self.node_slots.close, driver_is_gone)
         await self._pipe.close()
 
+    def refuse(self, size: str, error: str) -> None:
+        self._pipe.send({"op": "unfit", "size": size, "error": error})
+
     async def _read(self) -> None:
         try:
             async for frame in self._pipe:
                 self.heard_at = time.monotonic()
                 if frame["op"] == "ping":
                     self._pipe.send({"op": "pong"})
+                elif frame["op"] == "add_size":
+                    self.add_size(frame["size"])
                 else:
                     self.node_slots.deliver(frame["slot"], pickle.loads(frame["body"]))
         finally:

@@ -1,4 +1,4 @@
-"""The program that a Slurm job or an SSH host runs: one Dask worker, which ends when its driver does.
+"""The program that a Slurm job or an SSH host runs: its Dask workers, which end when their driver does.
 
 Usage: python -m jupysweep.places.dask.worker SETTINGS_FILE JOB_NAME
 On an SSH host the file is "-": a line of standard input. The standard streams are then the tunnel to the driver.
@@ -20,11 +20,11 @@ from distributed.comm import connect
 from jupysweep.errors import BadInput
 from jupysweep.places.dask import servers
 from jupysweep.places.dask.keys import Keys
+from jupysweep.places.dask.node import NodeWorkers
 from jupysweep.places.dask.uplink import Uplink
-from jupysweep.places.sizing import fit
 from jupysweep.places.software import versions
 from jupysweep.remote.tunnel import Tunnel
-from jupysweep.spec.resources import Resources
+from jupysweep.spec.resources import Size
 from jupysweep.spec.values import Json
 
 CONNECT_S = 8
@@ -88,22 +88,17 @@ async def _watch(link: Uplink, silence_s: float) -> None:
 async def _work(settings: Json, job: str, tunnel: Tunnel | None) -> None:
     _check_versions(settings["versions"])
     os.environ.update(settings.get("env", {}))
-    keys, resources = Keys(settings["pem"]), Resources(**settings["resources"])
+    keys, limits = Keys(settings["pem"]), {"gpu_ids": None, "where": socket.gethostname()} | settings["fit"]
     try:
-        fitted = fit(resources, **{"gpu_ids": None, "where": socket.gethostname()} | settings["fit"])
+        size, known = Size.from_key(settings["size"]), {"job": job, **settings.get("known", {})}
+        node = NodeWorkers(settings["driver"], size, limits, known)
     except BadInput as error:
         _fail(str(error))
     addresses = [f"127.0.0.1:{tunnel.listen()}"] if tunnel else settings["addresses"]
     scheduler, own = await _reach(addresses, keys)
-    known = {"job": job, "address": own, **settings.get("known", {})}
-    link = await servers.start_worker(
-        scheduler,
-        settings["driver"],
-        fitted,
-        security=keys.security,
-        local_directory=settings.get("local_directory") and os.path.expandvars(settings["local_directory"]),
-        **known,
-    )
+    local_directory = settings.get("local_directory") and os.path.expandvars(settings["local_directory"])
+    await node.start(scheduler, own, keys.security, local_directory)
+    link = node.first
     told = asyncio.Event()
     for number in (signal.SIGTERM, signal.SIGHUP):
         asyncio.get_running_loop().add_signal_handler(number, told.set)
@@ -111,7 +106,7 @@ async def _work(settings: Json, job: str, tunnel: Tunnel | None) -> None:
         asyncio.ensure_future(each) for each in (told.wait(), _watch(link, settings["silence_s"]))
     ]
     await asyncio.wait([*endings, link.closed], return_when=asyncio.FIRST_COMPLETED)
-    await link.close(driver_is_gone=not told.is_set())
+    await node.close(driver_is_gone=not told.is_set())
     if tunnel:
         tunnel.flush()
     os._exit(0)

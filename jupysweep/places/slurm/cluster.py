@@ -10,22 +10,18 @@ from jupysweep.places.slurm import commands as slurm
 from jupysweep.places.slurm.jobqueue import SLURMCluster, SLURMJob
 from jupysweep.places.slurm.script import WORKER, JobScript
 
+NextJob = Callable[
+    [], tuple[JobScript, str, list[str]]
+]  # Its script, its worker's settings file, and sbatch's options.
+
 
 class _Job(SLURMJob):
     """A job that runs jupysweep's worker, and keeps sbatch's refusal for the pool to read."""
 
-    def __init__(
-        self,
-        scheduler: str,
-        name: str,
-        script: JobScript,
-        settings: str,
-        options: Callable[[], list[str]],
-        **_: Any,
-    ):
+    def __init__(self, scheduler: str, name: str, next_job: NextJob, **_: Any):
+        script, settings, self._options = next_job()
         super().__init__(scheduler, name, **script.job_arguments())  # type: ignore[no-untyped-call]
         self._command_template = script.command(*WORKER, settings, str(name))
-        self._options = options()
         self.refusal: slurm.SlurmError | None = None
 
     async def start(self) -> None:

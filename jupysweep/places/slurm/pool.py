@@ -14,6 +14,7 @@ import sys
 import time
 from collections import Counter
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any, Unpack
 
 from distributed.utils import get_ip_interface
@@ -22,17 +23,18 @@ from jupysweep.errors import BadInput, SweepError, tail
 from jupysweep.places.addresses import own_addresses, write_private
 from jupysweep.places.dask import servers
 from jupysweep.places.dask.keys import Keys, listen
-from jupysweep.places.events import Demand, JobClosed, JobDeadline, JobRequeued
+from jupysweep.places.events import Demand, JobClosed, JobDeadline, JobRequeued, SizeRefused
 from jupysweep.places.pool import Pool
 from jupysweep.places.sizing import Held, plan_jobs
 from jupysweep.places.slurm import commands as slurm
 from jupysweep.places.slurm.cluster import Cluster
 from jupysweep.places.slurm.losses import Loss
-from jupysweep.places.slurm.reasons import advice
+from jupysweep.places.slurm.reasons import advice, asks_too_much
 from jupysweep.places.slurm.script import JobScript
 from jupysweep.record.facts import JobChange
 from jupysweep.record.presence import LAPSE_S
 from jupysweep.spec.places import Slurm
+from jupysweep.spec.resources import Size
 from jupysweep.spec.values import Json
 from jupysweep.trial.protocol import LossCause
 
@@ -45,9 +47,26 @@ MAX_FAILED_STARTS, MAX_FAILED_STARTS_LATER = 2, 10
 
 
 @dataclass
+class _Kind:
+    """The jobs for one size of trial.
+
+    Attributes:
+        slots: The trials that each holds. That is more than its script asks for, once one has had a whole node.
+    """
+
+    size: Size
+    script: JobScript
+    settings: Path
+    slots: int
+    has_worked: bool = False
+    is_refused: bool = False
+
+
+@dataclass
 class _Entry:
     name: str
     id: str
+    kind: _Kind
     phase: str = "pending"
     workers: set[str] = field(default_factory=set)
     worked: bool = False
@@ -59,12 +78,13 @@ class _Entry:
 
 
 class SlurmPool(Pool):
-    is_elastic = True
-
     def __init__(self, place: Slurm, *args: Any) -> None:
         super().__init__(*args)
         self._place = place
-        self._script = JobScript(place, self.resources, asks=True)
+        self._script = JobScript(place, self.size.resources)
+        self._kinds: dict[Size, _Kind] = {}
+        self._next_kind: _Kind | None = None
+        self._files = itertools.count()
         self._name = self._script.job_name(self.folder.name, self.driver)
         self._logs = self._script.logs(self.folder.jobs)
         shared = self._script.option("shared_temp_directory")
@@ -75,7 +95,6 @@ class SlurmPool(Pool):
         self._wake = asyncio.Event()
         self._polled_at, self._poll_gap_s = 0.0, POLL_FIRST_S
         self._submit_at, self._backoff_s = 0.0, 0.0
-        self._slots = place.slots  # More, once a job turns out to have a whole node.
         self._options = self._script.sbatch_options(self._name, self._logs)
         self._bad_starts: Counter[str] = Counter()  # By node.
         self._bad_nodes: set[str] = set()
@@ -84,6 +103,32 @@ class SlurmPool(Pool):
         self._any_worked = self._unsure = False
         self._cluster: Any = None
         self._cleanup: subprocess.Popen[str] | None = None
+
+    @staticmethod
+    def reach(place: Slurm) -> tuple[int, int]:
+        return place.max_jobs * place.slots, 0
+
+    def _next_job(self) -> tuple[JobScript, str, list[str]]:
+        kind = self._next_kind  # The cluster makes a job that it never submits, to check its arguments.
+        return (
+            kind.script if kind else self._script,
+            str(kind and kind.settings),
+            self._options + self._exclusion,
+        )
+
+    def _new_kind(self, size: Size, slots: int) -> _Kind:
+        script = JobScript(self._place, size.resources, asks=True, slots=slots)
+        self._kinds[size] = kind = _Kind(
+            size, script, self._private / f"worker-{next(self._files)}.json", slots
+        )
+        return kind
+
+    def _write_settings(self, kind: _Kind) -> None:
+        silence_s = float(self._place.options.get("death_timeout") or LAPSE_S)
+        limits: Json = {"slots": kind.script.slots, "owns_job": True}
+        settings = self.worker_settings(kind.size, self._addresses, self._keys.pem, silence_s, **limits)
+        settings["local_directory"] = self._script.option("local_directory")
+        write_private(kind.settings, json.dumps(settings))
 
     async def open(self) -> tuple[str, Any]:
         self._logs.mkdir(parents=True, exist_ok=True)
@@ -95,9 +140,7 @@ class SlurmPool(Pool):
             silence_logs=False,
             scheduler_cls=servers.QuietScheduler,
             scheduler_options={**servers.scheduler_options(port), "interface": None},
-            script=self._script,
-            settings=str(self._private / "worker.json"),
-            options=lambda: self._options + self._exclusion,
+            next_job=self._next_job,
         )
         self._cleanup = subprocess.Popen(
             [sys.executable, "-P", "-m", "jupysweep.places.slurm.cleanup", self._name, self._private],
@@ -105,13 +148,8 @@ class SlurmPool(Pool):
             text=True,
             start_new_session=True,
         )
-        keys = Keys()
-        silence_s = float(self._place.options.get("death_timeout") or LAPSE_S)
-        settings = self.worker_settings(
-            await self._listen(keys, given), keys.pem, silence_s, slots=self._place.slots, owns_job=True
-        )
-        settings["local_directory"] = self._script.option("local_directory")
-        write_private(self._private / "worker.json", json.dumps(settings))
+        self._keys = Keys()
+        self._addresses = await self._listen(self._keys, given)
         return self._cluster.scheduler.address, None
 
     async def _listen(self, keys: Keys, given: Json) -> list[str]:
@@ -136,12 +174,12 @@ class SlurmPool(Pool):
         if job is None or job.phase == "ending":
             return False
         job.workers.add(hello["worker"])
-        if len(job.workers) >= self.resources.nodes:
-            job.phase, job.worked = "ready", True
+        if len(job.workers) >= (nodes := job.kind.size.resources.nodes):
+            job.phase, job.worked, job.kind.has_worked = "ready", True, True
             self._any_worked, self._failed_starts = True, 0
             self._began(job, hello["host"])
-            self._slots, (gpus, cpus) = hello["slots"], hello["held"]
-            self._note(job, gpus=gpus * self.resources.nodes, cpus=cpus * self.resources.nodes)
+            job.kind.slots, (gpus, cpus) = hello["slots"], hello["held"]
+            self._note(job, gpus=gpus * nodes, cpus=cpus * nodes)
             self.problem("start")
             self.problem(f"slow-{job.id}")
             self._poll_soon()
@@ -230,20 +268,25 @@ class SlurmPool(Pool):
         if self._can_exclude:
             for name in spoiled:
                 self.post(JobClosed(name))
-        elif demand.trials:
+        elif demand.sizes:
             keepers = spoiled - demand.busy.keys()
-        held = [
-            Held(
-                name,
-                job.phase,
-                demand.busy.get(name, 0) or job.losses,
-                name in demand.closed or job.losses > 0,
-            )
-            for name, job in self._jobs.items()
-            if name not in keepers
-        ]
-        most = max(1, self._place.max_jobs - len(keepers)) - len(demand.outdated)
-        wanted, surplus = plan_jobs(held, demand.trials, self._slots, most)
+        room = max(1, self._place.max_jobs - len(keepers)) - len(self._jobs.keys() - keepers)
+        wanted, surplus = [], []
+        for size in dict.fromkeys([*demand.sizes, *self._kinds]):
+            kind = self._kinds.get(size) or self._new_kind(size, 1 if size.is_alone else self._place.slots)
+            held = [
+                self._held_as(job)
+                for job in self._jobs.values()
+                if job.kind.size == size and job.name not in keepers
+            ]
+            count, spare = plan_jobs(held, demand.trials(size), kind.slots, len(held) + room)
+            if count and not kind.is_refused:
+                wanted.append(kind)
+            # While a trial may yet be drawn for it, a job that has just become free is kept.
+            kept = {
+                job.name for job in held if job.phase == "ready" and not job.closed and size in demand.probes
+            }
+            surplus += [name for name in spare if name not in kept]
         going = []
         for name in surplus:
             if self._jobs[name].workers and name not in demand.closed:
@@ -254,11 +297,17 @@ class SlurmPool(Pool):
         if going:
             await self._cancel(going)
         if wanted and time.monotonic() >= self._submit_at:
-            await self._submit()
+            await self._submit(wanted[0])
             self._wake.set()
 
-    async def _submit(self) -> None:
-        cluster = self._cluster
+    def _held_as(self, job: _Entry) -> Held:
+        busy = self.demand.busy.get(job.name, 0) or job.losses
+        return Held(job.name, job.phase, busy, job.name in self.demand.closed or job.losses > 0)
+
+    async def _submit(self, kind: _Kind) -> None:
+        cluster, self._next_kind = self._cluster, kind
+        if not kind.settings.exists():
+            self._write_settings(kind)
         cluster.next_name = name = next(self._names)
         unsure, self._unsure = self._unsure, True
         cluster.scale(len(cluster.worker_spec) + 1)
@@ -266,9 +315,9 @@ class SlurmPool(Pool):
         job = cluster.workers[name]
         self._poll_soon()
         if job.refusal is None:
-            self._jobs[name] = entry = _Entry(name, job.job_id)
+            self._jobs[name] = entry = _Entry(name, job.job_id, kind)
             self._unsure = unsure
-            self._note(entry, state="pending")
+            self._note(entry, state="pending", size=kind.size.resources.describe())
             self.problem("submit")
             return
         await cluster.scale_down([name])
@@ -277,12 +326,23 @@ class SlurmPool(Pool):
         elif not job.refusal.may_pass:
             self._unsure = unsure
             words = f"Slurm refused the job.\n{job.refusal}\n{advice(str(job.refusal))}"
-            if not self._any_worked:
-                raise SweepError(words)
-            self._give_up_or_wait("submit", words)
+            if kind.has_worked:
+                self._give_up_or_wait("submit", words)
+            else:
+                self._refuse(kind, words)
         else:
             self.problem("submit", f"Slurm takes no more jobs for now; trying again.\n{job.refusal}")
             self._back_off()
+
+    def _refuse(self, kind: _Kind, words: str) -> None:
+        """Give up on jobs that Slurm will never run. If that is for their size, only trials of that size fail."""
+        if not (self.demand.is_mixed and asks_too_much(words)):
+            raise SweepError(words)
+        if kind.script.slots > 1 and self._kinds[kind.size] is kind:
+            self._new_kind(kind.size, kind.script.slots // 2)
+        elif self._kinds[kind.size] is kind:
+            kind.is_refused = True
+            self.post(SizeRefused(kind.size, words))
 
     async def _cancel(self, ids: list[str]) -> None:
         with contextlib.suppress(slurm.SlurmError):  # The next poll sees that they are still there.
@@ -381,8 +441,10 @@ class SlurmPool(Pool):
             self.post(JobRequeued(job.name))
         if seen != before:
             self._note(job, state="pending", reason=seen.reason)
-        if not self._any_worked and seen.is_hopeless(self._place.partition):
-            raise SweepError(seen.why_never)
+        if not job.kind.has_worked and seen.is_hopeless(self._place.partition):
+            self._refuse(job.kind, seen.why_never)
+            job.phase, self._unsure = "ending", True  # The next poll cancels it.
+            self._poll_soon()
 
     def _give_up_or_wait(self, key: str, words: str) -> None:
         """Count a failed start, and raise after too many: one bad node should not end a sweep."""
@@ -405,8 +467,9 @@ class SlurmPool(Pool):
     def _began(self, job: _Entry, hosts: str) -> None:
         if job.started is None:
             job.started = time.time()
-            held = self.resources.gpus_for(self._place.slots), self.resources.cores * self._place.slots
-            self._note(job, **self.running(hosts, held, self.resources.nodes) | {"reason": ""})
+            resources, slots = job.kind.size.resources, job.kind.script.slots
+            held = resources.gpus_for(slots), resources.cores * slots
+            self._note(job, **self.running(hosts, held, resources.nodes) | {"reason": ""})
 
     def _ended(self, job: _Entry, why: str) -> None:
         self._note(job, state="ended", reason="released" if job.phase == "ending" else why, ended=time.time())

@@ -107,3 +107,8 @@ def advice(refusal: str) -> str:
     if reason:
         return reason.fix
     return "Change the options of the place; `jupysweep check --script` prints the job script."
+
+
+def asks_too_much(words: str) -> bool:
+    """Whether a refusal, with its fix, says that a smaller job would do."""
+    return "Resources(" in words

@@ -22,8 +22,10 @@ WORKER = ("-m", "jupysweep.places.dask.worker")
 class JobScript:
     """The script of a place's jobs. With `asks`, it asks Slurm whether the partition gives whole nodes."""
 
-    def __init__(self, place: Slurm, resources: Resources, asks: bool = False) -> None:
-        self._place, self._resources = place, resources
+    def __init__(
+        self, place: Slurm, resources: Resources, asks: bool = False, slots: int | None = None
+    ) -> None:
+        self._place, self._resources, self.slots = place, resources, slots or place.slots
         self._whole_nodes = asks and bool(resources.memory) and gives_whole_nodes(place.partition)
         self._section = f"jobqueue.{place.options.get('config_name', 'slurm')}"
         if not isinstance(dask.config.get(self._section, None), dict):
@@ -55,7 +57,7 @@ class JobScript:
         place, resources = self._place, self._resources
         # dask-jobqueue's own default is half an hour. Only the user's files count.
         walltime = place.walltime or dask.config.get(f"{self._section}.walltime", None, dask.config.collect())
-        memory = resources.memory_bytes and slurm_format_bytes_ceil(resources.memory_bytes * place.slots)
+        memory = resources.memory_bytes and slurm_format_bytes_ceil(resources.memory_bytes * self.slots)
         configured = self.option("memory") and slurm_format_bytes_ceil(
             dask.utils.parse_bytes(self.option("memory"))
         )
@@ -74,7 +76,7 @@ class JobScript:
             "queue": place.partition,
             "account": place.account,
             "walltime": walltime,
-            "cores": resources.cores * place.slots,
+            "cores": resources.cores * self.slots,
             "job_cpu": self._cpus,
             "processes": 1,
             "memory": "1GB",  # SLURMJob insists on one, for a worker command that is not used.
@@ -87,7 +89,7 @@ class JobScript:
 
     @property
     def _cpus(self) -> int:
-        return int(self.option("job_cpu") or self._resources.cores * self._place.slots)
+        return int(self.option("job_cpu") or self._resources.cores * self.slots)
 
     def _is_allowed(self, directive: str) -> bool:
         return not any(each in f"#SBATCH {directive}" for each in self.option("job_directives_skip") or ())
@@ -97,7 +99,7 @@ class JobScript:
         place, resources = self._place, self._resources
         if not resources.gpus or any(map(asks_for_gpus, given)) or not self._is_allowed("--gres=gpu:"):
             return given
-        count = resources.gpus_for(place.slots)
+        count = resources.gpus_for(self.slots)
         gpus = f"gpu:{place.gpu_type}:{count}" if place.gpu_type else f"gpu:{count}"
         # Only the last --gres counts, so the GPUs join any other.
         others = [line for line in given if re.match(r"--gres[= ]", line)]
@@ -116,7 +118,7 @@ class JobScript:
 
     def agent(self, folder: str) -> str:
         return self._text(
-            "-m", "jupysweep", "agent", folder, "--slots", str(self._place.slots), "--fill", "--requeue"
+            "-m", "jupysweep", "agent", folder, "--slots", str(self.slots), "--fill", "--requeue"
         )
 
     def preview(self, array: bool) -> str:

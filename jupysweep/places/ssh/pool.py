@@ -38,8 +38,14 @@ class SSHPool(Pool):
         self._working: dict[str, str] = {}  # Each linked host's name among the jobs.
         self._runs = {name: itertools.count(1) for name in place.hosts}
         self._errors: dict[str, str] = {}
+        self._ever_worked: set[str] = set()
         self._enough_worked = False
         self._hosts = {name: RemoteHost(name, place, self._objective.top) for name in place.hosts}
+
+    @property
+    def shared_nodes(self) -> int:
+        """A host that has dropped out may come back. One that has never worked is not waited for."""
+        return len(self._hosts) - len(self._errors.keys() - self._ever_worked)
 
     async def open(self) -> tuple[str, Any]:
         self._scheduler = await servers.QuietScheduler(**servers.scheduler_options())
@@ -58,12 +64,16 @@ class SSHPool(Pool):
     def joined(self, hello: Json) -> bool:
         name = hello["host"]
         run = next(self._runs[name])
-        self._working[name] = job = (name if run == 1 else f"{name} (run {run})") + self.suffix
-        self._enough_worked |= len(self._working) >= self.resources.nodes
+        self._working[name] = self.hold(name if run == 1 else f"{name} (run {run})", name, hello["held"])
+        self._ever_worked.add(name)
+        self._enough_worked |= len(self._working) >= self.size.resources.nodes
         self._errors.pop(name, None)
         self.problem(name)
-        self.note_job(job, **self.running(name, hello["held"]))
         return True
+
+    def added(self, hello: Json) -> None:
+        if (name := hello["host"]) in self._working:
+            self._working[name] = self.hold(self._working[name], name, hello["held"])
 
     def leaving(self, hello: Json) -> None:
         """The other hosts go on."""
@@ -94,7 +104,7 @@ class SSHPool(Pool):
             except OSError as error:
                 self._errors[host.name] = f"{host.name}: the connection failed ({error})."
             backoff_s = 1.0 if self._ended(host.name) else min(2 * backoff_s, MAX_BACKOFF_S)
-            if not self._enough_worked and len(self._runs) - len(self._errors) < self.resources.nodes:
+            if not self._enough_worked and len(self._runs) - len(self._errors) < self.size.resources.nodes:
                 raise SweepError("\n".join(["Too few hosts can be used.", *self._errors.values()]))
             self.problem(host.name, f"{self._errors[host.name]} Trying it again meanwhile.")
             await asyncio.sleep(backoff_s)
@@ -114,10 +124,8 @@ class SSHPool(Pool):
         text = f"{host.name} has {', '.join(other[:6])}, so its results may differ. Install the same there."
         self.post(Noted({"op": "notice", "key": f"libraries of {host.name}", "text": text if other else ""}))
         workdir, _ = await _in_thread(host.send_project, python, self._files, self.folder.id)
-        fit = {name: host.options[name] for name in ("slots", "gpu_ids")} | {
-            "wants_gpu": self.definition.wants_gpu
-        }
-        settings = self.worker_settings([], self._keys.pem, LAPSE_S, where=host.name, **fit)
+        fit = {name: host.options[name] for name in ("slots", "gpu_ids")}
+        settings = self.worker_settings(self.size, [], self._keys.pem, LAPSE_S, where=host.name, **fit)
         remote = {"base": f"{workdir}.sweeps/{self.folder.id}", "sent": workdir, "env": host.options["env"]}
         settings["known"] = {"host": host.name, "node": host.name, "address": address, "remote": remote}
         settings["env"] = host.options["env"]

@@ -163,7 +163,7 @@ def _never_spends_gpu_hours(state: State) -> bool:
     if not current or not current[-1].attempts:
         return False
     claim = current[-1].attempts[-1].claim
-    return not (claim["gpus"] or state.definition.resources.gpus or state.definition.trials)
+    return not (claim["gpus"] or state.definition.asks_for_gpus or state.definition.trials)
 
 
 def _why_mistaken(state: State) -> str | None:
@@ -189,7 +189,7 @@ def _why_never_working(state: State) -> str | None:
     too_large = len(failed) - len(broken)
     if too_large >= MAX_TOO_LARGE and points(state) is None:
         return (
-            f"{too_large} trials ran out of memory, and none has given a report or a result. "
+            f"{too_large} trials ran out of memory or fit on no node, and none has given a report or a result. "
             f"Ask for more memory, or narrow the space. Trial {failed[-1].number}:\n{failed[-1].error}"
         )
     return None

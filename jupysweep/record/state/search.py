@@ -36,5 +36,5 @@ class Search:
             self.drawn.add(claim["draw"])
 
     def recount(self, current: list[TrialRecord]) -> None:
-        claims = (trial.attempts[0].claim for trial in current if trial.is_drawn)
+        claims = filter(None, (trial.first_claim for trial in current if trial.is_drawn))
         self.drawn = {claim["draw"] for claim in claims if claim["epoch"] == self.epoch}

@@ -9,7 +9,7 @@ from __future__ import annotations
 
 import dataclasses
 from collections.abc import Callable
-from typing import Any
+from typing import Any, cast
 
 from jupysweep.record import entries, facts
 from jupysweep.record.entries import Entry
@@ -334,6 +334,25 @@ class State:
         self.run.failed = [trial for trial in self.run.failed if trial.state == "failed"]
         self.run.add_work()
 
+    def _draw(self, entry: entries.Draw) -> None:
+        start = entry["start"]
+        if entry["trial"] == len(self.trials):
+            self.trials.add(start["params"], entry["code"], entry["code"] not in self.family, self.goal)
+        trial = self.trials[entry["trial"]]
+        trial.given = start["params"]
+        trial.drawn = cast(entries.Claim, {**start, "epoch": entry["epoch"]})
+        self.trials.settled += 1
+        self.trials.mark_changed(trial.number)
+        for each in {self, self.group_of(trial)}:
+            each.search.claimed(trial.drawn)
+
+    def _refuse(self, entry: entries.Refuse) -> None:
+        trial = self.trials[entry["trial"]]
+        trial.error = entry["error"]
+        self.trials.retried.discard(trial.number)
+        self.trials.move(trial, "failed")
+        self.run.failed.append(trial)
+
     def _claim(self, entry: entries.Claim) -> None:
         is_earlier = entry["code"] not in self.family
         if entry["trial"] == len(self.trials):
@@ -347,8 +366,9 @@ class State:
         trial.attempts.append(attempt)
         self.trials.claimed(trial, entry, is_earlier)
         self.drivers.heard(entry["driver"], entry["time"])
-        for each in {self, self.group_of(trial)}:
-            each.search.claimed(entry)
+        if not trial.drawn:
+            for each in {self, self.group_of(trial)}:
+                each.search.claimed(entry)
         if attempt.reports:
             self.results.working_code.add(entry["code"])
 
@@ -484,6 +504,8 @@ _ENTRY_FOLDS: dict[str, Callable[[State, Any], None]] = {
     "notify": lambda state, entry: state.run.notified(state.trials.claims, entry["error"]),
     "redo": State._redo,
     "set_aside": State._set_aside,
+    "draw": State._draw,
+    "refuse": State._refuse,
     "claim": State._claim,
     "files": State._used_files,
     "end": State._end,
@@ -494,8 +516,8 @@ assert _ENTRY_FOLDS.keys() == entries.ENTRY_OPS
 def _is_routine(entry: Entry) -> bool:
     if entry["op"] == "end":
         return entry["state"] in ("complete", "pruned")
-    return entry["op"] in ("claim", "ask_stack", "notify", "files")
+    return entry["op"] in ("draw", "claim", "ask_stack", "notify", "files")
 
 
 def _size(definition: Definition) -> object:
-    return definition.resources, definition.wants_gpu
+    return definition.size, essence(definition.sizer)

@@ -24,6 +24,7 @@ class TrialList(list[TrialRecord]):
         repeated: How many current trials are not their candidate's first.
         retried: Trials that were retried after a failure, and have not ended since.
         claims: How many attempts have begun.
+        settled: How many trials have been given their parameters before a slot.
         clock: Rises whenever a trial changes. See `changed_since`.
         groups: The trials of each group, by its key; empty for a sweep without `each`.
     """
@@ -35,7 +36,7 @@ class TrialList(list[TrialRecord]):
         self.waiting: set[int] = set()
         self.running: set[int] = set()
         self.retried: set[int] = set()
-        self.repeated = self.earlier = self.claims = self.clock = 0
+        self.repeated = self.earlier = self.claims = self.settled = self.clock = 0
         self.last_enqueued = -1
         self.groups: dict[str, GroupTrials] = {}
         self._group_names: list[str] = []
@@ -155,7 +156,7 @@ class TrialList(list[TrialRecord]):
         for group in self.groups.values():
             group.clear()
         for trial in self:
-            if trial.state == "waiting" and not trial.attempts:
+            if trial.state == "waiting" and not trial.first_claim:
                 trial.code = trial.first.code if trial.repeats else version
             trial.is_earlier = trial.code not in family
             self._place(trial)

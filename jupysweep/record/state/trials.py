@@ -10,6 +10,7 @@ from jupysweep.record.entries import Cause, Claim, End, Lineage, NoteKind, Start
 from jupysweep.record.facts import Row, Verdict
 from jupysweep.record.reports import Reports
 from jupysweep.record.state.scoring import Best, Fold, Goal, Tally
+from jupysweep.spec.resources import Resources
 from jupysweep.spec.values import Json
 
 FINAL = ("complete", "pruned", "stopped", "failed")
@@ -148,6 +149,8 @@ class TrialRecord:
     # Its candidate's, if that has repeats.
     repeats: list[TrialRecord] = field(default_factory=list, repr=False)
     inherited: Start | None = None  # What it was enqueued to go on from.
+    drawn: Claim | None = None  # Its start, with its `epoch`, if that was settled before it had a slot.
+    ooms: int = 0  # How often it has run out of memory, and been given more.
     folds: dict[object, Any] = field(default_factory=dict, repr=False)  # For whoever keeps one here.
 
     @property
@@ -177,10 +180,32 @@ class TrialRecord:
             self.failures += 1
         elif end["cause"] == "lost":
             self.losses += 1
+        elif end["cause"] == "memory" and end["state"] == "waiting":
+            self.ooms += 1
+
+    @property
+    def first_claim(self) -> Claim | None:
+        """What the trial began with; or will, if its parameters are settled."""
+        return self.attempts[0].claim if self.attempts else self.drawn
+
+    @property
+    def is_out_of_memory(self) -> bool:
+        return self.state == "failed" and bool(self.end and self.end.get("out_of_memory"))
+
+    @property
+    def resources(self) -> Resources | None:
+        """What its last attempt had."""
+        if not self.attempts:
+            return None
+        claim = self.attempts[-1].claim
+        if "resources" in claim:
+            return Resources(**claim["resources"])
+        nodes = len(claim["hosts"])
+        return Resources(claim["gpus"], claim["cpus"], None, claim["ranks"] // nodes, nodes)
 
     def notes(self, kind: NoteKind) -> Json:
         if not self.attempts:
-            return {}
+            return dict(self.drawn.get("notes", {}).get(kind, {})) if self.drawn else {}
         last = self.attempts[-1]
         return {**last.claim.get("notes", {}).get(kind, {}), **last.notes.get(kind, {})}
 
@@ -305,11 +330,11 @@ class TrialRecord:
     @property
     def is_drawn(self) -> bool:
         """Whether a sampler made the trial; else it was enqueued."""
-        return bool(self.attempts) and "draw" in self.attempts[0].claim
+        return "draw" in (self.first_claim or ())
 
     @property
     def lineage(self) -> Lineage | None:
-        return self.attempts[0].claim.get("lineage") if self.attempts else None
+        return claim.get("lineage") if (claim := self.first_claim) else None
 
     @property
     def kept_checkpoints(self) -> list[str]:

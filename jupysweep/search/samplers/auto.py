@@ -109,7 +109,9 @@ class AutoPolicy(Policy):
         state = self._state
         older = (state.trials[n] for n in self._elite if len(state.trials.current) > LATEST)
         trials = [
-            t for t in dict.fromkeys([*older, *state.trials.current[-LATEST:]]) if t.attempts and t.first is t
+            t
+            for t in dict.fromkeys([*older, *state.trials.current[-LATEST:]])
+            if t.first_claim and t.first is t
         ]
         points = {t.number: self._space.flatten(t.point) for t in trials if t.number not in self._rows}
         values = {t.number: value for t in trials if (value := self._value(t)) is not None}
@@ -137,6 +139,8 @@ class AutoPolicy(Policy):
             return candidates.rank(state, trial)[1] if self._is_sound(trial) else math.inf
         if trial.state == "failed":
             return math.inf
+        if not trial.attempts:
+            return None
         if (curve := self._curves.of(trial)).reports:
             return curve.best if trial.scores_best else curve.last
         # Its log is not read yet.

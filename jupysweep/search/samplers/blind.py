@@ -45,7 +45,7 @@ class DrawPolicy(Policy):
         if self._stride == 1 and not self.where:
             return
         state = self._state
-        now = state.trials.claims, state.definition.trials, state.search.suggests
+        now = state.trials.claims, state.search.draws, state.definition.trials, state.search.suggests
         if now == self._looked_at or not self.is_current:
             return
         self._looked_at, self._error = now, None

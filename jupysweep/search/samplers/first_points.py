@@ -40,7 +40,7 @@ class FirstPoints:
         if len(self._state.search.drawn) >= len(self._first_points):
             return None
         for given, hints in self._first_points:
-            claims = (each.attempts[0].claim for each in self._state.trials.current if each.attempts)
+            claims = filter(None, (each.first_claim for each in self._state.trials.current))
             tried = any((each.get("params"), each.get("hints", {})) == (given, hints) for each in claims)
             if self._space.key(given) is not None and not tried and where.allows(self._space.flatten(given)):
                 return {"params": given, "hints": hints, "draw": draw}

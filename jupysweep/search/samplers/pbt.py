@@ -143,7 +143,7 @@ class PBTPolicy(Policy):
         for trial in self._unplaced:
             if trial.lineage:
                 self._members.setdefault(trial.lineage["member"], []).append(trial)
-        self._unplaced = [t for t in self._unplaced if not t.attempts and t.state == "waiting"]
+        self._unplaced = [t for t in self._unplaced if not t.first_claim and t.state == "waiting"]
 
     def _vacancies(self) -> int:
         return int(max(0, self._size - len(self._members) - len(self._unplaced)))

@@ -15,11 +15,17 @@ _OUT_OF_MEMORY = re.compile(
     r"(?i:out of (?:\w+ )?memory)|MemoryError|bad_alloc|RESOURCE_EXHAUSTED|ResourceExhaustedError|OOM when allocating"
     r"|_STATUS_ALLOC_FAILED|can't allocate memory|Cannot allocate memory|cudaErrorMemoryAllocation"
 )
+_ON_A_GPU = re.compile(r"(?i)cuda|cupy|\bhip|gpu|_STATUS_ALLOC_FAILED|RESOURCE_?EXHAUSTED")
 
 
 def is_out_of_memory(error: str) -> bool:
     """Whether a failure's text says that memory ran out. Lines of source in its traceback do not count."""
     return any(_OUT_OF_MEMORY.search(line) for line in error.splitlines() if not line.startswith("    "))
+
+
+def is_out_of_gpu_memory(error: str) -> bool:
+    lines = (line for line in error.splitlines() if not line.startswith("    "))
+    return any(_OUT_OF_MEMORY.search(line) and _ON_A_GPU.search(line) for line in lines)
 
 
 def oom_kills() -> int:

@@ -52,14 +52,19 @@ def _lock(descriptor: int, start: int, length: int, kind: int = fcntl.F_WRLCK) -
 class GpuLocks:
     """The locks on a host's GPUs, named by `ids`, of which each trial takes `gpus`.
 
+    Args:
+        held: What the same driver's trials hold here, whatever their size. See `Room.gpus`.
+
     Attributes:
-        why_not: What stood in the way of the last `take`, unless that was only this object's own trials.
+        why_not: What stood in the way of the last `take`, unless that was only the driver's own trials.
     """
 
-    def __init__(self, ids: Sequence[str] = (), gpus: float = 0) -> None:
+    def __init__(
+        self, ids: Sequence[str] = (), gpus: float = 0, held: list[tuple[str, float]] | None = None
+    ) -> None:
         self._ids, self._share, self._count = list(ids), min(gpus, 1), math.ceil(gpus)
         self._mutex = threading.Lock()
-        self._held: list[str] = []
+        self._held = [] if held is None else held
         self.why_not = ""
         self._filled: dict[str, str] = {}
         self._asked_at = -math.inf
@@ -89,27 +94,32 @@ class GpuLocks:
                 where = self._starts[name] + seat * (_WHOLE // seats), _WHOLE // seats
                 if not _lock(descriptor, *where):
                     reasons[name] = "is held by another of your sweeps or agents"
-                elif name not in self._held and (words := self._is_filled(name)):
+                elif not self._own(name) and (words := self._is_filled(name)):
                     _lock(descriptor, *where, fcntl.F_UNLCK)
                     reasons[name] = words
                 else:
                     found.append(name)
                 if len(found) == self._count:
-                    self._held += found
+                    self._held += [(each, self._share) for each in found]
                     return Taken(found, descriptor)
             os.close(descriptor)
             said = [
-                f"GPU {name} {words}" for name, words in reasons.items() if self._held.count(name) < seats
+                f"GPU {name} {words}"
+                for name, words in reasons.items()
+                if self._own(name) + self._share <= 1 + SLACK
             ]
             self.why_not = "; ".join(said[:8])
             return None
+
+    def _own(self, name: str) -> float:
+        return sum(share for each, share in list(self._held) if each == name)
 
     def give_back(self, taken: Taken) -> None:
         if taken.descriptor is not None:
             with self._mutex:
                 os.close(taken.descriptor)
                 for name in taken.ids:
-                    self._held.remove(name)
+                    self._held.remove((name, self._share))
 
     def _is_filled(self, name: str) -> str | None:
         if self._is_watched and time.monotonic() > self._asked_at + 2:

@@ -14,6 +14,7 @@ from jupysweep.trial.node.gpu_locks import GpuLocks, Taken
 from jupysweep.trial.node.launcher import Launchers
 from jupysweep.trial.node.mailbox import Mailbox
 from jupysweep.trial.node.remote_node import Remote
+from jupysweep.trial.node.room import Room, Shares
 from jupysweep.trial.node.runner import run_attempt
 from jupysweep.trial.protocol import FileAnswer, FileRequest, Order, Outcome, ToDriver, ToRunner
 
@@ -21,11 +22,12 @@ POLL_S = 0.2
 
 
 class NodeSlots:
-    """The slots that one node offers to one driver. Each is served on a thread of its own.
+    """The slots that one node offers to one driver, for trials of one size. Each is served on a thread of its own.
 
     Args:
         send: Takes a slot's name and messages from it to the driver. Called from each slot's thread.
-        remote: Given for a node that is not to use the sweep's folder, even if it sees that.
+        remote: Given for a node that is not to use the sweep's folder, even if it sees that. The caller closes it.
+        room: What the driver's slots of all sizes hold on the node. Each of these takes `shares` of it.
         shares_job: Whether its trials share the memory of one Slurm job, so that each must be kept to its own.
     """
 
@@ -35,7 +37,10 @@ class NodeSlots:
         gpus: GpuLocks,
         remote: Remote | None = None,
         shares_job: bool = False,
+        room: Room | None = None,
+        shares: Shares = (),
     ) -> None:
+        self._room, self._shares, self._owns_remote = room or Room(), shares, remote is None
         self._send, self._gpus, self._remote, self._shares_job = send, gpus, remote, shares_job
         self._launchers = Launchers()
         self._mailboxes: dict[str, Mailbox] = {}
@@ -61,21 +66,31 @@ class NodeSlots:
             finally:
                 if taken:
                     self._gpus.give_back(taken)
+                    self._room.give_back(self, self._shares)
                 if self._closing and outcome["state"] == "terminated":
                     outcome = {"state": "evicted"}
                 self._send(slot, [{"op": "exited", "outcome": outcome}])
                 with self._changed:
                     del self._mailboxes[slot]
                     self._changed.notify_all()
-                    if taken and taken.ids and not order:  # Whoever waits for them gets a turn.
+                    if (
+                        taken and (taken.ids or self._room.is_shared) and not order
+                    ):  # Whoever waits for them gets a turn.
                         self._changed.wait_for(lambda: self._closing, 2 * POLL_S)
         return order is not None
 
     def _wait_for_gpus(self, slot: str, mailbox: Mailbox) -> Taken | None:
         turns = itertools.count(1)
-        while not (taken := self._gpus.take()) and not mailbox.has_mail(POLL_S):
+        while not (taken := self._take()) and not mailbox.has_mail(POLL_S):
             if next(turns) % 10 == 0 and self._gpus.why_not:
                 self._send(slot, [{"op": "waiting", "words": self._gpus.why_not}])
+        return taken
+
+    def _take(self) -> Taken | None:
+        if not self._room.take(self, self._shares):
+            return None
+        if not (taken := self._gpus.take()):
+            self._room.give_back(self, self._shares)
         return taken
 
     def _run(self, slot: str, order: Order, devices: list[str], mailbox: Mailbox) -> Outcome:
@@ -118,7 +133,7 @@ class NodeSlots:
                     mailbox.put({"op": "driver_gone"})
             self._changed.wait_for(lambda: not self._mailboxes, 10)
         self._launchers.close()
-        if self._remote:
+        if self._remote and self._owns_remote:
             with contextlib.suppress(OSError):
                 self._remote.close()
 

@@ -48,7 +48,8 @@ def on(
         ]
     else:
         found = _of_search(state, is_finished)
-    found += [*resources.idle(state), *resources.memory(state)]
+    if not state.definition.sizer:  # Their fixes would replace the function.
+        found += [*resources.idle(state), *resources.memory(state)]
     advice = []
     for kind, text, fix, changes in found:
         apply: Callable[[], object] | None = None

@@ -30,10 +30,8 @@ def _usages(state: State, name: str) -> list[tuple[TrialRecord, Json]]:
 
 
 def _has_run_out(state: State) -> bool:
-    """Whether a recent trial has failed with an error about memory."""
-    if not state.trials.counts["failed"]:
-        return False
-    return any("memory" in (trial.error or "").lower() for trial in state.trials.current[-LATEST:])
+    """Whether a recent trial has run out of memory."""
+    return any(trial.ooms or trial.is_out_of_memory for trial in state.trials.current[-LATEST:])
 
 
 def idle(state: State) -> Iterator[Finding]:

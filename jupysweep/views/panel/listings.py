@@ -133,10 +133,13 @@ def jobs(view: SweepView, now: float) -> str:
         figures.append(markup.faint(f"Jobs: {len(held)} pending or running, {len(every) - len(held)} ended"))
     rows = [
         [
-            *map(markup.text, (job["id"], job["state"], job.get("hosts") or job.get("reason") or "")),
+            *map(
+                markup.text,
+                (job["id"], job["state"], job.get("size", ""), job.get("hosts") or job.get("reason") or ""),
+            ),
             duration_text(now - job["started"]) if "started" in job else "",
         ]
         for job in held[:MAX_ROWS]
     ]
-    listed = _listed(["job", "state", "where, or why not", "for"], rows, len(held))
+    listed = _listed(["job", "state", "each trial gets", "where, or why not", "for"], rows, len(held))
     return f'<div class="js-figures">{"".join(figures)}</div>{listed}' if figures else ""

@@ -169,7 +169,7 @@ class _Row:
                 raise BadInput("Another row has this name.")
             taken.add(name)
             ends = [end for end in ("low", "high") if not _is_number(fields[end])]
-            suspects = [*(ends or ["low", "high"]), "values"]
+            suspects = (ends or ["low", "high"]) if fields["kind"] in _RANGES else ["values"]
             if isinstance(listed := read_param(fields | {"when": ""}), Choice | Constant):
                 check_values(name, [listed.nth(n) for n in range(listed.size)], fields["values"])
             suspects = ["when"]

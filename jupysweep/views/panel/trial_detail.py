@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from jupysweep.errors import SweepError, tail
 from jupysweep.spec.formats.text import literal
+from jupysweep.spec.resources import Resources
 from jupysweep.spec.values import Json, duration_text
 from jupysweep.views import markup
 from jupysweep.views.panel import fields
@@ -45,6 +46,8 @@ def _about(trial: Trial) -> str:
         parts.append(f"on {trial.host}")
     if devices := [device for each in trial.provenance["devices"] or () for device in each]:
         parts.append(f"GPU {', '.join(devices)}")
+    if trial.resources and trial.resources != Resources():
+        parts.append(f"with {trial.resources.describe()}")
     if trial.discarded:
         parts.append(trial.discarded)
     if trial.attempts > 1:

@@ -45,6 +45,18 @@ def test_of_two_trials_in_a_job_the_greedy_one_fails(kind):
     assert "Raise Resources(memory=)" in greedy.error
 
 
+def test_a_trial_that_the_cgroup_kills_resumes_in_a_larger_job():
+    def train():
+        for step in range((js.restore() or 0) + 1, 4):
+            hoard = [b"x" * (20 << 20) for _ in range(20 if step == 2 else 0)]
+            js.report(value=len(hoard), job_mb=int(os.environ["SLURM_MEM_PER_NODE"]), checkpoint=step)
+
+    sweep = js.Sweep(train, resources=lambda params, ooms: js.Resources(memory=f"{350 * 2**ooms}MB"))
+    (trial,) = sweep.run(js.Slurm()).trials
+    assert [(row["step"], row["job_mb"]) for row in trial.history] == [(1, 350), (2, 700), (3, 700)]
+    assert trial.endings[0].startswith("it ran out of memory")
+
+
 def test_a_process_keeps_within_its_cgroup():
     group = Path("/sys/fs/cgroup/notebook")
     group.mkdir()

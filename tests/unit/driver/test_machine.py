@@ -22,6 +22,13 @@ SEARCHES = {
     "random": {"space": {"x": js.uniform(0, 1)}, "sampler": "random", "trials": TRIALS, "concurrency": 3},
     "gangs": {"space": {"x": list(range(20))}, "sampler": "random", "trials": TRIALS, "resources": GANG},
     "tpe": {"space": {"x": list(range(20))}, "trials": TRIALS, "pruner": "asha"},
+    "sizes": {
+        "space": {"x": list(range(20))},
+        "trials": TRIALS,
+        "resources": lambda params, ooms: js.Resources(
+            gpus=1 + (params["x"] % 3 == 0), memory=f"{1 + ooms}GB"
+        ),
+    },
 }
 
 
@@ -103,6 +110,8 @@ def test_no_order_of_faults_loses_or_doubles_work(search):
     for seed in range(25):
         rng, crashed = random.Random(seed), set()
         world = World(value=lambda params, step: params["x"], seed=seed, **SEARCHES[search])
+        if search == "sizes":
+            world.is_too_large = lambda params, size: params["x"] % 2 and size.memory == "1GB"
         drivers = [Driver(world, 2), Driver(world, 2)]
         for _ in range(900):
             disturb(world, drivers, rng, crashed)
@@ -130,6 +139,9 @@ def test_no_order_of_faults_loses_or_doubles_work(search):
             assert trial.state in FINAL
             assert trial.state != "failed" or trial.number in crashed or trial.losses >= MAX_LOSSES
             assert trial.state != "complete" or steps(trial) == [1, 2, 3]
+            if search == "sizes" and trial.state == "complete":
+                x = trial.params["x"]
+                assert trial.resources == js.Resources(gpus=1 + (x % 3 == 0), memory=f"{1 + x % 2}GB")
             seen.update(attempt.end["cause"] for attempt in trial.attempts)
         seen["deaths"] += sum(bool(driver.leave.get("died")) for driver in state.drivers.values())
     assert all(

@@ -11,7 +11,9 @@ from jupysweep.places.events import Demand, JobClosed, JobDeadline, JobRequeued,
 from jupysweep.places.slurm import commands as slurm
 from jupysweep.places.slurm import pool as pools
 from jupysweep.places.slurm.losses import Loss
+from jupysweep.spec.resources import Size
 
+SIZE = Size(js.Resources())
 HELLO = {"job": "job-7", "worker": "w", "host": "n1", "slots": 1, "held": (0, 1)}
 
 
@@ -23,13 +25,14 @@ class Rig:
         monkeypatch.setattr(slurm, "queue", lambda name: self.listed)
         monkeypatch.setattr(slurm, "cancel", lambda ids: None)
         folder = SimpleNamespace(name="s", jobs=path, drivers=path)
-        definition = SimpleNamespace(resources=js.Resources())
+        definition = SimpleNamespace(size=SIZE)
         self.pool = pools.SlurmPool(place, folder, "d", definition, self.events.append)
         self.pool._cluster = mock.AsyncMock()
+        self.kind = self.pool._new_kind(SIZE, 1)
         self.job = self.submitted("7")
 
     def submitted(self, number):
-        job = self.pool._jobs[f"job-{number}"] = pools._Entry(f"job-{number}", number)
+        job = self.pool._jobs[f"job-{number}"] = pools._Entry(f"job-{number}", number, self.kind)
         return job
 
     async def poll(self, state, reason="None", left_s=None, job="7"):
@@ -109,7 +112,7 @@ def test_a_job_with_a_bad_gpu_is_kept_if_its_node_cannot_be_excluded(
     rig = Rig(tmp_path, monkeypatch, js.Slurm(directives=directives))
     rig.pool._submit = mock.AsyncMock()
     rig.pool.joined(HELLO)
-    rig.pool.want(Demand(trials=1, aside=(("job-7", "n1"),)))
+    rig.pool.want(Demand({SIZE: 1}, aside=(("job-7", "n1"),)))
     asyncio.run(rig.pool._resize())
     assert (JobClosed("job-7") in rig.events) == is_closed
     assert rig.pool._submit.called != is_closed

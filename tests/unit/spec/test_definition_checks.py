@@ -22,7 +22,6 @@ VALID = Definition(
     **dict.fromkeys(("pruner", "trials", "concurrency", "seed", "timeout", "trial_timeout", "target")),
 )
 PBT, ASHA = {"name": "pbt"}, {"name": "asha"}
-BARE_COMMAND = {"objective": Objective("run", "v1", "/project", command=["run"]), "space": Space({})}
 
 
 @pytest.mark.parametrize(
@@ -31,12 +30,11 @@ BARE_COMMAND = {"objective": Objective("run", "v1", "/project", command=["run"])
         ({"repeats": {"lr": [1, 2]}}, "'lr' is both in the space and among the repeats"),
         ({"sampler": PBT, "score": "best"}, 'cannot have score="best"'),
         ({"sampler": PBT, "repeats": {"seed": [0, 1]}}, "cannot have repeats"),
-        ({"score": "best", "maximize": ["acc"]}, "needs one objective to choose a step by"),
+        ({"score": "best", "maximize": ["acc"]}, "needs one objective, not several"),
         ({"where": {"text": "True"}, "space": Space({})}, "where needs a declared space"),
         ({"warm": {"file": "x"}, "sampler": {"name": "qmc"}}, "learns nothing from warm_start"),
         ({"maximize": ["loss"]}, "a metric is named twice"),
         ({"gpu_hours": 1}, "gpu_hours would never be spent"),
-        (BARE_COMMAND, "no parameters and no limit"),
         ({"maximize": ["acc"], "pruner": ASHA, "target": 0}, "a pruner needs one objective"),
         ({"maximize": ["acc"], "target": 0}, "a target needs one objective"),
         ({"maximize": ["acc"], "sampler": {"name": "cmaes"}}, '"cmaes" takes one objective'),
@@ -54,8 +52,7 @@ def test_settings_that_clash_are_refused(changes, words):
     [
         {"score": "best", "repeats": {"seed": [0, 1]}, "pruner": ASHA, "target": 0},
         {"gpu_hours": 1, "resources": Resources(gpus=1)},
-        BARE_COMMAND | {"trials": 1},
-        BARE_COMMAND | {"sampler": {"name": "grid"}},
+        {"objective": Objective("run", "v1", "/project", command=["run"]), "space": Space({})},
     ],
 )
 def test_settings_that_go_together_pass(changes):
