@@ -25,6 +25,7 @@ NAMES = (
     "advice",
     "scale",
     "groups",
+    "workspace",
     "reports",
     "tpe",
     "slots",

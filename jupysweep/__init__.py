@@ -30,11 +30,16 @@ if TYPE_CHECKING:
     from jupysweep.trial.process.api import current as current
     from jupysweep.trial.process.api import report as report
     from jupysweep.trial.process.api import restore as restore
+    from jupysweep.trial.process.media import File as File
+    from jupysweep.trial.process.media import Image as Image
+    from jupysweep.workspace import sweeps as sweeps
 
 # Every trial imports this package, so each name loads its module on first use.
 _HOMES = {
     "Builder": "notebook.builder",
+    "File": "trial.process.media",
     "Host": "spec.places",
+    "Image": "trial.process.media",
     "Local": "spec.places",
     "PBT": "spec.policies",
     "Resources": "spec.resources",
@@ -53,6 +58,7 @@ _HOMES = {
     "parameter": "spec.formats.text",
     "report": "trial.process.api",
     "restore": "trial.process.api",
+    "sweeps": "workspace",
     "uniform": "spec.params",
 }
 __all__ = list(_HOMES)

@@ -1,5 +1,6 @@
 """A shared disk stalls, forgets its handles and fills up. Every retry of a passing error is here."""
 
+import contextlib
 import errno
 import functools
 import os
@@ -58,3 +59,14 @@ def write_sparsely(file: IO[bytes], block: bytes) -> None:
         file.write(block)
     else:
         file.truncate(file.seek(len(block), os.SEEK_CUR))
+
+
+def size_of(path: os.PathLike[str]) -> int:
+    """The bytes of its files, less their holes."""
+    total = 0
+    inner = (os.path.join(folder, name) for folder, _, names in os.walk(path) for name in names)
+    for each in inner:
+        with contextlib.suppress(FileNotFoundError):
+            about = os.lstat(each)
+            total += min(about.st_size, max(about.st_blocks * 512, 4096))
+    return total

@@ -31,6 +31,8 @@ from jupysweep.views.usage import Usage
 
 if TYPE_CHECKING:
     from jupysweep.views.comparison import Comparison
+    from jupysweep.views.panel.gallery import Gallery
+    from jupysweep.views.panel.page import Page
 
 _Init = TypeVar("_Init", bound=Callable[..., None])
 
@@ -46,7 +48,49 @@ def _noting_goals(init: _Init) -> _Init:
     return cast(_Init, wrapper)
 
 
-class Sweep(Control, Results):
+class Displayed:
+    """Something that a notebook shows as a live page."""
+
+    def _page(self) -> Page:
+        raise NotImplementedError
+
+    def _show(self) -> None:
+        if in_notebook():
+            from jupysweep.notebook.showing import show
+
+            show(self._page())
+
+    def _ipython_display_(self) -> None:
+        if in_notebook():
+            self._show()
+        else:
+            print(repr(self))
+
+    def _display_(self) -> object:
+        """What marimo shows."""
+        from jupysweep.notebook.showing import new_widget
+
+        return new_widget(self._page())
+
+
+class Pictures(Displayed):
+    """The best trials' pictures. Display it in a notebook.
+
+    Attributes:
+        media: For each of those trials' numbers, the best first, its pictures at each step.
+    """
+
+    def __init__(self, gallery: Gallery) -> None:
+        self._gallery, self.media = gallery, gallery.media
+
+    def _page(self) -> Page:
+        return self._gallery
+
+    def __repr__(self) -> str:
+        return repr(self._gallery)
+
+
+class Sweep(Control, Results, Displayed):
     """A search for good parameters. It creates the folder `root/name`, or reopens it.
 
     Reopening applies only the arguments that changed since the last call, so it does not undo steering.
@@ -178,11 +222,10 @@ class Sweep(Control, Results):
         self._show()
         return self
 
-    def _show(self) -> None:
-        if in_notebook():
-            from jupysweep.notebook.showing import show_panel
+    def _page(self) -> Page:
+        from jupysweep.views.panel.sweep_panel import panel_of
 
-            show_panel(self)
+        return panel_of(self)
 
     def wait(self, timeout: float | str | None = None) -> Self:
         """Wait until the sweep is finished or stopped.
@@ -249,6 +292,24 @@ class Sweep(Control, Results):
             raise BadInput(f"{len(found)} groups have {brief(wanted)}. Name one, as in group({example}).")
         return found[0]
 
+    def gallery(self, name: str | None = None, top: int = 12, by: str | None = None) -> Pictures:
+        """The best trials' pictures side by side, with their parameters and a slider for the step.
+
+        Args:
+            name: What the pictures were reported as. The default is the first name.
+            top: How many trials to show.
+            by: A parameter. Each of its values then has its own best trials, as each group has by default.
+        """
+        from jupysweep.views.panel.gallery import Gallery
+
+        if not all(isinstance(each, str | None) for each in (name, by)):
+            raise BadInput(
+                f'gallery() takes names, as in gallery("samples", by="optimizer"); not {brief([name, by])}.'
+            )
+        gallery = Gallery(self.view, name, top, by)
+        gallery.check()
+        return Pictures(gallery)
+
     @property
     def inputs(self) -> list[Link]:
         """The trials of other sweeps that are values in this one, each with its `sweep`'s name and `trial` number."""
@@ -282,18 +343,6 @@ class Sweep(Control, Results):
 
     def __reduce__(self) -> tuple[Any, ...]:
         return open, (self.path,)
-
-    def _ipython_display_(self) -> None:
-        if in_notebook():
-            self._show()
-        else:
-            print(repr(self))
-
-    def _display_(self) -> object:
-        """What marimo shows."""
-        from jupysweep.notebook.showing import panel_widget
-
-        return panel_widget(self)
 
 
 def open(name_or_path: str | os.PathLike[str]) -> Sweep:
@@ -352,7 +401,11 @@ def compare(
     """
     from jupysweep.views.comparison import Comparison
 
-    given = sweeps[0] if len(sweeps) == 1 and isinstance(sweeps[0], list | tuple) else sweeps
+    given = (
+        sweeps[0]
+        if len(sweeps) == 1 and isinstance(sweeps[0], Sequence) and not isinstance(sweeps[0], str)
+        else sweeps
+    )
     opened = [each if isinstance(each, Sweep) else open(each) for each in given]
     opened = opened or [each for each in map(open, sweeps_in(default_root())) if _has_result(each)]
     return Comparison([each.view for each in opened], by, metrics, rows, columns)

@@ -16,7 +16,7 @@ import click
 import jupysweep as js
 from jupysweep.cli import options, sources
 from jupysweep.cli.output import JSON, json_text, say, wants_json
-from jupysweep.errors import BadInput, OpenQuestion, SweepError
+from jupysweep.errors import BadInput, OpenQuestion, SweepError, require
 from jupysweep.spec.formats.text import values_of
 from jupysweep.spec.places import DaskCluster, Place, read_place
 from jupysweep.spec.values import path_text, plural, printable
@@ -136,9 +136,9 @@ def start(name: str, **values: Any) -> None:
 
 def say_of(sweep: Sweep, words: str, **more: Any) -> None:
     """Print these words; or with --json, the sweep's summary and `more`."""
-    from jupysweep.cli.showing import summary_json
+    from jupysweep.views.catalog import summary_json
 
-    say(words, summary_json(sweep) | more if wants_json() else None)
+    say(words, summary_json(sweep.view) | more if wants_json() else None)
 
 
 def print_standing(sweep: Sweep) -> None:
@@ -317,6 +317,21 @@ def demo(**values: Any) -> None:
     from jupysweep.cli.demo import digits_sweep
 
     run_to_end(digits_sweep(**options.given(values, options.SWEEP)), options.place(values), detach=False)
+
+
+@command(
+    click.Option(["--port"], type=click.IntRange(1, 65535), help="[default: 8866, or the next that is free]"),
+    click.Option(["--dark"], is_flag=True, help="Use the dark theme."),
+    next(option for option in options.SWEEP if option.name == "root"),
+    is_plain=True,
+)
+def ui(port: int | None, dark: bool, root: str | None) -> None:
+    """Open all sweeps in a browser, with no notebook. It listens on this machine only, and needs its token."""
+    require("jupysweep ui", "voila", "ipykernel")
+    from jupysweep.cli.ui import serve
+    from jupysweep.record.folder import default_root
+
+    serve(default_root(root), port, dark)
 
 
 def trial_number(sweep: Sweep, text: str) -> int:

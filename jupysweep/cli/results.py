@@ -124,15 +124,25 @@ def debug(name: str, trial: str) -> None:
     click.Option(["--latex", "form"], flag_value="to_latex", help="Print LaTeX, for booktabs."),
     click.Option(["--markdown", "form"], flag_value="to_markdown", help="Print Markdown."),
     click.Option(["--plot"], type=Path, help="Draw the best so far against compute, as PDF, SVG or PNG."),
+    click.Option(
+        ["--html"], type=Path, help="Write one page with the table, figures, pictures and settings."
+    ),
 )
 def compare(
-    names: tuple[str, ...], metrics: tuple[str, ...], form: str | None, plot: Path | None, **shown: Any
+    names: tuple[str, ...],
+    metrics: tuple[str, ...],
+    form: str | None,
+    plot: Path | None,
+    html: Path | None,
+    **shown: Any,
 ) -> None:
     """Show the best candidate of each sweep or group side by side; with no name, of all."""
     goals = (re.fullmatch(r"(?s)(.*?)(?:=(min|max))?", each) for each in metrics)
     asked = {name: list(given) or None for name, given in shown.items()}
     found = js.compare(*names, metrics={match[1]: match[2] for match in goals if match}, **asked)
     say(getattr(found, form)().removesuffix("\n") if form else str(found), found.to_json())
+    if html:
+        found.to_html(html)
     try:
         if plot:
             found.plot().savefig(plot)

@@ -4,102 +4,25 @@ import os
 import shutil
 import sys
 import time
-from collections import Counter
 from pathlib import Path
 
 from rich.console import Console
 
 from jupysweep.cli.output import json_text, wants_json
 from jupysweep.errors import SweepError
-from jupysweep.record.folder import default_root, sweeps_in
-from jupysweep.record.state import candidates
-from jupysweep.record.state.sweep import State
-from jupysweep.record.state.trials import FINAL
+from jupysweep.record.folder import default_root
 from jupysweep.spec.groups import MAX_GROUPS
 from jupysweep.spec.values import Json, printable, size_text
 from jupysweep.sweep import Sweep
-from jupysweep.sweep import open as open_sweep
-from jupysweep.views.statistics import estimate
+from jupysweep.views.catalog import Catalog, summary_json
 from jupysweep.views.summary import Summary, number_text, tie_text
 from jupysweep.views.tables import candidate_rows, group_rows
 from jupysweep.views.terminal import one_line, plain_grid, trial_grid
 from jupysweep.views.trial import log_heading
 
 
-def _best_json(group: State) -> Json | None:
-    """A group's best trial. With repeats, `value` is the mean of its candidate."""
-    if (best := group.results.best) is None:
-        return None
-    found = estimate(list(candidates.evidence(group, best, group.goal.name).values()))
-    about = {"metric": group.goal.name, "value": found.mean, "std": found.std, "n": found.n}
-    return {"number": best.number, **about, "params": best.params, "metrics": best.metrics}
-
-
-def _counts_json(state: State, summary: Summary) -> Json:
-    seen = Counter(trial.seen_state(summary.live) for trial in state.trials.current)
-    return {name: seen[name] for name in ("waiting", "running", *FINAL)}
-
-
-def summary_json(sweep: Sweep) -> Json:
-    """How a sweep stands, with no list of its trials."""
-    with sweep.view.reading() as state:
-        summary, groups = sweep.view.summary(), state.groups if state.definition.each else []
-        return {
-            "name": sweep.name,
-            "path": str(sweep.path),
-            "status": summary.status,
-            "done": summary.done,
-            "total": summary.total,
-            "counts": _counts_json(state, summary),
-            "best": _best_json(state.groups[0]) if len(state.groups) == 1 else None,
-            "groups": [
-                {"params": g.params, "counts": _counts_json(g, summary), "best": _best_json(g)}
-                for g in groups
-            ],
-            "problems": summary.problems,
-            "note": state.definition.note,
-            "usage": dict(sweep.usage),
-            "inputs": [each._asdict() for each in sweep.inputs],
-            "used_by": [each._asdict() for each in sweep.used_by],
-        }
-
-
-def listing(with_numbers: bool = False) -> list[Json]:
-    rows = []
-    for path in sweeps_in(default_root()):
-        try:
-            sweep = open_sweep(path)
-            summary = sweep.view.summary()
-            row: Json = {
-                "status": summary.status,
-                "progress": summary.progress,
-                "best": summary.best,
-                "note": sweep.note,
-            }
-            with sweep.view.reading(refresh=False) as state:
-                row |= {
-                    "date": time.strftime("%Y-%m-%d %H:%M", time.localtime(state.created)),
-                    "size": sweep.size,
-                }
-            if with_numbers:
-                numbers = summary_json(sweep)
-                row |= {key: numbers[key] for key in ("done", "total", "counts", "groups", "usage")}
-                row["result"] = numbers["best"]
-        except Exception as error:  # Whatever has happened to one, the others are listed.
-            row = {
-                "status": "unreadable",
-                "progress": str(error),
-                "best": "",
-                "note": None,
-                "date": "",
-                "size": 0,
-            }
-        rows.append({"name": path.name, "path": str(path), **row})
-    return rows
-
-
 def print_list() -> None:
-    rows = listing(wants_json())
+    rows = Catalog(default_root()).rows()
     if wants_json():
         print(json_text(rows))
         return
@@ -109,13 +32,15 @@ def print_list() -> None:
     width = max(len(row["name"]) for row in rows)
     for row in rows:
         said = " · ".join(filter(None, [row["progress"], row["best"] and f"best {row['best']}", row["note"]]))
+        if row["superseded_by"]:
+            said += f" · its code was replaced in {row['superseded_by']}"
         size = size_text(row["size"]) if row["size"] else ""
         print(f"{row['name']:{width}}  {row['status']:8}  {row['date']:16}  {size:>7}  {one_line(said)}")
 
 
 def print_status(sweep: Sweep, is_short: bool) -> None:
     if wants_json():
-        print(json_text(summary_json(sweep) if is_short else _status_json(sweep)))
+        print(json_text(summary_json(sweep.view) if is_short else _status_json(sweep)))
         return
     summary = sweep.view.summary()
     print(one_line(f"{sweep.name}: {summary.line}"))
@@ -145,7 +70,7 @@ def _print_groups(sweep: Sweep) -> None:
 
 
 def _status_json(sweep: Sweep) -> Json:
-    short, trials = summary_json(sweep), sweep.trials
+    short, trials = summary_json(sweep.view), sweep.trials
     best = short["best"] and trials[short["best"]["number"]]
     listed = sweep.candidates if sweep.view.definition.repeats else []
     return short | {
@@ -196,7 +121,7 @@ def print_log(sweep: Sweep, number: int, follow: bool = False) -> None:
 
 def print_best(sweep: Sweep) -> None:
     if wants_json():
-        print(json_text(summary_json(sweep)))
+        print(json_text(summary_json(sweep.view)))
         return
     objectives, is_one = sweep.view.definition.metrics, len(sweep.groups) == 1
     several = len(objectives) > 1

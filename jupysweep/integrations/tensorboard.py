@@ -1,16 +1,17 @@
-"""TensorBoard: take a script's metrics from what it gives to a `SummaryWriter` of torch or tensorboardX.
+"""TensorBoard: take a script's metrics and images from what it gives to a `SummaryWriter` of torch or tensorboardX.
 
-Patches the writer's `__init__`, `add_scalar` and `add_scalars`. All are public.
+Patches the writer's `__init__`, `add_scalar` and `add_scalars`, and `FileWriter.add_summary`. All are public.
 Tested with torch 2.13 and tensorboardX 2.6.
 """
 
 from __future__ import annotations
 
+import functools
 import os
 from typing import Any, NoReturn
 
 from ..trial.startup.channel import Channel, TrialEnded, channel
-from ..trial.startup.logged import Row, log
+from ..trial.startup.logged import Row, log, log_picture
 from ..trial.startup.patching import after, when_imported
 
 
@@ -30,6 +31,7 @@ class _Writers:
         after(module.SummaryWriter, "__init__", lambda *args, **kwargs: channel())
         after(module.SummaryWriter, "add_scalar", self._one)
         after(module.SummaryWriter, "add_scalars", self._many)
+        after(module.FileWriter, "add_summary", _log_images)
 
     def _one(
         self, writer: Any, tag: str, scalar_value: Any, global_step: Any = None, *_: Any, **__: Any
@@ -56,6 +58,20 @@ class _Writers:
         if own in objectives or (folder != folders[0] and tag not in objectives):
             return own
         return tag
+
+
+def _log_images(writer: Any, summary: Any, global_step: Any = None, *_: Any, **__: Any) -> None:
+    """Hear `add_image`, `add_figure` and their like, once the library has encoded the picture."""
+    for value in summary.value:
+        if value.HasField("image"):
+            data = value.image.encoded_image_string
+            suffix = ".gif" if data.startswith(b"GIF") else ".png"
+            log_picture(value.tag, suffix, functools.partial(_write, data), global_step)
+
+
+def _write(data: bytes, path: str) -> None:
+    with open(path, "wb") as file:
+        file.write(data)
 
 
 def _in_folder(folder: str, tag: str) -> str:

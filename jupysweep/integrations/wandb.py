@@ -1,4 +1,4 @@
-"""W&B: take a script's metrics from what it logs, and note whether it reads its config.
+"""W&B: take a script's metrics and images from what it logs, and note whether it reads its config.
 
 Patches these public names: a `Run`'s `__init__`, `log` and `define_metric`, a summary's `update`, and the methods that
 read a `Config`. Patches one private name:
@@ -17,7 +17,7 @@ from typing import Any
 
 from ..trial.startup import event_files
 from ..trial.startup.channel import channel, promise_reports
-from ..trial.startup.logged import log, scalars, summarize
+from ..trial.startup.logged import MAX_LISTED, log, log_picture, scalars, summarize
 from ..trial.startup.patching import after, caller_outside, when_imported
 
 
@@ -30,7 +30,10 @@ def _hear(module: Any) -> None:
 
     def logged(run: Any, data: Mapping[Any, Any], step: Any = None, *args: Any, **kwargs: Any) -> None:
         row = scalars(data)
-        log("wandb", {**row, **summaries.of(row)}, step)
+        try:
+            log("wandb", {**row, **summaries.of(row)}, step)
+        finally:  # Also if the trial is pruned.
+            _log_images(data, "", step)
 
     after(module.Run, "__init__", lambda *args, **kwargs: promise_reports())
     after(module.Run, "log", logged)
@@ -38,6 +41,17 @@ def _hear(module: Any) -> None:
     after(sys.modules["wandb.sdk.wandb_summary"].SummaryDict, "update", _summary_updated)
     for method in ("__getitem__", "__getattr__", "as_dict", "_as_dict", "get", "items", "keys"):
         after(sys.modules["wandb.sdk.wandb_config"].Config, method, _config_read)
+
+
+def _log_images(data: Mapping[Any, Any], prefix: str, step: Any) -> None:
+    for key, value in data.items():
+        if isinstance(value, Mapping):
+            _log_images(value, f"{prefix}{key}.", step)
+        elif isinstance(value, (list, tuple)):
+            _log_images(dict(enumerate(value[:MAX_LISTED])), f"{prefix}{key}.", step)
+        elif isinstance(value, sys.modules["wandb"].Image) and value.image is not None:
+            picture = value.image if value.image.mode in ("L", "RGB") else value.image.convert("RGBA")
+            log_picture(f"{prefix}{key}", ".png", picture.save, step)
 
 
 def _summary_updated(summary: Any, d: Mapping[str, Any]) -> None:

@@ -11,7 +11,7 @@ from typing import Any
 import click
 from IPython.core.error import TryNext, UsageError
 from IPython.core.magic import no_var_expand
-from IPython.display import HTML, display
+from IPython.display import display
 
 from jupysweep.cli import options, sources
 from jupysweep.errors import BadInput, OpenQuestion, did_you_mean
@@ -19,7 +19,7 @@ from jupysweep.operations.wait import in_notebook
 from jupysweep.spec.definition import PRUNERS, SAMPLERS
 from jupysweep.spec.formats import text
 from jupysweep.spec.places import read_place
-from jupysweep.spec.values import Json, size_text
+from jupysweep.spec.values import Json
 
 _PARSER = click.Command(
     "%sweep",
@@ -44,7 +44,7 @@ _ABOUT = """Tune a function, a script or a cell, and show the live panel.
 %sweep train lr=loguniform(1e-5,1e-1) width=32,64 --minimize loss --trials 50
 %sweep sweep.yaml --slurm     also a script, or a command in quotes
 %%sweep x=uniform(0,1)        the cell is the objective, and its last expression the result
-%sweep                        the sweeps in this folder
+%sweep                        the workspace, with all the sweeps in this folder
 
 The sweep is bound to the variable `sweep`. The line is parsed, never evaluated.
 """
@@ -161,9 +161,10 @@ def _launch(shell: Any, arguments: Json, place: Any, values: Json, is_cell: bool
 
 def _show_sweeps() -> None:
     from jupysweep.cli.showing import print_list
+    from jupysweep.workspace import sweeps
 
     if in_notebook():
-        display(HTML(_listing()))
+        display(sweeps())
     else:
         print_list()
 
@@ -213,23 +214,6 @@ def _cell_function(shell: Any, cell: str, names: list[str]) -> Any:
     exec(compiled, shell.user_ns, made)
     made["cell"].is_cell = True
     return made["cell"]
-
-
-def _listing() -> str:
-    from jupysweep.cli.showing import listing
-    from jupysweep.record.folder import default_root
-    from jupysweep.views import markup
-
-    columns = ("name", "status", "date", "size", "progress", "best", "note")
-    shown = (row | {"size": size_text(row["size"])} for row in listing())
-    rows = [[markup.text(row[column] or "") for column in columns] for row in shown]
-    if rows:
-        body = markup.table(columns, rows, words=True) + markup.faint(
-            'After `import jupysweep as js`, js.open("name") shows its panel.'
-        )
-    else:
-        body = markup.faint(f"There are no sweeps in {default_root()}. Start one with %sweep and a function.")
-    return f'<style>{markup.STYLE}</style><div class="js-card">{body}</div>'
 
 
 def _complete(shell: Any, event: Any) -> list[str]:

@@ -55,10 +55,6 @@ def show_panel(sweep: Control) -> None:
     show(panel_of(sweep))
 
 
-def panel_widget(sweep: Control) -> PageWidget:
-    return new_widget(panel_of(sweep))
-
-
 def is_wait_deferred(sweep: Control, wait: Callable[[], object]) -> bool:
     """Whether the panel is shown, and `wait` is left to the next cell. See `voila.defer`."""
     if is_deferred := voila.defer(wait):

@@ -173,10 +173,19 @@ async function render({ model, el }) {
   const heard = () => feed.get("page").heard[browser] ?? 0;
   const send = (node, act, value) => {
     feed.send({ page: pageOf(node), act, value, browser, number: ++sent });
-    if (act !== "hello") acted = sent;
+    if (act !== "hello" && act !== "see") acted = sent;
     return sent;
   };
   const tipOf = (node, trial) => tips.get(`${pageOf(node)} ${trial}`) ?? `Trial ${trial}`;
+
+  // The kernel reads only the pictures that are in view.
+  const inView = new Set();
+  const watcher = new IntersectionObserver((changes) => {
+    for (const { target, isIntersecting } of changes) isIntersecting ? inView.add(target) : inView.delete(target);
+    for (const page of new Set(changes.map(({ target }) => target.closest("[data-page]")).filter(Boolean))) {
+      send(page, "see", [...inView].filter((each) => page.contains(each)).map((each) => each.dataset.see));
+    }
+  });
 
   const judge = () => {
     const hasEnded = manager.kernel === null || manager.kernel?.status === "dead" || feed.comm_live === false;
@@ -203,6 +212,7 @@ async function render({ model, el }) {
       const isBeingTyped = (typed.get(field) ?? 0) > heard();
       if (!isBeingTyped && field.value !== field.dataset.text) field.value = field.dataset.text;
     }
+    for (const each of root.querySelectorAll("[data-see]")) watcher.observe(each);
     for (const each of root.querySelectorAll("[data-picture]")) {
       if (!plots.has(each)) plots.set(each, plot(each, send, tipOf));
       plots.get(each)(feed.get("pictures")[each.dataset.picture]);
@@ -219,7 +229,7 @@ async function render({ model, el }) {
     if (target.dataset.enter) send(target, target.dataset.enter, "");
   });
   root.addEventListener("pointerdown", ({ target }) => {
-    if (target.closest("select")) return; // An open menu swallows the release.
+    if (target.closest("select, [type=range]")) return; // An open menu swallows the release; a slider shows as it moves.
     isPressed = true;
     const done = new AbortController();
     const release = () => (done.abort(), setTimeout(() => ((isPressed = false), show())));
@@ -256,6 +266,7 @@ async function render({ model, el }) {
   setTimeout(save);
   return () => {
     clearInterval(ticking);
+    watcher.disconnect();
     Object.entries(listeners).forEach(([name, listener]) => feed.off(name, listener));
   };
 }

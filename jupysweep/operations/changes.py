@@ -153,8 +153,14 @@ class Present:
     def _concerns_old_groups(self, label: str) -> bool:
         """False for a parameter that only groups with no trials have, such as a constant of a new method."""
         definition, trials = self._definition, self._store.state.trials
-        if not definition.each or label not in definition.space.params:
+        if not definition.each:
             return True
+        if label not in definition.space.params:  # It may have left with the only groups that had it.
+            keys = {canonical(group["params"]) for group in definition.each["groups"]}
+            return any(
+                t.group in keys and label in self._store.state.definition.space.flatten(t.given)
+                for t in trials
+            )
         needs = {k: ok for k, ok in definition.space.needs(label).items() if k in definition.group_names}
         return any(all(trial.given.get(k) in ok for k, ok in needs.items()) for trial in trials) or not needs
 

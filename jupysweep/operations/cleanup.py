@@ -1,27 +1,14 @@
 """How much room a sweep takes, and freeing it. No link is ever followed out of its folder."""
 
-import contextlib
-import os
 import shutil
-from pathlib import Path
 
+from jupysweep.disk import size_of
 from jupysweep.record import inputs, layout
 from jupysweep.record.folder import Folder
 from jupysweep.record.state import budget, candidates
 from jupysweep.record.state.sweep import State
 from jupysweep.record.state.trials import FINAL, TrialRecord
 from jupysweep.spec.values import is_number
-
-
-def size_of(path: Path) -> int:
-    """The bytes of its files, less their holes."""
-    total = 0
-    inner = (os.path.join(folder, name) for folder, _, names in os.walk(path) for name in names)
-    for each in inner:
-        with contextlib.suppress(FileNotFoundError):
-            about = os.lstat(each)
-            total += min(about.st_size, max(about.st_blocks * 512, 4096))
-    return total
 
 
 def _best_of_earlier(state: State, trials: list[TrialRecord], count: int) -> list[TrialRecord]:

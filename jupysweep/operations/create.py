@@ -85,7 +85,17 @@ def define(root: Path, name: str | SameSearch | None, given: Json, pickles: dict
             _say_what_is_kept(store.state, old, before, path.name)
         _say_what_is_left_out(store.state, path.name)
     _drop_twin_pickle(store, old)
+    _say_if_goal_differs(store.state, Definition.from_json(given), path.name)
     return store
+
+
+def _say_if_goal_differs(state: State, stated: Definition, name: str) -> None:
+    """The same call does not undo an `update`, and must not seem to select on a metric that it does not."""
+    if (stated.names_value or stated.metrics != ["value"]) and stated.goal != state.definition.goal:
+        warn(
+            f"sweep {name!r} was updated to {state.definition.goal}, and still does. To {stated.goal} as this call "
+            "says, call update() with that objective."
+        )
 
 
 def present_of(store: Store, given: Json, snapshot: Snapshot) -> Present:
@@ -191,9 +201,10 @@ def _check_comparable(old: Definition, new: Definition, name: str) -> None:
             "Keep that, or give the new sweep another name."
         )
     if not includes(new.repeats, old.repeats):
+        fix = "Keep those repeats and add to them" if old.repeats else "Leave repeats out"
         raise BadInput(
             f"sweep {name!r} has trials with repeats={old.repeats or None!r}, which cannot be ranked with others. "
-            "Keep those repeats and add to them, or give the new sweep another name. confirm() runs the best again."
+            f"{fix}, or give the new sweep another name. confirm() runs the best candidates on more seeds."
         )
 
 

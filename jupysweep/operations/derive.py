@@ -390,10 +390,10 @@ def _points_in(entries: list[Entry]) -> list[tuple[Json, list[str]]]:
 def _extended(
     found: Store, store: Store, settings: Json, queued: list[Entry], files: dict[str, bytes]
 ) -> Store:
-    """Give a sweep the repeats and the groups that it lacks. What it has run is not run again."""
+    """Give a sweep the repeats and the groups that it lacks, and its source's code. No trial runs again."""
 
     def entries(state: State) -> list[Entry]:
-        changes, had = {}, _points_in(state.events)
+        changes, had = Json(), _points_in(state.events)
         if settings["repeats"] != state.definition.repeats and includes(
             settings["repeats"], state.definition.repeats
         ):
@@ -401,8 +401,13 @@ def _extended(
         missing = [entry for entry in queued if _points_in([entry])[0] not in had]
         if missing:
             changes |= {key: settings[key] for key in ("each", "space", "objects", "trials")}
-            _copy_code(found.folder, store.folder, settings, files)
-        return [{"op": "update", "set": changes}, *missing] if changes else []
+        if not changes:
+            return []
+        # The source may have been edited for a new group. It has kept the results of this sweep's code.
+        changes["objective"] = settings["objective"] | {"home": state.settings["objective"]["home"]}
+        _copy_code(found.folder, store.folder, settings, files)
+        kept = steering.keep(state, settings["objective"]["version"])
+        return [{"op": "update", "set": changes}, kept, *missing]
 
     found.publish(entries)
     return found

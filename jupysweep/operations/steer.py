@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 from typing import Any, Self
 
+from jupysweep.disk import size_of
 from jupysweep.driver import launch
 from jupysweep.driver.machine.orders import seed_of
 from jupysweep.errors import BadInput, SweepError, brief, warn
@@ -36,6 +37,7 @@ class Control:
 
     Attributes:
         view: The same sweep, to read.
+        detaches: Whether the panel's Start outlives this process.
         started_on: The place that this handle last started it on. Only a handle knows a user's own Dask client.
     """
 
@@ -43,6 +45,7 @@ class Control:
         self._store, self._objective = store, objective
         self.view = SweepView(store)
         self.started_on: Place | None = None
+        self.detaches = False
 
     @property
     def name(self) -> str:
@@ -132,6 +135,11 @@ class Control:
     def discard_trial(self, number: int, reason: str | None) -> None:
         """See `Trial.discard`. With no reason, the trial counts again."""
         self._steer(lambda state: steering.discard_trial(state, number, reason))
+        users = [sweep for sweep, trial in inputs.users(self._store.folder) if trial == number]
+        if users and reason is not None:
+            warn(
+                f"{brief(users)} started from trial {number}, and their results still count. Check them too."
+            )
 
     def enqueue(self, params: Mapping[str, Any], tags: Iterable[str] | str = ()) -> int:
         """Try these parameters next; the sampler fills in any that are left out. Returns the trial's number.
@@ -277,7 +285,7 @@ class Control:
     @property
     def size(self) -> int:
         """The sweep's bytes on disk."""
-        return cleanup.size_of(self.path)
+        return size_of(self.path)
 
     def clean(self, keep_top: int = 3, files: bool = False) -> int:
         """Drop the checkpoints of finished trials other than each group's best. Returns the bytes freed.

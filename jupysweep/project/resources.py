@@ -31,6 +31,11 @@ def read_resources(
         )
     if isinstance(given, ResourceRule):
         given.check(space)
+    elif (first := next(iter(inspect.signature(given).parameters), "")) in space.names:
+        raise BadInput(
+            f"the function for resources gets one dict with all the parameters, and not {first!r} alone. Write "
+            f'lambda params: js.Resources(…), and use params["{first}"] in it.'
+        )
     fingerprint = Fingerprint(given.python() if isinstance(given, ResourceRule) else given)
     data = pickled(given, "resources", fingerprint)
     pickles[name := pickle_name(data)] = data

@@ -7,7 +7,7 @@ import math
 import os
 from typing import Any, NotRequired, TypedDict
 
-from jupysweep.errors import BadInput
+from jupysweep.errors import BadInput, brief, warn
 from jupysweep.record.state import candidates
 from jupysweep.record.state.sweep import State
 from jupysweep.record.state.trials import TrialRecord
@@ -143,7 +143,24 @@ def _of_another_tool(given: Any, learner: Definition) -> tuple[str, list[Result]
             f"warm_start: {name} has no finished run with any of the parameters {list(learner.space.params)[:12]}. "
             "Rename its columns to those."
         )
-    return name, _thinned(sorted(runs, key=lambda run: (run.scores is None, run.scores or [])), 0)
+    known = {label for run in runs for label in run.point}
+    if lacking := [k for k, param in learner.space.params.items() if param.size != 1 and k not in known]:
+        warn(
+            f"warm_start: {name} has no values for {brief(lacking)}. If it has other names for them, rename those."
+        )
+    return name, _thinned(sorted(_averaged(runs), key=lambda run: (run.scores is None, run.scores or [])), 0)
+
+
+def _averaged(runs: list[foreign.Run]) -> list[foreign.Run]:
+    """One run for each point, with its mean scores. Otherwise the luckiest seed would lead."""
+    by_point: dict[str, list[foreign.Run]] = {}
+    for run in runs:
+        by_point.setdefault(canonical(run.point), []).append(run)
+    found = []
+    for own in by_point.values():
+        columns = zip(*(run.scores for run in own if run.scores is not None), strict=True)
+        found.append(foreign.Run(own[0].point, [sum(each) / len(each) for each in columns] or None))
+    return found
 
 
 def fitted(space: Space, point: Json) -> Json:

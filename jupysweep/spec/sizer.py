@@ -49,6 +49,14 @@ class Sizer:
         else:
             points = [space.point(lambda _, param: param.at(rng.random())) for _ in range(_SAMPLE)]
         sizes = {self(space.nest(point), 0) for point in points}
+        if self._takes_ooms:  # A mistake in that branch would otherwise show only once memory has run out.
+            try:
+                self(space.nest(points[0]), 1)
+            except BadInput as error:
+                if not isinstance(
+                    error.__context__, LookupError
+                ):  # As from a list of sizes that has no more.
+                    raise
         if len(sizes) > MAX_SIZES:
             raise too_many_sizes()
         return sorted(sizes, key=lambda each: (each.amounts, repr(each)))

@@ -417,10 +417,19 @@ class Metrics(_Request):
     step: int | None
     draft: NotRequired[str]
     source: NotRequired[str]  # The folder that the draft is a copy of.
+    media: NotRequired[dict[str, str]]  # See `Media`.
     at: NotRequired[Json]
     advisory: NotRequired[bool]
     models: NotRequired[int]  # It is from a `Report`, and so many models have given the objective.
     logged: NotRequired[Source]  # To another library. It is a step only if it has the objective, as in W&B.
+
+
+class Media(_Request):
+    """Pictures and files that come with no metric: for each name, its draft in the trial's folder."""
+
+    op: Literal["media"]
+    media: dict[str, str]
+    step: int | None
 
 
 class Summary(_Request):
@@ -435,7 +444,7 @@ class Result(_Request):
     catches_term: NotRequired[bool]  # So it may have ended because its node is going away.
 
 
-FromTrial = Hello | Metrics | Summary | Result | PassedOn
+FromTrial = Hello | Metrics | Media | Summary | Result | PassedOn
 
 
 # Between a runner and a template.

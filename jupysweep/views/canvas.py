@@ -69,7 +69,7 @@ def count_along(axes: Axes) -> None:
     axes.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1, steps=[1, 2, 5, 10]))
 
 
-def legend(figure: Figure) -> None:
+def legend(figure: Figure, across: int = 8) -> None:
     """Add a legend with one entry for each name, however many of the axes use it."""
     named = {
         name: handle
@@ -81,7 +81,7 @@ def legend(figure: Figure) -> None:
             named.values(),
             named,
             loc="outside upper right",
-            ncols=8,
+            ncols=across,
             frameon=False,
             fontsize=8.5,
             labelcolor=GREY,

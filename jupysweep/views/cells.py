@@ -17,6 +17,7 @@ from jupysweep.spec.values import Json, canonical
 from jupysweep.views.summary import number_text
 
 CHANGE = "change"  # As a name: what each candidate of an ablation has changed.
+ABSENT = "–"  # As a value: the trial has no such parameter.
 SEED = "seed"  # A parameter of this name is averaged over, and never chosen.
 
 Key = tuple[str, ...]  # A cell's value for each name that is shown.
@@ -71,14 +72,21 @@ def value_text(value: object) -> str:
     return repr(value) if isinstance(value, float) and float(text) != value else text
 
 
+def values_of(state: State, trial: TrialRecord) -> Json:
+    """All that can name a trial's cell: its parameters, the function's defaults, and an ablation's change."""
+    definition = state.definition
+    defaults = {k: v for k, v in definition.objective.defaults.items() if k not in definition.repeats}
+    change = {CHANGE: trial.tags[0]} if trial.tags else {}
+    return change | defaults | definition.space.flatten(trial.first.point)
+
+
 def split(state: State, trials: Iterable[TrialRecord], names: Sequence[str]) -> dict[Key, list[TrialRecord]]:
-    """Trials by their values for these names, in the order in which the space lists those. The others are left out."""
+    """Trials by their values for these names, in the order in which the space lists those."""
     space = state.definition.space
     found: dict[Key, list[TrialRecord]] = {}
     for trial in trials:
-        point = ({CHANGE: trial.tags[0]} if trial.tags else {}) | space.flatten(trial.first.point)
-        if all(name in point for name in names):
-            found.setdefault(tuple(value_text(point[name]) for name in names), []).append(trial)
+        own = values_of(state, trial)
+        found.setdefault(tuple(value_text(own[k]) if k in own else ABSENT for k in names), []).append(trial)
     listed = (getattr(space.params.get(name), "values", ()) for name in names)
     places = [{value_text(value): n for n, value in enumerate(values)} for values in listed]
 

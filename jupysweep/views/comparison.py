@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Mapping, Sequence
+import os
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from jupysweep.errors import BadInput, brief, did_you_mean, require, warn
@@ -13,7 +15,7 @@ from jupysweep.record.state import candidates
 from jupysweep.record.state.sweep import State
 from jupysweep.record.state.trials import TrialRecord
 from jupysweep.spec.values import Json, canonical, is_number
-from jupysweep.views import cells, markup, statistics, usage
+from jupysweep.views import cells, exports, markup, statistics, usage
 from jupysweep.views.cells import Key
 from jupysweep.views.paper_table import PaperTable
 from jupysweep.views.summary import metrics_of
@@ -39,6 +41,9 @@ class Cell:
         values: The results of its best candidate: for each metric, by repeat.
         progress: After each of its attempts, the GPU hours and the CPU hours so far, and the best result so far.
         fixed: For each value that no search chose, that value as text, and the sweep that has it.
+        best: Its best candidate, and the sweep that has it.
+        leader: The score and the point of the best candidate that its searches found.
+        checked: The points that its confirmations ran.
         sweeps: For each of its sweeps, the one that has superseded its code, if any.
     """
 
@@ -52,6 +57,13 @@ class Cell:
     progress: list[tuple[float, float, float]] = field(default_factory=list)
     fixed: dict[str, tuple[str, str]] = field(default_factory=dict)
     sweeps: dict[str, str | None] = field(default_factory=dict)
+    best: tuple[cells.Result, SweepView] | None = None
+    leader: tuple[float, str] = math.inf, ""
+    checked: set[str] = field(default_factory=lambda: {""})
+
+    @property
+    def is_confirmed(self) -> bool:
+        return not self.rank[0]
 
     def check(self, sweep: str, state: State, trials: list[TrialRecord], shown: Sequence[str]) -> None:
         """Refuse trials that cannot be ranked with each other, or with those that it has."""
@@ -73,17 +85,24 @@ class Cell:
                         f'Show {label} too, as with columns="{label}" or --columns {label}.'
                     )
 
-    def take_best(self, state: State, trials: list[TrialRecord], warn: Callable[[str], object]) -> None:
+    def take_best(
+        self, view: SweepView, state: State, trials: list[TrialRecord], warn: Callable[[str], object]
+    ) -> None:
         """Take the results of the best candidate among these trials, if that ranks above its own."""
         if not (result := cells.result_of(state, trials, self.what)):
             return
         # Better evidence comes first, since the best of a search is in part luck.
         is_search = (state.definition.origin or {}).get("how") != "confirm"
-        rank = result.rank[0], is_search, -len(result.trials), result.rank[1]
+        rank = is_search, result.rank[0], -len(result.trials), result.rank[1]
+        if is_search:
+            self.leader = min(self.leader, (result.rank[1], _point_text(result.firsts[0])))
+        else:
+            self.checked |= set(map(_point_text, trials))
         if rank < self.rank:
             if words := cells.is_ranked(state) and candidates.unvaried(state, result.firsts[0]):
                 warn(words)
             metrics = dict.fromkeys(name for trial in result.trials for name in trial.metrics)
+            self.best = result, view
             self.rank, self.values = rank, {name: found for name in metrics if (found := result.values(name))}
 
     def add_progress(self, state: State, trials: list[TrialRecord], spans: list[_Span]) -> float:
@@ -106,6 +125,10 @@ class Cell:
                         so_far = mean
             self.progress.append((gpu, cpu, so_far))
         return gpu - gpu_before
+
+
+def _point_text(trial: TrialRecord) -> str:
+    return canonical(trial.point | {cells.SEED: None})
 
 
 def _names(given: Any, what: str) -> list[str]:
@@ -134,15 +157,15 @@ class Comparison:
         if twice := set(self._rows) & set(self._columns):
             raise BadInput(f"{min(twice)!r} is in both the rows and the columns. Keep one.")
         self._is_bold = rows is not None or columns is not None
-        self._rows = self._rows or self._default_rows(views)
+        self._rows, self.views = self._rows or self._default_rows(views), views
         self._signs = _signs_of(metrics)
         self._cells: dict[Key, Cell] = {}
         self._known: dict[str, None] = {}  # The names of all metrics and parameters.
-        self._pairs: dict[
-            str, list[tuple[float, float]]
-        ] = {}  # Each metric's values, beside the objective's.
+        # Each metric's values, beside the objective's.
+        self._pairs: dict[str, list[tuple[float, float]]] = {}
         objectives = [name for view in views for name in self._add(view, views)]
         self._check_names()
+        self._warn_of_weak_cells()
         self._metrics = _names(metrics, "metrics") or list(dict.fromkeys(objectives))
         for metric in self._metrics:
             if not any(metric in each.values for each in self._cells.values()):
@@ -179,14 +202,13 @@ class Comparison:
                 cell = self._cells.setdefault(key, Cell(what, state.goal.name, state.goal.sign))
                 cell.sweeps[label] = superseder
                 cell.check(label, state, trials, names)
-                cell.take_best(state, trials, self._warn)
+                cell.take_best(view, state, trials, self._warn)
                 hours = cell.add_progress(
                     state, trials, [s for trial in trials for s in spans.get(trial.number, ())]
                 )
                 cell.trials += sum(bool(trial.attempts) for trial in trials)
-                cell.gpu_hours += (
-                    hours if own else view.usage().gpu_hours_allocated
-                )  # With the hours that jobs idled.
+                # A whole sweep has also the hours that its jobs idled.
+                cell.gpu_hours += hours if own else view.usage().gpu_hours_allocated
             if superseder:
                 self._warn(
                     f"{label!r} ran code that {superseder!r} has since replaced. Its results may be out of date."
@@ -210,13 +232,30 @@ class Comparison:
                     self._pairs.setdefault(name, []).append((value, own))
 
     def _check_names(self) -> None:
-        if any(each.values for each in self._cells.values()):
-            return
-        named = [name for name in self._rows + self._columns if name != SWEEP]
-        if name := next((name for name in named if name not in self._known), next(iter(named), None)):
-            hint = did_you_mean(name, self._known) if name not in self._known else ""
-            raise BadInput(f"there is no result to compare with a parameter {brief(name)}.{hint}")
-        raise BadInput("there is no result to compare. Run the sweeps first.")
+        keys = [key for key, each in self._cells.items() if each.values]
+        if not keys:
+            raise BadInput("there is no result to compare. Run the sweeps first.")
+        for n, name in enumerate(self._rows + self._columns):
+            if all(key[n] == cells.ABSENT for key in keys):
+                hint = did_you_mean(name, self._known) if name not in self._known else ""
+                raise BadInput(f"there is no result to compare with a parameter {brief(name)}.{hint}")
+
+    def _warn_of_weak_cells(self) -> None:
+        filled = [cell for cell in self._cells.values() if cell.best]
+        lucky = [cell.what for cell in filled if not cell.is_confirmed]
+        if 0 < len(lucky) < len(filled):
+            self._warn(
+                f"only some results are confirmed. The best of a search is partly luck, which favours {brief(lucky)}. "
+                "Call confirm() on those too."
+            )
+        if outdated := [
+            cell.what for cell in filled if cell.is_confirmed and cell.leader[1] not in cell.checked
+        ]:
+            self._warn(f"the search's best was not confirmed for {brief(outdated)}. Call confirm() again.")
+        if partial := [cell.what for cell in filled if cell.best and cell.best[0].rank[0]]:
+            self._warn(
+                f"a repeat has failed or has not finished for {brief(partial)}. The mean is of the others."
+            )
 
     # The table
 
@@ -305,7 +344,7 @@ class Comparison:
             if not follows:
                 self._warn(
                     f"the trials do not show whether a higher or a lower {metric!r} is better, so none is in bold. Say "
-                    f'which, as in metrics={{"{metric}": "max"}} or --metric {metric}=min.'
+                    f'which, as in metrics={{"{metric}": "max"}} or --metric {metric}=max.'
                 )
         return self._signs[metric]
 
@@ -316,20 +355,43 @@ class Comparison:
     def to_markdown(self) -> str:
         return self.table().markdown()
 
+    def to_html(self, path: str | os.PathLike[str] | None = None) -> str:
+        """One self-contained page with the table, the figures, the pictures and the settings.
+
+        Args:
+            path: A file to write it to.
+        """
+        from jupysweep.views.comparison_page import page
+
+        html = page(self)
+        if path is not None:
+            with exports.writing(Path(path)) as file:
+                file.write(html)
+        return html
+
+    def results(self) -> Iterator[tuple[str, str, Cell]]:
+        """The cells that have a result, each after its column's name and its row's."""
+        for key, cell in self._cells.items():
+            if cell.values:
+                yield ", ".join(key[len(self._rows) :]), ", ".join(key[: len(self._rows)]), cell
+
+    @property
+    def device(self) -> str:
+        """What compute is counted in."""
+        return "GPU" if any(point[0] for each in self._cells.values() for point in each.progress) else "CPU"
+
     def plot(self) -> Figure:
         """The best objective so far against the compute that trials used, with a panel for each column."""
         from jupysweep.views.paper import progress_figure
 
-        is_gpu = any(point[0] for each in self._cells.values() for point in each.progress)
+        is_gpu = self.device == "GPU"
         panels: dict[str, dict[str, list[tuple[float, float]]]] = {}
-        for key, cell in self._cells.items():
-            if cell.values:
-                points = [(gpu if is_gpu else cpu, best) for gpu, cpu, best in cell.progress]
-                panels.setdefault(", ".join(key[len(self._rows) :]), {})[
-                    ", ".join(key[: len(self._rows)])
-                ] = points
+        for column, row, cell in self.results():
+            panels.setdefault(column, {})[row] = [
+                (gpu if is_gpu else cpu, best) for gpu, cpu, best in cell.progress
+            ]
         objectives = " or ".join(dict.fromkeys(each.objective for each in self._cells.values()))
-        return progress_figure(panels, "GPU" if is_gpu else "CPU", f"best {objectives} so far")
+        return progress_figure(panels, self.device, f"best {objectives} so far")
 
     def __repr__(self) -> str:
         return self.table().plain()

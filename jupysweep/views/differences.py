@@ -45,6 +45,23 @@ def diff(folder: Folder, old: Version, new: Version) -> list[str]:
     return lines
 
 
+def between(one: Folder, old: Version, other: Folder, new: Version) -> list[str]:
+    """The lines of a unified diff from one sweep's code to another's, and a line for each other difference."""
+    if not (old.objective and new.objective):
+        return []
+    before, after = _functions(one, old.objective), _functions(other, new.objective)
+    lines = [line for k in before | after for line in _unified(k, before.get(k, ""), after.get(k, ""))]
+    for key in sorted({*old.files, *new.files, *old.objective.sources, *new.objective.sources}):
+        is_data = is_digest(old.files.get(key, "")) or is_digest(new.files.get(key, ""))
+        if not is_data:
+            lines += _unified(
+                key, _frozen_text(one, old.objective, key), _frozen_text(other, new.objective, key)
+            )
+        elif old.files.get(key) != new.files.get(key):
+            lines.append(f"{key.removesuffix(CONTENTS)} differs")
+    return lines or [f"{name} differs" for name in differing(old.objective.parts, new.objective.parts)]
+
+
 def _of_one(folder: Folder, name: str, old: Version, new: Version) -> list[str]:
     assert old.objective and new.objective
     label, digest = name.removeprefix("the constant "), old.files.get(name, "")

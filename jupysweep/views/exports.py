@@ -2,6 +2,7 @@
 
 import contextlib
 import sys
+from collections.abc import Iterator
 from pathlib import Path
 from typing import TextIO
 
@@ -16,8 +17,23 @@ MAX_REPORT_ROWS = 10_000
 _THEME = """
 :root { color-scheme: light dark; }
 body { display: grid; grid-template-columns: minmax(0, 940px); justify-content: center; margin: 24px; }
-@media (prefers-color-scheme: dark) {
+.js-card img.js-paper { max-width: 100%; border-radius: 4px; }
+.js-card .js-wrapped td { white-space: normal !important; overflow-wrap: anywhere; vertical-align: top; }
+.js-card .js-wrapped td:first-child { min-width: 7em; }
+@media screen and (prefers-color-scheme: dark) {
   :root { --jp-ui-font-color1: #eee; --jp-ui-font-color2: #a0a0a0; --jp-border-color2: #424242; }
+}
+@media print, (max-width: 640px) {
+  body { margin: 12px; }
+  .js-card { padding: 0; border: 0; }
+  .js-card .js-table :is(td, th) { padding: 3px 5px; }
+}
+@media print {
+  :root { color-scheme: light; }
+  body { display: block; }
+  .js-scroll { overflow: visible; }
+  h2 { break-after: avoid; }
+  tr, img { break-inside: avoid; }
 }
 """
 
@@ -31,32 +47,54 @@ def export(
     tensorboard: Path | None,
     optuna: str | None,
 ) -> None:
-    try:
-        if csv:
-            with _opened(csv) as file:
-                tables.write_csv(state, summary.live, file)
-        if html:
-            page = report(state, name, summary)
-            with _opened(html) as file:
-                file.write(page)
-        if tensorboard:
-            require("--tensorboard", "tensorboard")
+    if csv:
+        with writing(csv) as file:
+            tables.write_csv(state, summary.live, file)
+    if html:
+        page = report(state, name, summary)
+        with writing(html) as file:
+            file.write(page)
+    if tensorboard:
+        require("--tensorboard", "tensorboard")
+        with _naming_the_file():
             write_events(state, summary, tensorboard)
-    except OSError as error:
-        raise BadInput(f"cannot write {error.filename}: {error.strerror}. Choose another path.") from None
     if optuna:
         _copy_to_storage(state, name, optuna)
 
 
-def _opened(path: Path) -> TextIO:
+@contextlib.contextmanager
+def _naming_the_file() -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise BadInput(f"cannot write {error.filename}: {error.strerror}. Choose another path.") from None
+
+
+@contextlib.contextmanager
+def writing(path: Path) -> Iterator[TextIO]:
     """A file opened for writing. The path "-" is standard output."""
     is_standard = str(path) == "-"
     target = sys.stdout.fileno() if is_standard else path
-    return open(target, "w", newline="", encoding="utf-8", errors="backslashreplace", closefd=not is_standard)
+    with (
+        _naming_the_file(),
+        open(
+            target, "w", newline="", encoding="utf-8", errors="backslashreplace", closefd=not is_standard
+        ) as file,
+    ):
+        yield file
+
+
+def document(title: str, body: str) -> str:
+    """A whole HTML page, which has no script and fetches nothing."""
+    return (
+        '<!doctype html><html lang="en"><meta charset="utf-8">'
+        '<meta name="viewport" content="width=device-width, initial-scale=1">'
+        f"<title>{markup.text(title)}</title><style>{markup.STYLE}{_THEME}</style><body>{body}</body></html>"
+    )
 
 
 def report(state: State, name: str, summary: Summary) -> str:
-    """A sweep as one HTML page, which has no script and fetches nothing."""
+    """A sweep as one HTML page."""
     parts = [markup.group_table(state, MAX_REPORT_ROWS), *_plots(state, summary)]
     if state.trials.repeated:
         parts += ["<h2>Candidates</h2>", markup.candidate_table(state, MAX_REPORT_ROWS)]
@@ -67,10 +105,7 @@ def report(state: State, name: str, summary: Summary) -> str:
     for trial in failed:
         line = markup.text(f"Trial {trial.number}: {last_line(trial.error)}")
         parts.append(f"<details><summary>{line}</summary>{markup.problem(trial.error or '')}</details>")
-    return (
-        f'<!doctype html><html lang="en"><meta charset="utf-8"><title>{markup.text(name)}</title>'
-        f"<style>{markup.STYLE}{_THEME}</style><body>{markup.card(name, state, summary, parts)}</body></html>"
-    )
+    return document(name, markup.card(name, state, summary, parts))
 
 
 def _plots(state: State, summary: Summary) -> list[str]:

@@ -71,6 +71,10 @@ def problem(words: str, links: bool = False) -> str:
     return f'<div class="js-problem">{with_links(first) if links else text(first)}{details}</div>'
 
 
+def name(words: str) -> str:
+    return f'<div class="js-name">{text(words)}</div>'
+
+
 def title(name: str, status: str) -> str:
     return f'<span class="js-name">{text(name)}</span><span class="js-pill js-{status}">{status}</span>'
 

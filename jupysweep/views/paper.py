@@ -105,17 +105,18 @@ def _dress(axes: Axes, x: str, y: str) -> None:
     axes.spines[["top", "right"]].set_visible(False)
 
 
+def time_unit(hours: float) -> tuple[str, int]:
+    """The unit that suits so many hours, and how many of it an hour has."""
+    if hours >= 1:
+        return "hours", 1
+    return ("minutes", 60) if hours >= 1 / 30 else ("seconds", 3600)
+
+
 def progress_figure(
     panels: dict[str, dict[str, list[tuple[float, float]]]], device: str, name: str
 ) -> Figure:
     """A figure of results against compute. A curve's points are the hours used, and the value by then."""
-    longest = max(points[-1][0] for curves in panels.values() for points in curves.values())
-    if longest >= 1:
-        unit, factor = "hours", 1
-    elif longest >= 1 / 30:
-        unit, factor = "minutes", 60
-    else:
-        unit, factor = "seconds", 3600
+    unit, factor = time_unit(max(points[-1][0] for curves in panels.values() for points in curves.values()))
     lines = {
         title: {
             k: Line([factor * hours for hours, _ in each], [y for _, y in each]) for k, each in curves.items()

@@ -21,6 +21,7 @@ from jupysweep.spec.names import TrialInput
 from jupysweep.spec.values import Json
 from jupysweep.trial.process import checkpoints
 from jupysweep.views.events import why_ended
+from jupysweep.views.media import Media, media_of
 from jupysweep.views.usage import TrialUsage, trial_usage
 
 
@@ -92,6 +93,11 @@ class Trial(TrialInput):
     def dir(self) -> Path:
         """The folder for the trial's own files."""
         return self._folder.fetch(layout.trial_dir(self.number), self._stamp)
+
+    @property
+    def media(self) -> list[Media]:
+        """Its pictures, tables and files, each with `name`, `step`, `kind` and `path`."""
+        return media_of(self._folder, self.number)
 
     @property
     def _stamp(self) -> int | None:
@@ -184,6 +190,8 @@ class Trial(TrialInput):
             raise BadInput(
                 f"trial {self.input_name} is still {self.state}, so its checkpoint may change. Wait for it."
             )
+        if self.discarded is not None:
+            raise BadInput(f"trial {self.input_name} is discarded. Choose another, or call its undiscard().")
         if (item := self.checkpoint) is None:
             raise BadInput(
                 f"trial {self.input_name} has no checkpoint to give to another sweep. Pass checkpoint= to js.report(), "

@@ -11,7 +11,7 @@ from jupysweep.record.facts import Job
 from jupysweep.record.state.drivers import DriverRecord
 from jupysweep.record.state.sweep import State
 from jupysweep.record.state.trials import Attempt, TrialRecord
-from jupysweep.spec.values import Json, duration_text, plural, size_text
+from jupysweep.spec.values import Json, duration_text, size_text
 from jupysweep.trial.node.usage import noted, of_nodes
 
 IDLE_GPU_S = 60
@@ -126,7 +126,7 @@ def idle_gpu_notice(state: State) -> str | None:
     usages = (end["usage"] for end in ended if end and "gpu_used" in end.get("usage", {}))
     idle = list(itertools.takewhile(lambda usage: not usage["gpu_used"], usages))
     if sum(usage["seconds"] for usage in idle) >= IDLE_GPU_S:
-        return f"The last {plural(len(idle), 'trial')} held a GPU, and put nothing on it. {advice}"
+        return f"The latest trials each held a GPU, and put nothing on it. {advice}"
     return None
 
 

@@ -131,7 +131,7 @@ def test_a_folder_of_format_2_opens_whole_and_goes_on():
         [1],
     ) and best.usage.peak_memory
     assert "ValueError: four" in sweep.trials[4].error
-    if sys.version_info[:2] == (3, 1603935411):  # That pickled its objects.
+    if sys.version_info[:2] == (3, 4019401665):  # That pickled its objects.
         Path("project/model.py").write_text("raise SystemExit('not the frozen one')")
         resumed = sweep.run().trials[-1]
         assert (resumed.state, steps(resumed), resumed.metrics) == ("complete", [1, 2, 3], {"loss": 7})
@@ -184,7 +184,7 @@ def test_the_protocol_number_follows_the_messages():
     """If this fails, raise `PROTOCOL` unless no release has had its number, and put the new hash here."""
     tree = ast.parse((REPOSITORY / "jupysweep/trial/protocol.py").read_text())
     fields = [ast.unparse(node) for node in ast.walk(tree) if isinstance(node, ast.AnnAssign)]
-    assert (PROTOCOL, zlib.crc32(" ".join(sorted(fields)).encode())) == (3, 1603935411)
+    assert (PROTOCOL, zlib.crc32(" ".join(sorted(fields)).encode())) == (3, 4019401665)
 
 
 def test_the_entries_in_a_pack_are_upgraded_too(monkeypatch, old):

@@ -5,7 +5,7 @@ import warnings
 from pathlib import Path
 
 import pytest
-from support import cli, states, values, write
+from support import cli, main_program, states, values, write
 
 import jupysweep as js
 
@@ -123,7 +123,8 @@ def test_another_objective_ranks_as_if_it_had_been_the_first(score, metrics):
     direct = js.Sweep(curved, name="t", maximize="acc", **settings).run().best
     assert (sweep.best.metrics, sweep.best.best_step) == (direct.metrics, direct.best_step)
     assert (sweep.best.metrics["loss"], sweep.best.metrics["acc"]) == pytest.approx(metrics)
-    again = js.Sweep(curved, name="s", minimize="loss", **settings).run()  # The same cell does not undo it.
+    with pytest.warns(UserWarning, match="was updated to maximize"):  # The same cell does not undo it.
+        again = js.Sweep(curved, name="s", minimize="loss", **settings).run()
     assert (again.best.params, [each.attempts for each in again.trials]) == ({"x": 2}, [1, 1])
     if score == "best":  # Only the old best step's checkpoint was kept, and that is not this model.
         with pytest.raises(js.SweepError, match="no checkpoint at its best step"):
@@ -257,3 +258,42 @@ def test_every_report_is_json_with_numbers_as_numbers():
     assert json.loads(cli("enqueue", "s", "x=5", "--json").stdout)["trial"] == 2
     assert json.loads(cli("clean", "s", "--json").stdout)["freed"] == 0
     assert json.loads(cli("rm", "s", "-y", "--json").stdout)["freed"] > 0
+
+
+METHODS = """
+def train(method, lr, seed=0):
+    return {table}.get(method, 0) + seed / 1000 - lr
+s = js.Sweep(train, {{"lr": [0, 1]}}, each={{"method": list({table})}}, name="s", maximize="value")
+s.keep_results()
+s.run().confirm(top=1, repeats=2).run()
+"""
+
+
+def test_a_confirmation_runs_an_added_method_with_the_code_that_has_it():
+    for table in ({"a": 10}, {"a": 10, "ours": 20}):
+        main_program(METHODS.format(table=table))
+    assert [round(each.metrics["value"]) for each in js.open("s-confirm").trials] == [10, 10, 20, 20]
+
+
+def test_a_run_that_uses_a_default_or_lacks_a_parameter_is_in_the_table():
+    def train(method, lr=0.5, **more):
+        return {"test": lr + len(method)}
+
+    sweep = js.Sweep(train, [{"method": "ok"}, {"method": "b", "lr": [1, 2], "k": 3}]).run()
+    rows = js.compare(sweep, by=["method", "lr", "k"]).to_json()
+    assert {row["name"]: row["mean"] for row in rows} == {"ok, 0.5, –": 2.5, "b, 1, 3": 2, "b, 2, 3": 3}
+
+
+def test_a_table_says_which_cells_rest_on_less():
+    def train(method, x, seed=0):
+        return {"value": 1 / (method != "a" or seed != 2) + x + seed, "hits": 44}
+
+    search = js.Sweep(train, {"x": [1, 2]}, each={"method": ["a", "b"]}, name="s").run()
+    final = search.confirm(top=1, repeats=3).run()
+    with pytest.warns(UserWarning, match=r"a repeat has failed .*method=a"):
+        rows = js.compare(search, final, by="method", metrics=["value", "hits"]).to_json()
+    assert [(row["mean"], row["n"]) for row in rows] == [(4, 2), (44, 2), (4, 3), (44, 3)]
+    search = js.Sweep(train, {"x": [1, 2, 0]}, each={"method": ["a", "b", "c"]}, name="s").run()
+    with pytest.warns(UserWarning) as said:
+        js.compare(search, final, by="method")
+    assert "favours ['method=c']" in str(said[0].message) and "was not confirmed" in str(said[1].message)

@@ -63,7 +63,7 @@ def test_the_bare_magic_lists_the_sweeps(shell, monkeypatch, capsys):
     assert capsys.readouterr().out.split()[:2] == ["<b>old", "idle"]
     monkeypatch.setattr("jupysweep.notebook.magic.in_notebook", lambda: True)
     shell.run_line_magic("sweep", "")
-    assert "<td>&lt;b&gt;old</td><td>idle</td>" in shown[0].data
+    assert ">&lt;b&gt;old<" in shown[0]._page().html()
 
 
 @pytest.mark.parametrize(

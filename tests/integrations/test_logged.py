@@ -5,6 +5,7 @@ import urllib.request
 from pathlib import Path
 
 import optuna
+import PIL.Image
 import pytest
 from support import MODEL, cli, failed_trial, running, states, steps, until, write
 
@@ -277,3 +278,31 @@ def test_a_resumed_trial_keeps_what_lightnings_csv_logger_wrote():
     files = {path.name: path.read_text().split()[1:] for path in trial.dir.glob("lightning_logs/*/*.csv")}
     assert files == {"metrics-1.csv": ["0,0", "0,1"], "metrics.csv": ["1,0", "1,1"]}
     assert "will be deleted" not in trial.log
+
+
+PICTURES = {
+    "tensorboardX": """
+        from tensorboardX import SummaryWriter
+        writer = SummaryWriter()
+        def log(step, scan):
+            writer.add_scalar("val/loss", 1, step)
+            writer.add_image("val/scan", scan, step, dataformats="HWC")
+        """,
+    "wandb": """
+        import wandb
+        wandb.init(mode="offline")
+        def log(step, scan):
+            wandb.log({"val/loss": 1, "val/scan": wandb.Image(scan)}, step=step)
+        """,
+}
+
+
+@pytest.mark.parametrize("library", PICTURES)
+def test_the_images_that_a_script_logs_are_its_media(library):
+    loop = """import numpy
+        for step in (10, 20):
+            log(step, numpy.full((4, 4, 3), step, "uint8"))
+        """
+    trial = script(PICTURES[library] + loop).run().best
+    found = [(each.name, each.step, PIL.Image.open(each.path).getpixel((0, 0))[0]) for each in trial.media]
+    assert found == [("val/scan", 10, 10), ("val/scan", 20, 20)]

@@ -1,5 +1,6 @@
-"""Voila and marimo in headless Chromium. Each runs all its cells as the page loads."""
+"""Voila, `jupysweep ui` and marimo in headless Chromium. Each runs all its cells as the page loads."""
 
+import re
 import textwrap
 
 from rigs.lab import NOTEBOOK, Lab
@@ -27,6 +28,20 @@ class Voila(_Page):
         self.url = f"http://127.0.0.1:{self._port}/?token={token}"
         address = ["--Voila.ip=127.0.0.1", f"--port={self._port}", f"--token={token}"]
         return [self._python, "-m", "voila", NOTEBOOK, "--no-browser", *address]
+
+
+class UI(_Page):
+    def __init__(self, sweeps, *flags, **options):
+        super().__init__([], **options)
+        self._flags = [f"--root={sweeps}", *flags]
+
+    def _command(self, token):
+        return [self._python, "-m", "jupysweep", "ui", f"--port={self._port}", *self._flags]
+
+    def _wait_for_server(self):
+        super()._wait_for_server()
+        self.wait_until(lambda: "Ctrl-C" in self.server_log(), "its address")
+        self.url = re.search(r"http://\S+", self.server_log())[0]
 
 
 class Marimo(_Page):

@@ -26,8 +26,10 @@ SWEEP = "%sweep train lr=loguniform(1e-5,1e-1) width=32,64 --minimize loss --slo
 class Notebook(Lab):
     """Cell 0 defines `train`, whose trials from number `gate` on wait after their first report."""
 
-    def __init__(self, *cells, gate=0, viewport=(1280, 1800), **options):
-        super().__init__([SETUP, *cells], files={".gate": "x" * gate}, viewport=viewport, **options)
+    def __init__(self, *cells, gate=0, viewport=(1280, 1800), files=(), **options):
+        super().__init__(
+            [SETUP, *cells], files={".gate": "x" * gate, **dict(files)}, viewport=viewport, **options
+        )
 
     def __enter__(self):
         super().__enter__().run(0)

@@ -376,3 +376,13 @@ def test_trials_do_not_overwrite_the_clusters_own_model(hpc):
     sweep = js.Sweep(train, {"x": [1, 2]}).run(js.Slurm(max_jobs=1, **hpc.options))
     assert [each.metrics["value"] for each in sweep.trials] == [2**21] * 2
     assert (hpc.workdir / "model.pt").stat().st_size == 2**21
+
+
+def test_pictures_are_listed_from_afar_and_fetched_on_demand(hpc):
+    def train():
+        js.report(value=0, scan=js.Image([[0, 1]]))
+
+    sweep = js.Sweep(train, trials=1).run(js.Slurm(max_jobs=1, **hpc.options))
+    (item,) = sweep.best.media
+    assert (item.name, item.step) == ("scan", 1) and not list(sweep.path.rglob("*.png"))
+    assert item.path.read_bytes().startswith(b"\x89PNG") and item.path.is_relative_to(sweep.path)

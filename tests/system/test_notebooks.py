@@ -32,11 +32,14 @@ def test_a_notebook_runs(path, request, workdir, monkeypatch):
         assert sum(bool(line) for cell in code for line in cell.source.splitlines()) < 20
         latex = code[-2].outputs[0].text
         assert len(re.findall(r"0\.9\d+ \\pm 0\.0\d+", latex)) == 9 and latex.count(r"\mathbf") >= 3
+    if path.stem == "pictures":
+        assert [len(trial.media) for trial in sweep.trials] == [4] * 6
     assert not [trial.error for trial in sweep.trials if trial.error]
     assert all(group.best.metrics[sweep.view.definition.metrics[0]] > 0.7 for group in sweep.groups)
     outputs = [output for cell in notebook.cells for output in cell.get("outputs", [])]
     assert not [output for output in outputs if output.get("name") == "stderr"]
     snapshots = [each.data["text/html"] for each in outputs if "js-snapshot" in str(each.get("data"))]
+    snapshots = [html for html in snapshots if 'class="js-shelf' not in html]  # A gallery has no status.
     assert all('js-finished">' in html and "<img" in html for html in snapshots)
     assert snapshots
     for cell in notebook.cells:

@@ -9,6 +9,7 @@ import sysconfig
 import time
 from pathlib import Path
 
+import PIL.Image
 import psutil
 import pytest
 from rigs.hosts import NAMES
@@ -375,3 +376,12 @@ def test_an_ignored_file_or_a_variable_goes_only_if_the_objectives_own_code_uses
     until(hosts.are_clean)
     sent = [each.read_bytes() for each in (*hosts.files("h1"), *sweep.path.rglob("*")) if each.is_file()]
     assert values(sweep) == [2] and not any(b"hunter" in each for each in sent)
+
+
+def test_pictures_come_home(hosts):
+    def train():
+        for shade in (0, 1):
+            js.report(value=0, scan=js.Image([[shade]]))
+
+    media = js.Sweep(train, trials=1).run(js.SSH("h1", slots=1)).best.media
+    assert [PIL.Image.open(each.path).getpixel((0, 0)) for each in media] == [0, 255]

@@ -12,6 +12,7 @@ LAYERS = [
     "__init__ __main__ lightning transformers keras xgboost lightgbm sklearn",
     "notebook",
     "cli",
+    "workspace",
     "sweep",
     "operations",
     "driver",

@@ -80,6 +80,9 @@ def _idle_repeats(state: Ranking, trial: TrialRecord, metric: str) -> list[str]:
 def evidence(state: Ranking, trial: TrialRecord, metric: str) -> dict[str, float]:
     """A candidate's values by their repeat, for a spread or an interval. Copies of one result count once."""
     idle = dict.fromkeys(_idle_repeats(state, trial, metric))
+    if idle and values(state, trial, objective := state.definition.metrics[0]):
+        # A seed that moved the objective has had an effect, so a tie in another metric is a real one.
+        idle = dict.fromkeys(idle.keys() & set(_idle_repeats(state, trial, objective)))
     found: dict[str, float] = {}
     for each in results(state, trial):
         if is_number(value := each.metrics.get(metric, "")):

@@ -6,6 +6,7 @@ import itertools
 import os
 from collections.abc import Iterable
 from pathlib import Path
+from urllib.parse import quote
 
 from jupysweep.disk import patient, written_to
 from jupysweep.spec.values import Json
@@ -13,6 +14,7 @@ from jupysweep.trial.node.project.own_folder import OwnFolder
 from jupysweep.trial.process.checkpoints import measure
 from jupysweep.trial.protocol import Code, Order, ToDriver
 
+MEDIA = "jupysweep-media"  # In a trial's folder: a folder for each name, with a file for each step.
 MADE_NOTE = "made"  # A trial's note of where the files of its own folder are kept. See `OwnFolder.names`.
 
 
@@ -145,6 +147,16 @@ class Files:
         name = self._name(step) + patient(measure)(Path(draft))
         patient(os.rename)(os.path.dirname(draft), self.path(name))
         return f"{name}/{os.path.basename(draft)}"
+
+    @patient
+    def keep_media(self, name: str, step: int, draft: str) -> None:
+        """Give the draft of a picture or a file its lasting name."""
+        own = Path(self.path(self._paths["dir"]))
+        folder = (
+            own / MEDIA / quote(name, safe=" ", errors="replace").replace(".", "%2E", name.startswith("."))
+        )
+        folder.mkdir(parents=True, exist_ok=True)
+        (own / draft).replace(folder / f"{step}{os.path.splitext(draft)[1]}")
 
     def _name(self, step: int) -> str:
         return f"{self._paths['checkpoints']}/{self._order['attempt']}-{step}-{next(self._serial)}"

@@ -133,6 +133,8 @@ class Listener:
                 self._ending.result(rank, message)
             case "summary":
                 self._reports.summarized(message["row"])
+            case "media":
+                self._reports.keep_media(message["media"], message["step"])
             case "metrics":
                 self._report(message)
             case "follow":

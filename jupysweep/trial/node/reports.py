@@ -34,6 +34,7 @@ class Reports:
         self._owners: dict[str, int] = {}  # For each name, the first among SOURCES that has given it.
         self._own: set[str] = set()  # The names that it has given `js.report`.
         self._models = 0
+        self._media_steps: dict[str, int] = {}  # The last for each name.
         self._values: list[float] = []  # The objective's first two, from its owner.
 
     def summarized(self, row: Json) -> None:
@@ -60,10 +61,18 @@ class Reports:
                 self._command.heard_report()
         is_step = has_objective or "logged" not in metrics
         report = self._steps.reported(row, step, metrics.get("at", {}), is_step)
+        self.keep_media(metrics.get("media", {}), report["row"]["step"])
         self._add_details(report, metrics)
         if self.summary:
             self.summary = {name: value for name, value in self.summary.items() if name not in row}
         return report
+
+    def keep_media(self, drafts: dict[str, str], step: int | None) -> None:
+        """With no step, an item belongs to the last report; or follows the last item of its name, if that is later."""
+        for name, draft in drafts.items():
+            own = max(self._steps.last, self._media_steps.get(name, 0) + 1) if step is None else step
+            self._media_steps[name] = own
+            self._files.keep_media(name, own, draft)
 
     def _claim(self, metrics: Metrics, source: int) -> Json | None:
         """Make a source the owner of the names that no better one gives. Returns their row, unless it is no news."""

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from jupysweep.spec.values import Json, whole
-from jupysweep.trial.process import checkpoints, generators
+from jupysweep.trial.process import checkpoints, generators, media
 from jupysweep.trial.process.metrics import read_metrics
 from jupysweep.trial.startup import event_files
 from jupysweep.trial.startup.channel import Channel, channel
@@ -63,7 +63,8 @@ def report(
     """Record metrics, and commit a checkpoint together with them. Outside a sweep this does nothing.
 
     Args:
-        metrics: Metrics by name, as are `more`. NumPy and torch scalars will do.
+        metrics: Metrics by name, as are `more`. NumPy and torch scalars work. A matplotlib Figure, a PIL image, a
+            DataFrame, a `js.Image` or a `js.File` is saved in the trial's folder, and is not a metric.
         step: Counts 1, 2, 3… unless given.
         checkpoint: Any picklable object, or the `Path` of a file or folder to copy.
 
@@ -96,6 +97,7 @@ def send(
     `more` has further fields of the message. `states` has the random generators, unless the checkpoint does.
     """
     objectives = line.context["metrics"]
+    given, items = media.split(given)
     row = read_metrics(given, objectives)
     step = row.pop("step", None) if step is None else step
     message: Metrics = {
@@ -103,6 +105,11 @@ def send(
         "row": row,
         "step": None if step is None else whole(step, "step", 0, 2**62),
     }
+    if items and not row and checkpoint is None:  # That is no step of training.
+        send_media(line, items, message["step"])
+        return
+    if items and line.rank == 0:
+        message["media"] = media.drafts(items, line.context["dir"])
     if objectives[0] in row:
         line.context["reported"] = row
     if checkpoint is not None:
@@ -113,6 +120,11 @@ def send(
     verdict = line.report(message | more)
     if verdict.get("checkpoint"):
         line.context["restore"] = verdict["checkpoint"]
+
+
+def send_media(line: Channel, items: Mapping[str, Any], step: int | None) -> None:
+    if items and line.rank == 0:
+        line.tell({"op": "media", "media": media.drafts(items, line.context["dir"]), "step": step})
 
 
 def restore() -> Any:

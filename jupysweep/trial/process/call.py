@@ -22,6 +22,8 @@ from typing import Any, NamedTuple
 
 from jupysweep.project.pickles import dumps, load_code
 from jupysweep.spec.objects import replaced
+from jupysweep.trial.process import media
+from jupysweep.trial.process.api import send_media
 from jupysweep.trial.process.metrics import read_result
 from jupysweep.trial.protocol import Outcome, Result
 from jupysweep.trial.startup.channel import Channel, TrialEnded
@@ -160,6 +162,9 @@ def _returned(returned: Any, line: Channel) -> Outcome:
         return {"state": "failed", "error": error, "mistake": True}
     if returned is None and "trial" in context["special"] and not context["reported"]:
         return {"state": "failed", "error": "The objective returned None, which Optuna counts as a failure."}
+    if isinstance(returned, Mapping):
+        returned, items = media.split(returned)
+        send_media(line, items, None)
     result = read_result(returned, context["returned"], context["returns"])
     name, last = context["returned"][0], context["reported"]
     if (

@@ -1,15 +1,18 @@
-"""Send the runner the metrics that a script logs to a library. The hooks that hear them are in `integrations`."""
+"""Send the runner the metrics and pictures that a script logs to a library. The hooks are in `integrations`."""
 
 from __future__ import annotations
 
 import contextlib
 import numbers
-from typing import TYPE_CHECKING, Any, Mapping
+import os
+from typing import TYPE_CHECKING, Any, Callable, Mapping
 
 from .channel import channel
 
 if TYPE_CHECKING:
     from jupysweep.trial.protocol import Source
+
+MAX_LISTED = 200  # Pictures under one name.
 
 Row = Mapping[str, Any]  # In Python 3.8, only the Mapping of `typing` takes a subscript.
 
@@ -41,3 +44,19 @@ def summarize(data: Row) -> None:
     line = channel()
     if line is not None and line.rank == 0:
         line.tell({"op": "summary", "row": scalars(data)})
+
+
+def draft_path(folder: str, suffix: str) -> str:
+    """A new name in a trial's folder for a picture or a file, until the runner has given it its step."""
+    return os.path.join(folder, f".jupysweep-draft-{os.urandom(6).hex()}{suffix}")
+
+
+def log_picture(name: str, suffix: str, save: Callable[[str], object], step: Any) -> None:
+    """Have `save` write a picture that was logged to a library. `step` is the library's own count, if any."""
+    line = channel()
+    if line is not None and line.rank == 0:
+        path = draft_path(line.context["dir"], suffix)
+        save(path)
+        count = scalars({"step": step}).get("step")
+        drafts = {name.encode(errors="replace")[-80:].decode(errors="ignore"): os.path.basename(path)}
+        line.tell({"op": "media", "media": drafts, "step": None if count is None else max(0, int(count))})

@@ -169,7 +169,9 @@ class Controls:
     def _start(self) -> None:
         with self._sweep.view.reading() as state:
             joins = [each.join for each in state.drivers.values() if each.join["kind"] == "dask"]
-        self._sweep.launch(self._sweep.last_place(), detach=bool(joins and joins[-1]["detach"]))
+        self._sweep.launch(
+            self._sweep.last_place(), detach=self._sweep.detaches or bool(joins and joins[-1]["detach"])
+        )
 
     def _resume(self) -> str | None:
         self._sweep.resume()

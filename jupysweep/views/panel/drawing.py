@@ -23,11 +23,12 @@ def load_libraries(kind: str = "") -> None:
 
     A cell that runs meanwhile would otherwise find a half-imported NumPy or scikit-learn in `sys.modules`.
     """
-    names = ["jupysweep.views.plots", "scipy.special"]
+    names = ["jupysweep.views.plots.overlay", "scipy.special"]
     if kind == "importances" and importlib.util.find_spec("sklearn"):
         names += ["scipy.stats", "sklearn.ensemble"]
     for name in names:
         importlib.import_module(name)
+    importlib.import_module("PIL.Image").init()
 
 
 def picture(view: SweepView, kind: str, summary: Summary, **shown: Any) -> "tuple[str, Marks | None]":

@@ -16,6 +16,7 @@ class Field:
     Attributes:
         name: Its class in the page is `js-in-NAME`.
         label: Its caption, or its name for a screen reader.
+        positions: If not 0, it is a slider, whose text is a number below this.
         width: In pixels. With none, it takes the room that is left.
         options: The words for each value of a menu.
         suggestions: What a line of text offers.
@@ -30,6 +31,7 @@ class Field:
     width: float | None = None
     options: Mapping[str, str] | None = None
     suggestions: Sequence[str] = ()
+    positions: int = 0
     is_lazy: bool = False
     on_enter: str = ""
     changed: Callable[[], object] = lambda: None
@@ -48,7 +50,9 @@ class Field:
             aria_invalid=is_invalid and "true",
             disabled=is_disabled and "disabled",
         )
-        if self.options is None:
+        if self.positions:
+            control = f'<input type="range" min="0" max="{self.positions - 1}"{common}>'
+        elif self.options is None:
             control = self._line(common)
         else:
             options = "".join(

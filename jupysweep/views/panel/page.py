@@ -84,6 +84,9 @@ class Page:
         """The tooltips of marks, where they are new or have changed. `told` notes what has been sent."""
         return []
 
+    def see(self, keys: list[str]) -> None:
+        """Learn which of the elements that have `data-see` are in view."""
+
     def family(self) -> Iterator["Page"]:
         yield self
         for page in self.below:
@@ -93,6 +96,8 @@ class Page:
         """Take an action, and make a notice of what it returns, warns of or raises."""
         if name == "type":
             self._type(*value)
+        elif name == "see":
+            self.see(value)
         elif name == "dismiss":
             self.notice = ""
         else:

@@ -15,6 +15,7 @@ from jupysweep.views.filters import Filter
 from jupysweep.views.panel import drawing, fields, group_grid, listings
 from jupysweep.views.panel.controls import Controls
 from jupysweep.views.panel.fields import Field
+from jupysweep.views.panel.gallery import Gallery
 from jupysweep.views.panel.pace import Pace
 from jupysweep.views.panel.page import DRAWING, Actions, Page, Picture
 from jupysweep.views.panel.trial_detail import TrialDetail
@@ -42,7 +43,7 @@ class Panel(Page):
         self.sweep, self.waiting = sweep, ""
         self._updating = threading.Lock()
         self._paces = {"top": Pace(0.02), "table": Pace(0.03), "plot": Pace(0.08), "advice": Pace(0.01)}
-        self._paces["grid"] = Pace(0.02)
+        self._paces |= {"grid": Pace(0.02), "media": Pace(0.005)}
         self._seen: dict[str, object] = {}  # What each part was last made from.
         self._saved_at = -math.inf
         self._tab, self._turns = "history", 0  # The open tab, and how often it has been changed.
@@ -56,6 +57,8 @@ class Panel(Page):
         self._controls = Controls(sweep, self._show_below, self._tell)
         self._table = TrialTable(self._choose)
         self._detail = TrialDetail(sweep)
+        self._gallery, self._has_pictures = Gallery(sweep.view), False
+        self._gallery.is_tab = True
         self._metric = Field("plotted", "The metric to plot", width=140, options={}, changed=self._redraw)
         for _ in self._update(paced=False, plots=False):
             pass
@@ -76,6 +79,7 @@ class Panel(Page):
             self._tabs_html(),
             fields.block("listing", self._listing),
             fields.block("wide", self._plot.html("plot", self._table.chosen) if tab in self._plots else ""),
+            fields.block("pictures", self._gallery.tab_html(), kind="stack") if tab == "gallery" else "",
             self._controls.tab_html() if tab == "steer" else "",
             self.notice_html(),
             self._table.html(),
@@ -83,10 +87,10 @@ class Panel(Page):
         ) + "".join(page.html() for page in self.below)
 
     def _tabs_html(self) -> str:
-        tab = self._tab
+        tab, gallery = self._tab, ["gallery"] if self._has_pictures else []
         tabs = "".join(
             markup.action("tab", k, TABS.get(k, k.title()), "tab", aria_pressed=str(k == tab).lower())
-            for k in (*self._plots, *self._lists, "events", "steer")
+            for k in (*self._plots, *gallery, *self._lists, "events", "steer")
         )
         is_idle = tab not in (*self._plots, "table") or tab in ("timeline", "pareto")
         metric = self._metric.html(is_disabled=is_idle) if len(self._metric.options or ()) > 1 else ""
@@ -96,10 +100,14 @@ class Panel(Page):
         return self._saved
 
     def fields(self) -> Iterable[Field]:
-        return self._metric, *self._table.fields(), *self._controls.fields()
+        return self._metric, *self._table.fields(), *self._controls.fields(), *self._gallery.fields()
 
     def pictures(self) -> Iterable[Picture]:
-        return self._plot, self._detail.curve
+        thumbnails = self._gallery.pictures() if self._tab == "gallery" else ()
+        return self._plot, self._detail.curve, self._detail.media, *thumbnails
+
+    def see(self, keys: list[str]) -> None:
+        self._gallery.see(keys)
 
     def tips(self, told: dict[int, object]) -> list[tuple[int, str]]:
         with self.sweep.view.reading(refresh=False) as state:
@@ -173,6 +181,7 @@ class Panel(Page):
         return f"New trials draw from {'; '.join(changes) or 'the same space'}.{more}"
 
     def _show_below(self, made: "Control") -> str:
+        made.detaches = self.sweep.detaches
         if (panel := panel_of(made)) not in self.below and self not in panel.family():
             self.below = [*self.below, panel]
         when = "" if made.status == "finished" else ", and runs when you start it"
@@ -214,6 +223,7 @@ class Panel(Page):
                 ("grid", self._update_grid, (results, summary.running, summary.total, self._group)),
                 ("table", self._update_table, (trials, table.view, self._group)),
                 ("plot", self._update_plots, (trials if moving else results, looking_at)),
+                ("media", self._look_for_pictures, (results, clock)),
                 ("advice", self._update_advice, (results, sizing, clock and clock // 12)),
             ]
             for name, work, key in parts if plots else parts[:3]:
@@ -223,6 +233,9 @@ class Panel(Page):
                         work(summary)
                     self._seen[name] = key
                     yield
+            if self._tab == "gallery":
+                self._gallery.view, self._gallery.only = self._view, table.only
+                yield from self._gallery.update(paced)
             is_due = clock is None or time.monotonic() > self._saved_at + SAVE_S
             if self._seen.get("saved") != results and is_due:
                 with self._paces["plot"].charge():
@@ -275,6 +288,11 @@ class Panel(Page):
         if chosen is not None:
             curve, marks = drawing.picture(view, "curves", summary, metric=metric, chosen=chosen)
             self._detail.curve.show(curve if marks and chosen == self._table.chosen else "")
+            self._detail.update_media(chosen)
+
+    def _look_for_pictures(self, summary: Summary) -> None:
+        with self.sweep.view.reading(refresh=False) as state:
+            self._has_pictures = self._gallery.has_pictures(state)
 
     def _update_advice(self, summary: Summary) -> None:
         self._advice = markup.advice(self.sweep.advice)

@@ -8,8 +8,9 @@ from typing import TYPE_CHECKING, Any
 from jupysweep.errors import SweepError, tail
 from jupysweep.spec.formats.text import literal
 from jupysweep.spec.resources import Resources
-from jupysweep.spec.values import Json, duration_text
-from jupysweep.views import markup
+from jupysweep.spec.values import Json, duration_text, plural, size_text
+from jupysweep.views import markup, thumbnails
+from jupysweep.views.media import files_of, latest, media_of
 from jupysweep.views.panel import fields
 from jupysweep.views.panel.page import Actions, Picture
 from jupysweep.views.trial import Trial, log_heading
@@ -19,6 +20,7 @@ if TYPE_CHECKING:
     from jupysweep.operations.steer import Control
 
 LOG_LINES, LOG_FILES = 100, 4
+MAX_PICTURES, MAX_LISTED = 8, 300
 
 _ESCAPES = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]")
 
@@ -104,7 +106,7 @@ class TrialDetail:
         self._shown: tuple[int, int, str] | None = None  # The trial's number, its attempts and its state.
         self._stack: tuple[object, str] = None, ""  # What was shown when it was asked for, and its text.
         self._top = self._log = ""
-        self.curve = Picture()
+        self.curve, self.media = Picture(), Picture()
 
     def actions(self) -> Actions:
         return {"stack": lambda number: self._fetch_stack(int(number))}
@@ -118,6 +120,7 @@ class TrialDetail:
             "detail",
             self._top,
             self.curve.html("curve"),
+            self.media.html("files"),
             fields.block("threads", stack, kind="log"),
             fields.block("output", self._log, kind="log"),
             kind="stack",
@@ -126,6 +129,7 @@ class TrialDetail:
     def update(self, trial: Trial | None) -> None:
         if trial is None or self._shown is None or trial.number != self._shown[0]:
             self.curve.show("")
+            self.media.show("")
         if trial is None:
             self._shown = None
             return
@@ -138,6 +142,29 @@ class TrialDetail:
         log = _log(trial)
         self._log = f"<pre>{markup.text(log)}</pre>" if log else markup.faint("It has printed nothing.")
         self._shown = trial.number, trial.attempts, trial.state
+
+    def update_media(self, number: int) -> None:
+        """Show the latest picture of each name, and list the trial's files."""
+        folder = self._sweep.view.folder
+        files = files_of(folder, number)
+        items = list(latest(media_of(folder, number, files)).values())
+        tiles = (
+            thumbnails.captioned(
+                thumbnails.thumbnail(each, 420),
+                f"{markup.cell(each.name)} {markup.faint(thumbnails.step_text(each))}",
+            )
+            for each in items[:MAX_PICTURES]
+        )
+        html = f'<div class="js-shelf js-small">{"".join(tiles)}</div>' if items else ""
+        if files:
+            listed = "\n".join(
+                f"{size_text(size):>7}  {name}" for name, (size, _) in list(files.items())[:MAX_LISTED]
+            )
+            heading = markup.text(f"{plural(len(files), 'file')} in {folder.trial_dir(number)}")
+            lines = f'<div class="js-log"><pre>{markup.text(listed)}</pre></div>'
+            html += f"<details><summary>{heading}</summary>{lines}</details>"
+        if html != self.media.content["html"] and self._shown and self._shown[0] == number:
+            self.media.show(html)
 
     def _fetch_stack(self, number: int) -> None:
         shown = self._shown

@@ -37,7 +37,7 @@ def curves(state: State, metric: str, by: Sequence[str]) -> Figure:
     panels: dict[str, dict[str, Line]] = {}
     for title, name, trials in _lines(state, by, None):
         result = cells.result_of(state, trials, f"the line {name}")
-        if result and (line := _mean_curve(result.trials, metric)):
+        if result and (line := mean_curve(result.trials, metric)):
             panels.setdefault(title, {})[name] = line
     if not panels:
         raise Blank(
@@ -49,7 +49,7 @@ def curves(state: State, metric: str, by: Sequence[str]) -> Figure:
     return figure
 
 
-def _mean_curve(trials: list[TrialRecord], metric: str) -> Line | None:
+def mean_curve(trials: list[TrialRecord], metric: str) -> Line | None:
     """The mean over the steps that every trial has reached. Past those, it would be a mean of the survivors."""
     reported = (
         {row["step"]: row[metric] for row in t.rows() if is_drawable(row.get(metric))} for t in trials
@@ -72,8 +72,8 @@ def effect(state: State, metric: str, x: str, by: Sequence[str]) -> Figure:
     for title, name, trials in _lines(state, by, x):
         for (text,), own in cells.split(state, trials, [x]).items():
             result = cells.result_of(state, own, f"{x}={text}")
-            if result and (values := list(result.values(metric).values())):
-                found.setdefault((title, name), []).append((space.flatten(own[0].first.point)[x], values))
+            if text != cells.ABSENT and result and (values := list(result.values(metric).values())):
+                found.setdefault((title, name), []).append((cells.values_of(state, own[0])[x], values))
     if not found:
         raise Blank(f"No complete trial has both {x} and a number for {metric}.")
     tried = [value for points in found.values() for value, _ in points]
