@@ -147,7 +147,7 @@ class Sweep(Control, Results, Displayed):
         timeout: float | str | None = None,
         target: float | None = None,
         patience: int | None = None,
-        sampler: Any = "tpe",
+        sampler: Any = None,
         pruner: Any = None,
         seed: int | None = None,
         resources: Resources | Callable[..., Resources] | None = None,

@@ -40,7 +40,9 @@ SWEEP = [
     _option("--gpu-hours", "X", "Start no trial once this many GPU-hours have been allocated."),
     _option("--cpu-hours", "X", "The same for CPUs."),
     _option("--target", "X", "Start no trial once one is this good."),
-    _option("--sampler", "NAME", f"{', '.join(SAMPLERS)}, or pbt(POPULATION,INTERVAL,STEPS). [default: tpe]"),
+    _option(
+        "--sampler", "NAME", f"{', '.join(SAMPLERS)}, or pbt(POPULATION,INTERVAL,STEPS). [default: auto]"
+    ),
     _option("--pruner", "NAME", f"{', '.join(PRUNERS)}, or none."),
     _option("--seed", "N", "The sampler's seed."),
     _option("--concurrency", "N", "The most trials at once."),

@@ -66,7 +66,10 @@ def serve(root: Path, port: int | None, is_dark: bool) -> None:
                 "port_retries": 0 if port else 50,
                 "token": secrets.token_hex(24),
                 "log_level": logging.ERROR,
-                "tornado_settings": {"headers": {"Content-Security-Policy": _POLICY}},
+                "tornado_settings": {
+                    "headers": {"Content-Security-Policy": _POLICY},
+                    "ws_ping_timeout": 30_000,
+                },
             },
             "VoilaConfiguration": {"theme": "dark" if is_dark else "light", "show_tracebacks": True},
             "KernelSpecManager": {"kernel_dirs": []},  # The kernel is then this Python.

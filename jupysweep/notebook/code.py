@@ -40,7 +40,7 @@ def program(variable: str, objective: str, space: Space, arguments: Json, place:
     said = {
         k: v
         for k, v in arguments.items()
-        if v is not None and (k, v) not in (("sampler", "tpe"), ("on_edit", "auto"))
+        if v is not None and (k, v) not in (("sampler", "auto"), ("on_edit", "auto"))
     }
     start: Json = {}
     if place:

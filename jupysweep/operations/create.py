@@ -157,8 +157,17 @@ def _same(one: object, other: object) -> bool:
     return canonical(essence(one)) == canonical(essence(other))
 
 
+def with_sampler(given: Json, before: Json) -> Json:
+    """A call's arguments, for a sweep whose last call had these. With no sampler named, one that has TPE keeps it."""
+    sampler = dict(given["sampler"])
+    is_kept = sampler.pop("is_default", False) and before and before["sampler"]["name"] == "tpe"
+    return given | {"sampler": before["sampler"] if is_kept and sampler["name"] != "grid" else sampler}
+
+
 def _entries(state: State, given: Json, present: Present, name: str) -> list[Entry]:
-    given = given | {"objective": given["objective"] | {"version": (version := present.version())}}
+    given = with_sampler(given, state.given) | {
+        "objective": given["objective"] | {"version": (version := present.version())}
+    }
     if not state.given:
         return [{"op": "define", "given": given, "set": given | {"entropy": settings.entropy()}}]
     changes = {key: value for key, value in given.items() if not _same(value, _as_given(state, key))}
@@ -236,7 +245,7 @@ def _labelled(root: Path, label: str, given: Json) -> Path:
         before = before and {"score": "last", "repeats": {}} | before
         same = ("space", "minimize", "maximize", "sampler", "pruner", "score")
         if not before or (
-            all(_same(before[key], given[key]) for key in same)
+            all(_same(before[key], with_sampler(given, before)[key]) for key in same)
             and includes(given["repeats"], before["repeats"])
             and before["objective"]["command"] == given["objective"]["command"]
         ):
@@ -274,7 +283,8 @@ def _same_searches(root: Path, given: Json, may_grow: bool) -> Iterator[Store]:
             state = (store := Store(Folder(path))).state
             if not (state.drivers or state.run.array):
                 continue
-            differing = {key for key in keys if not _same(given[key], _as_given(state, key))}
+            own = with_sampler(given, state.given)
+            differing = {key for key in keys if not _same(own[key], _as_given(state, key))}
             if may_grow:
                 differing -= _grown(given, state)
             if not differing and given["objective"]["command"] == state.definition.objective.command:

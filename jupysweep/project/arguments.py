@@ -55,7 +55,7 @@ _DERIVED = (
 _DEFAULTS: Json = dict.fromkeys(
     each.name for each in dataclasses.fields(Definition) if each.name not in _DERIVED
 )
-_DEFAULTS |= {"sampler": "tpe", "retries": 0, "snapshot": True, "score": "last", "on_edit": "auto"}
+_DEFAULTS |= {"retries": 0, "snapshot": True, "score": "last", "on_edit": "auto"}
 
 
 def read_definition(objective: Any, **given: Any) -> tuple[Json, dict[str, bytes]]:
@@ -81,14 +81,14 @@ def read_definition(objective: Any, **given: Any) -> tuple[Json, dict[str, bytes
             described, returns=_tuple_order(objective, written, goals["minimize"])
         )
     is_optuna = "trial" in described.special(space)
-    condition = settings.pop("where")
+    condition, sampler = settings.pop("where"), settings.pop("sampler")
     table = object_table(space, described.command is not None, pickles)
     data = {
         "objective": dataclasses.asdict(described),
         "minimize": goals["minimize"] if any(goals.values()) else ["value"],
         "maximize": goals["maximize"],
         "names_value": "value" in goals["minimize"] + goals["maximize"],
-        "sampler": _policy(settings.pop("sampler"), "sampler", SAMPLERS, pickles),
+        "sampler": _policy("auto" if sampler is None else sampler, "sampler", SAMPLERS, pickles),
         "pruner": _pruner(settings.pop("pruner"), is_optuna and not is_multiple, pickles),
         "objects": table,
         **read_resources(settings.pop("resources"), space, table, _unpickled(table, space).get, pickles),
@@ -119,6 +119,8 @@ def read_definition(objective: Any, **given: Any) -> tuple[Json, dict[str, bytes
         _check_passed(described, definition.full_space)
     elif described.file and is_optuna and not definition.pruner:
         _say_default_pruner(objective)
+    if sampler is None:
+        data["sampler"] = data["sampler"] | {"is_default": True}  # `create.with_sampler` takes this out.
     return data, pickles
 
 

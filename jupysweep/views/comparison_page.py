@@ -50,7 +50,9 @@ def _figures(comparison: Comparison) -> Iterator[str]:
             by_metric.setdefault(cell.objective, {}).setdefault(column, {})[row] = line
     with contextlib.suppress(BadInput):  # It has too many lines to read.
         for metric, panels in by_metric.items():
-            yield _figure(figure_of(panels, "step", metric), "Learning curves, with 95% bands over repeats.")
+            yield _figure(
+                figure_of(panels, "step", metric), "Learning curves. With repeats, each has a 95% band."
+            )
         if any(point[2] == point[2] for _, _, cell in comparison.results() for point in cell.progress):
             yield _figure(comparison.plot(), "The best result so far, against the compute that trials used.")
 

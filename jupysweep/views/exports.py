@@ -32,7 +32,8 @@ body { display: grid; grid-template-columns: minmax(0, 940px); justify-content: 
   :root { color-scheme: light; }
   body { display: block; }
   .js-scroll { overflow: visible; }
-  h2 { break-after: avoid; }
+  @page { margin: 16mm; }
+  h2, div:has(+ .js-shelf) { break-after: avoid; }
   tr, img { break-inside: avoid; }
 }
 """

@@ -77,16 +77,18 @@ def media_of(folder: Folder, number: int, files: dict[str, tuple[int, int]] | No
     for path, stamp in (files_of(folder, number) if files is None else files).items():
         stem, suffix = os.path.splitext(path)
         kind = "image" if suffix.lower() in _IMAGES else "table" if suffix == ".csv" else "file"
-        if reported := re.fullmatch(rf"{MEDIA}/([^/]+)/([0-9]{{1,19}})", stem):
+        if reported := re.fullmatch(rf"{MEDIA}/([^/]+)/([0-9]{{1,19}})(-[0-9]+)?", stem):
             name, step = unquote(reported[1]), int(reported[2])
-        elif kind != "image" or path.startswith("wandb/"):  # W&B's copies are of what was heard.
+        elif kind != "image" or re.match(
+            "wandb/[^/]+/files/media/", path
+        ):  # W&B's copies are of what was heard.
             continue
         elif numbered := re.fullmatch(r"(?s)(.*?)([0-9]{1,18})([^0-9/]*)", stem):
             name, step = f"{numbered[1]}#{numbered[3]}{suffix}", int(numbered[2])
         else:
             name, step = path, None
         found.append(Media(name, step, kind, folder, f"{layout.trial_dir(number)}/{path}", stamp))
-    return sorted(found, key=lambda each: (each.name, each.step or 0))
+    return sorted(found, key=lambda each: (each.name, each.step or 0, len(each._relative), each._relative))
 
 
 def latest(items: list[Media], step: float = float("inf")) -> dict[str, Media]:

@@ -122,3 +122,13 @@ def test_a_gallery_has_the_best_trials_that_have_the_picture():
     assert len(shown(name="scan")) == 4
     with pytest.raises(js.SweepError, match=r"no picture 'scna'\. Did you mean 'scan'"):
         sweep.gallery("scna")
+
+
+def test_no_picture_replaces_another_and_a_lone_one_has_the_last_reports_step():
+    def train():
+        for epoch in (1, 2):
+            js.report(value=0, scan=js.Image(numpy.full((1, 1), epoch, "uint8")))
+            js.report(scan=js.Image(numpy.full((1, 1), 10 + epoch, "uint8")))
+
+    media = js.Sweep(train, trials=1).run().best.media
+    assert [(each.step, *pixels(each)[0]) for each in media] == [(1, 1), (1, 11), (2, 2), (2, 12)]

@@ -160,3 +160,13 @@ def test_the_demo_tunes_a_real_model():
     said = cli("demo", "--trials", 12).stdout
     assert "Best trial" in said
     assert js.open("digits-1").best.metrics["accuracy"] > 0.9
+
+
+def test_the_default_sampler_is_auto_and_a_sweep_that_has_tpe_keeps_it():
+    def sampler(name, **more):
+        return js.Sweep(lambda x: x, {"x": js.uniform(0, 1)}, name=name, **more).view.definition.sampler[
+            "name"
+        ]
+
+    assert [sampler("new"), sampler("old", sampler="tpe"), sampler("old", trials=3)] == ["auto", "tpe", "tpe"]
+    assert [sampler("old", sampler="auto"), sampler("old")] == ["auto", "auto"]

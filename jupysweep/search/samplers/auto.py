@@ -79,7 +79,8 @@ class AutoPolicy(Policy):
 
     def propose(self, count: int) -> Callable[[], list[Start]]:
         draw, number = self._tried.next_draw(), len(self._state.trials)
-        if lead := self._first_points.next(self.where, draw):
+        first = self._first_points
+        if lead := first.in_order(self.where, self._tried) or first.next(self.where, draw):
             return lambda: [lead]
         seen = set(self._tried.points()) if budget.points(self._state) else set()
         choose = self._chooser(number)

@@ -1,11 +1,13 @@
 """The points that a sampler that learns tries first: the best of earlier code and of other sweeps, and the defaults."""
 
 from jupysweep.record.entries import Start
-from jupysweep.record.state import candidates
+from jupysweep.record.state import budget, candidates
 from jupysweep.record.state.sweep import State
 from jupysweep.search import warm_start
-from jupysweep.spec.definition import Definition
-from jupysweep.spec.values import Json
+from jupysweep.search.samplers.draws import Draws
+from jupysweep.search.tried import Tried
+from jupysweep.spec.definition import SMALL_SPACE, Definition
+from jupysweep.spec.values import Json, canonical
 from jupysweep.spec.where import Where
 
 LEADS = 3  # Of each kind.
@@ -45,3 +47,15 @@ class FirstPoints:
             if self._space.key(given) is not None and not tried and where.allows(self._space.flatten(given)):
                 return {"params": given, "hints": hints, "draw": draw}
         return None
+
+    def in_order(self, where: Where, tried: Tried) -> Start | None:
+        """The next point of a small space that is sure to be tried whole, in its lists' order."""
+        definition, size = self._state.definition, budget.points(self._state)
+        if not size or size > SMALL_SPACE or definition.is_limited or where:
+            return None
+        if "trial" in definition.objective.special(self._space):
+            return None
+        grid, seen = Draws("grid", self._space, ("", 0)), set(tried.points())
+        points = (grid.point(index, True) for index in range(size))
+        point = next((each for each in points if canonical(each) not in seen), None)
+        return None if point is None else {"params": self._space.nest(point), "draw": tried.next_draw()}

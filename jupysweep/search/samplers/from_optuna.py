@@ -12,12 +12,11 @@ from jupysweep.record.state.sweep import State
 from jupysweep.record.state.trials import FINAL, TrialRecord
 from jupysweep.search.encoding import allows
 from jupysweep.search.policy import Policy, Seed, Written
-from jupysweep.search.samplers.draws import Draws, unit, unseen
+from jupysweep.search.samplers.draws import unit, unseen
 from jupysweep.search.samplers.first_points import FirstPoints
 from jupysweep.search.study import Study
 from jupysweep.search.tried import Tried
 from jupysweep.search.warm_start import Result
-from jupysweep.spec.definition import SMALL_SPACE
 from jupysweep.spec.values import canonical
 
 
@@ -44,7 +43,8 @@ class OptunaPolicy(Policy):
         ):
             return lambda: [lead]
         seen = set(self._tried.points()) if budget.points(self._state) else set()
-        if listed := self._next_in_order(seen):
+        is_plain = self._state.definition.sampler["name"] == "tpe"
+        if is_plain and (listed := self._first_points.in_order(self.where, self._tried)):
             return lambda: [listed]
         sample = self._study.ask(
             None, lambda point: canonical(point) not in seen and self.where.allows(point)
@@ -60,19 +60,6 @@ class OptunaPolicy(Policy):
             return [{"params": self._space.nest(point), "draw": draw, "notes": {"system": attrs}}]
 
         return finish
-
-    def _next_in_order(self, seen: set[str]) -> Start | None:
-        """The next point of a small space that is sure to be tried whole, in its lists' order. TPE would shuffle it."""
-        definition, size = self._state.definition, budget.points(self._state)
-        is_plain = definition.sampler["name"] == "tpe" and "trial" not in definition.objective.special(
-            self._space
-        )
-        if not (is_plain and size and size <= SMALL_SPACE) or definition.is_limited or self.where:
-            return None
-        grid = Draws("grid", self._space, self._seed)
-        points = (grid.point(index, True) for index in range(size))
-        point = next((each for each in points if canonical(each) not in seen), None)
-        return None if point is None else {"params": self._space.nest(point), "draw": self._tried.next_draw()}
 
     def complete(self, enqueued: TrialRecord) -> Callable[[], list[Start]]:
         if not self._samples(enqueued):

@@ -149,14 +149,14 @@ class Files:
         return f"{name}/{os.path.basename(draft)}"
 
     @patient
-    def keep_media(self, name: str, step: int, draft: str) -> None:
+    def keep_media(self, name: str, stem: str, draft: str) -> None:
         """Give the draft of a picture or a file its lasting name."""
         own = Path(self.path(self._paths["dir"]))
         folder = (
             own / MEDIA / quote(name, safe=" ", errors="replace").replace(".", "%2E", name.startswith("."))
         )
         folder.mkdir(parents=True, exist_ok=True)
-        (own / draft).replace(folder / f"{step}{os.path.splitext(draft)[1]}")
+        (own / draft).replace(folder / f"{stem}{os.path.splitext(draft)[1]}")
 
     def _name(self, step: int) -> str:
         return f"{self._paths['checkpoints']}/{self._order['attempt']}-{step}-{next(self._serial)}"

@@ -1,5 +1,6 @@
 """An attempt's metrics on its node: what the trial reports, logs or prints becomes reports for the driver."""
 
+import collections
 from typing import get_args
 
 from jupysweep.spec.values import Json
@@ -34,7 +35,7 @@ class Reports:
         self._owners: dict[str, int] = {}  # For each name, the first among SOURCES that has given it.
         self._own: set[str] = set()  # The names that it has given `js.report`.
         self._models = 0
-        self._media_steps: dict[str, int] = {}  # The last for each name.
+        self._media: dict[str, collections.Counter[int]] = {}  # For each name, its items at each step.
         self._values: list[float] = []  # The objective's first two, from its owner.
 
     def summarized(self, row: Json) -> None:
@@ -68,11 +69,12 @@ class Reports:
         return report
 
     def keep_media(self, drafts: dict[str, str], step: int | None) -> None:
-        """With no step, an item belongs to the last report; or follows the last item of its name, if that is later."""
+        """With no step, an item belongs to the last report. Before any report, the items of a name count from 0."""
         for name, draft in drafts.items():
-            own = max(self._steps.last, self._media_steps.get(name, 0) + 1) if step is None else step
-            self._media_steps[name] = own
-            self._files.keep_media(name, own, draft)
+            counts = self._media.setdefault(name, collections.Counter())
+            own = (self._steps.last or len(counts)) if step is None else step
+            self._files.keep_media(name, f"{own}-{counts[own]}" if counts[own] else str(own), draft)
+            counts[own] += 1
 
     def _claim(self, metrics: Metrics, source: int) -> Json | None:
         """Make a source the owner of the names that no better one gives. Returns their row, unless it is no news."""

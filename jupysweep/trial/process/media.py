@@ -137,7 +137,7 @@ def _picture_of(name: str, data: Any) -> Any:
     if array.dtype.kind not in "buif" or not 2 <= array.ndim <= 4 or not array.size:
         raise BadInput(
             f"{name!r} is {brief(data)}, which is no picture. Give an array of numbers with the shape (height, width), "
-            "with channels before or after those, or a batch of such arrays."
+            "with channels before or after those, a batch of those, or a figure such as plt.gcf()."
         )
     batch = _as_batch(name, array, is_torch)
     if math.prod(batch.shape[:3]) > MAX_PIXELS:
