@@ -1,13 +1,16 @@
 PYTHON ?= python3
 BIN = .venv/bin
 
-.PHONY: demo lab test quick lint benchmarks
+.PHONY: demo lab docs test quick lint benchmarks
 
 demo: .venv/.science
 	$(BIN)/jupysweep demo
 
 lab: .venv/.lab
 	$(BIN)/jupyter lab notebooks/quickstart.ipynb
+
+docs: .venv/.docs
+	$(BIN)/mkdocs build --strict
 
 # Most tests wait for Slurm, sshd or a browser, so more of them run at once than there are cores.
 test: .venv/.test .venv/model

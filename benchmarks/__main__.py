@@ -35,7 +35,7 @@ NAMES = (
     "nfs",
     "chaos",
 )
-PEERS = ("ray[tune]", "optuna", "optuna-integration", "distributed", "scikit-learn")
+PEERS = ("ray[tune]", "optuna", "optuna-integration", "distributed", "scikit-learn", "syne-tune")
 
 
 def main():
@@ -44,7 +44,7 @@ def main():
     names = sys.argv[1:] or NAMES
     if unknown := set(names) - set(NAMES):
         sys.exit(f"There is no benchmark {unknown.pop()}. Choose from {', '.join(NAMES)}.")
-    if {"overhead", "digits", "epochs"} & set(names) and not PEERS_ENV.exists():
+    if {"overhead", "digits", "epochs", "search"} & set(names) and not PEERS_ENV.exists():
         subprocess.run([sys.executable, "-m", "venv", PEERS_ENV], check=True)
         subprocess.run([PEERS_ENV / "bin/pip", "install", "--quiet", *PEERS], check=True)
     if not network.isolate():

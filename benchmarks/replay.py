@@ -8,17 +8,20 @@ from jupysweep.project.arguments import read_definition
 from jupysweep.record.state.sweep import State
 from jupysweep.search import warm_start
 from jupysweep.search.registry import policy_for
+from jupysweep.search.samplers.cube import Cube
+from jupysweep.spec.space import Space
 
 ABOUT = {"driver": "d", "time": 0}
 
 
 class Replay:
-    """A search with no driver. It takes `Sweep`'s settings."""
+    """A search with no driver. It takes `Sweep`'s settings. `defaults` is a place in the unit cube."""
 
     def __init__(self, space, defaults=None, earlier=None, **settings):
         settings["warm"] = earlier and (lambda _, files: warm_start.stored(earlier, files))
         given, files = read_definition(lambda **_: 0, space=space, snapshot=False, **settings)
-        given["objective"]["defaults"] = defaults or {}
+        self._cube = Cube(Space.of(space))
+        given["objective"]["defaults"] = self._point(defaults) if defaults else {}
         self._start, self.state = {}, State()
         state = self.state
         state.apply({"op": "define", "given": given, "set": given})
@@ -60,10 +63,13 @@ class Replay:
     # The simulator's side
 
     def next(self):
-        return numpy.array(list(self.propose().values()))
+        return self._cube.place(self.propose())
 
     def started(self, number, place):
-        self.begin(dict(zip(self.state.definition.space.params, place.clip(0, 1).tolist(), strict=True)))
+        self.begin(self._point(place))
+
+    def _point(self, place):
+        return self._cube.point(numpy.clip(place, 0, 1))
 
     def report(self, number, step, value, done, spent):
         trial, row = self.state.trials[number], {"step": step, "value": value}

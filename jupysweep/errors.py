@@ -56,6 +56,11 @@ def did_you_mean(word: object, known: Iterable[str], likeness: float = 0.6) -> s
     return f" Did you mean {near[0]!r}?" if near else ""
 
 
+def see(page: str) -> str:
+    """A sentence that ends a message, and names the manual's page about it."""
+    return f"See docs/{page}.md in jupysweep's manual."
+
+
 def warn(words: str) -> None:
     """Give a warning that points at the user's own line, which Python quotes."""
     frame, level = sys._getframe(1), 2

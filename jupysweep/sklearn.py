@@ -154,7 +154,7 @@ class SweepSearchCV(RandomizedSearchCV):  # type: ignore[misc]
             raise
         trials = [trial for trial in sweep.trials if not trial.earlier]
         if any(trial.state in ("waiting", "running") for trial in trials):
-            raise SweepError(f"sweep {sweep.name!r} was stopped. Call fit again to go on with it.")
+            raise SweepError(f"sweep {sweep.name!r} was stopped. Call fit again to resume it.")
         return trials
 
     def _result(self, trial: Any, spaces: _Spaces, fits: list[Fit]) -> Json:

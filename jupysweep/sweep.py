@@ -91,31 +91,38 @@ class Pictures(Displayed):
 
 
 class Sweep(Control, Results, Displayed):
-    """A search for good parameters. It creates the folder `root/name`, or reopens it.
+    """A set of trials: a search, a grid or a list of runs. It creates the folder `root/name`, or reopens it.
 
-    Reopening applies only the arguments that changed since the last call, so it does not undo steering.
+    Reopening applies only the arguments that changed since the last call, so it does not undo `update`.
 
     Args:
-        objective: A function, which gets the parameters as keyword arguments; or a command.
-        space: Parameters by name. A list is a choice, a dict a nested space, a scalar a constant, and a trial of
-            another sweep its checkpoint. Or a list of such dicts, whose points and grids are run in order.
+        objective: A function, which gets the parameters as keyword arguments. Or a command, such as "python train.py
+            ${args}".
+        space: The parameters by name. A list is a choice, a dict is a nested space, and a single value is a constant.
+            A trial of another sweep gives its checkpoint. A list of such dicts is a list of runs.
         each: A dict of lists, or a list of dicts for values that go together. Every combination is a group: a search
             of its own, with its own `trials`, sampler, pruner, target and best.
-        name: By default the objective's, numbered.
-        root: By default `$JUPYSWEEP_HOME`, else `./sweeps`.
-        minimize: A metric's name, or a list; so is `maximize`. With neither, the returned number is minimized.
-            A grid, a list and a single run need no objective.
-        trials: The total, in any state. With `repeats`, of candidates.
+        name: The name of the sweep's folder. Give the same name again to resume. The default is the objective's name
+            with a number.
+        root: The folder that holds sweeps. The default is `$JUPYSWEEP_HOME`, or else `./sweeps`.
+        minimize: The name of the metric to minimize, or a list of names. By default, the returned number is
+            minimized. A grid, a list of runs and a single run need no metric.
+        maximize: The name of the metric to maximize, or a list of names.
+        trials: How many trials to run in all, including failed and pruned ones. With `repeats` it counts candidates,
+            and with `each` it applies to each group.
         timeout: No trial starts later than this after each start. In seconds, or text such as "2h".
         target: No trial starts once a complete one is this good.
         patience: No trial starts after this many results with no improvement.
-        sampler: "auto", "tpe", "gp", "random", "qmc", "grid", "cmaes", a `PBT`, or an Optuna sampler.
-        pruner: "asha", "hyperband", "median", "none", or an Optuna pruner.
-        concurrency: The most trials at once.
-        retries: More tries for a trial that fails.
-        trial_timeout: An attempt that takes longer fails.
-        warm_start: What to learn from: a sweep or its name, an Optuna study or its storage's URL, a DataFrame or
-            a CSV file; or a list of those. What is needed of them is copied.
+        sampler: How to choose parameters: "auto", "tpe", "gp", "random", "qmc", "grid", "cmaes", a `PBT`, or an
+            Optuna sampler. A new sweep has "auto".
+        pruner: How to stop poor trials early: "auto", "asha", "hyperband", "median", "none", or an Optuna pruner. By
+            default no trial is pruned.
+        seed: Seeds the sampler, and the global random generators of each trial.
+        resources: What each trial needs, as a `Resources`. Or a function that gets the dict of parameters and returns
+            one.
+        concurrency: The most trials that run at once.
+        retries: How many more times to run a trial that fails.
+        trial_timeout: An attempt that takes longer than this fails. Give seconds, or text such as "2h".
         outputs: Files or folders that each trial has to itself. Trials then run in folders of their own.
         shared: Files or folders that trials are meant to share, such as a record of results or a cache.
         on_edit: After an edit, "ask" before spending the budget again, or "rerun". "auto" asks if the results at
@@ -125,9 +132,12 @@ class Sweep(Control, Results, Displayed):
         score: Whether a trial's result is its "last" report, its "best", or the mean of the last few, as "last-5".
         repeats: Values to run each point with, as in `{"fold": range(5)}`. A number is that many seeds.
         where: A function of the dict of parameters, or an expression. A point that it refuses is never tried.
-        gpu_hours: No trial starts once this much has been allocated, over all starts; so with `cpu_hours`.
+        warm_start: What to learn from: a sweep or its name, an Optuna study or its storage's URL, a DataFrame or a
+            CSV file; or a list of those. What is needed of them is copied.
+        gpu_hours: No trial starts once this many GPU-hours have been allocated, over all starts.
+        cpu_hours: The same limit for CPU-hours.
         note: Free text, shown in lists.
-        notify: A command that is run once when the sweep finishes or fails. It reads the summary.
+        notify: A command to run once when the sweep finishes or fails. It gets a summary on standard input.
     """
 
     _goals: list[str]  # In the order in which they were written, which is that of a returned tuple.
@@ -230,14 +240,22 @@ class Sweep(Control, Results, Displayed):
     def wait(self, timeout: float | str | None = None) -> Self:
         """Wait until the sweep is finished or stopped.
 
+        Args:
+            timeout: How long to wait, in seconds or as text such as "2h". The sweep keeps running after that.
+
         Raises:
             TimeoutError: It is still going after `timeout`.
-            SweepError: It cannot go on.
+            SweepError: The sweep has failed, or nothing runs it.
         """
         return self._wait(timeout, None)
 
     def run(self, on: Any = None) -> Self:
-        """Start, then wait, with a progress bar in a terminal."""
+        """Run the sweep, and wait until it ends. This is `start` and then `wait`. Returns the sweep.
+
+        Args:
+            on: Where trials run: `Local`, `Slurm`, `SlurmArray`, `SSH`, or a Dask client. By default it runs where it
+                last ran, and at first on this machine.
+        """
         return self.start(on).follow(lines=False)
 
     def __await__(self) -> Generator[Any, None, Self]:
@@ -281,7 +299,11 @@ class Sweep(Control, Results, Displayed):
             return [Group(self.view, group.key, group.params) for group in state.groups]
 
     def group(self, **values: Any) -> Group:
-        """The group with these values. A name may be left out if the others leave only one group."""
+        """The group with these values. A name may be left out if the others leave only one group.
+
+        Args:
+            **values: Values from `each`, as in `method="ours"`.
+        """
         wanted = {name: named(value, "a group's value")[0] for name, value in values.items()}
         names, groups = self.view.definition.group_names, self.groups
         if unknown := [name for name in wanted if name not in names]:
@@ -328,10 +350,15 @@ class Sweep(Control, Results, Displayed):
 
     @property
     def usage(self) -> Usage:
+        """The hours so far: `gpu_hours_allocated`, `gpu_hours_used`, and the same for CPUs."""
         return self.view.usage()
 
     def debug(self, number: int) -> Any:
-        """See `Trial.debug`."""
+        """Run a trial in this process. See `Trial.debug`.
+
+        Args:
+            number: The trial's number.
+        """
         from jupysweep.operations.debug import debug
 
         with self.view.reading() as state:
@@ -346,7 +373,11 @@ class Sweep(Control, Results, Displayed):
 
 
 def open(name_or_path: str | os.PathLike[str]) -> Sweep:
-    """A handle on an existing sweep. It needs neither the objective's code nor its imports."""
+    """Open an existing sweep. This needs neither the objective's code nor its imports.
+
+    Args:
+        name_or_path: The sweep's name in the default root, or the path of its folder.
+    """
     return Sweep._of(open_store(name_or_path))
 
 
@@ -373,7 +404,7 @@ def read_warm(given: Any, root: Any) -> Callable[..., Json] | None:
         return functools.partial(warm_start.copied, list(map(source, listed))) if listed else None
     except BadInput as error:
         raise BadInput(
-            f"warm_start: {error} There is no such file either. If it is deleted, leave it out; or go on with "
+            f"warm_start: {error} There is no such file either. If it is deleted, leave it out; or resume with "
             "js.open(), which needs only the copy."
         ) from None
 

@@ -65,7 +65,7 @@ class _Training:
         if self._before.get("batch", self._batch) != self._batch:
             raise BadInput(
                 f"the checkpoint has a batch size of {self._before['batch']}, and this Trainer {self._batch}. It "
-                "counts in batches, and would go on from the wrong place. Keep the batch size fixed under PBT."
+                "counts in batches, and would resume from the wrong place. Keep the batch size fixed under PBT."
             )
         with contextlib.ExitStack() as stack:
 

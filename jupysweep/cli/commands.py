@@ -36,7 +36,27 @@ _DEFINING: list[click.Parameter] = [
 TRIAL = click.Argument(["trial"])
 
 
-@click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})
+_TASKS = {
+    "Run a sweep": "run create start demo sample check",
+    "Watch it": "list status watch logs ui",
+    "Steer it": "pause resume stop retry enqueue update",
+    "Get a result": "compare confirm refine ablate rerun debug discard export",
+    "After an edit": "versions diff keep discard-results checkout",
+    "Use other machines": "agent merge fetch hosts",
+    "Free disk space": "clean rm",
+}
+
+
+class _ByTask(click.Group):
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        for task, names in _TASKS.items():
+            with formatter.section(task):
+                formatter.write_dl(
+                    [(f"{k:15}", self.commands[k].get_short_help_str(200)) for k in names.split()]
+                )
+
+
+@click.group(cls=_ByTask, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})
 @click.version_option(js.__version__, prog_name="jupysweep")
 def cli() -> None:
     """Hyperparameter sweeps, on this machine, on Slurm or over SSH.
@@ -208,7 +228,7 @@ def status(name: str, summary: bool) -> None:
 @command(
     NAME,
     TRIAL,
-    click.Option(["--follow", "-f"], is_flag=True, help="Go on printing until the trial ends."),
+    click.Option(["--follow", "-f"], is_flag=True, help="Keep printing until the trial ends."),
     click.Option(["--stack"], is_flag=True, help="Print where a running trial's threads are instead."),
     is_plain=True,
 )
@@ -263,7 +283,7 @@ def export(name: str, **targets: Any) -> None:
 
 @command(NAME)
 def watch(name: str) -> None:
-    """Follow a sweep until it comes to rest. Ctrl-C leaves it running."""
+    """Follow a sweep until it ends. Ctrl-C leaves it running."""
     from jupysweep.cli.showing import print_best
 
     print_best(js.open(name).follow(lines=True))
@@ -366,11 +386,13 @@ def run_to_end(sweep: Sweep, place: Place | None, detach: bool) -> None:
         sweep.follow(lines=True)
     except KeyboardInterrupt:
         if joins:
-            print(f"It goes on. To stop it: jupysweep stop {handle}", file=sys.stderr)
+            print(f"It keeps running. To stop it: jupysweep stop {handle}", file=sys.stderr)
         else:
             print("Stopping…", file=sys.stderr)
             sweep.stop()
             scheduler = f" --scheduler {shlex.quote(place.given)}" if isinstance(place, DaskCluster) else ""
-            print(f"Stopped; nothing is lost. To go on: jupysweep start {handle}{scheduler}", file=sys.stderr)
+            print(
+                f"Stopped; nothing is lost. To resume: jupysweep start {handle}{scheduler}", file=sys.stderr
+            )
         sys.exit(130)
     print_best(sweep)

@@ -29,7 +29,7 @@ def _option(flag: str, metavar: str | None, words: str, **more: Any) -> click.Op
 
 
 SWEEP = [
-    _option("--name", "NAME", "The sweep's name. Using it again goes on with the same sweep."),
+    _option("--name", "NAME", "The sweep's name. Using it again resumes the same sweep."),
     _option("--root", "FOLDER", "Where sweeps are kept. [default: $JUPYSWEEP_HOME, else ./sweeps]"),
     _option("--minimize", "METRIC", "A metric to minimize. Repeat it for several.", multiple=True),
     _option("--maximize", "METRIC", "A metric to maximize. Repeat it for several.", multiple=True),

@@ -69,7 +69,7 @@ def ablate(name: str, assignments: tuple[str, ...], repeats: list[str], **values
     NAME,
     TRIAL,
     _CHANGES,
-    click.Option(["--resume"], is_flag=True, help="Go on from its checkpoint."),
+    click.Option(["--resume"], is_flag=True, help="Resume from its checkpoint."),
     _NEW_NAME,
     *_RUNNING,
 )
@@ -86,7 +86,7 @@ def rerun(
 
 @command(NAME, _top(3))
 def fetch(name: str, top: int) -> None:
-    """Bring home the best trials' checkpoints, files and logs from a cluster's login node."""
+    """Download the best trials' checkpoints, files and logs from a cluster's login node."""
     (sweep := js.open(name)).fetch(top)
     say_of(sweep, f"{sweep.name}: {size_text(sweep.size)} are in {sweep.path}", size=sweep.size)
 

@@ -180,7 +180,7 @@ def _stop_attached() -> None:
     for store, name in working:
         store.publish(functools.partial(_leave_for, name))
         print(
-            f"jupysweep: sweep {store.folder.name!r} stopped because this program ended; start it again to go on. "
+            f"jupysweep: sweep {store.folder.name!r} stopped because this program ended; start it again to resume it. "
             "To keep it running, call wait() or start(detach=True).",
             file=sys.stderr,
         )

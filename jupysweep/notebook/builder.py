@@ -46,6 +46,7 @@ class Builder(Page):
     """A form for a sweep of `objective`, with a row for each of its arguments. Display it in a notebook.
 
     Args:
+        objective: The function to tune. The form guesses a range for each argument from its default.
         variable: The notebook's variable that Start binds the sweep to.
 
     Attributes:

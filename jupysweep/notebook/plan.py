@@ -60,5 +60,5 @@ def _for_sweep(store: Store, given: Json, snapshot: Snapshot) -> Plan:
         return Plan(f"{changed} has changed. This runs {name} again, in place of its {cost}.", name, True)
     summary = SweepView(store).summary()
     is_more = any(given[key] != state.given.get(key) for key in _MORE)
-    verb = "shows" if summary.status == "finished" and not is_more else "goes on with"
+    verb = "shows" if summary.status == "finished" and not is_more else "resumes"
     return Plan(f"This {verb} {name} ({summary.word}, {summary.progress}).", name)

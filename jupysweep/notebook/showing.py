@@ -19,7 +19,7 @@ from jupysweep.views.panel.sweep_panel import panel_of, panels
 # A widget's click waits for the running cell to end. JupyterLab itself handles this one.
 _INTERRUPT = (
     '<button class="js-button" data-commandlinker-command="notebook:interrupt-kernel" '
-    'title="The sweep goes on, and the controls work again">Stop waiting</button>'
+    'title="The sweep keeps running, and the controls work again">Stop waiting</button>'
 )
 
 _widgets: dict[Page, PageWidget] = {}
@@ -74,7 +74,7 @@ def while_waiting(sweep: Control) -> Iterator[None]:
         yield
     except KeyboardInterrupt:
         raise StoppedWaiting(
-            f"Stopped waiting. Sweep {sweep.name!r} goes on; sweep.stop() ends it."
+            f"Stopped waiting. Sweep {sweep.name!r} keeps running; sweep.stop() ends it."
         ) from None
     finally:
         if panel:

@@ -114,13 +114,13 @@ def _say_what_is_kept(state: State, old: Objective, before: Json, name: str) -> 
     kept = f"keeps its {plural(len(state.trials.current), 'earlier trial')}"
     if not old.is_hashed:
         warn(
-            f"sweep {name!r} goes on with the code as it is now, and {kept}: its folder is too old to show whether "
+            f"sweep {name!r} continues with the code as it is now, and {kept}: its folder is too old to show whether "
             "that is changed code. If it is, give the sweep another name."
         )
     elif changed and state.trials.current:
         counted = " They count towards `trials`." if "space" in changed else ""
         warn(
-            f"sweep {name!r} goes on with changed {' and '.join(changed)}, and {kept}. For a fresh start, give it "
+            f"sweep {name!r} continues with changed {' and '.join(changed)}, and {kept}. For a fresh start, give it "
             f"another name.{counted}"
         )
 
@@ -223,7 +223,7 @@ def _as_given(state: State, key: str) -> Any:
 
 
 def _failed_by_a_wrong_name(state: State) -> list[int]:
-    """If no trial ever gave the objective, its name was a mistake, and mending that mixes no results."""
+    """If no trial ever gave the objective, its name was a mistake, and fixing that mixes no results."""
     if state.drivers.present or state.trials.counts["complete"] or state.trials.counts["pruned"]:
         return []
     failed = (trial for trial in state.trials.current if trial.state == "failed")

@@ -201,7 +201,9 @@ def rerun(store: Store, number: int, params: Any, resume: bool, seed: int, name:
     if not trial.attempts:
         raise BadInput(f"trial {number} has not run.")
     if trial.lineage and trial.lineage["parent"] is not None and not resume:
-        raise BadInput(f"under PBT, trial {number} went on from another's model. Rerun it with resume=True.")
+        raise BadInput(
+            f"under PBT, trial {number} resumed from another trial's model. Rerun it with resume=True."
+        )
     if not isinstance(params, Mapping | None):
         raise BadInput(f'params is a dict, such as {{"epochs": 100}}; not {brief(params)}.')
     changed = space.flatten(dict(params or {}))
@@ -223,7 +225,7 @@ def rerun(store: Store, number: int, params: Any, resume: bool, seed: int, name:
 def _from_checkpoint(store: Store, trial: TrialRecord) -> Start:
     kept, checkpoint = trial.restart
     if not (checkpoint and store.folder.fetch(checkpoint, True).exists()):
-        raise BadInput(f"trial {trial.number} has no checkpoint to go on from. Leave resume out.")
+        raise BadInput(f"trial {trial.number} has no checkpoint to resume from. Leave resume out.")
     return Start(checkpoint=checkpoint, step=next(trial.rows(kept - 1))["step"] if kept else 0)
 
 

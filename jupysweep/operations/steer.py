@@ -49,10 +49,12 @@ class Control:
 
     @property
     def name(self) -> str:
+        """The name of the sweep's folder."""
         return self._store.folder.name
 
     @property
     def path(self) -> Path:
+        """The sweep's folder."""
         return self._store.folder.path
 
     @property
@@ -102,6 +104,7 @@ class Control:
         self._steer(lambda state: [{"op": "pause"}])
 
     def resume(self) -> None:
+        """Undo `pause`. To resume a sweep that has stopped, call `start` or `run`."""
         if self._store.folder.find_mirror():
             self._on_cluster("resume")
             return
@@ -109,7 +112,11 @@ class Control:
         arrays.resubmit(self._store, self.view.array)
 
     def stop(self, *, wait: bool = True) -> None:
-        """End the running trials and free every job. The trials wait, and go on at the next start."""
+        """Interrupt the running trials and free every job. The next start resumes them from their checkpoints.
+
+        Args:
+            wait: Return only once the sweep has stopped.
+        """
         if self._store.folder.find_mirror():
             try:
                 self._on_cluster("stop")
@@ -129,7 +136,11 @@ class Control:
             time.sleep(0.05)
 
     def stop_trial(self, number: int) -> None:
-        """End a trial for good."""
+        """End one trial. It does not resume unless you call `retry_stopped`.
+
+        Args:
+            number: The trial's number.
+        """
         self._steer(lambda state: steering.stop_trial(state, number))
 
     def discard_trial(self, number: int, reason: str | None) -> None:
@@ -145,6 +156,10 @@ class Control:
         """Try these parameters next; the sampler fills in any that are left out. Returns the trial's number.
 
         With `each`, every group that the parameters fit gets a trial, and the number is the last one's.
+
+        Args:
+            params: Values for some or all of the parameters.
+            tags: Labels for the trial. `jupysweep agent --tag` selects by them.
         """
 
         def entries(state: State, pickles: dict[str, bytes]) -> list[Entry]:
@@ -175,7 +190,7 @@ class Control:
     def retry_failed(self) -> None:
         """Make the failed trials wait again, under their own numbers, for the project's code as it is now.
 
-        The other results are kept, since mending a crash does not change them.
+        The other results are kept, since fixing a crash does not change them.
         """
         self._retry(steering.has_failed)
 
@@ -232,9 +247,18 @@ class Control:
         minimize: str | list[str] | None = None,
         maximize: str | list[str] | None = None,
     ) -> None:
-        """Change the sweep and keep its history. None lifts a limit.
+        """Change the sweep and keep its trials. An argument that you leave out stays as it is. `None` lifts a limit.
 
-        `minimize` and `maximize` replace the objective with metrics that trials have already reported.
+        Args:
+            space: A new space for the trials to come.
+            trials: A new total number of trials.
+            concurrency: The most trials that run at once.
+            gpu_hours: A new limit of GPU-hours.
+            cpu_hours: A new limit of CPU-hours.
+            resources: What each trial needs from now on.
+            patience: Stop after this many results with no improvement.
+            minimize: Rank by this metric, which trials have already reported. No trial runs again.
+            maximize: The same, for a metric where higher is better.
         """
         given = {"space": space, "trials": trials, "concurrency": concurrency}
         given |= {"gpu_hours": gpu_hours, "cpu_hours": cpu_hours, "patience": patience}
@@ -288,10 +312,11 @@ class Control:
         return size_of(self.path)
 
     def clean(self, keep_top: int = 3, files: bool = False) -> int:
-        """Drop the checkpoints of finished trials other than each group's best. Returns the bytes freed.
+        """Delete the checkpoints of finished trials other than the best. Returns the number of bytes freed.
 
         Args:
-            files: Drop their own folders too.
+            keep_top: How many of each group's best candidates keep theirs.
+            files: Also delete those trials' own folders, with their pictures.
         """
         with self.view.reading() as state:
             keep_top, files = whole(keep_top, "keep_top", 0), flag(files, "files")
@@ -327,14 +352,22 @@ class Control:
         cleanup.delete(self._store.folder)
 
     def fetch(self, top: int = 3) -> None:
-        """Bring home the checkpoints, files and logs of the best candidates' trials, if they are on a cluster."""
+        """Download the best trials' checkpoints, files and logs from a cluster's login node.
+
+        Args:
+            top: How many of the best candidates to download.
+        """
         trials = [trial for each in self.view.candidates(whole(top, "top", 1)) for trial in each.trials]
         if self._store.folder.mirror:
             for trial in trials:
                 trial.fetch()
 
     def stack(self, number: int) -> str:
-        """Where a running trial's Python threads are now."""
+        """Return the Python stack of each thread of a running trial. Use it when a trial seems stuck.
+
+        Args:
+            number: The trial's number.
+        """
         with self.view.reading() as state:
             before, trial = len(state.run.stacks), steering.find_trial(state, number)
             self._steer(lambda state: steering.ask_stack(state, number))
@@ -356,10 +389,13 @@ class Control:
     def refine(
         self, top: int = 5, trials: int = 20, *, by: str | None = None, name: str | None = None
     ) -> Self:
-        """A new sweep, not started, on a space drawn in around the best candidates. It learns from this one.
+        """Return a new sweep that searches near the best candidates, and learns from this one. Call `run` on it.
 
         Args:
-            by: Draw it around the best `top` for each value of this parameter.
+            top: How many of the best candidates the new ranges must include.
+            trials: How many trials the new sweep has.
+            by: Include the best `top` for each value of this parameter.
+            name: The new sweep's name. By default it is this sweep's name with a suffix.
         """
         with self.view.reading():
             return self._of(derive.refine(self._store, top, trials, by, name))
@@ -367,17 +403,24 @@ class Control:
     def confirm(
         self, top: int = 3, repeats: Any = 5, by: str | None = None, *, name: str | None = None
     ) -> Self:
-        """A new sweep, not started, of the best candidates, with no pruner.
+        """Return a new sweep that runs the best candidates on fresh seeds, with no pruner. Call `run` on it.
 
         Args:
-            repeats: A number of seeds, which count on from those used so far; or a dict, as `Sweep` takes.
+            top: How many candidates of each group to run.
+            repeats: How many fresh seeds to use. Or a dict, as `Sweep` takes.
             by: Take the best `top` for each value of this parameter.
+            name: The new sweep's name. By default it is this sweep's name with a suffix.
         """
         with self.view.reading():
             return self._of(derive.confirm(self._store, top, repeats, by, name))
 
     def ablate(self, repeats: Any = None, **changes: Any) -> Self:
-        """A new sweep, not started: the best parameters, and those with one change at a time. A list is several."""
+        """Return a new sweep that runs the best parameters, and those with one change at a time. Call `run` on it.
+
+        Args:
+            repeats: How many fresh seeds to run each on. By default it has this sweep's repeats.
+            **changes: Each parameter's other value, as in `dropout=0`. A list gives several runs.
+        """
         with self.view.reading():
             return self._of(derive.ablate(self._store, repeats, changes, None))
 

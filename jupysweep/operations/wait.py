@@ -1,4 +1,4 @@
-"""Wait for a sweep to come to rest, and say what goes wrong meanwhile."""
+"""Wait for a sweep to end, and say what goes wrong meanwhile."""
 
 from __future__ import annotations
 
@@ -65,7 +65,7 @@ def pauses(
         if limit_s is not None and waited_s >= limit_s:
             raise TimeoutError(
                 f"sweep {view.folder.name!r} is still {summary.status} after {duration_text(limit_s)}, "
-                "and goes on: " + "\n".join([summary.progress, *summary.problems])
+                "and keeps running: " + "\n".join([summary.progress, *summary.problems])
             )
         yield min(0.02 + waited_s / 500, 2)
 
@@ -86,7 +86,7 @@ def _raise_if_stuck(view: SweepView, summary: Summary, at_rest: bool) -> None:
 def _say_new_problems(summary: Summary, said: set[str]) -> None:
     problems = list(summary.problems)
     if summary.status == "paused":
-        problems.append("The sweep is paused; resume it to go on.")
+        problems.append("The sweep is paused; call resume() to continue.")
     for problem in problems:
         if problem not in said and problem != str(summary.question) and len(said) < MAX_SAID:
             said.add(problem)

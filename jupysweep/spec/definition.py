@@ -277,7 +277,7 @@ class Definition:
         if self.sampler["name"] == "pbt" and (self.score == "best" or self.repeats):
             name = 'score="best"' if self.score == "best" else "repeats"
             raise BadInput(
-                f"PBT goes on from each member's latest state, so it cannot have {name}. Drop either."
+                f"PBT resumes from each member's latest state, so it cannot have {name}. Drop either."
             )
         if self.score != "last" and len(self.metrics) > 1:
             raise BadInput(f'score="{self.score}" needs one objective, not several ({self.goal}).')

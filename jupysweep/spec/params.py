@@ -27,7 +27,12 @@ class Param:
     objects: Json = field(default_factory=dict, kw_only=True, compare=False)
 
     def when(self, conditions: Mapping[str, Any] | None = None, /, **more: Any) -> Self:
-        """The same parameter, present only when others have these values. A list means any of them."""
+        """The same parameter, present only when other parameters have these values.
+
+        Args:
+            conditions: The values by name, for names that are not Python identifiers.
+            **more: The values by name, as in `when(optimizer="sgd")`. A list means any of them.
+        """
         if conditions is None:
             pairs = more
         elif isinstance(conditions, Mapping):
@@ -256,25 +261,45 @@ class Constant(Param):
 
 
 def uniform(low: float, high: float, step: float | None = None) -> Uniform:
-    """A float from `low` to `high`, both included; with `step`, only low, low + step and so on."""
+    """A float from `low` to `high`, both included.
+
+    Args:
+        low: The smallest value.
+        high: The largest value.
+        step: If given, only `low`, `low + step` and so on are drawn.
+    """
     step = None if step is None else finite(step, "step")
     return Uniform(finite(low, "low"), finite(high, "high"), step)
 
 
 def loguniform(low: float, high: float) -> Uniform:
-    """A float from `low` to `high`, each decade as likely as the next."""
+    """A float on a log scale: each factor of ten is equally likely. Use it for learning rates.
+
+    Args:
+        low: The smallest value, above zero. It is not an exponent.
+        high: The largest value.
+    """
     return Uniform(finite(low, "low"), finite(high, "high"), log=True)
 
 
 def integer(low: int, high: int, step: int = 1, log: bool = False) -> Integer:
-    """An int from `low` to `high`, both included."""
+    """An int from `low` to `high`, both included.
+
+    Args:
+        low: The smallest value.
+        high: The largest value.
+        step: The gap between allowed values.
+        log: Draw on a log scale, so that small values are more likely.
+    """
     return Integer(whole(low, "low"), whole(high, "high"), whole(step, "step", 1), flag(log, "log"))
 
 
 def choice(*values: Any, **by_name: Any) -> Choice:
-    """A choice among `values`, each any picklable object.
+    """A choice among some values. Each may be any picklable object.
 
-    With `choice(relu=nn.ReLU, …)`, the record holds those names.
+    Args:
+        *values: The values, as in `choice(32, 64)`.
+        **by_name: Values with the names to record for them, as in `choice(relu=nn.ReLU, gelu=nn.GELU)`.
     """
     if by_name and values:
         raise BadInput(
@@ -291,6 +316,10 @@ def choice(*values: Any, **by_name: Any) -> Choice:
 
 
 def constant(value: Any) -> Constant:
-    """A parameter that is always `value`, any picklable object. This is how a list or a dict is passed whole."""
+    """A parameter that has the same value in every trial.
+
+    Args:
+        value: Any picklable object. A list or a dict is passed whole.
+    """
     (name,), objects = named_apart([value], "a constant")
     return Constant(name, objects=objects)

@@ -353,6 +353,7 @@ class Comparison:
         return self.table().latex()
 
     def to_markdown(self) -> str:
+        """The table as Markdown."""
         return self.table().markdown()
 
     def to_html(self, path: str | os.PathLike[str] | None = None) -> str:

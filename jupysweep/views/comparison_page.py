@@ -1,20 +1,25 @@
 """A comparison as one HTML page, for someone who has no Python."""
 
+from __future__ import annotations
+
 import base64
 import contextlib
 import io
 import time
 from collections.abc import Iterator
+from typing import TYPE_CHECKING
 
 from matplotlib.figure import Figure
 
 from jupysweep.errors import BadInput
 from jupysweep.views import exports, markup, settings, thumbnails
-from jupysweep.views.comparison import Comparison
 from jupysweep.views.media import latest, media_of
 from jupysweep.views.paper import Line, figure_of
 from jupysweep.views.plots.bands import mean_curve
 from jupysweep.views.summary import number_text
+
+if TYPE_CHECKING:
+    from jupysweep.views.comparison import Comparison
 
 MAX_PICTURES, MAX_NAMES = 120, 6
 

@@ -26,6 +26,7 @@ class Results:
 
     @property
     def trials(self) -> list[Trial]:
+        """Every trial, in the order of their numbers."""
         with self.view.reading() as state:
             return self.view.trials(state.trials)
 
@@ -65,7 +66,11 @@ class Results:
             return to_study(state, self.view.folder.name)
 
     def to_dataframe(self, history: bool = False) -> pandas.DataFrame:
-        """A row for each trial, or with `history` for each report; and a column for each metric and parameter."""
+        """Return a DataFrame with a row for each trial, and a column for each metric and parameter.
+
+        Args:
+            history: Give a row for each report instead.
+        """
         with self.view.reading() as state:
             live = self.view.summary().live
             return tables.to_dataframe(state, live, flag(history, "history"))  # type: ignore[no-any-return]
@@ -78,9 +83,12 @@ class Results:
         by: Sequence[str] | str | None = None,
         x: str | None = None,
     ) -> Figure:
-        """Plot a metric as history, curves, effect, parallel, slices, importances, pareto, timeline or lineage.
+        """Return a plot as a matplotlib Figure.
 
         Args:
+            kind: "history", "curves", "effect", "parallel", "slices", "importances", "pareto", "timeline" or
+                "lineage".
+            metric: The metric to plot. The default is the objective.
             by: A parameter, or a list of them. "curves" and "effect" have a line for each value, with the mean and a
                 95% band over repeats. Other plots have a colour for each.
             x: The parameter that "effect" has along its axis.

@@ -4,7 +4,7 @@ import functools
 import re
 import shlex
 
-from jupysweep.errors import BadInput, brief
+from jupysweep.errors import BadInput, brief, see
 from jupysweep.project.digests import CONTENTS, is_digest
 from jupysweep.record.entries import Entry
 from jupysweep.record.folder import Folder, default_root
@@ -65,7 +65,13 @@ class Question:
             f"`jupysweep keep {self._name} --check`",
             f"Start the budget again: sweep.discard_results(), or `jupysweep discard-results {self._name}`",
         ]
-        parts = self.head, "\n".join(f"    {each}" for each in self.diff), "\n".join(answers), self.hint
+        parts = (
+            self.head,
+            "\n".join(f"    {each}" for each in self.diff),
+            "\n".join(answers),
+            self.hint,
+            see("edits"),
+        )
         return "\n\n".join(filter(None, parts))
 
 

@@ -158,7 +158,7 @@ def death_notice(folder: Folder, state: State, was_cancelled: bool = False) -> s
         and not (array and (driver.join.get("slurm_job") or driver.join["time"] < array["time"]))
     ):
         who = f"process {driver.join['pid']} on {driver.join['host']}"
-        notice = f"Its driver ({who}) died. Start the sweep again to go on."
+        notice = f"Its driver ({who}) died. Start the sweep again to resume it."
         whose, log = "The driver's output", tail(folder.driver_output(name), 8)
     elif array:
         logs = sorted(Path(array["logs"]).glob(f"{array['id']}_*.log"), key=os.path.getmtime)[-1:]
@@ -399,7 +399,7 @@ class Summary:
             problems.append("Every trial failed, so there is no best one.")
         if self._is_cut_short:
             problems.append(
-                "The hours are spent, so no more trials start. To go on, define the sweep again with more of them, "
+                "The hours are spent, so no more trials start. To continue, define the sweep again with more of them, "
                 "or raise them with update() or in the panel."
             )
         notices = [_given_up_notice, _all_equal_notice, _idle_pruner_notice]

@@ -83,10 +83,12 @@ class Trial(TrialInput):
 
     @property
     def usage(self) -> TrialUsage:
+        """What it used: `seconds`, `cpu_seconds`, `peak_memory`, `gpu_utilisation` and `peak_gpu_memory`."""
         return trial_usage(self._record)
 
     @property
     def run_id(self) -> str:
+        """An id that is the same on every attempt and rank, for a logger's run."""
         return self._folder.run_id(self.number)
 
     @property
@@ -170,11 +172,21 @@ class Trial(TrialInput):
     def rerun(
         self, params: Mapping[str, Any] | None = None, *, resume: bool = False, name: str | None = None
     ) -> jupysweep.Sweep:
-        """A new sweep, not started, of this trial with its seed, and `params` on top."""
+        """Return a new sweep that runs this trial again with the same seed. Call `run` on it.
+
+        Args:
+            params: Parameters to change.
+            resume: Start from this trial's last checkpoint.
+            name: The new sweep's name. By default it is this sweep's name with a suffix.
+        """
         return self._sweep().rerun(self.number, params, resume=resume, name=name)
 
     def discard(self, reason: str) -> None:
-        """Keep the trial on record, and count it for nothing: not as a result, and not in the budget."""
+        """Keep the trial on record, but count it neither as a result nor in the budget.
+
+        Args:
+            reason: Why. It is shown with the trial.
+        """
         self._sweep().discard_trial(self.number, "" if reason is None else reason)
 
     def undiscard(self) -> None:

@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from jupysweep.errors import see
 from jupysweep.record.entries import Claim
 from jupysweep.record.facts import Job
 from jupysweep.record.state.drivers import DriverRecord
@@ -114,7 +115,7 @@ def idle_gpu_notice(state: State) -> str | None:
     """What to say if one running trial, or the last trials together, have held a GPU for a minute without using it."""
     advice = (
         "Move the model and its data there, and choose the device inside the objective. If they need none, give "
-        "resources=js.Resources()."
+        f"resources=js.Resources(). {see('gpus')}"
     )
     for number in sorted(state.trials.running):
         usage = measured(state.trials[number].attempts[-1])

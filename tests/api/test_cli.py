@@ -4,6 +4,7 @@ import csv
 import json
 import os
 import pty
+import re
 import shutil
 import signal
 import socket
@@ -69,7 +70,7 @@ def test_ctrl_c_stops_cleanly_and_says_how_to_go_on():
     assert (run.returncode, js.open("s").status) == (130, "idle")
     assert "Traceback" not in said
     Path("go").touch()
-    cli(*said.rpartition("To go on: jupysweep ")[2].split())
+    cli(*said.rpartition("To resume: jupysweep ")[2].split())
     assert states(js.open("s")) == ["complete"] * 2
 
 
@@ -190,3 +191,10 @@ def test_a_dash_exports_to_standard_output():
     cli("export", "s", "--csv", "s.csv")
     assert cli("export", "s", "--csv", "-").stdout == Path("s.csv").read_text()
     assert "</table>" in cli("export", "s", "--html", "-").stdout and not Path("-").exists()
+
+
+def test_help_lists_every_command_once_under_a_task():
+    from jupysweep.cli.main import cli as group
+
+    listed = re.findall(r"(?m)^  ([a-z-]+)  +[A-Z]", cli("--help").stdout.partition("Run a sweep:")[2])
+    assert sorted(listed) == sorted(group.commands)

@@ -3,6 +3,7 @@
 A page's `python` and `sh` blocks run in order in one folder. A block that starts with a file's name is that file.
 """
 
+import inspect
 import itertools
 import re
 import subprocess
@@ -13,6 +14,7 @@ from support import REPOSITORY, python, write
 
 import jupysweep as js
 from jupysweep.record.folder import sweeps_in
+from jupysweep.views.trial import Trial
 
 pytestmark = pytest.mark.slow
 
@@ -20,6 +22,7 @@ PAGES = [REPOSITORY / "README.md", *sorted((REPOSITORY / "docs").glob("*.md"))]
 MARKS = {
     "slurm": pytest.mark.slurm,
     "arrays": pytest.mark.slurm,
+    "tutorial": pytest.mark.slurm,
     "gpus": pytest.mark.torch,
     "ssh": pytest.mark.ssh,
 }
@@ -39,7 +42,9 @@ def gpu_hosts(hosts):
     "page", [pytest.param(p, marks=MARKS.get(p.stem, []), id=p.stem) for p in PAGES if blocks(p)]
 )
 def test_a_pages_examples_run(page, request):
-    if needs := {"slurm": "cluster", "arrays": "cluster", "ssh": "gpu_hosts"}.get(page.stem):
+    if needs := {"slurm": "cluster", "arrays": "cluster", "tutorial": "cluster", "ssh": "gpu_hosts"}.get(
+        page.stem
+    ):
         request.getfixturevalue(needs)
     programs = []
     for language, text in blocks(page):
@@ -54,7 +59,8 @@ def test_a_pages_examples_run(page, request):
         )
     sweeps = [js.open(path) for path in sweeps_in(Path("sweeps"))]
     assert sweeps
-    assert not [trial.error for sweep in sweeps for trial in sweep.trials if trial.error]
+    errors = [trial.error for sweep in sweeps for trial in sweep.trials if trial.error]
+    assert len(errors) == (page.stem == "troubleshooting"), errors
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)
@@ -66,3 +72,16 @@ def test_links_lead_somewhere(page):
             headings = re.findall(r"(?m)^#+ (.*)", target.read_text(encoding="utf-8"))
             assert anchor in [re.sub(r"[^\w -]", "", each).lower().replace(" ", "-") for each in headings]
     assert page.name == "README.md" or f"docs/{page.name}" in PAGES[0].read_text(encoding="utf-8")
+
+
+def test_every_public_name_is_in_the_reference_and_says_what_each_argument_does():
+    reference = (REPOSITORY / "docs/reference.md").read_text()
+    hidden = "|".join(re.findall(r"!\^\((.*)\)\$", reference)).split("|")
+    named = [getattr(js, name) for name in js._HOMES]
+    assert not [each for each in named if f"::: {each.__module__}.{each.__name__}\n" not in reference]
+    for owner in (js.Sweep, Trial):
+        members = inspect.getmembers(owner, inspect.isfunction)
+        named += [each for name, each in members if name[0] != "_" and name not in hidden]
+    for each in set(named) - {js.SweepError, js.SlurmArray}:
+        described = re.findall(r"(?m)^    \**(\w+): ", inspect.getdoc(each))
+        assert set(inspect.signature(each).parameters) - {"self"} <= set(described), each

@@ -349,3 +349,18 @@ def test_debug_leaves_files_named_as_outputs_alone():
     with pytest.raises(js.SweepError, match="write over"):
         sweep.best.debug()
     assert Path("model.txt").read_text() == "mine"
+
+
+@pytest.mark.parametrize(
+    ("late", "words"), [(0, "kept the best trial"), (99, "found 1.111 instead of -86.89")]
+)
+def test_advice_says_what_the_pruner_would_have_saved_and_lost(late, words, monkeypatch):
+    def train(x):
+        for step in range(1, 10):
+            js.report(value=x + 1 / step - late * (x == 12 and step == 9))
+
+    sweep = js.Sweep(train, {"x": list(range(1, 13))}, sampler="grid").run(js.Local(1))
+    assert "pruning" not in [each.kind for each in sweep.advice]  # So little time is not worth a word.
+    monkeypatch.setattr("jupysweep.views.advice.pruning.MIN_SECONDS", 0)
+    (text,) = [each.text for each in sweep.advice if each.kind == "pruning"]
+    assert "On 12 of these trials" in text and words in text

@@ -187,10 +187,10 @@ print(dict(matplotlib.rcParams) == before)
         lab.start(2)
         lab.click("Stop waiting", 2)
         consent = lab.page.get_by_role("button", name="Run Once")
-        consent.or_(lab.cell(2).get_by_text("goes on")).wait_for()
+        consent.or_(lab.cell(2).get_by_text("keeps running")).wait_for()
         if consent.is_visible():  # Newer JupyterLabs ask first, in an unsigned notebook.
             consent.click()
-        assert "Sweep 's' goes on" in lab.finish(2)
+        assert "Sweep 's' keeps running" in lab.finish(2)
         assert "Traceback" not in lab.text(2)
 
         lab.click("Curves")

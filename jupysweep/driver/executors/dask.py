@@ -276,7 +276,7 @@ class DaskExecutor:
             elif worker := self._workers.get(frame["link"]):
                 worker.heard_at = time.monotonic()
                 self._hear(pipe, worker, frame)
-        raise SweepError("The connection to the Dask scheduler closed. Start the sweep again to go on.")
+        raise SweepError("The connection to the Dask scheduler closed. Start the sweep again to resume it.")
 
     async def _welcome(self, number: int, hello: Json) -> None:
         ours, theirs = versions(), hello["versions"]

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping
 from typing import Any, cast
 
 from jupysweep.driver.machine.events import Slot
-from jupysweep.errors import did_you_mean
+from jupysweep.errors import did_you_mean, see
 from jupysweep.record.entries import Cause, Departure, End, Entry, StopReason, TrialState, leave
 from jupysweep.record.state import resuming
 from jupysweep.record.state.sweep import State
@@ -188,7 +188,7 @@ class _Ends:
         """The end of an attempt that could not restore its checkpoint."""
         words = self._outcome["words"]
         if self._attempt.claim.get("checkpoint") == self._trial.attempts[0].claim.get("checkpoint"):
-            return self.failure(f"The trial cannot go on from its parent: {words}", "damaged")
+            return self.failure(f"The trial cannot resume from its parent: {words}", "damaged")
         return self.afresh("damaged", words)
 
     def result(self, cause: Cause) -> End:
@@ -211,7 +211,7 @@ class _Ends:
         if cause == "walltime" and began_fresh and not self._saved:
             error = (
                 f"The trial had a whole job to itself, and neither finished nor made a checkpoint: {words}. "
-                "Raise walltime=, or pass checkpoint= to js.report() and go on from js.restore()."
+                "Raise walltime=, or pass checkpoint= to js.report() and resume with js.restore()."
             )
             return self.failure(error, cause)
         losses = 1 if self._saved else self._trial.losses + 1
@@ -257,7 +257,7 @@ def death_entries(state: State, name: str, departure: Departure | None = None) -
 
 
 def disk_full(error: object) -> str:
-    return f"The disk is full ({error}). Free some space, then start the sweep again: it goes on."
+    return f"The disk is full ({error}). Free some space, then start the sweep again to resume it."
 
 
 def _missing(name: str, given: list[str], is_command: bool) -> str:
@@ -269,11 +269,13 @@ def _missing(name: str, given: list[str], is_command: bool) -> str:
             or " Name one of those to minimize or maximize, and run the sweep again."
         )
         if is_command:
-            said += f" If the script prints {name!r} in another shape, {report}. {_TO_A_FILE}"
+            said += (
+                f" If the script prints {name!r} in another shape, {report}. {_TO_A_FILE} {see('scripts')}"
+            )
         return said
     if is_command:
         how = f'Print a line such as "{name}: 0.12", or {report}.'
-        return f"The trial ended with no metric {name!r}. {how} {_TO_A_FILE}"
+        return f"The trial ended with no metric {name!r}. {how} {_TO_A_FILE} {see('scripts')}"
     return f"The trial ended with no metric {name!r}. Return it, give your framework a Report, or {report}."
 
 

@@ -17,7 +17,7 @@ from typing import Any, NoReturn
 
 from distributed.comm import connect
 
-from jupysweep.errors import BadInput
+from jupysweep.errors import BadInput, see
 from jupysweep.places.dask import servers
 from jupysweep.places.dask.keys import Keys
 from jupysweep.places.dask.node import NodeWorkers
@@ -57,7 +57,7 @@ async def _reach(addresses: list[str], keys: Keys) -> tuple[str, str]:
     _fail(
         f"{socket.gethostname()} cannot reach the driver at any of {', '.join(addresses)}. "
         'If a firewall allows only some ports, name one: Slurm(scheduler_options={"port": N}). '
-        "Else use js.SlurmArray, which needs no network."
+        f"Otherwise use js.SlurmArray, which needs no network. {see('arrays')}"
     )
 
 

@@ -125,7 +125,9 @@ class ArrayWatch:
             try:
                 listed = slurm.queue(array["name"], timeout_s=10)
             except slurm.SlurmError as error:  # With no Slurm on this host, only live agents can tell.
-                problem = f"Slurm does not answer, so job array {array['id']} is taken to go on.\n{error}"
+                problem = (
+                    f"Slurm does not answer, so job array {array['id']} is assumed to be running.\n{error}"
+                )
                 unknown = {"id": array["id"], "state": "unknown", "problem": problem}
                 self._queued = [unknown] if error.may_pass and not state.run.outcome else []
                 return self._queued

@@ -77,7 +77,7 @@ def _send_away(store: Store, place: Slurm) -> Mirror:
     home = ask(place, "home", Resources(), name=folder.name, id=folder.id)
     if home["running"]:
         warn(
-            f"another sweep of this name is running on {place.login}, and goes on. To end it, run "
+            f"another sweep of this name is still running on {place.login}. To end it, run "
             f"`jupysweep stop {shlex.quote(home['running'])}` there."
         )
     project = hashlib.sha256(f"{platform.node()}:{top}".encode()).hexdigest()[:12]

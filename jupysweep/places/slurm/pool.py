@@ -362,7 +362,7 @@ class SlurmPool(Pool):
         try:
             listed = await asyncio.to_thread(slurm.queue, self._name)
         except slurm.SlurmError as error:  # Unknown is not dead.
-            self.problem("queue", f"Slurm does not answer; running trials go on.\n{error}")
+            self.problem("queue", f"Slurm does not answer; running trials continue.\n{error}")
             self._poll_gap_s = POLL_WAITING_S
             return
         finally:

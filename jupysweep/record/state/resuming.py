@@ -1,4 +1,4 @@
-"""How long a trial trains, and whether one that went on from a checkpoint has trained longer than it should."""
+"""How long a trial trains, and whether one that resumed from a checkpoint has trained longer than it should."""
 
 import itertools
 import re
@@ -8,7 +8,7 @@ from jupysweep.record.state.trials import TrialRecord
 
 LENGTH = re.compile(r"(?i)epoch|steps|iter|rounds|estimators")  # In a parameter's name.
 MISCOUNTED = (
-    "it went on from its checkpoint and then ran all its steps once more, so it had trained longer than the others. "
+    "it resumed from its checkpoint and then ran all its steps once more, so it had trained longer than the others. "
     "Save the step with the checkpoint, and count on from there."
 )
 

@@ -1,7 +1,7 @@
 """`sampler="auto"`: expected improvement under a Gaussian process on the ranks of all trials, pruned ones too.
 
-The function's defaults and each earlier sweep give one point to try first, and a trend. A trend's weight is learnt with
-the rest of the model, so it counts only as far as it proves good.
+The function's defaults, each earlier sweep and the middle of the space give one point each to try first, and a trend.
+A trend's weight is learnt with the rest of the model, so it counts only as far as it proves good.
 """
 
 from __future__ import annotations
@@ -69,7 +69,9 @@ class AutoPolicy(Policy):
         if warm is None:
             return
         if defaults := defaults_of(self._state.definition):
-            self._lean_on_defaults(defaults)
+            self._lean_on_point(self._cube.place(defaults), [label in defaults for label in self._cube.axes])
+        if not self._cube.unordered.all():
+            self._lean_on_point(numpy.full(len(self._cube.axes), 0.5), list(~self._cube.unordered))
         for _, results in itertools.groupby(warm, lambda each: each["source"]):
             self._lean_on_sweep(list(results))
 
@@ -205,9 +207,7 @@ class AutoPolicy(Policy):
         distances = self._model.distances(rows, asked)
         return places[numpy.lexsort((-gain, distances < reach, distances < 1e-6))]
 
-    def _lean_on_defaults(self, defaults: Json) -> None:
-        centre, known = self._cube.place(defaults), [label in defaults for label in self._cube.axes]
-
+    def _lean_on_point(self, centre: Array, known: list[bool]) -> None:
         def farness(places: Array) -> Array:
             gaps = numpy.where(self._cube.unordered, numpy.where(places != centre, NEAR, 0), places - centre)[
                 :, known

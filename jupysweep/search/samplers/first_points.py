@@ -1,4 +1,4 @@
-"""The points that a sampler that learns tries first: the best of earlier code and of other sweeps, and the defaults."""
+"""The points that a sampler that learns tries first: the best of earlier results, the defaults, and the middle."""
 
 from jupysweep.record.entries import Start
 from jupysweep.record.state import budget, candidates
@@ -37,6 +37,10 @@ class FirstPoints:
             len({each["source"] for each in results}) if state.definition.sampler["name"] == "auto" else LEADS
         )
         self._first_points += [(point, {}) for point in warm_start.best_points(self._space, results, count)]
+        if (
+            state.definition.sampler["name"] == "auto"
+        ):  # People draw a range around the value that they expect.
+            self._first_points.append((self._space.nest(warm_start.fitted(self._space, {})), {}))
 
     def next(self, where: Where, draw: int) -> Start | None:
         if len(self._state.search.drawn) >= len(self._first_points):

@@ -75,7 +75,7 @@ class PBTPolicy(Policy):
             return None
         return (
             f"PBT copies checkpoints, and trial {trial.number} wrote none. "
-            "Pass checkpoint= to js.report(), and go on from js.restore()."
+            "Pass checkpoint= to js.report(), and resume with js.restore()."
         )
 
     def _allowed(self, point: Json) -> Json:

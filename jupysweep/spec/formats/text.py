@@ -226,9 +226,11 @@ def read_conditions(text: str) -> Json:
 
 
 def parameter(text: str) -> Param:
-    """Read a parameter from text.
+    """Read a parameter from text, as the command line does.
 
-    That is `loguniform(1e-5,1e-1)`, `32,64,128` or one value; or Guild's `[32,64]` and `loguniform[1e-5:1e-1]`.
+    Args:
+        text: Such as `loguniform(1e-5,1e-1)`, `32,64,128` or one value. Guild's `[32,64]` and `loguniform[1e-5:1e-1]`
+            also work.
     """
     if not isinstance(text, str):
         raise BadInput(f'parameter() takes text, such as "loguniform(1e-5,1e-1)", not {brief(text)}.')

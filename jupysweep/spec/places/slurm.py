@@ -46,7 +46,9 @@ class Slurm(Place):
     is left to Slurm.
 
     Args:
+        partition: The Slurm partition to submit jobs to.
         walltime: Each job's time limit: in Slurm's format, as text such as "2h", or in seconds.
+        account: The Slurm account to charge.
         max_jobs: The most jobs in the queue at once, pending and running together.
         slots: Trials at once in each job.
         gpu_type: The type in `--gres=gpu:TYPE:N`.
@@ -145,7 +147,10 @@ class Slurm(Place):
 
 
 class SlurmArray(Slurm):
-    """Slurm with no master: a job array of agents, `max_jobs` at once, that talk only through the folder."""
+    """A Slurm job array of agents, which communicate only through the sweep's folder.
+
+    Nothing keeps running on the login node. It takes the same arguments as `Slurm`. `max_jobs` tasks run at once.
+    """
 
     flag = Option("slurm_array", None, "Submit a job array of agents, and leave nothing running here.")
     label, waits = "Slurm job array", False

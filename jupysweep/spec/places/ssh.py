@@ -41,7 +41,16 @@ _OPTIONS = Option(
 
 
 class Host:
-    """A host of `SSH`, with options that override those for all. `env` adds to theirs."""
+    """One host of `SSH`, with options that override those for all hosts.
+
+    Args:
+        name: An alias from `~/.ssh/config`, or `user@host:port`.
+        python: Shell text that runs Python on this host.
+        slots: How many trials run at once here.
+        gpu_ids: The GPUs that trials may use here.
+        env: Environment variables for trials. They add to those of `SSH`.
+        workdir: The folder for copies of the project.
+    """
 
     def __init__(
         self,

@@ -3,9 +3,10 @@
 import re
 import signal
 
+from jupysweep.errors import see
 from jupysweep.trial.protocol import Outcome
 
-MORE_MEMORY = "Raise Resources(memory=), or run fewer trials at once."
+MORE_MEMORY = f"Raise Resources(memory=), or run fewer trials at once. {see('resources')}"
 
 _PEER_GONE = re.compile(
     r"Connection (reset|closed) by peer|Broken pipe|remote process exited|ncclRemoteError|Failed to recv"

@@ -60,15 +60,17 @@ def report(
     checkpoint: Any = None,
     **more: Any,
 ) -> None:
-    """Record metrics, and commit a checkpoint together with them. Outside a sweep this does nothing.
+    """Record metrics, and save a checkpoint together with them. Outside a sweep, this does nothing.
+
+    It raises a `BaseException` when the trial must end, such as when it is pruned. Do not catch that.
 
     Args:
-        metrics: Metrics by name, as are `more`. NumPy and torch scalars work. A matplotlib Figure, a PIL image, a
-            DataFrame, a `js.Image` or a `js.File` is saved in the trial's folder, and is not a metric.
-        step: Counts 1, 2, 3… unless given.
-        checkpoint: Any picklable object, or the `Path` of a file or folder to copy.
-
-    Raises a `BaseException` when the trial must end: do not catch it.
+        metrics: Metrics as a dict. NumPy and torch scalars work. A matplotlib Figure, a PIL image, a DataFrame, a
+            `js.Image` or a `js.File` is saved in the trial's folder, and is not a metric.
+        step: The step, such as the epoch. By default reports count 1, 2, 3…
+        checkpoint: What `restore` returns after an interruption: any picklable object, or the `Path` of a file or
+            folder to copy.
+        **more: Metrics by name, as in `report(loss=0.3)`.
     """
     if line := channel():
         given: Mapping[str, Any] = {}

@@ -30,7 +30,7 @@ class Reporting:
 
         Args:
             metrics: The names to report. By default, every number.
-            checkpoint: Save the training with its reports, and go on from there after an interruption.
+            checkpoint: Save the training with its reports, and resume from there after an interruption.
         """
         super().__init__()
         self._names, self._checkpoint = [metrics] if isinstance(metrics, str) else metrics, checkpoint
@@ -48,7 +48,7 @@ class Fit:
     later fit passes through the earlier ones at once, and does not report them again.
 
     Attributes:
-        saved: The item of the checkpoint that it goes on from.
+        saved: The item of the checkpoint that it resumes from.
         suffix: For the names of its checkpoints.
     """
 

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from jupysweep.errors import BadInput, brief
-from jupysweep.spec.values import size_text
+from jupysweep.spec.values import path_text, size_text
 from jupysweep.trial.startup.logged import MAX_LISTED, draft_path
 
 MAX_BYTES = 200 << 20
@@ -29,6 +29,8 @@ class Image:
     """
 
     def __init__(self, data: Any) -> None:
+        if data is None or isinstance(data, int | float | Mapping):
+            raise BadInput(f"js.Image takes an array, a tensor, a figure or a path; not {brief(data)}.")
         self.data = data
 
 
@@ -40,7 +42,7 @@ class File:
     """
 
     def __init__(self, path: str | os.PathLike[str]) -> None:
-        self.path = path
+        self.path = path_text(path, "js.File's path")
 
 
 def _is_a(value: Any, module: str, name: str) -> bool:

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from jupysweep.record.state.sweep import State
-from jupysweep.views.advice import curves, resources, space
+from jupysweep.views.advice import curves, pruning, resources, space
 from jupysweep.views.advice.finding import Finding
 from jupysweep.views.summary import group_name
 
@@ -18,7 +18,7 @@ class Advice:
     """A piece of advice on a sweep.
 
     Attributes:
-        kind: "edge", "unconverged", "overfit", "noise", "failures", "idle" or "memory".
+        kind: "edge", "unconverged", "overfit", "noise", "failures", "pruning", "idle" or "memory".
         text: What it is, with the evidence.
         apply: Fixes the problem, where one step can; else None. `fix` says what that does.
     """
@@ -48,6 +48,7 @@ def on(
         ]
     else:
         found = _of_search(state, is_finished)
+        found += pruning.savings(state) if is_finished else ()
     if not state.definition.sizer:  # Their fixes would replace the function.
         found += [*resources.idle(state), *resources.memory(state)]
     advice = []

@@ -205,7 +205,7 @@ def test_a_damaged_checkpoint_restarts_the_trial_unless_it_is_the_parents():
     assert (how(end), end["afresh"], end["words"]) == (("waiting", "damaged"), True, "it is cut short")
     end = Run({"checkpoint": "the parent's"}).end(damaged)
     assert how(end) == ("failed", "damaged")
-    assert end["error"] == "The trial cannot go on from its parent: it is cut short"
+    assert end["error"] == "The trial cannot resume from its parent: it is cut short"
 
 
 def test_a_trial_that_ran_all_its_steps_once_more_runs_afresh():
