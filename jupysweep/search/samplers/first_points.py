@@ -43,9 +43,7 @@ class FirstPoints:
             self._first_points.append((self._space.nest(warm_start.fitted(self._space, {})), {}))
 
     def next(self, where: Where, draw: int) -> Start | None:
-        if len(self._state.search.drawn) >= len(self._first_points):
-            return None
-        for given, hints in self._first_points:
+        for given, hints in self._first_points[len(self._state.search.drawn) :]:
             claims = filter(None, (each.first_claim for each in self._state.trials.current))
             tried = any((each.get("params"), each.get("hints", {})) == (given, hints) for each in claims)
             if self._space.key(given) is not None and not tried and where.allows(self._space.flatten(given)):
