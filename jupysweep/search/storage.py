@@ -19,7 +19,7 @@ from jupysweep.record.state.trials import TrialRecord, without_rungs
 from jupysweep.search.encoding import Codec, holding
 from jupysweep.search.intermediate import Intermediate
 from jupysweep.search.policy import Written
-from jupysweep.search.pruners.like_steps import RUNG, STEP_OF, as_rival
+from jupysweep.search.pruners.like_steps import RUNG, STEP_OF, Rivals
 from jupysweep.search.warm_start import Result
 from jupysweep.spec.values import Json, plain
 
@@ -61,6 +61,7 @@ class FoldStorage(BaseStorage):
         self._written = written
         self.next_id = 0
         self.judging = threading.local()  # Has the `step` of the trial that this thread's pruner is judging.
+        self._rivals = functools.lru_cache(16)(functools.partial(Rivals, state.definition.signs[0]))
         self._warm: list[FrozenTrial] = []
         self._study_attrs: Json = {}
         self._stale = set(range(len(state.trials)))
@@ -203,7 +204,7 @@ class FoldStorage(BaseStorage):
             return []
         trials = list(self.trials) if states is None else [t for t in self.trials if t.state in states]
         if step := getattr(self.judging, "step", None):
-            trials = [as_rival(each, step, self._definition.signs[0]) for each in trials]
+            trials = self._rivals(step).of(trials)
         trials = self._warm + trials if states and TrialState.COMPLETE in states else trials
         return copy.deepcopy(trials) if deepcopy else trials
 

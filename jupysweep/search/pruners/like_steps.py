@@ -13,6 +13,23 @@ RUNG = "completed_rung_"  # Optuna's attribute for a trial's value at a rung, be
 STEP_OF = "step_of_"  # Ours for the step of that value, before Optuna's name.
 
 
+class Rivals:
+    """The trials as rivals at one step. Each is made once, or a report would cost a copy of every trial."""
+
+    def __init__(self, sign: int, step: int) -> None:
+        self._sign, self._step = sign, step
+        self._made: dict[int, tuple[FrozenTrial, FrozenTrial]] = {}
+
+    def of(self, trials: list[FrozenTrial]) -> list[FrozenTrial]:
+        found = []
+        for trial in trials:
+            pair = self._made.get(number := trial.number)
+            if pair is None or pair[0] is not trial:  # The storage replaces a trial that has changed.
+                pair = self._made[number] = trial, as_rival(trial, self._step, self._sign)
+            found.append(pair[1])
+        return found
+
+
 def as_rival(trial: FrozenTrial, step: int, sign: int) -> FrozenTrial:
     """The trial with, at each rung, its value at `step`. Between two known values, that is taken to be the worse.
 

@@ -40,7 +40,7 @@ class Wire(Generic[Out, In]):
 
     def _fill(self) -> bool:
         try:
-            data = self.socket.recv(1 << 18)
+            data = self.socket.recv(1 << 16)  # A larger buffer would be mapped anew for each message.
         except ConnectionError:
             return False
         self._partial += data
