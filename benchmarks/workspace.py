@@ -36,7 +36,7 @@ def run():
     first = js.Sweep(lambda x: x, space, name="s0", root="many", sampler="random", trials=200).run()
     for number in range(1, 200):
         shutil.copytree(first.path, first.path.with_name(f"s{number}"))
-    command = ["jupysweep", "list", "--root=many", "--json"]
+    command = ["env", "JUPYSWEEP_HOME=many", "jupysweep", "list", "--json"]
     cold, warm = (timed(lambda: subprocess.check_output(command)) for _ in range(2))
     assert [row["done"] for row in json.loads(subprocess.check_output(command))] == [200] * 200
     painted = js.Sweep(paint, space, sampler="random", trials=12).run(js.Local(1))
