@@ -41,7 +41,7 @@ def run():
     assert [row["done"] for row in json.loads(subprocess.check_output(command))] == [200] * 200
     painted = js.Sweep(paint, space, sampler="random", trials=12).run(js.Local(1))
     cells = [f"js.sweeps(root={str(Path('many').absolute())!r})", f"js.open({str(painted.path)!r}).gallery()"]
-    with Lab(["import jupysweep as js; js.Builder(lambda x=1: x)", *cells]) as lab:
+    with Lab(["import jupysweep as js; js.Builder(lambda x=1: x)", *cells], viewport=(1280, 2600)) as lab:
         lab.run(0)  # The kernel and the browser have loaded their libraries.
         lab.wait_for(".js-builder")
 
