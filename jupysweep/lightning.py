@@ -7,15 +7,18 @@ Beside the patches in `integrations.lightning`, it patches methods of two privat
 - `_TrainingEpochLoop.on_run_start`, to shuffle a resumed epoch as before and skip the batches that are done.
   `on_train_epoch_start` is not called for an epoch that resumes in the middle, and is not given the data's iterator.
 
-It also reads the loops' private progress. Tested with Lightning 2.6.
+It also reads the loops' private progress. Tested with Lightning 2.2 and 2.6.
 """
 
 from __future__ import annotations
 
 import importlib.util
+import os
 import sys
+import warnings
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
+from unittest import mock
 
 from jupysweep.errors import importing, require_version
 from jupysweep.spec.values import Json, whole
@@ -33,7 +36,7 @@ with importing(__name__, "lightning"):
         from lightning.pytorch.callbacks import Callback, Checkpoint
     import torch
 
-require_version(__name__, sys.modules[Callback.__module__.partition(".")[0]].__version__, "2.6")
+require_version(__name__, sys.modules[Callback.__module__.partition(".")[0]].__version__, "2.2")
 
 
 class Report(fits.Reporting, Callback):
@@ -65,7 +68,13 @@ class Report(fits.Reporting, Callback):
 
             def resume_start(*args: Any, **kwargs: Any) -> None:
                 del connector.resume_start
-                start(fit.saved, weights_only=False)  # This sweep wrote it.
+                # This sweep wrote the file, so it may hold any object. torch warns of the variable.
+                with (
+                    mock.patch.dict(os.environ, TORCH_FORCE_NO_WEIGHTS_ONLY_LOAD="1"),
+                    warnings.catch_warnings(),
+                ):
+                    warnings.filterwarnings("ignore", "Environment variable TORCH_FORCE")
+                    start(fit.saved)
 
             connector.resume_start = resume_start
 

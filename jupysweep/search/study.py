@@ -29,7 +29,7 @@ def _sampler(state: State, seed: int, load: Load) -> samplers.BaseSampler:
         return load(described["file"])  # type: ignore[no-any-return]
     match described["name"]:
         case "tpe":
-            return samplers.TPESampler(seed=seed)
+            return samplers.TPESampler(seed=seed, constant_liar=True)
         case "gp":
             return samplers.GPSampler(seed=seed, warn_independent_sampling=False)
         case "cmaes":

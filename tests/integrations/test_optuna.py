@@ -10,6 +10,7 @@ from optuna.artifacts import FileSystemArtifactStore, get_all_artifact_meta, upl
 from support import states
 
 import jupysweep as js
+from jupysweep.search.policy import Written
 from jupysweep.search.storage import FoldStorage
 
 pytestmark = pytest.mark.slow
@@ -62,6 +63,7 @@ def test_no_trial_starts_while_the_sampler_finds_that_it_has_tried_everything():
     assert sorted(trial.params["x"] for trial in sweep.trials) == [0, 1, 2]
 
 
+@pytest.mark.skipif(not hasattr(optuna.Trial, "set_constraint"), reason="needs Optuna 5")
 def test_the_best_trial_meets_its_constraints():
     def objective(trial):
         x = trial.suggest_int("x", 0, 3)
@@ -96,7 +98,7 @@ def test_a_parameter_that_is_added_later_is_modelled():
 
 
 def shown_to_the_sampler(sweep):
-    mirror = FoldStorage(sweep._store.refresh(), is_tpe=False)
+    mirror = FoldStorage(sweep._store.refresh(), Written(), is_tpe=False)
     mirror.sync()
     return mirror.trials
 

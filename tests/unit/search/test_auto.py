@@ -64,14 +64,19 @@ def test_it_keeps_away_from_failures_and_repeats_itself_with_a_seed():
     first, second = (searched(fragile, SQUARE, 40, seed=1).state.trials for _ in range(2))
     assert [each.params for each in first] == [each.params for each in second]
     assert sum(each.state == "failed" for each in first[20:]) < 10
-    assert min(each.metrics["value"] for each in first if each.state == "complete") < 0.11
+    assert median_best(fragile, SQUARE, 40) < 0.11
+
+
+def test_it_begins_with_the_defaults_and_then_the_middle():
+    first, second = searched(bowl, SQUARE, 2, defaults=(0.25, 1)).state.trials
+    assert (first.params, second.params) == ({"x": 0.25, "y": 1}, {"x": 0.5, "y": 0.5})
 
 
 def test_a_good_hint_helps_and_a_bad_one_is_soon_dropped():
     alike, opposite = (searched(f, SQUARE, 30, seed=9).results() for f in (bowl, lambda x, y: -bowl(x, y)))
     assert median_best(bowl, SQUARE, 3, earlier=alike) < 0.002
     assert median_best(bowl, SQUARE, 25, earlier=opposite) < 0.002
-    assert median_best(bowl, SQUARE, 25, defaults={"x": 0.0, "y": 1.0}) < 0.002
+    assert median_best(bowl, SQUARE, 25, defaults=(0, 1)) < 0.002
 
 
 def trained(curve, count, **settings):
@@ -110,6 +115,7 @@ def test_the_sampler_ranks_a_pruned_trial_as_it_would_a_finished_one(score, favo
         for step, value in enumerate((abs(x - 0.25), 1 + abs(x - 0.75)), 1):
             sweep.report(trial.number, step, value, False, 0)
         sweep.end(trial, "pruned", value)
+    sweep.begin(sweep.propose())  # The middle, which it tries first.
     assert sweep.propose()["x"] == pytest.approx(favoured, abs=0.15)
 
 
