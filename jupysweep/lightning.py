@@ -7,7 +7,8 @@ Beside the patches in `integrations.lightning`, it patches methods of two privat
 - `_TrainingEpochLoop.on_run_start`, to shuffle a resumed epoch as before and skip the batches that are done.
   `on_train_epoch_start` is not called for an epoch that resumes in the middle, and is not given the data's iterator.
 
-It also reads the loops' private progress. Tested with Lightning 2.2 and 2.6.
+It also reads the loops' private progress.
+Tested with Lightning 2.5 and 2.6. Older ones resume within an epoch differently.
 """
 
 from __future__ import annotations
@@ -36,7 +37,7 @@ with importing(__name__, "lightning"):
         from lightning.pytorch.callbacks import Callback, Checkpoint
     import torch
 
-require_version(__name__, sys.modules[Callback.__module__.partition(".")[0]].__version__, "2.2")
+require_version(__name__, sys.modules[Callback.__module__.partition(".")[0]].__version__, "2.5")
 
 
 class Report(fits.Reporting, Callback):
@@ -127,15 +128,17 @@ class _Reporter(Checkpoint):
         count = trainer.fit_loop.epoch_loop.batch_progress.current.ready
         self._epoch_random = at_start if count else now
         set_random_states(self._epoch_random)
+        start(fetcher)
+        set_random_states(self._epoch_random)
         if not (restored["ended"] and count) and not fetcher.combined_loader._state_dicts():
             if trainer.current_epoch:  # The first epoch's is made before any restoring.
                 iter(fetcher)
+            else:
+                fetcher.fetched -= count  # Lightning has counted them as fetched.
             for _ in range(count):
                 next(fetcher)
-            fetcher.fetched -= count
         if count:
             set_random_states(now)
-        start(fetcher)
 
     def on_train_batch_end(self, trainer: Any, *args: Any, **kwargs: Any) -> None:
         loop = trainer.fit_loop.epoch_loop

@@ -75,8 +75,9 @@ class _CodePickler(Pickler):
         self.cells: dict[str, list[str]] = {}
 
     def reducer_override(self, thing: Any) -> Any:
-        if hasattr(type(thing), "random_raw") and is_unseeded(thing):
-            return type(thing), ()
+        if is_unseeded(thing):  # Each trial seeds it anew. A generator is made around its bit generator.
+            bits = getattr(thing, "bit_generator", None) or getattr(thing, "_bit_generator", None)
+            return type(thing), (bits,) if bits else ()
         if not isinstance(thing, types.CodeType):
             reduced = super().reducer_override(thing)
             if isinstance(thing, types.FunctionType) and reduced is not NotImplemented:

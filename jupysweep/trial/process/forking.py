@@ -58,8 +58,11 @@ class _Generators:
 
     def _watch(self, module: Any) -> None:
         def draw(original: Any, bits: int) -> int:
-            self._entropies.append(original(bits))
-            return self._entropies[-1]
+            entropy: int = original(bits)
+            # A generator that is being unpickled is about to get its own state back.
+            if caller_outside(__name__).f_globals.get("__name__") != "numpy.random._pickle":
+                self._entropies.append(entropy)
+            return entropy
 
         def seeded(*args: Any, **kwargs: Any) -> None:
             if args or kwargs:
