@@ -99,7 +99,8 @@ class Sweep(Control, Results, Displayed):
         objective: A function, which gets the parameters as keyword arguments. Or a command, such as "python train.py
             ${args}".
         space: The parameters by name. A list is a choice, a dict is a nested space, and a single value is a constant.
-            A trial of another sweep gives its checkpoint. A list of such dicts is a list of runs.
+            A trial of another sweep gives its checkpoint.
+            To list runs explicitly, pass a list of dicts.
         each: A dict of lists, or a list of dicts for values that go together. Every combination is a group: a search
             of its own, with its own `trials`, sampler, pruner, target and best.
         name: The name of the sweep's folder. Give the same name again to resume. The default is the objective's name

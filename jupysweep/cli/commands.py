@@ -178,7 +178,9 @@ def _steering(verb: str, method: str, words: str) -> None:
 _steering("pause", "pause", "Start no more trials; running ones finish.")
 _steering("resume", "resume", "Undo a pause.")
 _steering("stop", "stop", "End the running trials and free every job.")
-_steering("retry", "retry_failed", "Take your edits, and make the failed trials wait again.")
+_steering(
+    "retry", "retry_failed", "Queue the failed trials again, with your current code. `start` then runs them."
+)
 _steering("discard-results", "discard_results", "Start the budget again after an edit; or undo a keep.")
 
 

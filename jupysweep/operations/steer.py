@@ -188,9 +188,9 @@ class Control:
             return self._store.state.trials.last_enqueued
 
     def retry_failed(self) -> None:
-        """Make the failed trials wait again, under their own numbers, for the project's code as it is now.
+        """Queue the failed trials again, with your current code. Then call `run`.
 
-        The other results are kept, since fixing a crash does not change them.
+        They keep their numbers. The other results are kept, since fixing a crash does not change them.
         """
         self._retry(steering.has_failed)
 

@@ -29,6 +29,9 @@ class Trial(TrialInput):
     """A trial as it was when it was read. Its history, log, checkpoint and usage are read when they are asked for.
 
     Attributes:
+        number: Its number in the sweep, from 0.
+        params: Its parameters.
+        error: Why it failed, with the traceback of an exception. Otherwise None.
         state: "waiting", "running", "complete", "pruned", "stopped", "failed" or "discarded".
         discarded: The reason, if it is discarded.
         metrics: The last value of each; or, if it has a `best_step`, the values then.
@@ -83,7 +86,7 @@ class Trial(TrialInput):
 
     @property
     def usage(self) -> TrialUsage:
-        """What it used: `seconds`, `cpu_seconds`, `peak_memory`, `gpu_utilisation` and `peak_gpu_memory`."""
+        """Its `seconds`, `cpu_seconds`, `gpu_utilisation`, and `peak_memory` and `peak_gpu_memory` in bytes."""
         return trial_usage(self._record)
 
     @property
