@@ -35,7 +35,15 @@ NAMES = (
     "nfs",
     "chaos",
 )
-PEERS = ("ray[tune]", "optuna", "optuna-integration", "distributed", "scikit-learn", "syne-tune")
+PEERS = (
+    "ray[tune]",
+    "optuna",
+    "optuna-integration",
+    "distributed",
+    "scikit-learn",
+    "syne-tune",
+    "huggingface-hub",
+)
 
 
 def main():

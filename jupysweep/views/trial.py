@@ -35,6 +35,7 @@ class Trial(TrialInput):
         state: "waiting", "running", "complete", "pruned", "stopped", "failed" or "discarded".
         discarded: The reason, if it is discarded.
         metrics: The last value of each; or, if it has a `best_step`, the values then.
+        user_attrs: The attributes that an Optuna objective has set.
         candidate: The number of its candidate's first trial.
         history: A dict for each report, with its `step`.
         attempts: How many times it has been started.

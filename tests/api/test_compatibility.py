@@ -5,6 +5,8 @@ import functools
 import inspect
 import io
 import json
+import pkgutil
+import pydoc
 import re
 import shutil
 import sys
@@ -79,7 +81,12 @@ def test_the_callback_is_still_there():
 
 def test_only_what_the_docs_show_is_pinned():
     pages = [REPOSITORY / "README.md", *(REPOSITORY / "docs").glob("*.md")]
-    words = set(re.findall(r"\w+", " ".join(page.read_text() for page in pages).replace("-", "_")))
+    texts = [page.read_text() for page in pages]
+    # The site's reference is generated from these.
+    for name in re.findall(r"(?m)^::: (jupysweep\S+)", " ".join(texts)):
+        texts.append(pydoc.render_doc(pkgutil.resolve_name(name), renderer=pydoc.plaintext))
+    texts += [flag for each in commands.commands.values() for param in each.params for flag in param.opts]
+    words = set(re.findall(r"\w+", " ".join(texts).replace("-", "_")))
     pinned = {
         word
         for line in PINNED

@@ -218,5 +218,5 @@ def test_a_warm_start_in_the_other_direction_tries_no_failed_candidate_first():
 
     space = {"x": [4, 5, 6]}
     js.Sweep(train, space, name="up", maximize="score", repeats=2, sampler="grid").run()
-    down = js.Sweep(train, space, minimize="score", repeats=2, warm_start="up", trials=2).run(js.Local(1))
-    assert [each.params["x"] for each in down.candidates] == [4, 6]
+    down = js.Sweep(train, space, minimize="score", repeats=2, warm_start="up", trials=2, sampler="tpe")
+    assert [each.params["x"] for each in down.run(js.Local(1)).candidates] == [4, 6]

@@ -15,7 +15,7 @@ def test_from_a_signature_to_the_best_trial_while_another_cell_runs():
     with Notebook("%sweep train", busy, "print(sweep.best.number, sweep.status)") as lab:
         lab.run(1)
         lab.type("trials", "6")
-        lab.shows('minimize="loss", trials=6, sampler="auto", pruner="auto"')
+        lab.shows('minimize="loss", trials=6, pruner="auto"')
         lab.click("Start sweep")
         lab.shows("0 of 6 done")
         lab.start(2)

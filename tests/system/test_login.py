@@ -275,7 +275,7 @@ def test_a_sweep_that_runs_on_after_its_mirror_is_gone_is_named(hpc):
         return js.Sweep(lambda: time.sleep(999), name="s", trials=1).start(js.Slurm(**hpc.options))
 
     start().path.rename("sweeps/moved")
-    with pytest.warns(UserWarning, match="another sweep of this name is running on hpc"):
+    with pytest.warns(UserWarning, match="another sweep of this name is still running on hpc"):
         start()
 
 

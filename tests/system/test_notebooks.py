@@ -39,7 +39,8 @@ def test_a_notebook_runs(path, request, workdir, monkeypatch):
     outputs = [output for cell in notebook.cells for output in cell.get("outputs", [])]
     assert not [output for output in outputs if output.get("name") == "stderr"]
     snapshots = [each.data["text/html"] for each in outputs if "js-snapshot" in str(each.get("data"))]
-    snapshots = [html for html in snapshots if 'class="js-shelf' not in html]  # A gallery has no status.
+    # A gallery has no status, and a builder that was not started saves nothing.
+    snapshots = [html for html in snapshots if 'class="js-card"' in html and 'class="js-shelf' not in html]
     assert all('js-finished">' in html and "<img" in html for html in snapshots)
     assert snapshots
     for cell in notebook.cells:

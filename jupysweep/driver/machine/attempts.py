@@ -52,6 +52,7 @@ class RunningAttempt:
         self._record = trial.attempts[-1]
         self._about = facts.About(trial=trial.number, attempt=len(trial.attempts) - 1)
         self._began_fresh = slots.is_fresh(self.job, now)
+        self._began_alone = slots.limit == 1
         self._began_at = self._saved_at = now
         self._checkpoint_gap_s = 0.0
         self.told: StopReason | None = None
@@ -319,7 +320,7 @@ class RunningAttempt:
                 f"{again[0]} keeps changing under the trials. If they write it, name it in outputs=. If it does not "
                 f'affect results, give ignore=["{again[0]}"]. If each host has a copy, make those the same.'
             )
-        if outcome["state"] == "limited" and self._slots.busy.total() == 1 == self._slots.limit:
+        if outcome["state"] == "limited" and self._began_alone:
             return f"Not even one trial can run. {outcome['error']}"
         is_news = outcome["state"] == "blocked" and self._objective == self._state.definition.objective
         return outcome["error"] if is_news else None

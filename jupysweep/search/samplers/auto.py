@@ -1,6 +1,6 @@
 """`sampler="auto"`: expected improvement under a Gaussian process on the ranks of all trials, pruned ones too.
 
-The function's defaults, each earlier sweep and the middle of the space give one point each to try first, and a trend.
+The function's defaults, each earlier sweep and the middle of the space each give a trend, and a point to try first.
 A trend's weight is learnt with the rest of the model, so it counts only as far as it proves good.
 """
 

@@ -37,9 +37,8 @@ class FirstPoints:
             len({each["source"] for each in results}) if state.definition.sampler["name"] == "auto" else LEADS
         )
         self._first_points += [(point, {}) for point in warm_start.best_points(self._space, results, count)]
-        if (
-            state.definition.sampler["name"] == "auto"
-        ):  # People draw a range around the value that they expect.
+        # People draw a range around the value that they expect. Earlier results know better.
+        if state.definition.sampler["name"] == "auto" and not results:
             self._first_points.append((self._space.nest(warm_start.fitted(self._space, {})), {}))
 
     def next(self, where: Where, draw: int) -> Start | None:
