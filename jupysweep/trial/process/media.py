@@ -6,6 +6,7 @@ import math
 import os
 import shutil
 import sys
+import zlib
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -118,7 +119,7 @@ def _write(name: str, value: Any, folder: str) -> str:
     else:
         is_plain = _is_a(value, "PIL.Image", "Image") and value.mode in ("1", "L", "LA", "P", "RGB", "RGBA")
         (value if is_plain else _picture_of(name, value)).save(
-            path := draft_path(folder, ".png"), compress_level=1
+            path := draft_path(folder, ".png"), compress_type=zlib.Z_RLE
         )
     return path
 
