@@ -14,12 +14,9 @@ Tested with Lightning 2.5 and 2.6. Older ones resume within an epoch differently
 from __future__ import annotations
 
 import importlib.util
-import os
 import sys
-import warnings
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
-from unittest import mock
 
 from jupysweep.errors import importing, require_version
 from jupysweep.spec.values import Json, whole
@@ -67,15 +64,11 @@ class Report(fits.Reporting, Callback):
             connector = trainer._checkpoint_connector
             start = connector.resume_start
 
-            def resume_start(*args: Any, **kwargs: Any) -> None:
+            def resume_start(_: Any, **options: Any) -> None:
                 del connector.resume_start
-                # This sweep wrote the file, so it may hold any object. torch warns of the variable.
-                with (
-                    mock.patch.dict(os.environ, TORCH_FORCE_NO_WEIGHTS_ONLY_LOAD="1"),
-                    warnings.catch_warnings(),
-                ):
-                    warnings.filterwarnings("ignore", "Environment variable TORCH_FORCE")
-                    start(fit.saved)
+                if "weights_only" in options:  # This sweep wrote the file, so it may hold any object.
+                    options["weights_only"] = False
+                start(fit.saved, **options)
 
             connector.resume_start = resume_start
 

@@ -72,5 +72,5 @@ def _try(place: Place, resources: Resources) -> None:
         "and made a checkpoint."
     )
     if said:
-        words += "\n  ".join(["\nBut see whether its job's output is as you expect:", *said])
+        words += "\n  ".join(["\nCheck that the job's output is what you expect:", *said])
     say(words, {"host": trial.host, "python": found["python"], "gpus": found["gpus"], "output": said})

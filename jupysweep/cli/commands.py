@@ -118,7 +118,9 @@ def sample(source: str, assignments: tuple[str, ...], count: int | None, **value
     click.Option(["--tag"], help="Take only trials that were enqueued with this tag."),
     click.Option(["--shard"], metavar="I/N", help="Take only this share of a grid or a seeded search."),
     click.Option(["--requeue"], is_flag=True, help="Requeue the Slurm job if its time runs out."),
-    click.Option(["--fill"], is_flag=True, help="Go past --slots if Slurm has given the job a whole node."),
+    click.Option(
+        ["--fill"], is_flag=True, help="Run more trials than --slots if Slurm gave the job a whole node."
+    ),
 )
 def agent(
     name: str, count: int | None, tag: str | None, shard: str | None, requeue: bool, fill: bool, **values: Any
@@ -142,7 +144,7 @@ def agent(
     if wants_json():
         say_of(js.open(store.folder.path), "", ran=ran)
     elif outcome.get("why") != "followed":
-        idle = "all that --count allows" if ran == count else "nothing more for it to do"
+        idle = "all that --count allows" if ran == count else "no trial is left for this agent"
         why = outcome.get("why", "the sweep is finished").replace("idle", idle)
         print(f"{store.folder.name}: this agent ran {plural(ran, 'trial')} ({why}).", file=sys.stderr)
 
@@ -181,7 +183,11 @@ _steering("stop", "stop", "End the running trials and free every job.")
 _steering(
     "retry", "retry_failed", "Queue the failed trials again, with your current code. `start` then runs them."
 )
-_steering("discard-results", "discard_results", "Start the budget again after an edit; or undo a keep.")
+_steering(
+    "discard-results",
+    "discard_results",
+    "Discard the results from before an edit, and restart the budget. This also undoes `keep`.",
+)
 
 
 _UPDATED = ("minimize", "maximize", "trials", "patience", "concurrency", "gpu_hours", "cpu_hours")

@@ -66,7 +66,12 @@ SWEEP = [
     _option(
         "--notify", "COMMAND", "Run this when the sweep finishes or fails, with the summary as its input."
     ),
-    _option("--outputs", "PATH", "A file or folder that each trial has to itself. Repeat it.", multiple=True),
+    _option(
+        "--outputs",
+        "PATH",
+        "A file or folder of which each trial gets its own copy. Repeat it.",
+        multiple=True,
+    ),
     _option("--shared", "PATH", "A file or folder that trials are meant to share. Repeat it.", multiple=True),
     _option(
         "--on-edit", "WHAT", "After an edit: ask, rerun, or auto, which asks if it is costly. [default: auto]"

@@ -119,7 +119,7 @@ def debug(name: str, trial: str) -> None:
     click.Option(
         ["--metric", "metrics"],
         multiple=True,
-        help="A metric to show; as NAME=min or NAME=max, with the way that is better. [default: the objective]",
+        help="A metric to show; as NAME=min or NAME=max, with the direction that is better. [default: the objective]",
     ),
     click.Option(["--latex", "form"], flag_value="to_latex", help="Print LaTeX, for booktabs."),
     click.Option(["--markdown", "form"], flag_value="to_markdown", help="Print Markdown."),
@@ -153,7 +153,11 @@ def compare(
 @command(
     NAME,
     click.Option(
-        ["--keep-top"], type=int, default=3, show_default=True, help="How many of the best to spare."
+        ["--keep-top"],
+        type=int,
+        default=3,
+        show_default=True,
+        help="How many of the best trials keep their checkpoints.",
     ),
     click.Option(["--files"], is_flag=True, help="Drop the trials' own folders too."),
 )

@@ -103,7 +103,7 @@ class Builder(Page):
             parts = [fields.row("top", title, button("edit", "Edit settings")), self.notice_html()]
         else:
             shown = f'<pre class="js-code" title="Click to select it all">{markup.text(self.code)}</pre>'
-            mistake = self._error or markup.faint("Fix what is marked in red to see the code.")
+            mistake = self._error or markup.faint("Fix the fields that are marked in red to see the code.")
             start = button("start", "Start sweep", kind="primary", disabled=not self.code and "disabled")
             said = markup.faint(self._plan.words + self._about_space)
             parts = [

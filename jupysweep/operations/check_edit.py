@@ -6,7 +6,7 @@ from collections.abc import Callable
 from typing import Protocol
 
 from jupysweep.driver.machine.orders import seed_of
-from jupysweep.errors import SweepError
+from jupysweep.errors import SweepError, see
 from jupysweep.operations import derive, wait
 from jupysweep.record.state.sweep import State
 from jupysweep.record.state.trials import TrialRecord
@@ -95,5 +95,6 @@ def _compare(state: State, trial: TrialRecord, sweep: Handle) -> None:
             raise SweepError(
                 f"The results are not kept: trial {trial.number} gave {name} {before!r} before the edit, and gives "
                 f"{now!r} with it, in sweep {sweep.name!r}. If that difference is only noise, call keep_results() "
-                "or `jupysweep keep`. Otherwise call discard_results() or `jupysweep discard-results`."
+                "or `jupysweep keep`. Otherwise call discard_results() or `jupysweep discard-results`. "
+                f"{see('edits')}"
             )

@@ -50,7 +50,9 @@ def open_store(name_or_path: str | os.PathLike[str]) -> Store:
         if is_sweep(path):
             store = Store(Folder(Path(os.path.abspath(path))))
             if not store.state.given:
-                raise SweepError(f"{path} was cut short while it was being created. Create the sweep again.")
+                raise SweepError(
+                    f"{path} was interrupted while it was being created. Create the sweep again."
+                )
             for words in store.folder.damage.values():
                 warn(words)
             return store
@@ -93,7 +95,8 @@ def _say_if_goal_differs(state: State, stated: Definition, name: str) -> None:
     """The same call does not undo an `update`, and must not seem to select on a metric that it does not."""
     if (stated.names_value or stated.metrics != ["value"]) and stated.goal != state.definition.goal:
         warn(
-            f"sweep {name!r} was updated to {state.definition.goal}, and still does. To {stated.goal} as this call "
+            f"sweep {name!r} was updated to {state.definition.goal}, and keeps that objective. To "
+            f"{stated.goal} as this call "
             "says, call update() with that objective."
         )
 
@@ -207,7 +210,7 @@ def _check_comparable(old: Definition, new: Definition, name: str) -> None:
     if old.score != new.score:
         raise BadInput(
             f"sweep {name!r} has trials with score={old.score!r}, which cannot be ranked with others. "
-            "Keep that, or give the new sweep another name."
+            "Keep that score, or give the new sweep another name."
         )
     if not includes(new.repeats, old.repeats):
         fix = "Keep those repeats and add to them" if old.repeats else "Leave repeats out"

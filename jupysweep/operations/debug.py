@@ -40,7 +40,7 @@ class _NoRunner(channel.Channel):
     def ask(self, message: Any) -> Any:
         if message["op"] == "suggest" and message["name"] in self._known:
             return {"value": self._known[message["name"]]}
-        return {"error": "the trial did not ask for that when it ran"}
+        return {"error": "the trial did not suggest that parameter when it ran"}
 
 
 @contextlib.contextmanager

@@ -95,7 +95,8 @@ class _Sweep:
     def check_is_there(self) -> None:
         if not self._is_there():
             raise SweepError(
-                f"the sweep is no longer in {self._path}. Only what was fetched is left of it. again() makes it anew, "
+                f"the sweep is no longer in {self._path}. Only the fetched files remain. again() runs it "
+                f"as a new sweep, "
                 "and delete() or `jupysweep rm` frees its name."
             )
 

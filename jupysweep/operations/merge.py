@@ -33,7 +33,7 @@ def merge_into(target: Store, sources: list[Store]) -> int:
     for store in (target, *sources):
         store.folder.refuse_mirror()
     if target.refresh().drivers.present:
-        raise BadInput(f"{target.folder.name} has a driver. Stop it before you merge.")
+        raise BadInput(f"{target.folder.name} is running. Stop it before you merge.")
     _move_in(target)
     goal = target.state.definition.goal
     for source in sources:

@@ -55,7 +55,9 @@ def pauses(
             continue
         if summary.status == "idle" and state.run.outcome != "stopped":
             on = f"on=js.{recorded_place(view.folder, state.run.place)!r}" if state.run.place else ""
-            notice = summary.death_notice or f"Trials are left and nothing runs them: call start({on})."
+            notice = (
+                summary.death_notice or f"Trials are waiting, but the sweep is not running: call start({on})."
+            )
             raise SweepError(f"Sweep {view.folder.name!r} is not running. {notice}")
         if not quiet:
             _say_new_problems(summary, said)

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-from jupysweep.errors import BadInput
+from jupysweep.errors import BadInput, see
 from jupysweep.spec.places import SSH, DaskCluster, Local, Place, Slurm, SlurmArray
 from jupysweep.spec.resources import Resources
 
@@ -59,7 +59,8 @@ def job_script(place: Slurm, resources: Resources) -> str:
 def one_size_only() -> BadInput:
     return BadInput(
         "the tasks of a job array all have one size, and this sweep's resources are a function. Use js.Slurm() or "
-        "--slurm. Or submit agents for each size yourself: each takes the trials that it can hold."
+        "--slurm. Or submit agents for each size yourself: each takes the trials that it can hold. "
+        f"{see('resources')}"
     )
 
 
@@ -74,7 +75,8 @@ def check_place(place: Place, resources: Resources | Callable[..., Resources] | 
     if detach and backend(place).pool and "SLURM_JOB_ID" in os.environ:
         raise BadInput(
             f"this runs inside Slurm job {os.environ['SLURM_JOB_ID']}, and a detached driver would end with that. "
-            "Use js.SlurmArray(), or --slurm-array, which leaves nothing running here."
+            "Use js.SlurmArray(), or --slurm-array, which leaves nothing running here. "
+            f"{see('arrays')}"
         )
     if name := backend(place).check:
         load(name)(place, resources)

@@ -10,7 +10,7 @@ import os
 import sys
 from typing import Any
 
-from jupysweep.errors import BadInput, brief, did_you_mean, require, warn
+from jupysweep.errors import BadInput, brief, did_you_mean, require, see, warn
 from jupysweep.project import inspection
 from jupysweep.project.fingerprint import Fingerprint
 from jupysweep.project.objective import read_objective
@@ -251,7 +251,8 @@ def _check_passed(objective: Objective, space: Space) -> None:
 def _say_default_pruner(function: Any) -> None:
     if any(name == "should_prune" or "Pruning" in name for name in inspection.names_used(function)):
         warn(
-            "the objective asks whether to prune, and no pruner is given. As in Optuna, the median pruner answers. "
+            "the objective asks whether to prune, and no pruner is given. jupysweep uses the median "
+            "pruner, as Optuna does. "
             'Name one with pruner=, or give pruner="none".'
         )
 
@@ -265,13 +266,13 @@ def _paths(outputs: Any, shared: Any, objective: Objective) -> Json:
         if os.path.isabs(path):
             raise BadInput(
                 f"outputs takes paths in the project, or beside it such as ../models, and not {path!r}. Have the trial "
-                "write that under js.current().dir, which is ${trial_dir} in a command."
+                "write that under js.current().dir, which is ${trial_dir} in a command. "
+                f"{see('files')}"
             )
         for other in found["shared"]:
             if is_among(path, [other]):
                 raise BadInput(
-                    f"{path!r} is in outputs, and {other!r} in shared. "
-                    "Trials cannot both share it and have their own."
+                    f"{path!r} is in outputs, and {other!r} in shared. Remove it from one of the two."
                 )
     return found
 

@@ -102,7 +102,9 @@ def _module_settings(fingerprint: Fingerprint) -> Iterator[tuple[tuple[str, ...]
         if data := pickled_setting(value, label, setting):
             yield place, data, setting
         else:
-            warn(f"{label} cannot be sent to a trial, so each trial has the one that its own import makes.")
+            warn(
+                f"{label} cannot be sent to a trial, so each trial uses the value that importing the module gives."
+            )
 
 
 def _parts_of_process(

@@ -25,7 +25,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from jupysweep.errors import BadInput
+from jupysweep.errors import BadInput, see
 from jupysweep.project import import_times
 from jupysweep.project.fingerprint import CachedFunction, Fingerprint, travels_by_value
 
@@ -147,7 +147,8 @@ def changed_in(modules: dict[str, types.ModuleType]) -> dict[tuple[str, ...], An
             raise BadInput(
                 f"{os.path.relpath(modules[name].__file__ or '')} has been edited since it was imported, and "
                 f"{name}.{next(iter(differing))} is not what the file gives. Reload it with importlib.reload({name}), "
-                "or restart the kernel. Then set again what you had changed in it."
+                "or restart the kernel. Then set again what you had changed in it. "
+                f"{see('code')}"
             )
         found |= {(name, *key.split(".")): value for key, value in differing.items()}
     return found

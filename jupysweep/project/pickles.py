@@ -16,7 +16,7 @@ from typing import IO, Any
 
 import cloudpickle
 
-from jupysweep.errors import BadInput, warn
+from jupysweep.errors import BadInput, see, warn
 from jupysweep.project.fingerprint import (
     CachedFunction,
     Fingerprint,
@@ -25,7 +25,7 @@ from jupysweep.project.fingerprint import (
     travels_by_value,
     uses,
 )
-from jupysweep.trial.startup.seeds import is_unseeded
+from jupysweep.trial.startup.seeds import bit_generator_of, is_unseeded
 
 LARGE_BYTES = 100 * 2**20
 
@@ -76,8 +76,8 @@ class _CodePickler(Pickler):
 
     def reducer_override(self, thing: Any) -> Any:
         if is_unseeded(thing):  # Each trial seeds it anew. A generator is made around its bit generator.
-            bits = getattr(thing, "bit_generator", None) or getattr(thing, "_bit_generator", None)
-            return type(thing), (bits,) if bits else ()
+            bits = bit_generator_of(thing)
+            return type(thing), () if bits is thing else (bits,)
         if not isinstance(thing, types.CodeType):
             reduced = super().reducer_override(thing)
             if isinstance(thing, types.FunctionType) and reduced is not NotImplemented:
@@ -149,7 +149,8 @@ def pickled(thing: Any, what: str, fingerprint: Fingerprint | None = None) -> by
     except Exception as error:
         raise BadInput(
             f"{what} cannot be sent to a trial{_blame(thing, None)}: {error}. "
-            "Create that inside the function instead."
+            "Create that inside the function instead. "
+            f"{see('code')}"
         ) from None
     if len(data) > LARGE_BYTES:
         warn(

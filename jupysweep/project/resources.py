@@ -5,7 +5,7 @@ import inspect
 from collections.abc import Callable
 from typing import Any
 
-from jupysweep.errors import BadInput, brief
+from jupysweep.errors import BadInput, brief, see
 from jupysweep.project.fingerprint import Fingerprint
 from jupysweep.project.pickles import pickled
 from jupysweep.spec.objects import Pickles
@@ -52,5 +52,5 @@ def _takes_ooms(function: Callable[..., Any]) -> bool:
         each for each in arguments if each.kind in (each.POSITIONAL_ONLY, each.POSITIONAL_OR_KEYWORD)
     ]
     if not by_position or any(each.name == "ooms" for each in arguments if each not in by_position[1:2]):
-        raise BadInput("a function for resources takes (params) or (params, ooms).")
+        raise BadInput(f"a function for resources takes (params) or (params, ooms). {see('resources')}")
     return any(each.name == "ooms" or each.default is each.empty for each in by_position[1:2])

@@ -9,7 +9,7 @@ import re
 import sys
 from pathlib import Path
 
-from jupysweep.errors import BadInput
+from jupysweep.errors import BadInput, see
 from jupysweep.project import packs, select, variables, walk
 from jupysweep.project.ignored import ignored_among
 from jupysweep.project.reach import Reach
@@ -199,7 +199,8 @@ class Snapshot:
             f"the project in {self._objective.top} has {len(sizes):,} files of code and configs, of "
             f"{sum(sizes.values()) >> 20:,} MB, and at most {MAX_FILES:,} files and {MAX_BYTES >> 20} MB are frozen. "
             f"The largest are {', '.join(f'{self._objective.key(p)} ({sizes[p] >> 10:,} KB)' for p in largest)}. "
-            "Move those out, work from the project's own folder, or give snapshot=False."
+            "Move those out, work from the project's own folder, or give snapshot=False. "
+            f"{see('code')}"
         )
 
 

@@ -129,7 +129,7 @@ class LogReader:
         self._damage.pop(self._driver, None)
         if self._offset < self.promised:
             self._damage[self._driver] = (
-                f"{self._path} is {'cut short' if self._path.exists() else 'missing'}. Results are whole, but its "
+                f"{self._path} is {'cut short' if self._path.exists() else 'missing'}. The results are intact, but its "
                 "trials' histories, checkpoints and suggested parameters may not be. Restore it from a backup."
             )
 

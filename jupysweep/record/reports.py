@@ -48,7 +48,9 @@ def _lines(block: Block, size: int) -> dict[bytes, list[bytes]]:
         try:
             data = _read(block.path, block.offset, size)
         except FileNotFoundError:
-            raise SweepError(f"{block.path} has been moved or deleted, and with it the histories.") from None
+            raise SweepError(
+                f"{block.path} has been moved or deleted, so the trials' histories are missing."
+            ) from None
     found: dict[bytes, list[bytes]] = {}
     for line, key in _LINE.findall(b"\n" + data):
         found.setdefault(key, []).append(line)

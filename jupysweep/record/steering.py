@@ -38,7 +38,7 @@ def discard_trial(state: State, number: Any, reason: Any) -> list[Entry]:
     """The entries that make a trial count for nothing; or, with no reason, count again."""
     trial = find_trial(state, number)
     if state.definition.pbt:
-        raise BadInput("under PBT, later trials rest on earlier ones, so none can be discarded.")
+        raise BadInput("under PBT, later trials resume from earlier ones, so none can be discarded.")
     if reason is None:
         return (
             []

@@ -104,7 +104,7 @@ class Store:
         except FileNotFoundError:
             if self.folder.path.exists():
                 raise SweepError(f"{self._ledger} is missing. Restore it.") from None
-            raise SweepError(f"{self.folder.path} was moved or deleted. Open the sweep anew.") from None
+            raise SweepError(f"{self.folder.path} was moved or deleted. Open the sweep again.") from None
         if self._writer and len(self.state.drivers.present) > CROWD and self._read_entries():
             self._read_recent()
         while self._read_pack() or self._read_entries():

@@ -20,7 +20,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from jupysweep.errors import BadInput, SweepError, brief
+from jupysweep.errors import BadInput, SweepError, brief, see
 from jupysweep.project.ignored import matching_rules
 from jupysweep.project.listing import listing, named_by, unsent_of
 from jupysweep.record import layout
@@ -106,13 +106,13 @@ class Mirror:
         found, login = [], self.place.login
         if as_of := self.as_of:
             found.append(
-                f"This is {as_of}, and cannot be steered: {self.trouble or f'{login} does not answer.'}"
+                f"This is {as_of}, and cannot be controlled from here: {self.trouble or f'{login} does not answer.'}"
             )
         if left := self.standing.get("left"):
             names = ", ".join(left[:3]) + (" and more" if len(left) > 3 else "")
             found.append(
                 f"Trials wrote {names} on {login}, outside their own folders. That is not fetched, and is deleted "
-                "with the sweep. What they write under js.current().dir comes home."
+                "with the sweep. Files under js.current().dir are fetched."
             )
         return found
 
@@ -252,7 +252,7 @@ class Mirror:
 def _checked(name: Any, form: str | re.Pattern[str]) -> str:
     if not (isinstance(name, str) and re.fullmatch(form, name)):
         raise SweepError(
-            f"the cluster named {brief(name)}, which is no part of a sweep. Nothing was written there."
+            f"the cluster named {brief(name)}, which is not part of a sweep. Nothing was written there."
         )
     return name
 
@@ -271,5 +271,6 @@ def _refuse_mixed_data(root: str, folders: dict[str, dict[str, list[str]]], logi
             raise BadInput(
                 f"the folder {folder} has {sides['here'][0]} only here, and {theirs[0]} only on {login}, so trials "
                 f'would read a mixture. For this machine\'s, give include=["{folder}"] or --include {folder}. For the '
-                f"cluster's, add {folder} to .gitignore, and have git no longer track what is in it."
+                f"cluster's, add {folder} to .gitignore, and have git no longer track what is in it. "
+                f"{see('slurm')}"
             )

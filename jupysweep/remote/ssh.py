@@ -8,7 +8,7 @@ import subprocess
 from dataclasses import dataclass
 from typing import IO
 
-from jupysweep.errors import SweepError
+from jupysweep.errors import SweepError, see
 from jupysweep.record.presence import LAPSE_S
 from jupysweep.spec.values import printable
 
@@ -79,7 +79,8 @@ class Target:
             return (
                 f"{self.name} wants a password, a code or another key. Load your key with `ssh-add`. Or run "
                 f"`{self.by_hand}` in a terminal, and leave it open: for that, ~/.ssh/config must give the host "
-                "`ControlMaster auto` and `ControlPath ~/.ssh/%C`."
+                "`ControlMaster auto` and `ControlPath ~/.ssh/%C`. "
+                f"{see('slurm')}"
             )
         if "Host key verification failed" in said:
             fix = f"Run `{self.by_hand}` in a terminal, and check it."

@@ -277,7 +277,7 @@ class Definition:
         if self.sampler["name"] == "pbt" and (self.score == "best" or self.repeats):
             name = 'score="best"' if self.score == "best" else "repeats"
             raise BadInput(
-                f"PBT resumes from each member's latest state, so it cannot have {name}. Drop either."
+                f"PBT resumes from each member's latest state, so it cannot have {name}. Remove one of the two."
             )
         if self.score != "last" and len(self.metrics) > 1:
             raise BadInput(f'score="{self.score}" needs one objective, not several ({self.goal}).')
@@ -303,7 +303,7 @@ class Definition:
     def _check_several_objectives(self) -> None:
         if self.pruner or self.target is not None or self.patience:
             part = "a pruner" if self.pruner else "patience" if self.patience else "a target"
-            raise BadInput(f"{part} needs one objective, not several ({self.goal}). Drop either.")
+            raise BadInput(f"{part} needs one objective, not several ({self.goal}). Remove one of the two.")
         if (sampler := self.sampler["name"]) in ("cmaes", "pbt"):
             raise BadInput(f'sampler "{sampler}" takes one objective. For several, use "tpe".')
 

@@ -6,7 +6,7 @@ The setting has `params`, with a choice of all its values for each name, and a `
 from collections.abc import Collection, Mapping
 from typing import Any, NotRequired, TypedDict
 
-from jupysweep.errors import BadInput, brief
+from jupysweep.errors import BadInput, brief, see
 from jupysweep.spec import narrowing
 from jupysweep.spec.params import Constant
 from jupysweep.spec.space import Leaves, Space
@@ -34,7 +34,8 @@ def read_each(given: Any) -> tuple[Leaves, Each | None]:
     if not (isinstance(items, list) and items and all(isinstance(each, Mapping) and each for each in items)):
         raise BadInput(
             f'each takes a dict of lists, such as {{"dataset": ["wine", "iris"]}}, or a list of dicts for values that '
-            f"go together; not {brief(given)}."
+            f"go together; not {brief(given)}. "
+            f"{see('experiments')}"
         )
     if any(item.keys() != items[0].keys() for item in items):
         raise BadInput(

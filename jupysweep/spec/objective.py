@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass, field
 
-from jupysweep.errors import BadInput, did_you_mean
+from jupysweep.errors import BadInput, did_you_mean, see
 from jupysweep.spec.formats.command import check_command
 from jupysweep.spec.space import Space
 from jupysweep.spec.values import Json
@@ -92,7 +92,8 @@ class Objective:
         return (
             f"{self.name}() uses {', '.join(map(repr, self.without_gpu))}, which was set by looking for a GPU on a "
             "machine that has none. Trials get that value, so each would hold a GPU and train without it. Set it "
-            'inside the function, as in: device = "cuda" if torch.cuda.is_available() else "cpu"'
+            'inside the function, as in: device = "cuda" if torch.cuda.is_available() else "cpu" '
+            f"{see('gpus')}"
         )
 
     def check(self, space: Space) -> None:

@@ -88,7 +88,7 @@ def _check_range(function: str, low: float, high: float, log: bool) -> None:
         raise BadInput(f"{function}({low}, {high}): low must be below high. Swap them.")
     if log and low <= 0:
         raise BadInput(
-            f"{function}({low}, {high}): a log range cannot touch zero. "
+            f"{function}({low}, {high}): a log range must be above zero. "
             "Give the values themselves, not exponents, with low above 0."
         )
 

@@ -12,7 +12,7 @@ from collections.abc import Callable, Iterator, Mapping
 from functools import cached_property
 from typing import Any
 
-from jupysweep.errors import BadInput, brief, did_you_mean
+from jupysweep.errors import BadInput, brief, did_you_mean, see
 from jupysweep.spec.distributions import param_from_json, param_from_optuna, param_from_scipy
 from jupysweep.spec.names import TrialInput, is_same
 from jupysweep.spec.params import Choice, Constant, Integer, Param, constant
@@ -61,7 +61,7 @@ class Space:
                 self._order = list(graphlib.TopologicalSorter(self._needs).static_order())
             except graphlib.CycleError as error:
                 circle = " → ".join(error.args[1])
-                raise BadInput(f"the conditions go in a circle: {circle}. Remove one of them.") from None
+                raise BadInput(f"the conditions form a cycle: {circle}. Remove one of them.") from None
             depths: dict[str, int] = {}
             for label in self._order:
                 depths[label] = 1 + max((depths[switch] for switch in self._needs[label]), default=0)
@@ -81,7 +81,9 @@ class Space:
             leaves, points = dict(itertools.islice(_leaves(given or {}, ()), MAX_PARAMS + 1)), None
         else:
             raise BadInput(
-                f'a space is a dict such as {{"lr": js.loguniform(1e-5, 1e-1)}}, or a list of runs; not {brief(given)}.'
+                f'a space is a dict such as {{"lr": js.loguniform(1e-5, 1e-1)}}, or a list of runs; not '
+                f"{brief(given)}. "
+                f"{see('spaces')}"
             )
         if twice := [path[0] for path in leaves if path[:1] in fixed]:
             raise BadInput(f"{twice[0]!r} is both in the space and in each. Take it out of the space.")
@@ -92,7 +94,7 @@ class Space:
         """The space of these points and grids. It refuses more than `most` points."""
         if not items or not all(isinstance(item, Mapping) for item in items):
             raise BadInput(
-                f'a list of runs has a dict for each, such as [{{"lr": 0.1}}]; not {brief(items)}.'
+                f'a list of runs needs a dict for each run, such as [{{"lr": 0.1}}]; not {brief(items)}.'
             )
         values: dict[tuple[str, ...], _Values] = {}
         points: dict[str, Json] = {}

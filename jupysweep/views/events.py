@@ -12,7 +12,7 @@ _CAUSES = {
     "pruned": "it was pruned",
     "stopped": "it was stopped by hand",
     "interrupted": "its driver was stopped",
-    "moved": "it left at a checkpoint, since its job was near its walltime",
+    "moved": "it stopped at a checkpoint, since its job was near its walltime",
     "redone": "it used a file that trials cannot share, or that was edited",
 }
 _OF_JOBS = {"preempted": "it was preempted", "walltime": "its job reached its walltime"}

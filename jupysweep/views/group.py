@@ -6,7 +6,7 @@ import copy
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
-from jupysweep.errors import BadInput
+from jupysweep.errors import BadInput, see
 from jupysweep.spec.values import Json, flag
 from jupysweep.views import summary, tables
 from jupysweep.views.candidate import Candidate
@@ -42,7 +42,8 @@ class Results:
                 example = ", ".join(f"{name}={value!r}" for name, value in state.groups[0].params.items())
                 raise BadInput(
                     f"the sweep has {len(state.groups):,} groups, and each has its own best. Use "
-                    f"sweep.group({example}).best, sweep.groups, or js.compare(sweep)."
+                    f"sweep.group({example}).best, sweep.groups, or js.compare(sweep). "
+                    f"{see('experiments')}"
                 )
             return next(iter(self.view.trials(state.bests)), None)
 

@@ -15,6 +15,8 @@ from jupysweep.record.folder import Folder
 from jupysweep.trial.node.files import MEDIA
 
 MAX_FILES = 20_000  # That are looked at in one trial's folder.
+# W&B keeps its own copy of each picture that it logs, and the trial has reported those already.
+_WANDB_COPY = re.compile(r"(^|/)\.?wandb/[^/]+/files/media/")
 _IMAGES = (".png", ".jpg", ".jpeg", ".gif", ".webp", ".bmp", ".svg", ".tif", ".tiff")
 
 
@@ -79,9 +81,7 @@ def media_of(folder: Folder, number: int, files: dict[str, tuple[int, int]] | No
         kind = "image" if suffix.lower() in _IMAGES else "table" if suffix == ".csv" else "file"
         if reported := re.fullmatch(rf"{MEDIA}/([^/]+)/([0-9]{{1,19}})(-[0-9]+)?", stem):
             name, step = unquote(reported[1]), int(reported[2])
-        elif kind != "image" or re.match(
-            "wandb/[^/]+/files/media/", path
-        ):  # W&B's copies are of what was heard.
+        elif kind != "image" or _WANDB_COPY.search(path):
             continue
         elif numbered := re.fullmatch(r"(?s)(.*?)([0-9]{1,18})([^0-9/]*)", stem):
             name, step = f"{numbered[1]}#{numbered[3]}{suffix}", int(numbered[2])

@@ -55,7 +55,7 @@ class Question:
         listed = ", ".join(f'"{each}"' for each in names)
         return (
             f"If {', '.join(names)} differs at every start and never affects results, give ignore=[{listed}] or "
-            "--ignore. That ends the asking. If it is drawn at random, give it a seed."
+            "--ignore. jupysweep then stops asking. If it is drawn at random, give it a seed."
         )
 
     def __str__(self) -> str:
@@ -63,7 +63,8 @@ class Question:
             f'Keep the results: sweep.keep_results("{self.code}"), or `jupysweep keep {self._name}`',
             "Rerun the best trial, and keep them if it gives the same: sweep.keep_results(check=True), or "
             f"`jupysweep keep {self._name} --check`",
-            f"Start the budget again: sweep.discard_results(), or `jupysweep discard-results {self._name}`",
+            f"Discard the results and restart the budget: sweep.discard_results(), or `jupysweep "
+            f"discard-results {self._name}`",
         ]
         parts = (
             self.head,

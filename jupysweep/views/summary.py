@@ -176,9 +176,9 @@ def _restarts_and_devices(state: State) -> list[str]:
     problems = [f"Trial {end['trial']} started again: {end['words']}" for end in state.results.restarts[-3:]]
     for device, aside in list(state.run.hardware.aside.items())[:8]:
         problems.append(
-            f"{device_text(device)} is set aside until the next start: "
+            f"{device_text(device)} gets no trials until the next start: "
             f"{plural(len(aside.entry['trials']), 'trial')} "
-            f"failed there, to run again elsewhere at no cost. {last_line(aside.entry['error'])}"
+            f"failed there. Such trials run again elsewhere, and use no retry. {last_line(aside.entry['error'])}"
         )
     return problems
 
@@ -217,7 +217,7 @@ def _idle_pruner_notice(state: State) -> str | None:
         return None
     others = ", ".join(metrics_of(state)[1:6])
     return (
-        f"The pruner has nothing to judge: trials give {state.goal.name!r} only at their end. Report it as "
+        f"The pruner cannot stop any trial: trials give {state.goal.name!r} only at their end. Report it as "
         f"they go, or make one of their reports the objective: {others}."
     )
 
@@ -231,7 +231,8 @@ def _given_up_notice(group: State) -> str | None:
         return None
     last = next(trial for trial in reversed(group.trials.current) if trial.state == "failed")
     return (
-        f"{group.trials.counts['failed']} trials failed before their first report, so it gets no more. Fix the cause, "
+        f"{group.trials.counts['failed']} trials failed before their first report, so it gets no more "
+        f"trials. Fix the cause, "
         f"and call retry_failed(). Trial {last.number}: {last_line(last.error)}"
     )
 
@@ -399,7 +400,8 @@ class Summary:
             problems.append("Every trial failed, so there is no best one.")
         if self._is_cut_short:
             problems.append(
-                "The hours are spent, so no more trials start. To continue, define the sweep again with more of them, "
+                "The budget of hours is spent, so no more trials start. To continue, define the sweep "
+                "again with more of them, "
                 "or raise them with update() or in the panel."
             )
         notices = [_given_up_notice, _all_equal_notice, _idle_pruner_notice]

@@ -160,6 +160,23 @@ def test_a_folder_of_format_3_opens_whole_and_resumes():
     assert (steps(resumed), resumed.metrics, len(sweep.trials)) == ([1, 2], {"loss": 8}, 5)
 
 
+def test_the_experiments_of_format_3_open_whole_and_resume():
+    shutil.copytree(FIXTURES / "format-3-experiments", "project")
+    search, fine = js.open("project/sweeps/search"), js.open("project/sweeps/fine")
+    assert states(search) == ["complete"] * 7 + ["discarded"]
+    assert [(each.params, each.candidates[0].mean) for each in search.groups] == [
+        ({"method": "a"}, 2.5),
+        ({"method": "bb"}, 3.5),
+    ]
+    first = search.trials[0]
+    assert (first.restore(), first.resources.memory) == ({"loss": 2}, "1GB")
+    assert [(each.name, each.path.read_bytes()[1:4]) for each in first.media] == [("picture", b"PNG")]
+    with pytest.raises(js.SweepError, match="is an input of"):
+        search.delete()
+    fine.update(trials=2)
+    assert [trial.metrics["loss"] for trial in fine.run().trials] == [6, 9]
+
+
 def test_a_pickle_of_format_1_finds_what_it_took_from_jupysweep():
     assert Unpickler(io.BytesIO(b"cjupysweep.trial.api\nreport\n.")).load() is js.report
 

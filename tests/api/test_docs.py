@@ -74,6 +74,12 @@ def test_links_lead_somewhere(page):
     assert page.name == "README.md" or f"docs/{page.name}" in PAGES[0].read_text(encoding="utf-8")
 
 
+def test_each_page_that_a_message_names_exists():
+    source = " ".join(file.read_text(encoding="utf-8") for file in (REPOSITORY / "jupysweep").rglob("*.py"))
+    named = set(re.findall(r"""\bsee\(["'](\w+)["']\)""", source))
+    assert len(named) > 10 and named <= {page.stem for page in PAGES}
+
+
 def test_every_public_name_is_in_the_reference_and_says_what_each_argument_does():
     reference = (REPOSITORY / "docs/reference.md").read_text()
     hidden = "|".join(re.findall(r"!\^\((.*)\)\$", reference)).split("|")

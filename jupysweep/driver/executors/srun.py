@@ -100,7 +100,7 @@ class Leader:
                 self._admit()
         except TimeoutError:
             raise SweepError(
-                f"only {len(self._wires) + 1} of {tasks} tasks called in. Can the nodes reach each other?"
+                f"only {len(self._wires) + 1} of {tasks} tasks connected. Can the nodes reach each other?"
             ) from None
         finally:
             self._listener.close()

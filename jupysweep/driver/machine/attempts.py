@@ -274,9 +274,9 @@ class RunningAttempt:
             listed += " and more"
         text = f"Trials wrote {listed} on {host}, outside their own folders. "
         if request["path"]:
-            text += "That is under hosts/ in the sweep's folder."
+            text += "Those files are under hosts/ in the sweep's folder."
         else:
-            text += "`jupysweep hosts fetch NAME` gets that."
+            text += "`jupysweep hosts fetch NAME` downloads those files."
         if self._state.notices.get(key := f"left on {host}") != text:
             self._out.log({"op": "notice", "key": key, "text": text})
         self._out.add(Send(slot, {"op": "file"}))
@@ -317,7 +317,7 @@ class RunningAttempt:
         again = [each for each in self._state.run.edits_met if each in self.files.changed_inputs()]
         if again and self.new_version():
             return (
-                f"{again[0]} keeps changing under the trials. If they write it, name it in outputs=. If it does not "
+                f"{again[0]} keeps changing while trials run. If they write it, name it in outputs=. If it does not "
                 f'affect results, give ignore=["{again[0]}"]. If each host has a copy, make those the same.'
             )
         if outcome["state"] == "limited" and self._began_alone:

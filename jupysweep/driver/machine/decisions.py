@@ -210,7 +210,7 @@ class _Ends:
             return self.failure(f"The trial was killed: {words}\n{MORE_MEMORY}")
         if cause == "walltime" and began_fresh and not self._saved:
             error = (
-                f"The trial had a whole job to itself, and neither finished nor made a checkpoint: {words}. "
+                f"The trial ran for a whole job, and neither finished nor saved a checkpoint: {words}. "
                 "Raise walltime=, or pass checkpoint= to js.report() and resume with js.restore()."
             )
             return self.failure(error, cause)

@@ -512,7 +512,7 @@ class Machine:
             and not self._demands.waits
             and now > self.slots.offered_at + 3
         )
-        return "its devices are set aside" if is_all else None
+        return "its GPUs get no more trials" if is_all else None
 
     def _verdict(self, now: float) -> Departure | None:
         state = self._state

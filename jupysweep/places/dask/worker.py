@@ -82,7 +82,7 @@ async def _watch(link: Uplink, silence_s: float) -> None:
         heard_at = link.heard_at
         await asyncio.sleep(1)
         turns = turns + 1 if link.heard_at == heard_at else 0
-    print(f"jupysweep: no word from the driver for {silence_s:g} s; leaving.", file=sys.stderr)
+    print(f"jupysweep: no message from the driver for {silence_s:g} s; leaving.", file=sys.stderr)
 
 
 async def _work(settings: Json, job: str, tunnel: Tunnel | None) -> None:
@@ -122,7 +122,8 @@ def main() -> None:
     except FileNotFoundError:
         _fail(
             f"{file} is not there. Either the driver has ended, or this node does not see the sweep's folder: "
-            "then put it on a shared disk with root=."
+            "then put it on a shared disk with root=. "
+            f"{see('slurm')}"
         )
     asyncio.run(_work(settings, job, Tunnel.on_standard_streams() if file == "-" else None))
 

@@ -9,7 +9,7 @@ import time
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
-from jupysweep.errors import BadInput, SweepError
+from jupysweep.errors import BadInput, SweepError, see
 from jupysweep.places.slurm.reasons import reason_for
 from jupysweep.spec.places import Slurm
 from jupysweep.spec.resources import Resources
@@ -93,7 +93,8 @@ def check(place: Slurm, resources: Resources) -> None:
         )
     if not shutil.which("sbatch"):
         raise BadInput(
-            "sbatch is not on PATH here. Start the sweep on a Slurm login node, or use js.Local()."
+            "sbatch is not on PATH here. Start the sweep on a Slurm login node, or use js.Local(). "
+            f"{see('slurm')}"
         )
 
 

@@ -19,7 +19,7 @@ from typing import Any, Unpack
 
 from distributed.utils import get_ip_interface
 
-from jupysweep.errors import BadInput, SweepError, tail
+from jupysweep.errors import BadInput, SweepError, see, tail
 from jupysweep.places.addresses import own_addresses, write_private
 from jupysweep.places.dask import servers
 from jupysweep.places.dask.keys import Keys, listen
@@ -199,7 +199,7 @@ class SlurmPool(Pool):
     async def explain_loss(self, hello: Json) -> tuple[LossCause, str]:
         job = self._jobs.get(hello["job"])
         if job is None or job.phase == "ending":
-            return "cancelled", "its job was given back"
+            return "cancelled", "its job was cancelled to free its resources"
         job.workers.discard(hello["worker"])
         job.losses += 1
         is_shared = self.demand.busy.get(job.name, 0) > 1
@@ -411,7 +411,7 @@ class SlurmPool(Pool):
         log = tail(self._log(job), 15) or f"(nothing: can the nodes write to {self._logs}?)"
         words = f"Job {job.id} ended as {state} before its worker started. Its log ends:\n{log}"
         if "jupysweep: " not in log:
-            words += "\nMend what it names with prologue= or python=."
+            words += f"\nFix the error in that log, usually with prologue= or python=. {see('slurm')}"
         if self._any_worked and nodes:
             self._bad_starts[nodes] += 1
             self._bad_nodes |= {each for each, count in self._bad_starts.items() if count > 1}

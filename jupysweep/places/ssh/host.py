@@ -18,7 +18,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import IO
 
-from jupysweep.errors import SweepError
+from jupysweep.errors import SweepError, see
 from jupysweep.places.software import own_source, versions
 from jupysweep.remote import ssh, sync, tunnel
 from jupysweep.remote.connection import Connection
@@ -211,7 +211,8 @@ class RemoteHost:
                 return python, "".join(found["connection"].split()[2:3]), found["all"]
         raise self.error(
             f"it has no Python to run ({said.strip()[-300:]}). "
-            f"Install Python {versions()['Python']} and jupysweep there, and name the interpreter with python=."
+            f"Install Python {versions()['Python']} and jupysweep there, and name the interpreter with python=. "
+            f"{see('ssh')}"
         )
 
     def _check(self, python: str, found: Json) -> None:

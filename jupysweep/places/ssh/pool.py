@@ -133,7 +133,9 @@ class SSHPool(Pool):
         script = f"{python} -P -m jupysweep.places.dask.worker - {_JOB}"
         await _in_thread(host.run_worker, script, self.folder.id, settings, self._port, log)
         words = tail(log, 8).strip().removeprefix("jupysweep: ")
-        raise host.error(f"its worker ended. {words}" if words else "its worker ended, or it dropped out.")
+        raise host.error(
+            f"its worker ended. {words}" if words else "its worker ended, or the connection to it was lost."
+        )
 
 
 async def _in_thread(work: Callable[..., _Result], *arguments: Any) -> _Result:

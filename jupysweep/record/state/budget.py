@@ -3,6 +3,7 @@
 import math
 from typing import Any
 
+from jupysweep.errors import see
 from jupysweep.record.state import candidates, stakes
 from jupysweep.record.state.sweep import State
 from jupysweep.record.state.trials import FINAL
@@ -12,7 +13,8 @@ MAX_TOO_LARGE = 30  # Points of an endless space that run out of memory before a
 MAX_MISTAKES = 2  # Failures that point at the sweep's definition, and not at their parameters.
 
 FIX_AND_RETRY = (
-    "Fix the cause. Then call retry_failed(), or `jupysweep retry`, and run the sweep again under its name."
+    "Fix the cause. Then call retry_failed(), or `jupysweep retry`, and run the sweep again under its name. "
+    f"{see('troubleshooting')}"
 )
 
 

@@ -2,6 +2,7 @@
 
 import os
 
+from jupysweep.errors import see
 from jupysweep.record.state.file_use import AttemptKey
 from jupysweep.record.state.sweep import State
 from jupysweep.spec.paths import is_among
@@ -38,5 +39,6 @@ def refusal(state: State, keys: list[str]) -> str:
     return (
         f"Trials of an earlier version made {', '.join(names[:3])}{' and more' if len(names) > 3 else ''} in "
         f"{objective.cwd}, and trials read it as a cache. If the edit changes it, delete it. If not, give "
-        f'shared=["{named}"] or --shared. If the edit changes no result, call keep_results() or `jupysweep keep`.'
+        f'shared=["{named}"] or --shared. If the edit changes no result, call keep_results() or `jupysweep keep`. '
+        f"{see('files')}"
     )

@@ -9,7 +9,7 @@ from jupysweep.record.state.trials import TrialRecord
 LENGTH = re.compile(r"(?i)epoch|steps|iter|rounds|estimators")  # In a parameter's name.
 MISCOUNTED = (
     "it resumed from its checkpoint and then ran all its steps once more, so it had trained longer than the others. "
-    "Save the step with the checkpoint, and count on from there."
+    "Save the step with the checkpoint, and resume from that step."
 )
 
 

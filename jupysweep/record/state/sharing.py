@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 
+from jupysweep.errors import see
 from jupysweep.record.entries import Redo
 from jupysweep.record.state import caches
 from jupysweep.record.state.file_use import AttemptKey, SharedFile, Uses
@@ -88,7 +89,8 @@ def _judge_edit(state: State, verdict: Verdict, path: str, attempt: AttemptKey, 
         verdict.error = (
             f"{path} has changed since the sweep was defined, and trials read it by a path that does not lead to the "
             "frozen copy, such as an absolute one. Undo the edit and start the sweep, or define the sweep again to "
-            f'take the edit. If trials write that file, give shared=["{path}"].'
+            f'take the edit. If trials write that file, give shared=["{path}"]. '
+            f"{see('code')}"
         )
 
 
@@ -100,19 +102,22 @@ def _judge_output(state: State, verdict: Verdict, path: str, file: SharedFile) -
     is_stuck = os.path.isabs(path) or any(file.writers.get(key, {}).get("escaped") for key in spoiled)
     if any(_times_redone(state, key[0]) >= MAX_REDOS for key in spoiled):
         verdict.error = (
-            f"Trials still reach each other's {path} from their own folders. Have them write it under "
-            f'js.current().dir, which is ${{trial_dir}} in a command. If they may share it, give shared=["{path}"].'
+            f"Trials still use each other's {path} from their own folders. Have them write it under "
+            f'js.current().dir, which is ${{trial_dir}} in a command. If they may share it, give shared=["{path}"]. '
+            f"{see('files')}"
         )
     elif spoiled and is_stuck:
         verdict.error = (
             f"Trials write and read {path} by an absolute path, so one may get another's. Use a path that is relative "
             "to the working directory, or one under js.current().dir, which is ${trial_dir} in a command. If trials "
-            f'are meant to share that file, give shared=["{path}"].'
+            f'are meant to share that file, give shared=["{path}"]. '
+            f"{see('files')}"
         )
     elif _is_original_lost(state, path, file):
         verdict.error = (
             f"Trials read {path} and then replace it, in a way that jupysweep saw too late to keep the file that was "
-            "there. Restore that file. Then have trials save under another name, and define the sweep again."
+            "there. Restore that file. Then have trials save under another name, and define the sweep again. "
+            f"{see('files')}"
         )
     if not is_stuck:  # A trial that saves it every epoch would be spoiled in the end, so it starts again now.
         verdict.trials.update(key[0] for key in _periodic_savers(state, file))

@@ -6,7 +6,7 @@ from jupysweep.record.state.sweep import State
 from jupysweep.record.state.trials import TrialRecord
 
 COSTLY_S = 300.0
-WAITING = "an edit needs an answer"  # Why a driver leaves.
+WAITING = "keep or discard the results from before an edit"  # Why a driver leaves.
 
 
 class Stakes(NamedTuple):

@@ -30,6 +30,8 @@ class Cube:
         self.axes = {label: param for label, param in space.params.items() if param.size != 1}
         self._edges = {label: _edges(param) for label, param in self.axes.items()}
         self.unordered = numpy.array([_is_unordered(param) for param in self.axes.values()], bool)
+        parents = {parent for label in space.conditional for parent in space.needs(label)}
+        self._is_parent = numpy.array([label in parents for label in self.axes], bool)
 
     def place(self, point: Json) -> Array:
         """A point's place. A number beyond a range lies at the range's end."""
@@ -46,10 +48,12 @@ class Cube:
             if edges is not None:
                 index = numpy.clip(edges.searchsorted(places[:, axis], "right") - 1, 0, len(edges) - 2)
                 found[:, axis] = (edges[index] + edges[index + 1]) / 2
-        if self._space.conditional:
-            for row, place in zip(found, places, strict=True):
+        absent: dict[bytes, list[bool]] = {}
+        for row, place in zip(found, places, strict=True) if self._space.conditional else ():
+            if (parents := row[self._is_parent].tobytes()) not in absent:
                 point = self.point(place)
-                row[[label not in point for label in self.axes]] = ABSENT
+                absent[parents] = [label not in point for label in self.axes]
+            row[absent[parents]] = ABSENT
         return found
 
     def _place(self, label: str, value: Any) -> float:

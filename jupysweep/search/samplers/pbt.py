@@ -5,6 +5,7 @@ import random
 from collections.abc import Callable
 from typing import Any
 
+from jupysweep.errors import see
 from jupysweep.record.entries import Lineage, Start
 from jupysweep.record.facts import Verdict
 from jupysweep.record.state.sweep import State
@@ -75,7 +76,8 @@ class PBTPolicy(Policy):
             return None
         return (
             f"PBT copies checkpoints, and trial {trial.number} wrote none. "
-            "Pass checkpoint= to js.report(), and resume with js.restore()."
+            "Pass checkpoint= to js.report(), and resume with js.restore(). "
+            f"{see('pbt')}"
         )
 
     def _allowed(self, point: Json) -> Json:

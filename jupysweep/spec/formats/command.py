@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from jupysweep.errors import BadInput, brief, did_you_mean
+from jupysweep.errors import BadInput, brief, did_you_mean, see
 from jupysweep.spec.space import Space
 from jupysweep.spec.values import MAX_VALUES, Json, plain
 
@@ -85,7 +85,8 @@ def check_command(command: list[str], space: Space, cwd: str) -> None:
         if whole and whole[1] not in known and not whole[1].startswith(("envvar:", "config:")):
             raise BadInput(
                 f"{item} in the command is neither a macro nor a parameter.{did_you_mean(whole[1], known)} "
-                "An environment variable is ${envvar:NAME}."
+                "An environment variable is ${envvar:NAME}. "
+                f"{see('scripts')}"
             )
         for name in _MACRO.findall(item):
             if name.startswith("config:"):
@@ -154,7 +155,8 @@ def not_passed(command: list[str], labels: list[str]) -> str:
     line = " ".join(item if "${" in item else shlex.quote(item) for item in [*command, *added])
     return (
         f"the command does not pass {', '.join(labels[:12])} to the script, which reads neither wandb.config nor "
-        f"js.current(). Write: {line[:1000]}\nIn a shell, put the command in single quotes, or it removes the macros."
+        f"js.current(). Write: {line[:1000]}\nIn a shell, put the command in single quotes, or it removes the macros. "
+        f"{see('scripts')}"
     )
 
 

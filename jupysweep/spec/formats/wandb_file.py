@@ -94,9 +94,9 @@ class _Reader:
         elif at_top and key in _MEANT:
             hint = f" Write `{_MEANT[key]}`."
         elif at_top and (not hint or any(repr(each) in hint for each in (*_IGNORED, "name"))):
-            return self._warn(f"{key!r} means nothing here, and is ignored.{hint}")
+            return self._warn(f"{key!r} is not a known key, and is ignored.{hint}")
         raise BadInput(
-            f"{key!r} means nothing here.{hint or ' Remove it, or use one of ' + ', '.join(missing) + '.'}"
+            f"{key!r} is not a known key.{hint or ' Remove it, or use one of ' + ', '.join(missing) + '.'}"
         )
 
     def read(self, program: str | None, sampler: str | None) -> Json:
@@ -166,7 +166,7 @@ class _Reader:
                 near = "max" in verb or "min" in verb
                 fix = did_you_mean(verb, _GOALS.values()) if near else ""
                 raise BadInput(
-                    f"the goal {goal!r} means nothing.{fix} Write `goal: minimize` or `goal: maximize`."
+                    f"the goal {goal!r} is not known.{fix} Write `goal: minimize` or `goal: maximize`."
                 )
         with self._at(metric, "target") as target:
             found = {} if target is None else {"target": _number(target, "target")}
@@ -291,7 +291,9 @@ def _keys_of(kind: str) -> list[str]:
 def _exponents(kind: str, low: float, high: float) -> tuple[float, float]:
     advice = f"Write `distribution: {kind}_values`."
     if max(abs(low), abs(high)) > 700:
-        raise BadInput(f"{kind} takes exponents, and e^{max(low, high, key=abs)} is out of reach. {advice}")
+        raise BadInput(
+            f"{kind} takes exponents, and e^{max(low, high, key=abs)} is too large or too small for a float. {advice}"
+        )
     bounds = (math.exp(-high), math.exp(-low)) if "inv" in kind else (math.exp(low), math.exp(high))
     if low >= 0 and (high <= 1 or high > 20 or 0 < low <= 0.5):
         raise BadInput(

@@ -172,7 +172,7 @@ def _read_options(given: Json, own_names: list[str]) -> Json:
     """The keyword arguments for `SLURMCluster`, checked. A mistyped one may also mean one of `own_names`."""
     for name in given:
         if name in _SAID_ELSEWHERE:
-            raise BadInput(f"Slurm() does not take {name}=. Say it with {_SAID_ELSEWHERE[name]}.")
+            raise BadInput(f"Slurm() does not take {name}=. Use {_SAID_ELSEWHERE[name]}.")
         if name not in _PASSED_ON:
             hint = did_you_mean(name, [*_PASSED_ON, *own_names])
             raise BadInput(f'Slurm() does not take {name}=.{hint} For sbatch: directives=["--{name}=…"].')

@@ -12,7 +12,7 @@ from dataclasses import dataclass
 
 import psutil
 
-from jupysweep.errors import BadInput
+from jupysweep.errors import BadInput, see
 
 CUDA, ROCR, HIP = "CUDA_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES"
 
@@ -109,7 +109,8 @@ def cards(must_know: bool = False) -> list[Card]:
         if failure and not rows:
             raise BadInput(
                 f"nvidia-smi fails on {socket.gethostname()}, so its GPUs are unknown: {failure}. Name those that work "
-                f"in gpu_ids or {CUDA}. To train on the CPU, give resources=js.Resources()."
+                f"in gpu_ids or {CUDA}. To train on the CPU, give resources=js.Resources(). "
+                f"{see('gpus')}"
             )
     return [Card(index, uuid, _number(used), _number(total)) for index, uuid, used, total in rows]
 

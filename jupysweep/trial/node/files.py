@@ -43,7 +43,7 @@ def damaged_code(paths: Iterable[str], is_thorough: bool = True) -> str | None:
         ):
             return (
                 f"{path.parent.name}/{path.name} in the sweep's folder is missing or damaged. Restore it; or define "
-                "the sweep again under its name, which writes it anew."
+                "the sweep again under its name, which writes the file again."
             )
     return None
 

@@ -36,7 +36,9 @@ def _open() -> int:
             os.utime(descriptor)  # So that it is not cleaned away.
             return descriptor
         os.close(descriptor)
-    raise SweepError(f"GPUs are locked through {path}, which must be a file of yours. Have it removed.")
+    raise SweepError(
+        f"GPUs are locked through {path}, which must be a file of yours. Ask its owner to remove it."
+    )
 
 
 def _lock(descriptor: int, start: int, length: int, kind: int = fcntl.F_WRLCK) -> bool:

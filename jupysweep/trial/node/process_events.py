@@ -37,7 +37,7 @@ def cut_short(address: str, returned: bool) -> str | None:
         if number in _ENDING or (number in _WARNING and not returned):
             return (
                 f"The trial was sent {signal.Signals(number).name} by something other than jupysweep, and then "
-                "ended as if it were done. Its last value is no result; `jupysweep retry` runs it again."
+                "ended as if it were done. Its last value does not count as a result; `jupysweep retry` runs it again."
             )
     return None
 

@@ -3,6 +3,7 @@
 import collections
 from typing import get_args
 
+from jupysweep.errors import see
 from jupysweep.spec.values import Json
 from jupysweep.trial.node.command import Command
 from jupysweep.trial.node.files import Files
@@ -117,8 +118,10 @@ class Reports:
         result = self.summary | returned
         if self._models > 1 and self._objective not in returned:
             error = (
-                f"The trial trained {self._models} models that each reported {self._objective!r}, so no one report is "
-                "its result. Return or report the value that counts, such as their mean; or use repeats= for folds."
+                f"The trial trained {self._models} models that each reported {self._objective!r}, so it is not clear "
+                "which report is its result. Return or report the value that counts, such as their mean; "
+                "or use repeats= for folds. "
+                f"{see('frameworks')}"
             )
             return Mistake(error).outcome
         if self._command:  # What it has reported, logged or printed comes first.

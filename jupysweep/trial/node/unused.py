@@ -11,6 +11,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from jupysweep.errors import see
 from jupysweep.trial.node import process_events
 
 _SHELL = re.compile(r"(?:ba|da|z|k)?sh")
@@ -85,19 +86,20 @@ def _error_for(unused: _Unused, script: str) -> str | None:
     if unused.dropped:
         return (
             f"{_names(unused.dropped)} had no effect: {script} does not use the arguments that it is given. "
-            'Hand them on, as in: python train.py "$@"'
+            'Pass them on, as in: python train.py "$@"'
         )
     if unused.replaced:
         values = ", ".join(f"{name}={got}" for name, got in list(unused.replaced.items())[:12])
         names = _names(list(unused.replaced))
         return (
             f"{names} had no effect: the script's parser did not get the trial's arguments, and gave "
-            f'{values}. Call parse_args() with no list, and have any launcher hand on "$@".'
+            f'{values}. Call parse_args() with no list, and have any launcher pass on "$@".'
         )
     if unused.unread:
         return (
             f"{_names(unused.unread)} had no effect: the script never reads its arguments. Parse them, as with "
-            "argparse's parse_args(), or read js.current().params."
+            "argparse's parse_args(), or read js.current().params. "
+            f"{see('scripts')}"
         )
     return None
 

@@ -139,7 +139,8 @@ def _picture_of(name: str, data: Any) -> Any:
         array = numpy.empty(0)
     if array.dtype.kind not in "buif" or not 2 <= array.ndim <= 4 or not array.size:
         raise BadInput(
-            f"{name!r} is {brief(data)}, which is no picture. Give an array of numbers with the shape (height, width), "
+            f"{name!r} is {brief(data)}, which is not a picture. Give an array of numbers with the shape "
+            f"(height, width), "
             "with channels before or after those, a batch of those, or a figure such as plt.gcf()."
         )
     batch = _as_batch(name, array, is_torch)

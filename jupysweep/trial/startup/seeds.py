@@ -33,6 +33,10 @@ def is_unseeded(thing: Any) -> bool:
     """Whether it is a generator of NumPy's that the system has seeded, with 128 bits."""
     if "numpy.random" not in sys.modules or not str(type(thing).__module__).startswith("numpy.random"):
         return False
-    bits = getattr(thing, "bit_generator", None) or getattr(thing, "_bit_generator", thing)
-    entropy = getattr(getattr(bits, "seed_seq", None), "entropy", None)
+    entropy = getattr(getattr(bit_generator_of(thing), "seed_seq", None), "entropy", None)
     return isinstance(entropy, int) and entropy >= 2**100
+
+
+def bit_generator_of(thing: Any) -> Any:
+    """The bit generator in a Generator or a RandomState of NumPy's. Anything else is returned as it is."""
+    return getattr(thing, "bit_generator", None) or getattr(thing, "_bit_generator", thing)

@@ -71,7 +71,8 @@ def courses(state: State) -> Iterator[Finding]:
         turn, end = (number_text(state.goal.sign * each) for each in (min(trends[0]), trends[0][-1]))
         yield Finding(
             "overfit",
-            f"{which} had turned: the best one's {name} reached {turn}, and ended at {end}. In a new sweep, give "
+            f"{which} got worse towards the end: the best one's {name} reached {turn}, and ended at "
+            f"{end}. In a new sweep, give "
             'score="best", or train for less long.',
         )
 

@@ -53,7 +53,7 @@ def idle(state: State) -> Iterator[Finding]:
     )
     shares = int(min(MAX_SHARES, FULL / max(busy, 0.01), FULL * size / max(peak, 1)))
     if shares < 2 or resources.gpus > 1 or resources.world_size > 1 or _has_run_out(state):
-        yield Finding("idle", f"{text} Loading data may hold them up: try more cpus.")
+        yield Finding("idle", f"{text} Data loading may be the bottleneck: try more cpus.")
     elif (state.run.place or {}).get("kind", "").startswith("Slurm"):  # A job holds whole GPUs.
         yield Finding(
             "idle", f"{text} {shares} would fit on each: give Resources(gpus=1/{shares}) and slots={shares}."

@@ -228,7 +228,7 @@ def failures(state: State) -> Iterator[Finding]:
     inside = [trial for value, trial in known if region.contains(value)]
     last = next(trial for trial in reversed(inside) if trial.state == "failed")
     text = (
-        f"Failures gather where {region.text(label)}: {region.failed} of the {region.trials} trials there, and "
+        f"Trials fail most often where {region.text(label)}: {region.failed} of the {region.trials} trials there, and "
         f"{failed - region.failed} of the other {len(ended) - region.trials}. "
         f"Trial {last.number}: {last_line(last.error)[:200]}"
     )

@@ -176,7 +176,7 @@ class Panel(Page):
         ]
         self._controls.add_work(lambda: self.sweep.update(space=space))
         more = (
-            " Raise the trials in all, under Steer, to run some." if self.sweep.status == "finished" else ""
+            " To run more, raise the number of trials under Steer." if self.sweep.status == "finished" else ""
         )
         return f"New trials draw from {'; '.join(changes) or 'the same space'}.{more}"
 

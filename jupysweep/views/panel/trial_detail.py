@@ -73,7 +73,7 @@ def _buttons(trial: Trial) -> str:
     elif trial.attempts:
         buttons.append(markup.action("rerun", trial.number, "Rerun", "button"))
         if trial.discarded is None:
-            why = "Keep it on record, and count it for nothing"
+            why = "Keep the trial on record, but leave it out of all results"
             buttons.append(markup.action("discard_trial", trial.number, "Discard", "button", title=why))
     if trial.discarded is not None:
         buttons.append(markup.action("undiscard", trial.number, "Count it again", "button"))

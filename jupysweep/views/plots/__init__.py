@@ -53,10 +53,11 @@ def draw(
             '"effect" needs x, and no other plot takes it, as in plot("effect", x="lr", by="method").'
         )
     if names and kind not in (*_COLOURED, "curves", "effect"):
-        raise BadInput(f'the plot "{kind}" has no colours to give to by. Leave by out, or plot one group.')
+        raise BadInput(f'the plot "{kind}" cannot be coloured with by=. Leave by out, or plot one group.')
     if repeated := state.definition.repeats.keys() & {x, *names} if kind in ("curves", "effect") else None:
         raise BadInput(
-            f"{min(map(str, repeated))!r} is among the repeats, which the band is over. Name another."
+            f"{min(map(str, repeated))!r} is among the repeats, and the band already shows their spread. "
+            f"Name another parameter."
         )
     data = PlotData(state, live, metric, by=names)  # type: ignore[arg-type]
     try:

@@ -87,7 +87,7 @@ class PlotData:
         """The complete trials and the pruned."""
         complete, pruned = self.ended("complete"), self.ended("pruned")
         if not complete and not pruned:
-            raise Blank(f"This fills in as trials end with a number for {self.metric}.")
+            raise Blank(f"This plot fills in as trials finish with a number for {self.metric}.")
         return complete, pruned
 
     def colours(self, trials: Sequence[TrialRecord]) -> list[tuple[str, str, list[int]]]:

@@ -50,6 +50,15 @@ def test_a_value_comes_back_from_its_place():
         assert cube.point(cube.place(point)) == near
 
 
+def test_a_place_is_snapped_to_the_place_of_its_point():
+    inner = {"kind": ["a", "b"], "size": js.choice(1, 2, 3).when(kind="a")}
+    for space in (MIXED, {"net": inner, "lr": js.uniform(0, 1).when(**{"net.size": 2})}):
+        cube = Cube(Space.of(space))
+        places = numpy.random.default_rng(0).random((50, len(cube.axes)))
+        expected = numpy.array([cube.place(cube.point(place)) for place in places])
+        assert cube.snapped(places) == pytest.approx(expected, abs=0.01)
+
+
 @pytest.mark.parametrize("name", ["Branin", "A mixed, conditional space"])
 def test_it_beats_random_search(name):
     space, function, least = ALL[name]

@@ -88,7 +88,7 @@ def test_failures_that_gather_are_left_out(fails, region, kept):
         return
     (finding,) = found
     assert finding.text.startswith(
-        f"Failures gather where {region}: 5 of the 5 trials there, and 0 of the other 15."
+        f"Trials fail most often where {region}: 5 of the 5 trials there, and 0 of the other 15."
     )
     assert finding.fix == f"Leave out {region}"
     assert list(finding.changes["space"].params["x"].values) == kept

@@ -337,7 +337,7 @@ def _latest(found: Json) -> Json:
 def _doubt(name: str, numbers: Numbers) -> str:
     said = f"The script prints {name!r} as {numbers.text[:60]!r}"
     if numbers.is_blank:
-        return f"{said} in the end, so its last value is no number."
+        return f"{said} in the end, so its last value is not a number."
     if not numbers.values:
         return f"{said}, which could mean two numbers. Print one number, with a decimal point."
     choices = " or ".join(repr(f"{name}[{index}]") for index in range(min(4, len(numbers.values))))

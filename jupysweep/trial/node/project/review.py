@@ -4,6 +4,7 @@ import contextlib
 import os
 from pathlib import Path
 
+from jupysweep.errors import see
 from jupysweep.spec.paths import is_among
 from jupysweep.trial.node.project import host_copy
 from jupysweep.trial.node.project.observations import Observations
@@ -119,7 +120,9 @@ def lacking(outcome: Outcome, unsent: list[str]) -> Outcome:
         return outcome
     words = (
         f"The trial looked for {', '.join(unsent[:3])}, which is here, but was not sent to its host: git ignores it, "
-        "it is outside the project, or it may hold a secret. Name it in include= or --include; or put one on each host."
+        "it is outside the project, or it may hold a secret. Name it in include= or --include; or put "
+        "one on each host. "
+        f"{see('ssh')}"
     )
     if outcome["state"] == "complete":
         return {"state": "blocked", "error": words, "spoiled": True}
