@@ -12,7 +12,7 @@ import subprocess
 import sys
 import threading
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from jupysweep.disk import patient
 from jupysweep.driver.machine.events import Stop
@@ -22,14 +22,12 @@ from jupysweep.permissions import make_private
 from jupysweep.places import registry
 from jupysweep.record import presence
 from jupysweep.record.entries import Departure, Entry, Join, leave
+from jupysweep.record.folder import Folder
 from jupysweep.record.places import record_place, recorded_place
 from jupysweep.record.state import budget
 from jupysweep.record.state.sweep import State
 from jupysweep.record.store import Store
 from jupysweep.spec.places import Local, Place, SlurmArray
-
-if TYPE_CHECKING:
-    from jupysweep.driver.loop import Driver
 
 PARENT_ENDED = Departure(outcome="stopped", why="its parent ended")
 
@@ -54,15 +52,45 @@ def _dask_join(state: State) -> Join | None:
     )
 
 
-def dask_driver(store: Store, name: str, place: Place) -> Driver:
-    from jupysweep.driver.executors.dask import DaskExecutor  # Dask takes long to import.
-    from jupysweep.driver.loop import Driver
-    from jupysweep.driver.machine.backlog import Reach
-    from jupysweep.driver.machine.starting import AgentScope
+class DaskDrivers:
+    """The Dask driver of one start. If work is added while it leaves, a new driver takes over from it."""
 
-    pool = registry.load(registry.backend(place).pool)
-    executor = DaskExecutor(functools.partial(pool, place, store.folder, name, store.state.definition))
-    return Driver(store, name, executor, AgentScope(reach=Reach(*pool.reach(place))))
+    def __init__(self, folder: Folder, name: str, place: Place) -> None:
+        self._folder, self._place = folder, place
+        self._stops: list[Stop] = []
+        self._make(name)
+
+    def _make(self, name: str) -> None:
+        from jupysweep.driver.executors.dask import DaskExecutor  # Dask takes long to import.
+        from jupysweep.driver.loop import Driver
+        from jupysweep.driver.machine.backlog import Reach
+        from jupysweep.driver.machine.starting import AgentScope
+
+        self._name, self._successor = name, presence.driver_name()
+        self._store = store = Store(self._folder)
+        pool = registry.load(registry.backend(self._place).pool)
+        make_pool = functools.partial(pool, self._place, store.folder, name, store.state.definition)
+        scope = AgentScope(reach=Reach(*pool.reach(self._place)), successor=self._successor)
+        self._driver = Driver(store, name, DaskExecutor(make_pool), scope)
+        for each in self._stops:
+            self._driver.post(each)
+
+    @property
+    def state(self) -> State:
+        return self._store.state
+
+    def stop(self, departure: Departure) -> None:
+        """It is safe in a signal handler, and from any thread."""
+        self._stops.append(Stop(departure))
+        self._driver.post(Stop(departure))
+
+    def run(self) -> None:
+        self._driver.run()
+        while self._successor in self.state.drivers.present:
+            with contextlib.suppress(FileNotFoundError):  # A thread has no output of its own.
+                self._folder.driver_output(self._name).rename(self._folder.driver_output(self._successor))
+            self._make(self._successor)
+            self._driver.run()
 
 
 def start(store: Store, given: Place | None, detach: bool) -> None:
@@ -153,10 +181,10 @@ def _close(pipe: Any) -> None:
 
 def _start_thread(store: Store, place: Place) -> None:
     if name := join(store, presence.joining(os.getpid(), "dask") | {"place": None, "detach": False}):
-        driver = dask_driver(Store(store.folder), name, place)
-        thread = threading.Thread(target=driver.run, name="jupysweep-driver", daemon=True)
+        drivers = DaskDrivers(store.folder, name, place)
+        thread = threading.Thread(target=drivers.run, name="jupysweep-driver", daemon=True)
         thread.start()
-        _attached.append((store, name, lambda: driver.post(Stop(PARENT_ENDED)), thread))
+        _attached.append((store, name, lambda: drivers.stop(PARENT_ENDED), thread))
 
 
 def _leave_for(name: str, state: State) -> list[Entry]:

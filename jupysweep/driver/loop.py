@@ -124,7 +124,11 @@ class Driver:
         if notice := notify(self._store, self._machine.departure or {}):
             self._handle(Noted(notice))
         self._handle(Noted({"op": "alive", "time": time.time()}))
+        if self._scope.successor:  # Its heartbeat must be there when it joins.
+            patient(self._store.folder.facts(self._scope.successor).touch)()
         self._handle(ev.ExecutorClosed())
+        if self._scope.successor and self._scope.successor not in self._store.state.drivers:
+            self._store.folder.facts(self._scope.successor).unlink(missing_ok=True)
         self.launched = self._machine.starter.launched
         assert self._departure is not None
         return self._departure

@@ -11,19 +11,17 @@ import threading
 import warnings
 from pathlib import Path
 
-from jupysweep.driver.launch import PARENT_ENDED, dask_driver
-from jupysweep.driver.machine.events import Post, Stop
+from jupysweep.driver.launch import PARENT_ENDED, DaskDrivers
 from jupysweep.places.dask import servers
 from jupysweep.record.folder import Folder
-from jupysweep.record.store import Store
 from jupysweep.spec.places import place_from_json
 
 
-def _watch_parent(parent: int, post: Post) -> None:
+def _watch_parent(parent: int, drivers: DaskDrivers) -> None:
     # A fork of the parent may hold the pipe open after the parent itself is gone.
     while os.getppid() == parent and not select.select([sys.stdin], [], [], 1)[0]:
         pass
-    post(Stop(PARENT_ENDED))
+    drivers.stop(PARENT_ENDED)
 
 
 def main() -> None:
@@ -38,14 +36,15 @@ def main() -> None:
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(hard, 10_240)), hard))
     servers.configure()
-    store = Store(Folder(Path(settings["path"])))
-    sys.path += store.state.definition.objective.import_path  # For a user's own sampler or pruner.
-    driver = dask_driver(store, settings["name"], place_from_json(settings["place"]))
+    drivers = DaskDrivers(
+        Folder(Path(settings["path"])), settings["name"], place_from_json(settings["place"])
+    )
+    sys.path += drivers.state.definition.objective.import_path  # For a user's own sampler or pruner.
     for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
-        signal.signal(number, lambda *_: driver.post(Stop({"outcome": "stopped", "why": "a signal"})))
+        signal.signal(number, lambda *_: drivers.stop({"outcome": "stopped", "why": "a signal"}))
     if not settings["detach"]:
-        threading.Thread(target=_watch_parent, args=(settings["parent"], driver.post), daemon=True).start()
-    driver.run()
+        threading.Thread(target=_watch_parent, args=(settings["parent"], drivers), daemon=True).start()
+    drivers.run()
     os._exit(0)  # Dask's own exit handlers would wait for servers that hold nothing.
 
 

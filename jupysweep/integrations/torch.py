@@ -12,8 +12,6 @@ import socket
 import threading
 from typing import Any
 
-from jupysweep.errors import see
-
 from ..trial.startup.channel import channel
 from ..trial.startup.patching import around, when_imported
 
@@ -38,8 +36,7 @@ def _bound_meeting(distributed: Any) -> None:
             f"waited {limit_s:g} s in init_process_group for the other ranks, at "
             f"{os.environ.get('MASTER_ADDR')}:{os.environ.get('MASTER_PORT')}. Every rank must call it, "
             "with the RANK, WORLD_SIZE, MASTER_ADDR and MASTER_PORT that it was given, and the nodes must "
-            "reach that port. If a rank is only slow, raise JUPYSWEEP_MEET_S. "
-            f"{see('gpus')}"
+            "reach that port. If a rank is only slow, raise JUPYSWEEP_MEET_S."
         )
         line = channel()
         if line is not None:

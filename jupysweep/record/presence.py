@@ -55,11 +55,15 @@ def _born(process: psutil.Process) -> float:
     return round(process.create_time() - (psutil.boot_time() if psutil.LINUX else 0), 1)
 
 
+def driver_name() -> str:
+    return secrets.token_hex(4)
+
+
 def joining(pid: int, kind: DriverKind) -> Join:
     """The entry for a new driver in this process of this host."""
     return {
         "op": "join",
-        "driver": secrets.token_hex(4),
+        "driver": driver_name(),
         "kind": kind,
         "starts": kind != "merge",
         "host": socket.gethostname(),

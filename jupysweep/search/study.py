@@ -31,7 +31,7 @@ def _sampler(state: State, seed: int, load: Load) -> samplers.BaseSampler:
         case "tpe":
             return samplers.TPESampler(seed=seed, constant_liar=True)
         case "gp":
-            return samplers.GPSampler(seed=seed, warn_independent_sampling=False)
+            return samplers.GPSampler(seed=seed)
         case "cmaes":
             return samplers.CmaEsSampler(seed=seed, warn_independent_sampling=False)
         case "grid":  # Of parameters that trials suggest as they run.

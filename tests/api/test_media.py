@@ -85,7 +85,7 @@ def test_pictures_survive_an_interruption_and_clean_removes_them(workdir):
 @pytest.mark.parametrize(
     ("value", "words"),
     [
-        (js.Image([1, 2]), "is no picture"),
+        (js.Image([1, 2]), "is not a picture"),
         (js.Image(numpy.zeros((2, 5, 5, 5))), "no axis has 1, 3 or 4 channels"),
         (js.File("none.wav"), "does not exist"),
     ],

@@ -96,4 +96,4 @@ def test_wandb_chooses_the_best_step(method, line, metric, expected):
 
 def test_a_pruner_that_never_sees_the_objective_is_pointed_out():
     sweep = js.Sweep(lambda x: js.report(val_loss=x) or x, {"x": [1, 2]}, pruner="asha").run()
-    assert "nothing to judge" in sweep.problems[0] and "val_loss" in sweep.problems[0]
+    assert "cannot stop any trial" in sweep.problems[0] and "val_loss" in sweep.problems[0]

@@ -87,7 +87,7 @@ def finished():
     return js.Sweep(train, ANY, name="s", trials=3, sampler="random").run(js.Local(1))
 
 
-@pytest.mark.filterwarnings("ignore:.*Results are whole")
+@pytest.mark.filterwarnings("ignore:.*results are intact")
 @pytest.mark.parametrize("harm", [os.remove, lambda path: os.truncate(path, 50)])
 def test_a_short_or_missing_log_is_named_and_the_results_stand(finished, harm):
     harm(file := next(finished.path.glob("drivers/*.jsonl")))

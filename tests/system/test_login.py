@@ -294,7 +294,7 @@ def test_the_builder_lists_that_clusters_partitions_and_the_panel_follows(hpc):
         lab.click("Start sweep")
         lab.shows("2 of 2 done")
         hpc.link.cut()
-        lab.shows("cannot be steered")
+        lab.shows("cannot be controlled")
         lab.screenshot("offline.png", 1)
 
 

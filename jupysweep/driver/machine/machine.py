@@ -543,10 +543,18 @@ class Machine:
             self._closing = True
             self._out.add(do.CloseExecutor())
         elif self._closed and self._name in self._state.drivers.present:
-            # Steering may have added work since the verdict; the sweep is then idle, not finished.
-            holds = self._policy.is_current and not self._state.trials.running and self._verdict(now)
-            stale = self.departure.get("outcome") == "finished" and not holds
-            said = Departure() if stale else self.departure
-            self._append(_Append(), [leave(self._name, said)], sync=True)
+            self._append(_Append(), self._last_entries(self.departure, now), sync=True)
         elif self._closed:
             self._out.add(do.Exit(self.departure))
+
+    def _last_entries(self, departure: Departure, now: float) -> list[Entry]:
+        """Its leave. If steering has added work since the verdict, the sweep is not finished, and a successor joins."""
+        holds = self._policy.is_current and not self._state.trials.running and self._verdict(now)
+        if departure.get("outcome") != "finished" or holds:
+            return [leave(self._name, departure)]
+        own, entries = self._state.drivers.present[self._name], [leave(self._name, Departure())]
+        if self._scope.successor is None or own.must_stop:
+            return [*entries]
+        joining = own.join | {"driver": self._scope.successor, "starts": False}
+        joining.pop("time", None)
+        return [*entries, joining]

@@ -70,10 +70,11 @@ class Draws:
 
     def _sobol_row(self, number: int) -> list[float]:
         if self._sobol is None:
+            from numpy.random import default_rng
             from scipy.stats import qmc
 
             dimensions = len(self._dimensions) + _SPARE_DIMENSIONS
-            self._sobol = qmc.Sobol(dimensions, rng=int(unit(self._seed) * 2**53))
+            self._sobol = qmc.Sobol(dimensions, seed=default_rng(int(unit(self._seed) * 2**53)))
         if self._row[0] != number:
             if number < self._sobol.num_generated:
                 self._sobol.reset()

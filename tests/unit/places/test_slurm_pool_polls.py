@@ -88,7 +88,7 @@ def test_the_second_job_that_dies_before_its_worker_ends_the_sweep(rig, tmp_path
     (tmp_path / "7.log").write_text("python: not found\n")
     rig.sees("FAILED")
     (problem,) = [each["text"] for each in rig.facts("problem") if each["key"] == "start"]
-    assert "python: not found" in problem and problem.endswith("with prologue= or python=.")
+    assert "python: not found" in problem and "with prologue= or python=." in problem
     rig.submitted("8")
     with pytest.raises(js.SweepError, match="Job 8 ended as FAILED before its worker started"):
         rig.sees("FAILED", job="8")

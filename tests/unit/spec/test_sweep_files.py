@@ -186,7 +186,7 @@ def test_a_mistake_names_the_file_the_line_and_the_fix(text, words):
 
 
 def test_a_key_that_cannot_change_the_search_is_only_a_warning():
-    with pytest.warns(UserWarning, match="'foo' means nothing"):
+    with pytest.warns(UserWarning, match="'foo' is not a known key"):
         assert read(f"{HEAD}{ONE}metric: {{name: a, goal: Max}}\nfoo: 1\n")["maximize"] == "a"
 
 

@@ -151,7 +151,7 @@ def test_shapes(output, name, values):
         ("Accuracy of cat: 50%\nAccuracy of dog: 60%\n", "Accuracy", "'Accuracy of cat' and"),
         ("loss, acc: 0.3, 0.9\n", "acc", "two numbers"),
         ("time: 1m 30s\n", "time", "two numbers"),
-        ('{"loss": 0.5}\n{"loss": null}\n', "loss", "no number"),
+        ('{"loss": 0.5}\n{"loss": null}\n', "loss", "not a number"),
         ("loss=1 loss=2\n", "loss", "2 numbers"),
         ("ppl: 9\nppl: 1,234\n", "ppl", "'1,234', which could mean two numbers"),
         ("acc: 0.9\nacc: 93%\n", "acc", "no unit and '%'"),

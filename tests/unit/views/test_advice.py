@@ -154,7 +154,15 @@ def test_a_sweep_says_that_its_hours_cut_it_short_and_its_refinement_has_as_many
     sweep = js.Sweep(lambda x: time.sleep(0.3) or x, {"x": js.uniform(0, 1)}, trials=40, cpu_hours=1 / 3600)
     for each in (sweep.run(js.Local(1)), sweep.refine(trials=40).run()):
         assert len(each.trials) < 10 and f"{len(each.trials)} of 40 done" in cli("status", each.name).stdout
-        assert "hours are spent" in each.problems[0]
+        assert "hours is spent" in each.problems[0]
+
+
+def test_a_trial_that_is_enqueued_while_the_driver_leaves_still_runs():
+    """The notify command runs between the driver's verdict and its leave."""
+    once = "test -e once || { touch once; jupysweep enqueue s x=7; }"
+    sweep = js.Sweep(lambda x: x, {"x": [1]}, name="s", notify=once).run()
+    assert [(trial.state, trial.params["x"]) for trial in sweep.trials] == [("complete", 1), ("complete", 7)]
+    assert (sweep.status, len(list(sweep.path.glob("drivers/*.jsonl")))) == ("finished", 2)
 
 
 def test_agents_share_a_budget_and_notify_once():
