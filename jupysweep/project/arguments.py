@@ -17,6 +17,7 @@ from jupysweep.project.objective import read_objective
 from jupysweep.project.objects import object_table
 from jupysweep.project.pickles import pickled, pickled_policy
 from jupysweep.project.resources import read_resources
+from jupysweep.project.source_hash import tree_text
 from jupysweep.spec import groups, where
 from jupysweep.spec.definition import (
     MAX_IGNORED,
@@ -327,7 +328,7 @@ def _where(given: Any, pickles: dict[str, bytes]) -> Json | None:
         try:
             return {
                 "text": given,
-                "version": ast.dump(ast.parse(given[: where.MAX_TRIES].strip(), mode="eval")),
+                "version": tree_text(ast.parse(given[: where.MAX_TRIES].strip(), mode="eval")),
             }
         except (SyntaxError, ValueError, RecursionError, MemoryError) as error:
             raise BadInput(f'where is an expression, such as "width % heads == 0": {error}.') from None

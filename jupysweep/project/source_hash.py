@@ -15,6 +15,7 @@ from typing import Any
 
 DOCSTRINGS = "the docstrings"  # A part of a version whose code reads them.
 
+_NEWER_FIELDS = ("type_params", "is_lazy")  # Than Python 3.11. They count only where the code uses them.
 _lock = threading.Lock()
 
 
@@ -39,7 +40,7 @@ def _said(suffix: str, data: bytes) -> Any:
         tree = ast.parse(data)
         if b"__doc__" not in data:  # See `docstrings`.
             _drop_docstrings(tree)
-        return ast.dump(tree)
+        return tree_text(tree)
     if suffix in (".yaml", ".yml"):
         import yaml
 
@@ -51,6 +52,20 @@ def _said(suffix: str, data: bytes) -> Any:
     if suffix in (".ini", ".cfg", ".conf", ".gin", ".sh", ".bash"):
         return [line for line in data.splitlines() if not re.fullmatch(rb"\s*(?:[#;](?!!).*)?", line)]
     return data
+
+
+def tree_text(node: Any) -> str:
+    """A syntax tree as text that is the same in each Python. That of `ast.dump` is not."""
+    if isinstance(node, list):
+        return f"[{', '.join(map(tree_text, node))}]"
+    if not isinstance(node, ast.AST):
+        return repr(node)
+    fields = (
+        f"{name}={tree_text(value)}"
+        for name, value in ast.iter_fields(node)
+        if not (value is None and hasattr(type(node), name)) and (value or name not in _NEWER_FIELDS)
+    )
+    return f"{type(node).__name__}({', '.join(fields)})"
 
 
 def _drop_docstrings(tree: ast.Module) -> None:

@@ -22,6 +22,7 @@ import jupysweep as js
 from jupysweep.cli.main import cli as commands
 from jupysweep.notebook.magic import _PARSER
 from jupysweep.project.pickles import Unpickler
+from jupysweep.project.source_hash import source_hash
 from jupysweep.trial.process.api import Current
 from jupysweep.version import PROTOCOL
 
@@ -79,6 +80,7 @@ def test_the_callback_is_still_there():
     ]
 
 
+@pytest.mark.torch
 def test_only_what_the_docs_show_is_pinned():
     pages = [REPOSITORY / "README.md", *(REPOSITORY / "docs").glob("*.md")]
     texts = [page.read_text() for page in pages]
@@ -175,6 +177,13 @@ def test_the_experiments_of_format_3_open_whole_and_resume():
         search.delete()
     fine.update(trials=2)
     assert [trial.metrics["loss"] for trial in fine.run().trials] == [6, 9]
+
+
+def test_source_has_the_same_hash_in_each_python():
+    code = (
+        b"from a import b\nclass C:\n    def f(self, x=None, *y):\n        return [x or 0, f'{x!r} {y}', '']"
+    )
+    assert source_hash("model.py", code) == "3f6e74ddcb1e"
 
 
 def test_a_pickle_of_format_1_finds_what_it_took_from_jupysweep():

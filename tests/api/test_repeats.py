@@ -48,7 +48,16 @@ def test_candidates_rank_by_their_means_and_a_failed_one_last():
 
 
 @pytest.mark.parametrize(
-    "sampler", ["tpe", "gp", "random", "qmc", "grid", "cmaes", optuna.samplers.NSGAIISampler()]
+    "sampler",
+    [
+        "tpe",
+        pytest.param("gp", marks=pytest.mark.torch),
+        "random",
+        "qmc",
+        "grid",
+        "cmaes",
+        optuna.samplers.NSGAIISampler(),
+    ],
 )
 def test_every_sampler_counts_candidates(sampler, monkeypatch):
     space = {"x": js.uniform(0, 1, 0.05), "y": js.uniform(0, 1, 0.5)}
