@@ -6,7 +6,7 @@ private name:
 - `keras.src.trainers.epoch_iterator.EpochIterator.__init__`, to find the data adapter, which no callback is given.
 
 It sets two private attributes: the adapter's `_epoch`, by which that may shuffle; and the model's `_initial_epoch`, as
-Keras's own `BackupAndRestore` does. Tested with Keras 3.16; the oldest that it accepts is 3.0.
+Keras's own `BackupAndRestore` does. Tested with Keras 3.16; the oldest that it accepts is 3.7.
 """
 
 import pickle
@@ -24,7 +24,7 @@ from jupysweep.trial.startup.patching import after
 with importing(__name__, "keras"):
     import keras
 
-require_version(__name__, keras.__version__, "3.0")
+require_version(__name__, keras.__version__, "3.7")
 
 _WEIGHTS, _STATE = "model.weights.h5", "state.pickle"
 # What History, EarlyStopping, ReduceLROnPlateau and ModelCheckpoint remember.

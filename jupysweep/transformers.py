@@ -9,7 +9,7 @@ Accelerate's `AcceleratedOptimizer.load_state_dict`. It patches two private name
 - `_get_output_dir`, to keep the trials' checkpoints apart. Changing `args.output_dir` would also change what the user's
   callbacks see, what is pushed to the Hub, and where `resume_from_checkpoint=True` looks.
 
-It calls the private `_save_checkpoint`. Tested with Transformers 4.47 and 5.27.
+It calls the private `_save_checkpoint`. Tested with Transformers 4.49 and 5.27.
 """
 
 import contextlib
@@ -30,7 +30,7 @@ from jupysweep.trial.startup.patching import around
 with importing(__name__, "transformers"):
     from transformers import Trainer, TrainerCallback, __version__
 
-require_version(__name__, __version__, "4.47")
+require_version(__name__, __version__, "4.49")
 
 _STATE = "jupysweep.json"
 
@@ -81,10 +81,7 @@ class _Training:
                 stack.enter_context(mock.patch.multiple(trainer.args, **resumed))  # type: ignore[call-overload]
             if self._before.get("stopped") and self._before["params"] == self._fit.context["params"]:
                 # It had stopped early, so it gets no more epochs.
-                if hasattr(trainer, "set_initial_training_values"):
-                    instead("set_initial_training_values", lambda own, *a, **k: (0, *own(*a, **k)[1:]))
-                else:  # As in Transformers 4.47.
-                    stack.enter_context(mock.patch.multiple(trainer.args, num_train_epochs=0, max_steps=-1))
+                instead("set_initial_training_values", lambda own, *a, **k: (0, *own(*a, **k)[1:]))
             result = original(
                 trainer, str(self.saved) if self.saved else resume_from_checkpoint, *args, **kwargs
             )

@@ -1,7 +1,7 @@
 """Transformers: take a script's metrics from what its Trainer logs.
 
 Patches the Trainer's `__init__`, `evaluate` and `log`. All are public. `jupysweep.transformers` lists what `Report`
-adds to these. Tested with Transformers 4.47 and 5.27.
+adds to these. Tested with Transformers 4.49 and 5.27.
 """
 
 from __future__ import annotations

@@ -397,8 +397,10 @@ def test_transformers():
 
     ignored = ("worth", "runtime", "per_second", "train_loss", "total_flos")
     whole, work = swept(train, "eval_loss", {"steps": [3, 1000], "best": [9, 1000]}, 1000, ignored)
-    assert (work["steps", 3], work["steps", 1000], work["best", 9]) == (5, 0, 4)
-    assert [len(each.history) for each in whole.values()] == [4, 4]
+    evaluated = [row["global_step"] for row in whole["steps"].history]
+    assert evaluated in ([2, 4, 6, 7], [2, 4, 6])  # Transformers 4 does not evaluate after the last step.
+    assert (work["steps", 3], work["steps", 1000], work["best", 9]) == (5, 7 - evaluated[-1], 4)
+    assert len(whole["best"].history) == 4
     assert (
         whole["best"].history[-1]["eval_loss"]
         == whole["best"].history[0]["eval_loss"]
@@ -420,9 +422,9 @@ def test_a_resumed_transformers_trainer_takes_a_changed_rate():
         rates = []
 
         class Cutter(hf.TrainerCallback):
-            def on_step_begin(self, args, state, control, optimizer, **_):
+            def on_step_begin(self, args, state, control, **_):
                 cut_here(state.global_step == 1)
-                rates.append(optimizer.param_groups[0]["lr"])
+                rates.append(trainer.optimizer.param_groups[0]["lr"])
 
         model = hf.AutoModelForSequenceClassification.from_pretrained(MODEL, num_labels=1)
         model.bert.requires_grad_(False)
@@ -430,7 +432,8 @@ def test_a_resumed_transformers_trainer_takes_a_changed_rate():
         rate = 0.02 if js.current().attempt else 0.01  # As PBT would change it.
         options = {"lr_scheduler_type": "constant", "max_steps": 3, "logging_steps": 1, "save_steps": 1}
         arguments = hf.TrainingArguments("out", learning_rate=rate, report_to=[], **options)
-        hf.Trainer(model, arguments, train_dataset=data, callbacks=[Report(), Cutter()]).train()
+        trainer = hf.Trainer(model, arguments, train_dataset=data, callbacks=[Report(), Cutter()])
+        trainer.train()
         return {"rates": rates}
 
     trial = js.Sweep(train, minimize="loss", trials=1, retries=1).run().best

@@ -36,7 +36,7 @@ def test_the_builder_checks_as_one_types_and_remembers():
         lab.run(1)
         start = lab.cell(1).get_by_role("button", name="Start sweep")
         lab.type("low", "0")
-        lab.wait_for(".js-param.js-invalid:has-text('cannot touch zero')")
+        lab.wait_for(".js-param.js-invalid:has-text('must be above zero')")
         lab.until(lambda: start.is_disabled())
         lab.type("low", "1e-4")
         lab.cell(1).get_by_role("button", name="if", exact=True).first.click()
