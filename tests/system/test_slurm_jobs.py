@@ -73,10 +73,10 @@ def test_a_bad_node_is_left_out(cluster, kind):
     (others,) = cluster.jobs()
     until(lambda: "RUNNING" in cluster.run("squeue", "--format=%T"))
     sweep.start(kind(max_jobs=2))
-    until(lambda: sweep.status == "failed" or any("set aside" in each for each in sweep.problems))
+    until(lambda: sweep.status == "failed" or any("gets no trials" in each for each in sweep.problems))
     cluster.run("scancel", others)
     assert states(sweep.wait()) == ["complete"] * 8
-    assert "of n1 is set aside" in sweep.problems[0]
+    assert "of n1 gets no trials" in sweep.problems[0]
 
 
 @both

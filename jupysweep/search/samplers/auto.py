@@ -39,6 +39,7 @@ DOUBT = 0.5  # The variance of a rank that rests on one report. It falls with th
 TRUST = 0.25  # The deviation of a trend's weight.
 # For each result since the best, how much farther a point may have to lie from all that were tried.
 AWAY = 0.02
+SAME = 1e-6  # A place this close to a trial's is that trial's point.
 NEAR = 0.25  # How far from the defaults is still near, on each axis.
 
 Trend = Callable[[Array], Array]  # Lower where results should be better, with a deviation of about 1.
@@ -191,21 +192,22 @@ class AutoPolicy(Policy):
         places = _around([*rows[: min(5, len(kept)), :axes], *self._hopes], self._cube.unordered, rng)
         is_fixed = [label in fixed for label in self._cube.axes]
         places[:, is_fixed] = self._cube.place(fixed)[is_fixed] if fixed else 0
+        asked = self._with_trends(self._cube.snapped(places))
+        distances = self._model.distances(rows, asked) if len(rows) else numpy.ones(len(asked))
         if len(order) < 2:
-            return places
+            return places[numpy.argsort(distances < SAME, kind="stable")]
         scores = normal_scores(numpy.array([values[n] for n in order]))[kept]
         doubt = numpy.array([doubts[order[n]] for n in kept] + [0] * len(trying))
         if len(order) >= max(STARTUP, 1.3 * self._fitted_at):
             self._model.fit(rows[: len(kept)], scores, doubt[: len(kept)])
             self._fitted_at = len(order)
-        asked = self._with_trends(self._cube.snapped(places))
+            distances = self._model.distances(rows, asked)
         mean, deviation = self._model.predict(rows, scores, asked, doubt)
         gain = expected_improvement(mean, deviation, scores[0])
         # Ranks make much of the least differences, so that the model alone would keep to one spot for ever.
         stall = sum(number > order[0] for number in order)
         reach = min(AWAY * stall, 2 * NEAR) * rng.random()
-        distances = self._model.distances(rows, asked)
-        return places[numpy.lexsort((-gain, distances < reach, distances < 1e-6))]
+        return places[numpy.lexsort((-gain, distances < reach, distances < SAME))]
 
     def _lean_on_point(self, centre: Array, known: list[bool]) -> None:
         def farness(places: Array) -> Array:

@@ -164,6 +164,11 @@ def test_a_best_point_on_a_bound_is_the_bound_and_is_tried_once():
     assert all(each.state.results.best.params == {"x": 0, "y": 1} for each in sweeps)
 
 
+def test_before_any_result_it_does_not_repeat_a_default_on_a_bound():
+    sweep = Replay({"x": js.uniform(0, 1)}, defaults=(1,), sampler="auto", seed=0)
+    assert len({sweep.begin(sweep.propose()).params["x"] for _ in range(30)}) == 30
+
+
 @pytest.mark.parametrize("sampler", ["auto", "tpe"])
 def test_a_warm_start_from_a_sweep_that_sought_the_other_way_begins_with_its_worst(sampler):
     js.Sweep(lambda x: x, {"x": [0.1, 0.5, 0.9]}, name="low", minimize="value").run()
