@@ -43,7 +43,9 @@ def timing(lr, width, dropout):
 
 
 def report_costs(size):
-    sweep = js.Sweep(timing, scale.SPACE, name="big", trials=size + 500, pruner=optuna.pruners.NopPruner())
+    sweep = js.Sweep(
+        timing, scale.SPACE, name="big", trials=size + 500, sampler="tpe", pruner=optuna.pruners.NopPruner()
+    )
     number = sweep.enqueue({"dropout": 0})
     sweep.start(js.Local(2))
     while (trial := sweep._store.refresh().trials[number]).state != "complete":
@@ -57,7 +59,7 @@ def run():
     rows = []
     for size in SIZES:
         js.Sweep(timing, scale.SPACE, name="big", trials=size, sampler="random").run(js.Local(2))
-        ours, theirs = ask_costs(js.Sweep(timing, scale.SPACE, name="big", trials=size))
+        ours, theirs = ask_costs(js.Sweep(timing, scale.SPACE, name="big", trials=size, sampler="tpe"))
         rows.append(
             (
                 f"An ask at {size:,} trials",
