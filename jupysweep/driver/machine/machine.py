@@ -552,9 +552,9 @@ class Machine:
         holds = self._policy.is_current and not self._state.trials.running and self._verdict(now)
         if departure.get("outcome") != "finished" or holds:
             return [leave(self._name, departure)]
-        own, entries = self._state.drivers.present[self._name], [leave(self._name, Departure())]
+        own, leaving = self._state.drivers.present[self._name], leave(self._name, Departure())
         if self._scope.successor is None or own.must_stop:
-            return [*entries]
+            return [leaving]
         joining = own.join | {"driver": self._scope.successor, "starts": False}
         joining.pop("time", None)
-        return [*entries, joining]
+        return [leaving, joining]

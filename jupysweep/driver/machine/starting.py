@@ -36,9 +36,8 @@ class AgentScope:
     shard: tuple[int, int] = (0, 1)
     late_s: float = 0  # How long after the start it has come.
     reach: Reach = dataclasses.field(default_factory=Reach)
-    successor: str | None = (
-        None  # The name of the driver that takes over, if work comes while this one leaves.
-    )
+    # The name of the driver that takes over, if work comes while this one leaves.
+    successor: str | None = None
 
     def less(self, ran: int) -> "AgentScope":
         return dataclasses.replace(self, count=self.count and self.count - ran)

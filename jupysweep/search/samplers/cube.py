@@ -48,8 +48,10 @@ class Cube:
             if edges is not None:
                 index = numpy.clip(edges.searchsorted(places[:, axis], "right") - 1, 0, len(edges) - 2)
                 found[:, axis] = (edges[index] + edges[index + 1]) / 2
-        absent: dict[bytes, list[bool]] = {}
-        for row, place in zip(found, places, strict=True) if self._space.conditional else ():
+        if not self._space.conditional:
+            return found
+        absent: dict[bytes, list[bool]] = {}  # By the values of the parameters that others depend on.
+        for row, place in zip(found, places, strict=True):
             if (parents := row[self._is_parent].tobytes()) not in absent:
                 point = self.point(place)
                 absent[parents] = [label not in point for label in self.axes]
